@@ -1,0 +1,15 @@
+#include "allocators/allocator.h"
+
+#include "util/text.h"
+
+const struct allocator_type *const allocator_types[] = {
+    NULL,
+};
+
+const struct allocator_type *allocator_type_find(const char *name)
+{
+    for (const struct allocator_type *const *type = allocator_types; *type; type++)
+        if (text_equal((*type)->name, name))
+            return *type;
+    return NULL;
+}

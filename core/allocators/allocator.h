@@ -1,0 +1,89 @@
+/* The interface between the server and whatever starts executors.
+ *
+ * An allocator lives on the loop and never blocks it. It is told what is wanted, only once that is
+ * stored, and reports what it sees. It finds its executors again by name, retries what may pass,
+ * and never reports an executor gone unless it knows so. */
+#pragma once
+
+#include <jansson.h>
+#include <uv.h>
+
+#include "config/option.h"
+#include "engine/engine.h"
+
+struct allocator;
+struct kube;
+
+/* What the server lends an allocator. It outlives the allocator. */
+struct allocator_host {
+    uv_loop_t *loop;
+    const char *state_dir;
+    const char *instance; /* a DNS label, kept in the store, that marks this server's executors */
+    struct kube *kube;    /* NULL unless the allocator's type needs it */
+    void *context;
+
+    /* Copies the observation for the next pass. */
+    void (*observe)(struct allocator *allocator, const struct observation *observation);
+
+    /* Answers list(), after an observation of everything that exists. */
+    void (*listed)(struct allocator *allocator);
+
+    /* To read from, at once. NULL while the state is being loaded. */
+    const struct engine *(*engine)(const struct allocator *allocator);
+};
+
+/* A registration, for the allocator to check and complete. */
+struct preparation {
+    struct app *app;                      /* detached */
+    const struct tenant_settings *tenant; /* NULL for an admin */
+    const json_t *driver;                 /* the request's "driver", or NULL */
+    const json_t *profiles;               /* the request's, for each "template" or "launch" */
+};
+
+struct allocator_type {
+    const char *name;
+    struct capabilities can;
+    bool needs_kube;
+    const struct option_spec *options;
+
+    /* Options are checked against the list above. It starts no work before list(). */
+    struct allocator *(*create)(const struct allocator_host *host, json_t *options,
+                                struct error *error);
+
+    /* Leaves the executors running. It frees itself once its handles have closed. */
+    void (*close)(struct allocator *allocator);
+
+    /* Refuses what it cannot launch. Sets app->driver, each profile's `launch`, and for a template
+     * the profile's `resources`. Changes nothing else and does no I/O. */
+    bool (*prepare)(struct allocator *allocator, const struct preparation *preparation,
+                    struct error *error);
+
+    /* The rest may be NULL. */
+
+    /* Takes new options on a reload. Without it, changed options need a restart. */
+    void (*configure)(struct allocator *allocator, json_t *options);
+
+    /* Called after each load of the state: observe all that exists, then call listed(). */
+    void (*list)(struct allocator *allocator);
+
+    /* Pointers hold for this call only. After a wait, ask engine_confirm_action(). A cancel or
+     * removal always ends in an observation, also when nothing was there. */
+    void (*act)(struct allocator *allocator, const struct action *action);
+
+    /* Removes something that it observed and that belongs to no app. */
+    void (*remove_stray)(struct allocator *allocator, const char *app, const char *executor);
+
+    /* One of its apps changed and is stored; also called for each after a load. */
+    void (*app_changed)(struct allocator *allocator, const struct app *app);
+};
+
+/* The first member of each allocator's own struct. The server fills it in after create(). */
+struct allocator {
+    const struct allocator_type *type;
+    const struct allocator_host *host;
+};
+
+/* Ends with NULL. */
+extern const struct allocator_type *const allocator_types[];
+
+const struct allocator_type *allocator_type_find(const char *name);

@@ -1,0 +1,51 @@
+/* The subcommands. Each is defined in the file of its name and listed in commands.c. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "util/names.h"
+
+enum exit_status {
+    EXIT_OK,
+    EXIT_FAILED,      /* the work failed, or the server refused it */
+    EXIT_USAGE,       /* the command line is wrong */
+    EXIT_UNREACHABLE, /* no server answered */
+    EXIT_NOT_FOUND,
+    EXIT_DENIED,
+};
+
+/* Help, completion and the man page are all made from these. */
+struct flag {
+    const char *name;  /* "config", for --config */
+    char letter;       /* or 0 */
+    const char *value; /* "FILE"; NULL for a switch */
+    const char *help;
+};
+
+struct invocation;
+
+struct command {
+    const char *name;
+    const char *operands; /* "APP [COUNT]", or "" */
+    const char *summary;
+    const char *details; /* for its own --help; may be NULL */
+    int min_operands;
+    int max_operands;         /* -1 for any number */
+    const struct flag *flags; /* ends with a NULL name; may be NULL */
+    bool is_client;           /* it also takes the flags that find a server */
+    bool passes_on;           /* from the first word that it does not know, all are operands */
+    int (*run)(const struct invocation *invocation);
+};
+
+struct invocation {
+    const struct command *command;
+    struct names operands;
+    struct names flags, values; /* side by side, in the order given; a switch's value is "" */
+};
+
+/* The flag's last value, or NULL if it was not given. */
+const char *invocation_flag(const struct invocation *invocation, const char *name);
+
+/* Prints "damper: MESSAGE" on standard error, and returns the status. */
+int command_fail(enum exit_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));

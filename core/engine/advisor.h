@@ -1,0 +1,50 @@
+/* How the engine asks the policies. Their answers are advice: the engine bounds each one.
+ *
+ * Any hook may be NULL. A hook reads the app and the engine, and changes neither. Each answer
+ * arrives filled in with "no opinion"; the last answers are in the app, for a hook that fails. */
+#pragma once
+
+#include "engine/app.h"
+
+enum { REASON_SIZE = 256, POLICY_NAME_SIZE = 64, QUEUE_NAME_SIZE = 256 };
+
+struct admit_advice {
+    enum { ADMIT_ACCEPT, ADMIT_WAIT, ADMIT_REJECT } verdict;
+    char queue[QUEUE_NAME_SIZE]; /* arrives as the app's, or "" */
+    char policy[POLICY_NAME_SIZE];
+    char reason[REASON_SIZE];
+};
+
+struct scale_advice {
+    int cap, drain_cap, floor; /* as in struct scaling */
+    bool failed;
+    char cap_policy[POLICY_NAME_SIZE], floor_policy[POLICY_NAME_SIZE];
+    char reason[REASON_SIZE];
+};
+
+struct hold_advice {
+    bool hold, force;
+    char policy[POLICY_NAME_SIZE];
+    char reason[REASON_SIZE];
+};
+
+struct resize_advice {
+    int64_t memory; /* 0 for no change */
+    char policy[POLICY_NAME_SIZE];
+    char reason[REASON_SIZE];
+};
+
+struct advisor {
+    void *context;
+    void (*admit)(void *context, const struct app *app, struct admit_advice *advice);
+    void (*rank)(void *context, const struct app *app, struct rank *rank);
+    void (*scale)(void *context, const struct profile *profile, struct scale_advice *advice);
+    void (*hold)(void *context, const struct app *app, struct hold_advice *advice);
+    void (*resize)(void *context, const struct executor *executor, struct resize_advice *advice);
+
+    /* The app has ended: its memos can go. */
+    void (*forget)(void *context, const struct app *app);
+
+    /* True when this pass has spent enough time on ticks. The rest waits for the next pass. */
+    bool (*should_pause)(void *context);
+};

@@ -1,0 +1,187 @@
+/* Apps, their profiles and their executors.
+ *
+ * Anyone may read these structs. Outside the engine they are written only while detached: to build
+ * a registration, or to load one from the store. Fields are stored unless marked otherwise, and the
+ * `work` members are the engine's own. Strings are on the heap (text_set), and NULL when empty. */
+#pragma once
+
+#include "engine/resources.h"
+#include "engine/work.h"
+#include "util/error.h"
+#include "util/names.h"
+#include "util/tree.h"
+
+enum {
+    NO_COUNT = -1,            /* null, where zero is a number */
+    EXECUTORS_MAX = 100000,   /* in a count, and live in one app */
+    GONE_EXECUTORS_MAX = 256, /* remembered for each app */
+    PROFILES_MAX = 64,
+};
+
+/* Of any one resource for one executor: 16Ti of memory. */
+#define EXECUTOR_AMOUNT_MAX (INT64_C(1) << 44)
+
+enum executor_state { EXECUTOR_LAUNCHING, EXECUTOR_RUNNING, EXECUTOR_DRAINING, EXECUTOR_GONE };
+
+struct executor {
+    char *id;
+    struct app *app;
+    struct profile *profile;
+    enum executor_state state;
+    int64_t created_ms;
+    int64_t started_ms;  /* 0 until it has run */
+    int64_t ended_ms;    /* 0 until it is gone */
+    int64_t deadline_ms; /* when its launch or drain runs out; 0 for never */
+    bool registered;     /* its driver has reported it running */
+    bool removing;       /* draining, and no longer waited for */
+    char *reason;        /* why it drains or is gone */
+    char *host;
+    struct pairs addresses; /* "gpu" to "0,1" */
+    int64_t memory;         /* after growing in place; 0 while it has the profile's */
+    int64_t resize_to;      /* memory that is charged but not yet applied; else 0 */
+    int64_t resize_refused; /* the last size that the cluster could not give */
+    char *resize_error;
+
+    bool idle;           /* not stored */
+    int64_t memory_used; /* not stored; 0 if unknown */
+    char *note;          /* not stored: why the cluster has not started it */
+    struct executor_work work;
+};
+
+/* What the policies last said about a profile. */
+struct scaling {
+    int cap;       /* the lowest, or NO_COUNT */
+    int drain_cap; /* the lowest that may take executors away, or NO_COUNT */
+    int floor;
+    bool failed; /* a hook failed: no growth */
+    char *cap_policy, *floor_policy;
+    char *reason;
+};
+
+struct profile {
+    char *id;
+    struct app *app;
+    struct amounts resources; /* of one executor, under the names that the driver used */
+    int min;
+    int max;            /* or NO_COUNT */
+    int64_t max_memory; /* for growth in place; 0 for no bound but the quotas */
+    char *launch;       /* the allocator's template or launch values, as JSON. Secret. */
+
+    int inferred, explicit, override; /* or NO_COUNT */
+    struct scaling scaling;
+    int quota; /* what an outside admitter allows, in a queue with outside_quota */
+    int target, granted;
+    int failures;     /* rounds of failed launches in a row */
+    int64_t retry_ms; /* when the last back-off ends or ended */
+    char *last_error;
+
+    int launching, running, draining; /* not stored */
+    char *quota_reason;               /* not stored */
+    struct profile_work work;
+};
+
+enum app_phase { PHASE_WAITING, PHASE_ADMITTED, PHASE_REJECTED, PHASE_FINISHED };
+enum app_state {
+    APP_WAITING,
+    APP_RUNNING,
+    APP_DRAINING,
+    APP_HELD,
+    APP_LOST,
+    APP_REJECTED,
+    APP_FINISHED,
+    APP_STATES
+};
+enum shuffle { SHUFFLE_LOCAL, SHUFFLE_SERVICE, SHUFFLE_RELIABLE, SHUFFLE_FALLBACK, SHUFFLES };
+enum hold_owner { HOLD_OPERATOR, HOLD_DRIVER, HOLD_POLICY, HOLD_OWNERS };
+enum source { SOURCE_INFERRED, SOURCE_EXPLICIT, SOURCE_OVERRIDE, SOURCES };
+
+extern const char *const executor_state_names[EXECUTOR_GONE + 1];
+extern const char *const app_phase_names[PHASE_FINISHED + 1];
+extern const char *const app_state_names[APP_STATES];
+extern const char *const shuffle_names[SHUFFLES];
+extern const char *const hold_owner_names[HOLD_OWNERS];
+extern const char *const source_names[SOURCES];
+
+struct hold {
+    bool active, force;
+    int64_t since_ms;
+    char *by; /* a user, or a policy's name */
+    char *reason;
+};
+
+struct rank {
+    int priority;
+    double weight;
+    bool protect;
+};
+
+struct app {
+    /* The registration. */
+    char *id, *name;
+    char *tenant; /* NULL for an admin's app */
+    char *user, *allocator, *namespace;
+    char *asked_queue;
+    char *driver; /* how the allocator can tell that the driver died, as JSON */
+    struct pairs labels;
+    int priority;
+    bool decommission;
+    enum shuffle shuffle;
+    bool unattended; /* no driver calls in for it, so it is never lost */
+    struct profile **profiles;
+    size_t profile_count;
+
+    char *queue; /* NULL while a waiting app has none */
+    enum app_phase phase;
+    char *reason; /* why it waits, was rejected or has finished */
+    int64_t version, hold_generation;
+    int64_t arrival; /* its place in the order of registrations */
+    int64_t created_ms;
+    int64_t ended_ms, lost_ms; /* 0 unless it has ended, or is lost */
+    int64_t idle_since_ms;     /* 0 unless its driver says that no job is active */
+    int64_t starved_since_ms;  /* 0 unless it is granted less than its target */
+    int active_jobs;           /* or NO_COUNT */
+    int64_t seq[SOURCES];      /* the last one seen, or -1 */
+    int64_t last_executor;     /* the last id that Damper gave out */
+    struct hold holds[HOLD_OWNERS];
+    struct rank rank;
+    struct tree executors; /* by id, numbers in order; the gone ones too */
+
+    struct app_work work;
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define app_each_profile(item, app)                                                                \
+    for (struct profile **item##_at = (app)->profiles, *item; item##_at && (item = *item##_at);    \
+         item##_at++)
+#define app_each_executor(item, app)                                                               \
+    tree_each (item, &(app)->executors, struct executor, work.by_id)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* A detached app with its defaults. These three return NULL for want of memory. */
+struct app *app_create(const char *id);
+struct profile *app_add_profile(struct app *app, const char *id);
+struct executor *app_add_executor(struct app *app, struct profile *profile, const char *id);
+
+/* For a detached app only. Takes NULL. */
+void app_destroy(struct app *app);
+
+struct profile *app_profile(const struct app *app, const char *id);
+struct executor *app_executor(const struct app *app, const char *id);
+
+enum app_state app_state(const struct app *app);
+bool app_has_ended(const struct app *app);
+bool app_is_held(const struct app *app);
+
+/* Why it is in its state; "" while it simply runs. */
+const char *app_reason(const struct app *app);
+
+/* The first of override, explicit and inferred that is set; inferred if none is. */
+enum source profile_source(const struct profile *profile);
+int profile_requested(const struct profile *profile);
+int profile_live(const struct profile *profile);
+
+/* The floor as it applies: policies raise only an inferred number, and never past a cap. */
+int profile_floor(const struct profile *profile);
+
+/* The memory that it has now. */
+int64_t executor_memory(const struct executor *executor);

@@ -1,0 +1,255 @@
+/* The engine: a state machine with no I/O, Lua, JSON or clock. Its host goes round one cycle:
+ *
+ *     engine_set_time()
+ *     events: engine_register(), engine_demand(), engine_observe(), ...
+ *     engine_decide()
+ *     store engine_changes()
+ *     engine_committed(), which hands out the actions
+ *
+ * From engine_decide() until engine_committed() the host sends no event and shows nothing. If the
+ * store fails, the host destroys the engine and loads a new one. An event that fails changes
+ * nothing. Pointers into the engine hold until the next engine_committed(): keep ids. */
+#pragma once
+
+#include "engine/advisor.h"
+#include "engine/app.h"
+#include "engine/facts.h"
+#include "engine/meter.h"
+#include "engine/queue.h"
+#include "engine/settings.h"
+
+#define NEVER INT64_MAX
+
+/* ---- Starting: create, configure, restore what was stored, start, observe the listings ---- */
+
+/* Times are milliseconds since 1970, and above zero. */
+struct engine *engine_create(int64_t now_ms);
+void engine_destroy(struct engine *engine);
+
+/* Borrows the settings until the next call that succeeds. It refuses settings that contradict
+ * themselves or take away a queue or allocator that is in use. */
+bool engine_configure(struct engine *engine, const struct settings *settings, struct error *error);
+
+/* Copies the table, and puts every app to the new policies. */
+void engine_set_advisor(struct engine *engine, const struct advisor *advisor);
+
+/* Takes a detached app as it was stored, with its executors, whether it succeeds or not. */
+bool engine_restore(struct engine *engine, struct app *app, struct error *error);
+
+/* Ends the loading. Every driver counts as just heard from, and every open action is due again. */
+void engine_start(struct engine *engine);
+
+/* The allocator has reported all that exists: what had started and was not among it is gone. */
+void engine_listed(struct engine *engine, const char *allocator);
+
+/* ---- Events. `by` names who did it, for the record. ---- */
+
+/* Time never goes back: an earlier one is ignored. */
+void engine_set_time(struct engine *engine, int64_t now_ms);
+
+/* Takes a detached app, whether it succeeds or not, and returns the one that stands under its id.
+ * Registering again may add profiles and must agree on the rest. */
+struct app *engine_register(struct engine *engine, struct app *app, struct error *error);
+
+/* The driver was heard from. engine_register() counts as contact; no other event does. */
+void engine_contact(struct engine *engine, struct app *app);
+
+struct demand {
+    enum source source;
+    struct demand_count {
+        const char *profile;
+        int count; /* NO_COUNT clears */
+    } counts[PROFILES_MAX];
+    size_t count;
+    bool clear_others; /* the profiles that are not named */
+    int active_jobs;   /* NO_COUNT leaves it as it is */
+    int64_t seq;       /* -1 for none; one that is not above the last is ignored */
+    const char *by;
+};
+
+bool engine_demand(struct engine *engine, struct app *app, const struct demand *demand,
+                   struct error *error);
+
+struct hold_request {
+    enum hold_owner owner; /* the operator or the driver */
+    bool force;
+    int64_t generation; /* a precondition, or -1 */
+    const char *reason, *by;
+};
+
+bool engine_hold(struct engine *engine, struct app *app, const struct hold_request *request,
+                 struct error *error);
+
+/* Lifts the owner's hold. It fails if the owner has none and somebody else has. */
+bool engine_resume(struct engine *engine, struct app *app, const struct hold_request *request,
+                   struct error *error);
+
+void engine_finish(struct engine *engine, struct app *app, const char *reason, const char *by);
+
+/* What a driver says about one of its executors. */
+struct report {
+    const char *id;
+    const char *profile; /* may be NULL for a known executor, or where the app has only one */
+    bool has_state;
+    enum executor_state state; /* EXECUTOR_GONE releases it */
+    bool has_idle, idle;
+    int64_t memory_used;           /* 0 if not given */
+    const char *host;              /* or NULL */
+    const struct pairs *addresses; /* or NULL */
+};
+
+/* With `complete`, executors that the driver once reported and now leaves out are released. */
+bool engine_report(struct engine *engine, struct app *app, const struct report *reports,
+                   size_t count, bool complete, struct error *error);
+
+bool engine_resize(struct engine *engine, struct executor *executor, int64_t memory, const char *by,
+                   struct error *error);
+
+/* An outside admitter allows the profile this many live executors. Any above it are reclaimed. */
+void engine_set_quota(struct engine *engine, struct profile *profile, int count,
+                      const char *reason);
+
+/* What an allocator saw. Each may come late, twice or out of order. */
+enum observation_kind {
+    OBSERVED_PENDING,  /* it exists and has not started; the message says why */
+    OBSERVED_STARTED,  /* it runs */
+    OBSERVED_STOPPING, /* somebody else is taking it away */
+    OBSERVED_EXITED,   /* it is gone, or ended and holds nothing, through no fault */
+    OBSERVED_FAILED,   /* the same, or it certainly was not launched; the message says why */
+    OBSERVED_FAULTY,   /* it exists but is no use: remove it and back off */
+    OBSERVED_EXPIRING, /* the cluster will end it soon: drain it */
+    OBSERVED_MEMORY_USED,
+    OBSERVED_RESIZED,       /* to `memory` */
+    OBSERVED_RESIZE_FAILED, /* to `memory`, and the request was undone */
+    OBSERVED_TROUBLE,       /* no executor: the profile's launches fail; the message says why */
+    OBSERVED_DRIVER_GONE,   /* no executor: the driver is certainly dead */
+};
+
+struct observation {
+    enum observation_kind kind;
+    const char *app, *executor;
+    const char *profile; /* for an executor that the engine may not know; else NULL */
+    const char *message, *host;
+    const struct pairs *addresses;
+    int64_t memory;
+};
+
+/* False for a stray: something that exists and belongs to nobody. The host has it removed. */
+bool engine_observe(struct engine *engine, const char *allocator,
+                    const struct observation *observation);
+
+/* ---- Deciding ---- */
+
+/* One pass: timers, policies, sharing, launches. It costs what changed since the last. */
+void engine_decide(struct engine *engine);
+
+/* When a pass is next needed if no event comes, or NEVER. It may be now. */
+int64_t engine_next_due(const struct engine *engine);
+
+/* What to store. Apps, executors and facts that are marked forgotten are to be deleted. */
+struct changes {
+    struct list apps;      /* struct app, through work.changed */
+    struct list executors; /* struct executor, through work.changed; their apps are above */
+    struct list facts;     /* struct fact, through changed */
+    struct list series;    /* struct series, through changed */
+};
+
+const struct changes *engine_changes(const struct engine *engine);
+bool changes_are_empty(const struct changes *changes);
+
+/* These describe an item of the changes. */
+bool app_is_forgotten(const struct app *app);         /* with all its executors */
+bool app_registration_changed(const struct app *app); /* it is new, or has new profiles */
+bool executor_is_forgotten(const struct executor *executor);
+
+enum action_kind {
+    ACTION_LAUNCH,
+    ACTION_CANCEL, /* remove it unless it has started; if it has, report that */
+    ACTION_REMOVE,
+    ACTION_RESIZE, /* to executor->resize_to */
+};
+
+/* Actions repeat, and doing one twice must be harmless. */
+struct action {
+    enum action_kind kind;
+    const struct executor *executor;
+    int64_t generation; /* the app's hold_generation when it was planned */
+};
+
+/* The changes are stored. `act` must send no event. */
+void engine_committed(struct engine *engine, void (*act)(void *context, const struct action *),
+                      void *context);
+
+/* For an action that had to wait: the executor, if the action is still to be done; else NULL. One
+ * that is stale only by its generation is handed out again. */
+const struct executor *engine_confirm_action(const struct engine *engine, enum action_kind kind,
+                                             const char *app, const char *executor,
+                                             int64_t generation);
+
+/* ---- The record of decisions ---- */
+
+enum decision_kind {
+    DECISION_REGISTERED,
+    DECISION_WAITING,
+    DECISION_ADMITTED,
+    DECISION_REJECTED,
+    DECISION_DEMAND, /* from, to; the reason names the source */
+    DECISION_TARGET, /* from, to */
+    DECISION_GRANT,  /* from, to */
+    DECISION_HOLD,
+    DECISION_RESUME,
+    DECISION_DRAIN,   /* of an executor, for a hold, a cap or an override */
+    DECISION_RECLAIM, /* of an executor, for another app or a limit */
+    DECISION_KILL,    /* its drain ran out */
+    DECISION_FAILURE, /* of a launch, an executor or a resize */
+    DECISION_RESIZE,  /* from, to, in bytes */
+    DECISION_LOST,
+    DECISION_REVIVED,
+    DECISION_FINISHED,
+    DECISION_KINDS,
+};
+
+extern const char *const decision_names[DECISION_KINDS];
+
+struct decision {
+    enum decision_kind kind;
+    int64_t at_ms;
+    const struct app *app;
+    const struct profile *profile;   /* or NULL */
+    const struct executor *executor; /* or NULL */
+    int64_t from, to;                /* NO_COUNT where there is none */
+    const char *by;                  /* a user, "policy NAME", "app ID" or "damper" */
+    const char *reason;
+};
+
+/* Called as each decision is made, which is before it is stored. */
+void engine_set_recorder(struct engine *engine,
+                         void (*record)(void *context, const struct decision *), void *context);
+
+/* ---- Reading ---- */
+
+int64_t engine_now(const struct engine *engine);
+const struct settings *engine_settings(const struct engine *engine);
+
+struct app *engine_app(const struct engine *engine, const char *id);
+
+/* In order of id; "" gives the first. */
+struct app *engine_app_after(const struct engine *engine, const char *id);
+struct app *engine_next_app(const struct app *app);
+
+/* "" is the root. */
+const struct queue *engine_queue(const struct engine *engine, const char *name);
+
+/* NULL for a slot that is not in use. */
+const char *engine_resource_name(const struct engine *engine, int slot);
+
+/* The profile's amount of a resource, its aliases included. */
+int64_t engine_profile_amount(const struct engine *engine, const struct profile *profile,
+                              const char *resource);
+
+/* Runs a detached app, with its counts set, past the checks and the policies, and fills in its
+ * phase, holds, targets and what would be granted from the free room. Nothing else changes. */
+bool engine_evaluate(struct engine *engine, struct app *app, struct error *error);
+
+/* False for the app of engine_evaluate(): hooks must keep nothing about it. */
+bool app_is_attached(const struct app *app);

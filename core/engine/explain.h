@@ -1,0 +1,31 @@
+/* Why a profile has the executors that it has, worked out from the present state. */
+#pragma once
+
+#include "engine/engine.h"
+
+enum { EXPLAIN_TEXT_SIZE = 512 };
+
+struct explanation {
+    /* Each step has a count, and a reason where that is not simply the count before it. */
+    struct explain_step {
+        const char *name; /* requested, target, granted, running */
+        int count;
+        char reason[EXPLAIN_TEXT_SIZE];
+    } steps[4];
+
+    char warning[EXPLAIN_TEXT_SIZE]; /* a hold or cap that cannot drain, and why */
+
+    /* Set while it waits for room. */
+    const struct account *limit; /* the one that holds it back, or NULL */
+    const char *resource;        /* what that lacks */
+    const struct app *rival;     /* that room is saved for, or that holds the most; or NULL */
+    int place, line;             /* among the claimants of its queue, from 1; 0 if not in line */
+};
+
+/* Walks the app's queue. Only `rival` names another app, so that a tenant can be kept from it. */
+void engine_explain(const struct engine *engine, const struct profile *profile,
+                    struct explanation *out);
+
+/* The one reason that matters most, or "". Cheap enough for every answer. Returns out. */
+const char *engine_profile_reason(const struct engine *engine, const struct profile *profile,
+                                  char out[EXPLAIN_TEXT_SIZE]);

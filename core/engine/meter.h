@@ -1,0 +1,53 @@
+/* Resource-hours of started executors, for each queue, user, user in a queue, and app.
+ *
+ * A series is a running total and its present rate, so it changes only when an executor comes or
+ * goes. Its marks record the total at quarter hours: a question about any quarter hour, and so
+ * about midnight in any time zone, has an exact answer. Between marks it is interpolated. */
+#pragma once
+
+#include "engine/resources.h"
+#include "util/tree.h"
+
+enum { METERED = RESOURCE_GPU + 1, SERIES_MAX = 200000 };
+
+struct engine;
+
+/* Core-hours, GiB-hours and GPU-hours. */
+struct hours {
+    double of[METERED];
+};
+
+/* Set `app`; or `queue`, `user` or both; or nothing, for the whole cluster. A queue includes the
+ * queues below it. */
+struct usage_key {
+    const char *queue, *user, *app;
+};
+
+struct mark {
+    int64_t at_ms;
+    struct hours total;
+};
+
+struct series {
+    char *queue, *user, *app; /* an app's series names its queue and user too */
+    struct mark last;
+    int64_t rate[METERED]; /* in use since last.at_ms */
+    struct mark *marks;    /* oldest first */
+    size_t mark_count;
+
+    size_t new_marks; /* in the changes: how many at the end are not stored yet */
+    bool expired;     /* in the changes: delete it and its marks */
+    struct node by_key;
+    struct link changed, idle;
+};
+
+struct hours engine_usage(const struct engine *engine, struct usage_key key, int64_t since_ms);
+struct hours series_between(const struct series *series, int64_t since_ms, int64_t until_ms);
+
+/* Of struct series, through by_key. */
+const struct tree *engine_series(const struct engine *engine);
+
+/* Loading: the series first, then its marks in order. The store drops marks before marks[0]. */
+struct series *engine_restore_series(struct engine *engine, struct usage_key key, struct mark last,
+                                     const int64_t rate[METERED]);
+bool series_restore_mark(struct series *series, struct mark mark);

@@ -1,0 +1,45 @@
+/* The queue tree and the accounts of the ledger. Read-only outside the engine. */
+#pragma once
+
+#include "engine/settings.h"
+#include "util/tree.h"
+
+/* One limit and what counts against it: a queue's, or that of one user in a queue. */
+struct account {
+    struct queue *queue;
+    char *user; /* NULL for the queue's own */
+    struct room limit;
+    struct room charged; /* now */
+    struct room planned; /* once the drains are over and their room is handed on */
+    int apps;            /* admitted, and not ended */
+
+    struct room saved;       /* free room that is put aside for blocked claimants */
+    resource_set saving;     /* what they lack */
+    const struct app *saver; /* the first of them */
+    struct list waiters;     /* apps kept out by per_user.apps */
+    size_t references;
+    struct node by_user;
+    struct link overdrawn;
+};
+
+struct queue {
+    const char *name; /* "" for the root, whose limit is the capacity */
+    const struct queue_settings *settings;
+    struct queue *parent, *first_child, *next_sibling;
+    int depth;
+    double weight;
+    struct room guaranteed; /* its own, or its children's if that is more */
+    struct account account;
+    struct tree users;  /* of struct account, where there is a per_user limit */
+    struct room wanted; /* the targets of its apps, each cut to the capacity */
+
+    double share; /* dominant share of the capacity, over the weight */
+    struct tree claims, holdings;
+    struct claim_cache {
+        bool valid, guaranteed;
+        struct profile *profile;
+    } best;
+};
+
+/* The whole tree, parents first: for (q = root; q; q = queue_next(q, root)). */
+struct queue *queue_next(const struct queue *queue, const struct queue *top);

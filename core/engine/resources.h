@@ -1,0 +1,58 @@
+/* Amounts of resources: by name, as people write them, and as vectors, for the ledger. Units are
+ * those of util/units.h. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The ledger counts these three and up to five more that the settings name. */
+enum { RESOURCE_CPU, RESOURCE_MEMORY, RESOURCE_GPU, RESOURCES_MAX = 8 };
+
+/* Far below INT64_MAX, so that a sum that is checked against it cannot overflow. */
+#define UNLIMITED (INT64_C(1) << 62)
+
+struct amount {
+    char *name;
+    int64_t value;
+};
+
+/* Sorted by name. Zeroed, it is empty. */
+struct amounts {
+    struct amount *items;
+    size_t count;
+};
+
+bool amounts_set(struct amounts *amounts, const char *name, int64_t value);
+int64_t amounts_get(const struct amounts *amounts, const char *name, int64_t otherwise);
+bool amounts_equal(const struct amounts *a, const struct amounts *b);
+void amounts_clear(struct amounts *amounts);
+
+/* engine_resource_name() names the slots. */
+struct room {
+    int64_t of[RESOURCES_MAX];
+};
+
+static inline void room_add(struct room *room, const struct room *part, int64_t times)
+{
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        room->of[r] += part->of[r] * times;
+}
+
+static inline struct room room_times(const struct room *part, int64_t times)
+{
+    struct room room = {0};
+    room_add(&room, part, times);
+    return room;
+}
+
+/* A set of resources: bit r stands for slot r. */
+typedef unsigned resource_set;
+
+static inline resource_set room_resources(const struct room *room)
+{
+    resource_set set = 0;
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        set |= (resource_set)(room->of[r] > 0) << r;
+    return set;
+}

@@ -1,0 +1,75 @@
+/* What the operator configured, as far as the engine needs it. Plain data: whoever fills it in
+ * allocates its strings and arrays with malloc, and settings_clear() frees them. */
+#pragma once
+
+#include "engine/resources.h"
+#include "util/names.h"
+
+enum { QUEUE_DEPTH_MAX = 8 };
+
+struct queue_settings {
+    char *name; /* the whole path: "ml.research" */
+    struct amounts guaranteed, max, user_max;
+    int user_apps;           /* admitted apps for each user; 0 for any number */
+    double weight;           /* 0 stands for 1 */
+    struct names allocators; /* empty for any */
+    bool outside_quota;      /* grants here and below are bounded by engine_set_quota() */
+};
+
+/* An empty list allows nothing, and "*" in a list allows anything. */
+struct tenant_settings {
+    char *name;
+    struct names queues; /* each with the queues below it */
+    struct names namespaces, allocators;
+    int max_priority;  /* the most that its apps may ask for */
+    bool priority_cap; /* max_priority bounds the policies' answers too */
+    bool may_set_user;
+    bool host_access;
+    char *run_as;
+};
+
+struct capabilities {
+    bool launches;   /* Damper starts each executor */
+    bool observes;   /* the allocator says when an executor is gone; else the driver does */
+    bool drains;     /* it can wait for one chosen executor to finish */
+    bool resizes;    /* in place */
+    bool namespaced; /* its apps have a namespace */
+};
+
+struct allocator_settings {
+    char *name;
+    struct capabilities can;
+};
+
+struct timing {
+    int64_t tick_ms;
+    int64_t driver_timeout_ms, lost_timeout_ms;
+    int64_t launch_timeout_ms, drain_timeout_ms;
+    int64_t launch_backoff_ms, max_launch_backoff_ms; /* it doubles from one to the other */
+    int64_t ended_retention_ms, usage_retention_ms;
+};
+
+struct settings {
+    struct amounts capacity;
+    struct pairs resource_aliases; /* "nvidia.com/gpu" to "gpu" */
+    struct queue_settings *queues; /* parents before their children; none means "default" */
+    size_t queue_count;
+    struct tenant_settings *tenants;
+    size_t tenant_count;
+    struct allocator_settings *allocators;
+    size_t allocator_count;
+    struct timing timing;
+    size_t max_apps, max_ended_apps;
+};
+
+/* The default timing and bounds, and nothing else. */
+struct settings settings_defaults(void);
+void settings_clear(struct settings *settings);
+
+const struct tenant_settings *settings_tenant(const struct settings *settings, const char *name);
+const struct allocator_settings *settings_allocator(const struct settings *settings,
+                                                    const char *name);
+
+/* Whether the queue `name` is `ancestor` or lies below it. */
+bool queue_name_within(const char *name, const char *ancestor);
+bool tenant_may_use_queue(const struct tenant_settings *tenant, const char *queue);

@@ -1,0 +1,34 @@
+/* Small collections of strings, which own their copies. Zeroed, they are empty. Adding fails only
+ * for want of memory. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* In the order of adding; items[count] is NULL once there are any. */
+struct names {
+    char **items;
+    size_t count;
+};
+
+bool names_add(struct names *names, const char *name);
+bool names_contain(const struct names *names, const char *name);
+void names_clear(struct names *names);
+
+struct pair {
+    char *key, *value;
+};
+
+/* Sorted by key. */
+struct pairs {
+    struct pair *items;
+    size_t count;
+};
+
+bool pairs_set(struct pairs *pairs, const char *key, const char *value);
+const char *pairs_get(const struct pairs *pairs, const char *key);
+bool pairs_equal(const struct pairs *a, const struct pairs *b);
+
+/* Replaces `to`, or leaves it alone on failure. */
+bool pairs_copy(struct pairs *to, const struct pairs *from);
+void pairs_clear(struct pairs *pairs);

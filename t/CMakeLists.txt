@@ -1,0 +1,21 @@
+# Each t/DIR/NAME_test.c becomes the program t/DIR/NAME_test, linked with the other C files of its
+# folder. `cmake --build build --target tests` builds them all.
+add_custom_target(tests)
+file(GLOB test_sources CONFIGURE_DEPENDS */*_test.c)
+foreach(source IN LISTS test_sources)
+  cmake_path(GET source STEM name)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  file(GLOB support CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER support EXCLUDE REGEX "_test\\.c$")
+  if(NOT TARGET ${group}_support)
+    add_library(${group}_support STATIC EXCLUDE_FROM_ALL lib/tap.c ${support})
+    target_include_directories(${group}_support PUBLIC lib)
+    target_link_libraries(${group}_support PUBLIC damper_core)
+  endif()
+  add_executable(${group}_${name} EXCLUDE_FROM_ALL ${source})
+  target_link_libraries(${group}_${name} PRIVATE ${group}_support)
+  set_target_properties(${group}_${name} PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${group})
+  add_dependencies(tests ${group}_${name})
+endforeach()

@@ -1,0 +1,78 @@
+"""TAP for the Python tests: mark each case with @test, and end the file with main()."""
+
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("DAMPER_BUILD", ROOT / "build"))
+DAMPER = BUILD / "damper"
+CACHE = Path(os.environ.get("DAMPER_CACHE", Path.home() / ".cache/damper"))
+
+_cases = []
+
+
+class Skip(Exception):
+    """The case cannot run here, whatever is installed."""
+
+
+def test(case):
+    _cases.append(case)
+    return case
+
+
+def need(present, how_to_get_it):
+    """Skips the case when a dependency is missing. Under CI that is a failure."""
+    if present:
+        return
+    if os.environ.get("CI") == "true":
+        raise AssertionError(f"missing under CI: {how_to_get_it}")
+    raise Skip(how_to_get_it)
+
+
+def equal(actual, expected):
+    assert actual == expected, f"expected {expected!r}, got {actual!r}"
+
+
+def contains(whole, part):
+    assert part in whole, f"expected {part!r} in {whole!r}"
+
+
+def wait_for(what, condition, timeout=60, interval=0.05):
+    """Returns the first true result of condition(). The timeout only ends a hung test."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(interval)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def main():
+    """Runs every case, or with TEST=WORD those that have the word in their name."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # lets `with` blocks clean up
+    cases = [case for case in _cases if os.environ.get("TEST", "") in case.__name__]
+    print(f"1..{len(cases)}", flush=True)
+    failures = 0
+    for number, case in enumerate(cases, 1):
+        title = f"{number} - {case.__name__.replace('_', ' ')}"
+        try:
+            case()
+            print(f"ok {title}", flush=True)
+        except Skip as reason:
+            print(f"ok {title} # SKIP {reason}", flush=True)
+        except Exception:
+            failures += 1
+            print(f"not ok {title}", flush=True)
+            for line in traceback.format_exc().splitlines():
+                print(f"# {line}", file=sys.stderr, flush=True)
+    sys.exit(1 if failures else 0)
