@@ -1,0 +1,112 @@
+/* A client of the Kubernetes API on the loop: requests with a rate limit and retries, and
+ * list-and-watch. No callback runs inside the call that asked for it, and any callback may send,
+ * cancel and stop. What a callback is handed holds for that call only: json_incref() to keep it. */
+#pragma once
+
+#include <jansson.h>
+#include <uv.h>
+
+#include "config/option.h"
+#include "util/error.h"
+
+enum { KUBE_PATH_MAX = 1024 };
+
+/* The keys of the config's `kubernetes` table. */
+extern const struct option_spec kube_options[];
+
+/* `options` follow kube_options, and may be NULL. Without `kubeconfig` it takes the credentials of
+ * the pod that it runs in. It reads files, so it belongs to start-up; it sends nothing yet. */
+struct kube *kube_create(uv_loop_t *loop, const json_t *options, struct error *error);
+
+/* Every call and watch must have ended or been cancelled. It frees itself once its handles have
+ * closed. Takes NULL. */
+void kube_close(struct kube *kube);
+
+/* Damper's own: the option, else the context's or the pod's, else "default". */
+const char *kube_namespace(const struct kube *kube);
+
+/* Whether the text can be an object's name, and so can stand in a path as it is. */
+bool kube_name_is_valid(const char *name);
+
+/* The string at a path of keys such as "metadata.uid", or NULL. Takes a NULL object. */
+const char *kube_text(const json_t *object, const char *path);
+
+/* The same for any value, which is borrowed. */
+json_t *kube_field(const json_t *object, const char *path);
+
+/* The entry of status.conditions with this type, or NULL. */
+json_t *kube_condition(const json_t *object, const char *type);
+
+/* ---- Requests ---- */
+
+enum kube_verb {
+    KUBE_GET,
+    KUBE_CREATE,
+    KUBE_REPLACE,
+    KUBE_DELETE, /* the body, if any, is DeleteOptions */
+    KUBE_MERGE_PATCH,
+    KUBE_STRATEGIC_PATCH,
+    KUBE_JSON_PATCH,
+};
+
+struct kube_reply {
+    int status;          /* 0 if no answer came */
+    bool ok;             /* 2xx */
+    bool uncertain;      /* a write that is not ok may have taken effect, in this try or another */
+    bool withdrawn;      /* wanted() said no */
+    json_t *body;        /* or NULL */
+    const char *message; /* why it failed, for a person; else "" */
+};
+
+/* A try that gets no answer, 401, 429 or 5xx is repeated after Retry-After or a growing pause. So a
+ * create that is `uncertain` and answers 409 has probably met itself. */
+struct kube_request {
+    enum kube_verb verb;
+    const char *path;   /* "/api/v1/namespaces/a/pods", with any query, already escaped */
+    const json_t *body; /* or NULL */
+    int tries;          /* 0 for 5 */
+    int64_t timeout_ms; /* of each try; 0 for the option request_timeout */
+    bool urgent;        /* goes ahead of the others, outside the rate limit */
+
+    /* May be NULL. Asked just before each try; false ends the call as `withdrawn`. */
+    bool (*wanted)(void *context);
+
+    /* May be NULL. Called once, unless the call is cancelled. */
+    void (*done)(void *context, const struct kube_reply *reply);
+    void *context;
+};
+
+/* Copies the request. NULL for want of memory or when too many wait; then done() is not called. */
+struct kube_call *kube_send(struct kube *kube, const struct kube_request *request);
+
+/* For a call whose done() has not begun. A write may still take effect. Takes NULL. */
+void kube_cancel(struct kube_call *call);
+
+/* ---- List and watch ---- */
+
+struct kube_watcher {
+    const char *path;   /* of a collection: "/api/v1/pods" */
+    const char *labels; /* selectors, not escaped, or NULL */
+    const char *fields;
+
+    /* An object exists in this state. It may be told again unchanged. */
+    void (*changed)(void *context, json_t *object);
+
+    /* If it went while the watch was broken, the object has only metadata.name, .namespace and
+     * .uid. An object that was replaced is told as deleted before its successor is told. */
+    void (*deleted)(void *context, json_t *object);
+
+    /* May be NULL. All that exists has been told: at the start, and after each new listing. */
+    void (*listed)(void *context);
+
+    /* May be NULL. A try failed, and the watch goes on trying. It logs the cause itself. */
+    void (*failed)(void *context, const struct kube_reply *reply);
+    void *context;
+};
+
+/* Lists in pages, then follows changes until it is stopped, through cuts, silence and 410. Copies
+ * the watcher. NULL for want of memory. */
+struct kube_watch *kube_watch_start(struct kube *kube, const struct kube_watcher *watcher);
+
+/* No callback follows. Takes NULL. */
+void kube_watch_stop(struct kube_watch *watch);
