@@ -1,0 +1,84 @@
+/* The chain of policies: what the config's `policies` list becomes, and the engine's advisor.
+ *
+ *     next = chain_load(...)          anywhere; it reads files
+ *     chain_inherit(next, old)        from here on, on the engine's thread
+ *     advisor = chain_bind(next, engine)
+ *     engine_set_advisor(engine, &advisor)
+ *     chain_destroy(old)
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "engine/engine.h"
+
+enum { POLICIES_MAX = 64 };
+
+/* One entry of the config's list. The chain checks `match` and `options`, and keeps no pointer. */
+struct policy_spec {
+    char *source; /* a shipped policy's name, or a file's path: a path has a '/' */
+    char *name;   /* NULL for the source's own: "./rules/mine.lua" is "mine" */
+    bool dry_run;
+    json_t *match;   /* an object, or NULL */
+    json_t *options; /* an object of the entry's other keys, or NULL */
+
+    /* For errors. */
+    char *file;    /* the config */
+    int line;      /* of the entry, or 0 */
+    json_t *lines; /* "cpu_hours" or "match.queue" to that key's line, where known; or NULL */
+};
+
+/* All or nothing. Whether it succeeds or not, it adds to `files` (unless NULL) the path of every
+ * policy file in the list: those are the files to watch. */
+struct chain *chain_load(const struct policy_spec *specs, size_t count, struct names *files,
+                         struct error *error);
+void chain_destroy(struct chain *chain);
+
+/* Takes over the memos and counters of the policies of the same name, and the listener. It cannot
+ * fail, so call it once the reload is certain. `previous` may be NULL. */
+void chain_inherit(struct chain *chain, struct chain *previous);
+
+/* Points the chain at this engine; call it again for a new one. Hooks that no policy has are NULL.
+ * `should_pause` reads the real clock: a host with a clock of its own sets it to NULL. */
+struct advisor chain_bind(struct chain *chain, const struct engine *engine);
+
+/* ---- Counters ---- */
+
+struct policy_stats {
+    const char *name, *source;
+    bool dry_run;
+    int64_t calls, errors, time_ns;
+    const char *last_error; /* "" if there was none */
+    int64_t last_error_ms;
+    int64_t suspended_until_ms; /* it kept running away, and fails uncalled until then; else 0 */
+};
+
+size_t chain_count(const struct chain *chain);
+
+/* Its strings hold until the chain is next used. */
+struct policy_stats chain_stats(const struct chain *chain, size_t index);
+
+/* ---- What the policies say ---- */
+
+/* Its strings hold only during the callback. */
+struct opinion {
+    const char *policy;
+    const char *hook; /* "admit", "rank", "scale", "hold" or "resize" */
+    bool dry_run;
+    const struct app *app;
+    const struct profile *profile;   /* for scale; else NULL */
+    const struct executor *executor; /* for resize; else NULL */
+    const char *answer;              /* "cap 20: spot price is high", "hold: freeze"; or "" */
+    const char *error;               /* "mine.lua:7: ..." if the hook failed; or "" */
+};
+
+typedef void opinion_listener(void *context, const struct opinion *opinion);
+
+/* Asks every policy that matches the app, dry_run ones too, and reports each answer or error; a
+ * hook with no opinion is left out. Memos, counters and the log stay as they are. */
+void chain_explain(struct chain *chain, const struct app *app, opinion_listener *listener,
+                   void *context);
+
+/* Called from inside engine_decide() when what a dry_run policy would have changed changes. The
+ * answer is "" when it would no longer change anything. */
+void chain_on_dry_run(struct chain *chain, opinion_listener *listener, void *context);
