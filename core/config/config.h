@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "bindings/lua/chain.h"
 #include "engine/settings.h"
 #include "http/http.h"
 #include "os/log.h"
@@ -15,19 +16,6 @@ struct credential {
     enum role role;
     char *name;  /* the tenant's, viewer's or fact writer's; "admin" for admin_token_file */
     char *token; /* no two are alike */
-};
-
-/* An entry of `policies`. What `options` and `match` hold is for the policy's loader to check. */
-struct policy_config {
-    char *name;      /* unique in the list: its `name`, else its file's less ".lua" */
-    char *shipped;   /* "budget"; NULL if it is a file */
-    char *path;      /* absolute; NULL if it is shipped */
-    json_t *options; /* an object: every key but name, match and dry_run */
-    json_t *match;   /* an object, or NULL */
-    bool dry_run;
-    const char *file; /* the config, as errors name it */
-    int line;         /* of the entry; 0 if unknown */
-    json_t *lines;    /* the line of each of the entry's keys, by name */
 };
 
 struct listen_address {
@@ -51,7 +39,7 @@ struct config {
 
     struct credential *credentials;
     size_t credential_count;
-    struct policy_config *policies;
+    struct policy_spec *policies; /* for chain_load(); a path is absolute */
     size_t policy_count;
 
     /* Every key that was set, converted as option.h says. A section that is added to the list in
