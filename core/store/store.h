@@ -1,0 +1,65 @@
+/* The interface between the server and whatever keeps its state.
+ *
+ * A store lives on the loop and never blocks it. It has one load or commit under way at a time, and
+ * ends each with one call of host->done(), never from inside the call that started it. Until then
+ * nobody else changes the engine, so the store may work on it from another thread. */
+#pragma once
+
+#include <uv.h>
+
+#include "engine/engine.h"
+
+enum { INSTANCE_SIZE = 64 };
+
+struct config;
+struct kube;
+struct server;
+
+/* What the server lends a store. It outlives the store. */
+struct store_host {
+    uv_loop_t *loop;
+    const char *state_dir;
+    struct kube *kube;     /* NULL unless the store's type needs it */
+    struct server *server; /* for server_submit(): how changes made from outside reach the engine */
+
+    /* `error` is NULL for success. After a failure the server drops the engine, waits, and loads a
+     * new one. A first load that fails with anything but ERROR_UNAVAILABLE stops the server. */
+    void (*done)(struct server *server, const struct error *error);
+
+    /* The engine may no longer equal the store: another server leads now. The server drops it and
+     * calls load() again, once a commit that is under way has ended. */
+    void (*outdated)(struct server *server, const char *reason);
+};
+
+struct store;
+
+struct store_type {
+    const char *name; /* the config's `store` */
+    bool needs_kube;
+
+    /* Does not keep the config. It starts no work before load(). */
+    struct store *(*open)(const struct store_host *host, const struct config *config,
+                          struct error *error);
+
+    /* Restores all that is stored into an engine that is configured and not started, and sets
+     * `instance`. A standby ends this call only when it leads. */
+    void (*load)(struct store *store, struct engine *engine);
+
+    /* Stores engine_changes(), which are not empty. */
+    void (*commit)(struct store *store, const struct engine *engine);
+
+    /* May be NULL. At a stop: ends the load or commit under way soon, if need be with an error. */
+    void (*interrupt)(struct store *store);
+
+    /* With nothing under way. It frees itself once its handles have closed. */
+    void (*close)(struct store *store);
+};
+
+/* The first member of each store's own struct. */
+struct store {
+    const struct store_type *type;
+    char instance[INSTANCE_SIZE]; /* a DNS label that marks this server's executors */
+};
+
+/* NULL or "" gives the default. */
+const struct store_type *store_type_find(const char *name);
