@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 
+#include "util/error.h"
 #include "util/names.h"
 
 enum exit_status {
@@ -18,7 +19,7 @@ enum exit_status {
 struct flag {
     const char *name;  /* "config", for --config */
     char letter;       /* or 0 */
-    const char *value; /* "FILE"; NULL for a switch */
+    const char *value; /* "FILE", or the choices as "table|json"; NULL for a switch */
     const char *help;
 };
 
@@ -43,9 +44,25 @@ struct invocation {
     struct names flags, values; /* side by side, in the order given; a switch's value is "" */
 };
 
+/* In the order of `damper --help`; ends with NULL. */
+extern const struct command *const commands[];
+
+/* NULL, with a suggestion in the error, if there is none of that name. */
+const struct command *command_find(const char *name, struct error *error);
+
+/* The command's own flags, then a client's, then --help; NULL past the last. */
+const struct flag *command_flag(const struct command *command, size_t index);
+
+/* The flag that a word such as "--config", "--config=FILE" or "-c" names, or NULL. */
+const struct flag *command_flag_in(const struct command *command, const char *word);
+
+/* Reads the words after the command's name, which end with NULL. With --help it asks for no
+ * operands. Clear the invocation afterwards, also after a failure. */
+bool invocation_parse(struct invocation *invocation, char **words, struct error *error);
+void invocation_clear(struct invocation *invocation);
+
 /* The flag's last value, or NULL if it was not given. */
 const char *invocation_flag(const struct invocation *invocation, const char *name);
 
 /* Prints "damper: MESSAGE" on standard error, and returns the status. */
-int command_fail(enum exit_status status, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+int command_fail(enum exit_status status, const char *format, ...) PRINTF_LIKE(2);

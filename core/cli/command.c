@@ -1,0 +1,178 @@
+/* Reads a command line against the table of commands. */
+#include "cli/command.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/terminal.h"
+#include "util/text.h"
+
+static const struct flag client_flags[] = {
+    {"url", 0, "URL", "the server (default: $DAMPER_URL, else http://127.0.0.1:7411)"},
+    {"token-file", 0, "FILE",
+     "the token (default: $DAMPER_TOKEN, $DAMPER_TOKEN_FILE, else the local admin.token)"},
+    {"ca-file", 0, "FILE",
+     "the authority behind the server's certificate (default: $DAMPER_CA_FILE, else the system's)"},
+    {0},
+};
+
+static const struct flag help_flags[] = {{"help", 'h', NULL, "show this help"}, {0}};
+
+const struct command *command_find(const char *name, struct error *error)
+{
+    struct suggestion suggestion = {.word = name};
+    for (const struct command *const *command = commands; *command; command++) {
+        if (text_equal((*command)->name, name))
+            return *command;
+        suggestion_offer(&suggestion, (*command)->name);
+    }
+    error_set(error, ERROR_INVALID, "unknown command \"%s\"%s; \"damper --help\" lists them", name,
+              suggestion_hint(&suggestion));
+    return NULL;
+}
+
+const struct flag *command_flag(const struct command *command, size_t index)
+{
+    const struct flag *lists[] = {command->flags, command->is_client ? client_flags : NULL,
+                                  help_flags};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (const struct flag *flag = lists[i]; flag && flag->name; flag++)
+            if (index-- == 0)
+                return flag;
+    return NULL;
+}
+
+const struct flag *command_flag_in(const struct command *command, const char *word)
+{
+    bool is_long = text_starts_with(word, "--");
+    size_t length = strcspn(word, "=");
+    const struct flag *flag;
+    for (size_t i = 0; word[0] == '-' && (flag = command_flag(command, i)); i++) {
+        if (is_long && length == strlen(flag->name) + 2 && text_starts_with(word + 2, flag->name))
+            return flag;
+        if (flag->letter && word[1] == flag->letter && (flag->value || !word[2]))
+            return flag;
+    }
+    return NULL;
+}
+
+static bool fail_unknown_flag(const struct command *command, const char *word, struct error *error)
+{
+    char name[64];
+    word += strspn(word, "-");
+    struct suggestion suggestion = {
+        .word = text_format(name, sizeof name, "%.*s", (int)strcspn(word, "="), word)};
+    const struct flag *flag;
+    for (size_t i = 0; (flag = command_flag(command, i)); i++)
+        suggestion_offer(&suggestion, flag->name);
+    if (suggestion.best)
+        return fail(error, ERROR_INVALID, "unknown option \"%s\" (did you mean \"--%s\"?)", name,
+                    suggestion.best);
+    return fail(error, ERROR_INVALID, "unknown option \"%s\"", name);
+}
+
+static bool is_allowed(const struct flag *flag, const char *value)
+{
+    if (!strchr(flag->value, '|') || !islower((unsigned char)flag->value[0]))
+        return true;
+    for (const char *choice = flag->value; *choice; choice += *choice == '|') {
+        size_t length = strcspn(choice, "|");
+        if (strlen(value) == length && strncmp(choice, value, length) == 0)
+            return true;
+        choice += length;
+    }
+    return false;
+}
+
+/* The value in "--output=json", "-o=json" or "-ojson"; else NULL. */
+static const char *attached_value(const char *word)
+{
+    if (word[1] != '-')
+        return word[2] ? word + 2 + (word[2] == '=') : NULL;
+    const char *equals = strchr(word, '=');
+    return equals ? equals + 1 : NULL;
+}
+
+/* Moves *words to the last word that belongs to the flag. */
+static bool take_flag(struct invocation *invocation, const struct flag *flag, char ***words,
+                      struct error *error)
+{
+    const char *value = attached_value(**words);
+    if (value && !flag->value)
+        return fail(error, ERROR_INVALID, "--%s takes no value", flag->name);
+    if (!value && flag->value && !(value = *++*words))
+        return fail(error, ERROR_INVALID, "--%s needs a value: %s", flag->name, flag->value);
+    if (value && !is_allowed(flag, value))
+        return fail(error, ERROR_INVALID, "--%s takes %s, not \"%s\"", flag->name, flag->value,
+                    value);
+    return (names_add(&invocation->values, text_or_empty(value)) &&
+            names_add(&invocation->flags, flag->name)) ||
+           fail_memory(error);
+}
+
+/* "-" alone and "-1.5" are operands. */
+static bool looks_like_flag(const char *word)
+{
+    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
+}
+
+static bool check_operands(const struct invocation *invocation, struct error *error)
+{
+    const struct command *command = invocation->command;
+    int count = (int)invocation->operands.count;
+    if (count < command->min_operands)
+        return fail(error, ERROR_INVALID, "it needs %s", command->operands);
+    if (command->max_operands >= 0 && count > command->max_operands)
+        return fail(error, ERROR_INVALID, "unexpected word \"%s\"",
+                    invocation->operands.items[command->max_operands]);
+    return true;
+}
+
+bool invocation_parse(struct invocation *invocation, char **words, struct error *error)
+{
+    const struct command *command = invocation->command;
+    for (bool flags_ended = false; *words; words++) {
+        const struct flag *flag = flags_ended ? NULL : command_flag_in(command, *words);
+        if (flag) {
+            if (!take_flag(invocation, flag, &words, error))
+                return false;
+        } else if (!flags_ended && text_equal(*words, "--")) {
+            flags_ended = true;
+        } else if (!flags_ended && !command->passes_on && looks_like_flag(*words)) {
+            return fail_unknown_flag(command, *words, error);
+        } else {
+            flags_ended |= command->passes_on;
+            if (!names_add(&invocation->operands, *words))
+                return fail_memory(error);
+        }
+    }
+    return invocation_flag(invocation, "help") || check_operands(invocation, error);
+}
+
+void invocation_clear(struct invocation *invocation)
+{
+    names_clear(&invocation->operands);
+    names_clear(&invocation->flags);
+    names_clear(&invocation->values);
+}
+
+const char *invocation_flag(const struct invocation *invocation, const char *name)
+{
+    for (size_t i = invocation->flags.count; i-- > 0;)
+        if (text_equal(invocation->flags.items[i], name))
+            return invocation->values.items[i];
+    return NULL;
+}
+
+int command_fail(enum exit_status status, const char *format, ...)
+{
+    char message[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(message, sizeof message, format, arguments);
+    va_end(arguments);
+    fflush(stdout);
+    terminal_line(stderr, STYLE_PLAIN, "damper: %s", message);
+    return (int)status;
+}
