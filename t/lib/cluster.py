@@ -1,0 +1,204 @@
+"""Real Kubernetes for tests. A file's cases share one cluster, and each takes a namespace.
+
+control_plane() has an API server, controllers and a scheduler, but nothing that runs pods.
+node() has a kubelet too. It lives in private namespaces, so a file that uses it ends with
+main_on_node() in place of main(), and then runs in there whole: with its own loopback, and
+able to write only below TMPDIR. Pods need what runnable() gives them.
+"""
+
+import atexit
+import functools
+import http.client
+import itertools
+import json
+import os
+import shutil
+import signal
+import ssl
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from lib.tap import CACHE, ROOT, Skip, free_port, main, need, wait_for
+
+IMAGE = "localhost/base:1"  # busybox, under /busybox
+NODE_NAME = "localhost"
+
+_SCRIPTS = ROOT / "t/cluster"
+_PROGRAMS = [CACHE / "kubernetes/bin", CACHE / "cluster/bin"]
+_PATH = os.pathsep.join([*map(str, _PROGRAMS), os.environ["PATH"], "/usr/sbin"])
+_NODE_FOLDER = "DAMPER_TEST_NODE"  # the variable that is set inside the node
+
+
+class Cluster:
+    """An administrator's view. `dir` holds ca.crt, ca.key, and tls.crt and tls.key for loopback."""
+
+    def __init__(self, folder):
+        self.dir = Path(folder)
+        self.kubeconfig = self.dir / "kubeconfig"
+        self.ca_file = self.dir / "ca.crt"
+        self.token = (self.dir / "admin.token").read_text().strip()
+        self.url = self.kubectl("config", "view", "-o", "jsonpath={.clusters[0].cluster.server}")
+        self.tls = ssl.create_default_context(cafile=self.ca_file)
+        self._numbers = itertools.count(1)
+
+    def kubectl(self, *arguments, input=None, check=True):
+        """Returns the output, or with check=False the CompletedProcess."""
+        options = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.dir / 'cache'}"]
+        done = subprocess.run(
+            [_PROGRAMS[0] / "kubectl", *options, *map(str, arguments)],
+            input=input,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if not check:
+            return done
+        assert done.returncode == 0, f"kubectl {arguments}: {done.stderr}"
+        return done.stdout
+
+    def apply(self, *objects):
+        self.kubectl("apply", "-f", "-", input="\n".join(map(json.dumps, objects)))
+
+    def request(self, method, path, body=None, content_type="application/json", token=None):
+        """Returns the status and the JSON."""
+        address = urlsplit(self.url)
+        connection = http.client.HTTPSConnection(address.netloc, context=self.tls, timeout=60)
+        headers = {"Authorization": f"Bearer {token or self.token}", "Content-Type": content_type}
+        try:
+            connection.request(method, path, None if body is None else json.dumps(body), headers)
+            answer = connection.getresponse()
+            return answer.status, json.load(answer)
+        finally:
+            connection.close()
+
+    def _expect(self, method, path, *arguments):
+        status, body = self.request(method, path, *arguments)
+        assert status < 300, f"{method} {path}: {status} {body}"
+        return body
+
+    def get(self, path):
+        """Returns None if there is no such object."""
+        status, body = self.request("GET", path)
+        assert status in (200, 404), f"GET {path}: {status} {body}"
+        return body if status == 200 else None
+
+    def create(self, path, body):
+        return self._expect("POST", path, body)
+
+    def patch(self, path, body):
+        return self._expect("PATCH", path, body, "application/merge-patch+json")
+
+    def delete(self, path, options=None):
+        return self._expect("DELETE", path, options)
+
+    def namespace(self, prefix="case"):
+        """Makes a new namespace that is ready for pods, and returns its name."""
+        name = f"{prefix}-{next(self._numbers)}"
+        self.create("/api/v1/namespaces", {"metadata": {"name": name}})
+        account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+        wait_for("the namespace's account", lambda: self.get(account))
+        return name
+
+    def pods(self, namespace, labels=""):
+        path = f"/api/v1/namespaces/{namespace}/pods?labelSelector={quote(labels)}"
+        return self.get(path)["items"]
+
+    def account_token(self, namespace, name):
+        """A new token of the ServiceAccount, which is made if need be."""
+        accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
+        if not self.get(f"{accounts}/{name}"):
+            self.create(accounts, {"metadata": {"name": name}})
+        return self.create(f"{accounts}/{name}/token", {"spec": {}})["status"]["token"]
+
+    def write_kubeconfig(self, path, user, url=None):
+        """`user` is the kubeconfig's entry, such as {"token": ...}."""
+        cluster = {"server": url or self.url, "certificate-authority": str(self.ca_file)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": user}],
+        }
+        Path(path).write_text(json.dumps(config))
+        return path
+
+
+def runnable(script="exec sleep 3600", cpu="10m", memory="32Mi", grace=0):
+    """A pod that the node can run."""
+    container = {
+        "name": "main",
+        "image": IMAGE,
+        "imagePullPolicy": "Never",
+        "command": ["/busybox/sh", "-c", script],
+        "resources": {"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": memory}},
+    }
+    spec = {
+        "hostNetwork": True,
+        "dnsPolicy": "Default",
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": grace,
+        "containers": [container],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": spec}
+
+
+def _need_programs():
+    installed = (_PROGRAMS[0] / "kubelet").exists() and (_PROGRAMS[1] / "etcd").exists()
+    need(installed, "install micromamba, then run tools/setup/cluster")
+
+
+def _need_node():
+    _need_programs()
+    if os.geteuid() != 0 or not Path("/sys/fs/cgroup/memory").is_dir():
+        raise Skip("the test node needs root and cgroup v1")
+
+
+def _run(script, *arguments, **variables):
+    environment = {**os.environ, "PATH": _PATH, **variables}
+    return subprocess.call([_SCRIPTS / script, *arguments], env=environment)
+
+
+def _start(script, **variables):
+    """Returns the folder of a cluster that is stopped at exit."""
+    folder = tempfile.mkdtemp(prefix="kube-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register(_run, script, "stop", folder)
+    if _run(script, "start", folder, **variables) != 0:
+        logs = [f"{log}:\n{log.read_text()[-1500:]}" for log in Path(folder).rglob("*.log")]
+        raise AssertionError("\n".join([f"t/cluster/{script} did not start", *logs]))
+    return folder
+
+
+@functools.cache
+def control_plane():
+    _need_programs()
+    ports = set()
+    while len(ports) < 3:
+        ports.add(str(free_port()))
+    return Cluster(_start("control-plane", K8S_PORTS=" ".join(ports)))
+
+
+@functools.cache
+def node():
+    if _NODE_FOLDER not in os.environ:
+        _need_node()
+        raise AssertionError("a file that uses node() must end with main_on_node()")
+    return Cluster(Path(os.environ[_NODE_FOLDER]) / "cp")
+
+
+def main_on_node():
+    """Starts the node, runs this file's cases inside it, and stops it."""
+    if _NODE_FOLDER in os.environ:
+        main()
+    try:
+        _need_node()
+    except (Skip, AssertionError):
+        main()  # each case hears the reason from node()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    folder = _start("node")
+    sys.exit(_run("node", "exec", folder, sys.executable, sys.argv[0], **{_NODE_FOLDER: folder}))
