@@ -44,3 +44,20 @@ void sandbox_run_text(lua_State *lua, const char *name, const char *text, size_t
 
 /* Raises if it passes a bound. For C functions whose work grows with their input. */
 void sandbox_charge(lua_State *lua, int64_t steps);
+
+/* Raises. Pushes the value at `index` as text, as the sandbox's tostring gives it. */
+const char *sandbox_to_text(lua_State *lua, int index, size_t *size);
+
+/* Until the call ends, an error with no line of its own is put down to this "FILE:LINE". */
+void sandbox_set_place(lua_State *lua, const char *place);
+
+/* The context of the call that is running, and a number that no other call has had. */
+void *sandbox_context(lua_State *lua);
+int64_t sandbox_call_number(lua_State *lua);
+
+/* A userdata whose metatable has this function passes for a table that cannot be changed. The
+ * function returns the entries as a real table. */
+#define SANDBOX_ENTRIES "__entries"
+
+/* Raises. True if the value is a table or passes for one, which is then replaced by its entries. */
+bool sandbox_to_table(lua_State *lua, int index);

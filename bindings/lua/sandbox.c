@@ -1,0 +1,344 @@
+/* The state, and the bounds on each call into it. */
+#include "bindings/lua/sandbox.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "bindings/lua/clock.h"
+#include "bindings/lua/library/library.h"
+#include "util/text.h"
+#include "util/units.h"
+
+enum {
+    HOOK_INTERVAL = 100,
+    /* One instruction on a long string can take milliseconds, so a state that has made one is
+     * watched more closely. */
+    LONG_STRING_BYTES = 256 << 10,
+    CLOSE_HOOK_INTERVAL = 4,
+    FRAMES_SEARCHED = 16,
+    PLACE_SIZE = LUA_IDSIZE + 16,
+};
+
+enum stop { STOP_NONE, STOP_STEPS, STOP_TIME, STOP_MEMORY, STOP_MACHINE };
+
+struct sandbox {
+    lua_State *lua;
+    struct sandbox_limits limits;
+    size_t used_bytes;
+    int hook_interval;
+    int64_t call_number;
+
+    /* The call that is running. */
+    sandbox_body *body;
+    void *context;
+    int64_t steps_left;
+    int64_t started_ns, started_cpu_ns; /* 0 until the call has run long enough to be timed */
+    enum stop stop;
+    bool malloc_failed;
+    const char *place;
+    char line[PLACE_SIZE]; /* where it stopped, or was last seen */
+};
+
+const struct sandbox_limits sandbox_load_limits = {
+    .steps = 10000000,
+    .time_ms = 1000,
+    .memory_bytes = 64 << 20,
+};
+
+static struct sandbox *sandbox_of(lua_State *lua)
+{
+    return *(struct sandbox **)lua_getextraspace(lua);
+}
+
+/* ---- Bounds ---- */
+
+/* Finds the innermost line of Lua. It allocates nothing. */
+static bool find_line(lua_State *lua, char out[PLACE_SIZE])
+{
+    lua_Debug frame;
+    for (int level = 0; level < FRAMES_SEARCHED && lua_getstack(lua, level, &frame); level++) {
+        if (lua_getinfo(lua, "Sl", &frame) && frame.currentline > 0) {
+            text_format(out, PLACE_SIZE, "%s:%d", frame.short_src, frame.currentline);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The bound is on processor time, so that a busy machine fails no policy. That clock is a system
+ * call, and is read only once the cheap one shows that the call is a long one. */
+static bool is_out_of_time(struct sandbox *sandbox)
+{
+    int64_t now_ns = clock_ns(CLOCK_MONOTONIC), limit_ns = sandbox->limits.time_ms * MS_NS;
+    if (!sandbox->started_ns)
+        sandbox->started_ns = now_ns;
+    int64_t elapsed_ns = now_ns - sandbox->started_ns;
+    if (elapsed_ns > MS_NS && !sandbox->started_cpu_ns)
+        sandbox->started_cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    if (elapsed_ns <= limit_ns)
+        return false;
+    int64_t used_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - sandbox->started_cpu_ns;
+    sandbox->started_ns = now_ns - used_ns;
+    return used_ns > limit_ns;
+}
+
+static bool is_out_of_memory(struct sandbox *sandbox)
+{
+    if (sandbox->used_bytes > sandbox->limits.memory_bytes)
+        lua_gc(sandbox->lua, LUA_GCCOLLECT);
+    return sandbox->used_bytes > sandbox->limits.memory_bytes;
+}
+
+static void on_hook(lua_State *lua, lua_Debug *frame);
+
+/* The stop is sticky, and from now on every instruction raises it again: a __close handler gets no
+ * further than its first. */
+static void stop_call(struct sandbox *sandbox, enum stop stop)
+{
+    if (!sandbox->stop) {
+        sandbox->stop = stop;
+        if (!sandbox->line[0] || stop != STOP_MEMORY)
+            find_line(sandbox->lua, sandbox->line);
+    }
+    lua_sethook(sandbox->lua, on_hook, LUA_MASKCOUNT, 1);
+    lua_pushnil(sandbox->lua);
+    lua_error(sandbox->lua);
+}
+
+void sandbox_charge(lua_State *lua, int64_t steps)
+{
+    struct sandbox *sandbox = sandbox_of(lua);
+    if (sandbox->stop || steps > sandbox->steps_left)
+        stop_call(sandbox, STOP_STEPS);
+    int64_t before = sandbox->steps_left;
+    sandbox->steps_left -= steps;
+    if (before / sandbox->hook_interval == sandbox->steps_left / sandbox->hook_interval)
+        return;
+    if (is_out_of_time(sandbox))
+        stop_call(sandbox, STOP_TIME);
+    if (is_out_of_memory(sandbox)) {
+        find_line(lua, sandbox->line);
+        stop_call(sandbox, STOP_MEMORY);
+    }
+}
+
+static void on_hook(lua_State *lua, lua_Debug *frame)
+{
+    (void)frame;
+    struct sandbox *sandbox = sandbox_of(lua);
+    /* Lua reports a refused allocation after it has unwound, when the line is no longer known. */
+    if (sandbox->hook_interval == CLOSE_HOOK_INTERVAL && !sandbox->stop)
+        find_line(lua, sandbox->line);
+    sandbox_charge(lua, sandbox->hook_interval);
+}
+
+static enum stop memory_stop(const struct sandbox *sandbox)
+{
+    return sandbox->malloc_failed ? STOP_MACHINE : STOP_MEMORY;
+}
+
+void sandbox_pass_on_stop(lua_State *lua, int status)
+{
+    struct sandbox *sandbox = sandbox_of(lua);
+    if (sandbox->stop || status == LUA_ERRMEM)
+        stop_call(sandbox, memory_stop(sandbox));
+}
+
+int64_t sandbox_steps_left(lua_State *lua)
+{
+    return sandbox_of(lua)->steps_left;
+}
+
+/* The limit is enforced between instructions, where the line is known and garbage can be collected
+ * first. This refuses only what would take the state past twice the limit. */
+static void *allocate(void *context, void *block, size_t old_size, size_t size)
+{
+    struct sandbox *sandbox = context;
+    bool is_string = !block && old_size == LUA_TSTRING;
+    old_size = block ? old_size : 0;
+    if (size == 0) {
+        sandbox->used_bytes -= old_size;
+        free(block);
+        return NULL;
+    }
+    if (size > old_size &&
+        sandbox->used_bytes + (size - old_size) > 2 * sandbox->limits.memory_bytes)
+        return NULL;
+    void *moved = realloc(block, size);
+    if (!moved) {
+        sandbox->malloc_failed = true;
+        return NULL;
+    }
+    sandbox->used_bytes += size - old_size;
+    if (is_string && size >= LONG_STRING_BYTES && !sandbox->stop) {
+        sandbox->hook_interval = CLOSE_HOOK_INTERVAL;
+        lua_sethook(sandbox->lua, on_hook, LUA_MASKCOUNT, CLOSE_HOOK_INTERVAL);
+    }
+    return moved;
+}
+
+/* ---- Errors ---- */
+
+static bool names_a_line(const char *message)
+{
+    const char *colon = strchr(message, ':');
+    size_t digits = colon ? strspn(colon + 1, "0123456789") : 0;
+    return digits > 0 && text_starts_with(colon + 1 + digits, ": ");
+}
+
+/* The message handler: it gives every error a line, assert("...") and error({}) too. */
+static int locate_error(lua_State *lua)
+{
+    struct sandbox *sandbox = sandbox_of(lua);
+    if (sandbox->stop)
+        return 1;
+    if (!lua_isstring(lua, 1))
+        lua_pushfstring(lua, "the error is a %s, not a message", luaL_typename(lua, 1));
+    const char *message = lua_tostring(lua, -1);
+    char line[PLACE_SIZE];
+    const char *place = find_line(lua, line) ? line : sandbox->place;
+    if (place && !names_a_line(message))
+        lua_pushfstring(lua, "%s: %s", place, message);
+    return 1;
+}
+
+static bool describe_stop(const struct sandbox *sandbox, struct error *error)
+{
+    const struct sandbox_limits *limits = &sandbox->limits;
+    if (sandbox->stop == STOP_MACHINE)
+        return fail_memory(error);
+    if (sandbox->stop == STOP_STEPS)
+        error_set(error, ERROR_INVALID, "stopped after %" PRId64 " steps; look for an endless loop",
+                  limits->steps);
+    else if (sandbox->stop == STOP_TIME)
+        error_set(error, ERROR_INVALID, "stopped after %s; look for a loop over long strings",
+                  duration_format(limits->time_ms).text);
+    else
+        error_set(error, ERROR_INVALID,
+                  "stopped at %s of memory; look for a table or string that keeps growing",
+                  quantity_format("memory", (int64_t)limits->memory_bytes).text);
+    const char *place = sandbox->line[0] ? sandbox->line : sandbox->place;
+    return place ? fail_within(error, "%s", place) : false;
+}
+
+/* ---- Calls ---- */
+
+static int run_body(lua_State *lua)
+{
+    struct sandbox *sandbox = sandbox_of(lua);
+    sandbox->body(lua, sandbox->context);
+    return 0;
+}
+
+static void begin_call(struct sandbox *sandbox, sandbox_body *body, void *context)
+{
+    sandbox->call_number++;
+    sandbox->body = body;
+    sandbox->context = context;
+    sandbox->steps_left = sandbox->limits.steps;
+    sandbox->started_ns = sandbox->started_cpu_ns = 0;
+    sandbox->stop = STOP_NONE;
+    sandbox->malloc_failed = false;
+    sandbox->place = NULL;
+    sandbox->line[0] = '\0';
+    lua_sethook(sandbox->lua, on_hook, LUA_MASKCOUNT, sandbox->hook_interval);
+}
+
+bool sandbox_call(struct sandbox *sandbox, sandbox_body *body, void *context, struct error *error)
+{
+    lua_State *lua = sandbox->lua;
+    begin_call(sandbox, body, context);
+    lua_pushcfunction(lua, locate_error);
+    lua_pushcfunction(lua, run_body);
+    int status = lua_pcall(lua, 0, 0, 1);
+    if (status == LUA_ERRMEM && !sandbox->stop)
+        sandbox->stop = memory_stop(sandbox);
+    if (sandbox->stop) {
+        describe_stop(sandbox, error);
+    } else if (status != LUA_OK) {
+        error_set(error, ERROR_INVALID, "%s",
+                  lua_type(lua, -1) == LUA_TSTRING ? lua_tostring(lua, -1) : "an unknown error");
+        text_repair_utf8(error->message);
+    }
+    lua_settop(lua, 0);
+    if (sandbox->stop)
+        lua_gc(lua, LUA_GCCOLLECT);
+    return status == LUA_OK && !sandbox->stop;
+}
+
+bool sandbox_ran_away(const struct sandbox *sandbox)
+{
+    return sandbox->stop && sandbox->stop != STOP_MACHINE;
+}
+
+void sandbox_run_text(lua_State *lua, const char *name, const char *text, size_t size)
+{
+    struct sandbox *sandbox = sandbox_of(lua);
+    if (size > 0 && text[0] == LUA_SIGNATURE[0])
+        luaL_error(lua, "%s:1: this is compiled Lua; give the source text", name);
+    int status = luaL_loadbufferx(lua, text, size, lua_pushfstring(lua, "@%s", name), "t");
+    sandbox_pass_on_stop(lua, status);
+    if (status != LUA_OK)
+        lua_error(lua);
+    lua_remove(lua, -2);
+    const char *outer = sandbox->place;
+    sandbox->place = name;
+    lua_call(lua, 0, 1);
+    sandbox->place = outer;
+}
+
+void sandbox_set_place(lua_State *lua, const char *place)
+{
+    sandbox_of(lua)->place = place;
+}
+
+void *sandbox_context(lua_State *lua)
+{
+    return sandbox_of(lua)->context;
+}
+
+int64_t sandbox_call_number(lua_State *lua)
+{
+    return sandbox_of(lua)->call_number;
+}
+
+/* ---- The state ---- */
+
+static void open_library(lua_State *lua, void *context)
+{
+    (void)context;
+    library_open_base(lua);
+    library_open_strings(lua);
+    library_open_tables(lua);
+}
+
+struct sandbox *sandbox_create(const struct sandbox_limits *limits)
+{
+    struct sandbox *sandbox = calloc(1, sizeof *sandbox);
+    if (!sandbox)
+        return NULL;
+    sandbox->limits = *limits;
+    sandbox->hook_interval = HOOK_INTERVAL;
+    sandbox->lua = lua_newstate(allocate, sandbox);
+    if (sandbox->lua)
+        *(struct sandbox **)lua_getextraspace(sandbox->lua) = sandbox;
+    struct error error;
+    if (sandbox->lua && sandbox_call(sandbox, open_library, NULL, &error))
+        return sandbox;
+    sandbox_destroy(sandbox);
+    return NULL;
+}
+
+void sandbox_destroy(struct sandbox *sandbox)
+{
+    if (sandbox && sandbox->lua)
+        lua_close(sandbox->lua);
+    free(sandbox);
+}
+
+void sandbox_set_limits(struct sandbox *sandbox, const struct sandbox_limits *limits)
+{
+    sandbox->limits = *limits;
+}
