@@ -1,0 +1,69 @@
+package dev.damper.spark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeMap;
+
+/** The app as Damper last showed it. */
+final class App {
+  final long version;
+  final String state;
+  final String reason;
+  final Set<String> drain = new HashSet<>();
+  private final Map<String, JsonNode> profiles = new TreeMap<>();
+
+  App(JsonNode json) throws IOException {
+    if (!json.hasNonNull("version") || !json.hasNonNull("state")) {
+      throw new IOException("the answer is not Damper's");
+    }
+    version = json.get("version").asLong();
+    state = json.get("state").asText();
+    reason = json.path("reason").asText("");
+    json.path("drain").forEach(id -> drain.add(id.asText()));
+    JsonNode all = json.path("profiles");
+    all.fieldNames().forEachRemaining(id -> profiles.put(id, all.get(id)));
+  }
+
+  boolean isWaiting() {
+    return state.equals("waiting");
+  }
+
+  boolean hasEnded() {
+    return state.equals("rejected") || state.equals("finished");
+  }
+
+  /** How many of the profile's executors should outlast Spark's idle timeout. */
+  int kept(int profileId) {
+    JsonNode profile = profiles.get(Integer.toString(profileId));
+    if (profile == null) {
+      return 0;
+    }
+    // One that Spark let go below either number would only be launched again.
+    int wanted = Math.max(profile.path("floor").asInt(), profile.path("override").asInt());
+    return Math.min(wanted, profile.path("target").asInt());
+  }
+
+  /** Why it has fewer executors than it asked for, in sentences that change only with the cause. */
+  List<String> obstacles() {
+    if (!state.equals("running")) {
+      return List.of("the app is " + state + (reason.isEmpty() ? "" : ": " + reason));
+    }
+    List<String> obstacles = new ArrayList<>();
+    profiles.forEach((id, profile) -> {
+      String name = id.equals("0") ? "" : " of profile " + id;
+      String why = profile.path("reason").asText("");
+      if (profile.path("granted").asInt() < profile.path("requested").asInt() && !why.isEmpty()) {
+        obstacles.add("not all executors" + name + " are granted: " + why);
+      }
+      if (profile.hasNonNull("last_error")) {
+        obstacles.add("an executor" + name + " failed: " + profile.get("last_error").asText());
+      }
+    });
+    return obstacles;
+  }
+}

@@ -1,0 +1,70 @@
+package dev.damper.spark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.function.Function;
+import org.apache.spark.SparkConf;
+import org.apache.spark.resource.ResourceProfile;
+import org.apache.spark.shuffle.ShuffleDataIOUtils;
+
+/** What the app registers with. It grows as the application uses new resource profiles. */
+final class Registration {
+  /** The most that Damper accepts as a count. Spark's way to say "no limit" is Int.MaxValue. */
+  static final int EXECUTORS_MAX = 100_000;
+
+  final ObjectNode json = Client.JSON.createObjectNode();
+  private final ObjectNode profiles = json.putObject("profiles");
+  private final Driver driver;
+  private final Settings settings;
+  private final Function<ResourceProfile, ObjectNode> describe;
+
+  /** The function says how to start one executor of a profile. */
+  Registration(Driver driver, Settings settings, String allocator,
+      Function<ResourceProfile, ObjectNode> describe) {
+    this.driver = driver;
+    this.settings = settings;
+    this.describe = describe;
+    json.put("name", driver.context.appName()).put("allocator", allocator);
+    settings.text("queue").ifPresent(queue -> json.put("queue", queue));
+    settings.text("user").ifPresent(user -> json.put("user", user));
+    settings.number("priority").ifPresent(priority -> json.put("priority", priority));
+    settings.labels().forEach(json.putObject("labels")::put);
+    json.putObject("features")
+        .put("decommission", driver.canDecommission())
+        .put("shuffle", shuffle(driver.conf));
+
+    ObjectNode first = add(ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID());
+    settings.number("minExecutors").ifPresent(min -> first.put("min", min));
+  }
+
+  boolean has(int profileId) {
+    return profiles.has(Integer.toString(profileId));
+  }
+
+  ObjectNode add(int profileId) {
+    ObjectNode profile = describe.apply(driver.profile(profileId));
+    int max = driver.conf.getInt("spark.dynamicAllocation.maxExecutors", Integer.MAX_VALUE);
+    if (driver.allocatesDynamically() && max <= EXECUTORS_MAX) {
+      profile.put("max", max);
+    }
+    settings.maxMemoryBytes().ifPresent(bytes -> profile.put("max_memory", bytes));
+    profiles.<JsonNode>set(Integer.toString(profileId), profile);
+    return profile;
+  }
+
+  /** Where shuffle data is once the executor that wrote it has gone. */
+  private String shuffle(SparkConf conf) {
+    if (conf.getBoolean("spark.shuffle.service.enabled", false)) {
+      return "service";
+    }
+    // The context makes its own instance of the plugin only after the scheduler has started.
+    if (ShuffleDataIOUtils.loadShuffleDataIO(conf).driver().supportsReliableStorage()) {
+      return "reliable";
+    }
+    boolean migrates = driver.canDecommission()
+        && conf.getBoolean("spark.storage.decommission.enabled", false)
+        && conf.getBoolean("spark.storage.decommission.shuffleBlocks.enabled", true);
+    return migrates && conf.contains("spark.storage.decommission.fallbackStorage.path") ? "fallback"
+                                                                                        : "local";
+  }
+}

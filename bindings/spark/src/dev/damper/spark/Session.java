@@ -1,0 +1,240 @@
+package dev.damper.spark;
+
+import java.io.IOException;
+import java.security.cert.CertificateException;
+import java.time.Duration;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.apache.spark.resource.ResourceProfile;
+import org.apache.spark.util.ShutdownHookManager;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import scala.runtime.BoxedUnit;
+
+/**
+ * One application's life with Damper, from registration to finish. Three threads serve it, so that
+ * none of Spark's ever waits on the network: one watches the app, one reports to Damper, and one
+ * steers Spark by what was last seen, also while Damper is away.
+ */
+final class Session {
+  private static final Logger log = LoggerFactory.getLogger(Session.class);
+
+  private static final Duration TICK = Duration.ofSeconds(1);
+  private static final Duration BETWEEN_POLLS = Duration.ofMillis(20);
+  private static final Duration DEFAULT_REACH_TIMEOUT = Duration.ofMinutes(1);
+  private static final int FINISH_ATTEMPTS = 3;
+
+  private final Driver driver;
+  private final Client client;
+  private final Registration registration;
+  private final Optional<Duration> startTimeout;
+  private final Activity activity = new Activity(this::wake);
+  private final Keeper keeper;
+  private final Reporter reporter;
+  private final Loop watching;
+  private final Loop reporting;
+  private final Loop steering;
+  private final AtomicBoolean closed = new AtomicBoolean();
+
+  private volatile App app; // null until it is registered
+  private volatile Object shutdownHook;
+  private List<String> obstacles = List.of();
+  private boolean started;
+  private String failure;
+
+  Session(Driver driver, Settings settings, Client client, Registration registration) {
+    this.driver = driver;
+    this.client = client;
+    this.registration = registration;
+    startTimeout = settings.startTimeout();
+    keeper = new Keeper(driver);
+    reporter = new Reporter(driver, client, registration, activity);
+    watching = new Loop("watch", "follow Damper at " + client.server, BETWEEN_POLLS, this::watch);
+    reporting = new Loop("report", "report to Damper at " + client.server, TICK, this::report);
+    steering = new Loop("steer", "drain or keep executors", TICK, this::steer);
+  }
+
+  /** Returns once the app is admitted. Anything else is a DamperException. */
+  void start() {
+    long beganNs = System.nanoTime();
+    try {
+      App registered = register(beganNs);
+      log.info("Registered with Damper at {} as {}", client.server, client.appId);
+      finishOnExit();
+      see(registered);
+      if (!registered.hasEnded()) {
+        run();
+      }
+      awaitAdmission(beganNs);
+    } catch (InterruptedException e) {
+      close();
+      Thread.currentThread().interrupt();
+      throw new DamperException("interrupted while waiting for Damper");
+    } catch (RuntimeException e) {
+      close();
+      throw e;
+    }
+  }
+
+  /** Takes the totals that Spark now wants. It does not block. */
+  void request(scala.collection.immutable.Map<ResourceProfile, Object> totals) {
+    reporter.setTotals(Scala.toMap(totals));
+    reporting.wake();
+  }
+
+  /** Finishes the app, which removes its executors. It may be called more than once. */
+  void close() {
+    if (closed.getAndSet(true)) {
+      return;
+    }
+    List.of(watching, reporting, steering).forEach(Loop::stop);
+    if (app != null && !app.hasEnded()) {
+      finish();
+    }
+    if (shutdownHook != null) {
+      ShutdownHookManager.removeShutdownHook(shutdownHook);
+    }
+  }
+
+  private App register(long beganNs) throws InterruptedException {
+    Duration timeout = startTimeout.orElse(DEFAULT_REACH_TIMEOUT);
+    for (int failures = 0;; failures++) {
+      try {
+        return client.register(registration.json);
+      } catch (Refusal e) {
+        throw new DamperException("Damper refused the app: " + e.getMessage());
+      } catch (IOException e) {
+        String trouble = "Damper at " + client.server + ": " + e.getMessage();
+        if (isUntrusted(e)) {
+          throw new DamperException("cannot trust " + trouble + "; check spark.damper.caFile");
+        }
+        if (System.nanoTime() - beganNs >= timeout.toNanos()) {
+          throw new DamperException("gave up after " + timeout.toSeconds() + "s on " + trouble);
+        }
+        if (failures == 0) {
+          log.warn("Waiting up to {}s for {}", timeout.toSeconds(), trouble);
+        }
+        Loop.backOff(failures);
+      }
+    }
+  }
+
+  private static boolean isUntrusted(Throwable error) {
+    return error != null
+        && (error instanceof CertificateException || isUntrusted(error.getCause()));
+  }
+
+  /** Spark stops its context on exit only once that is built, which may be a long wait away. */
+  private void finishOnExit() {
+    int afterTheContext = ShutdownHookManager.SPARK_CONTEXT_SHUTDOWN_PRIORITY() - 1;
+    shutdownHook = ShutdownHookManager.addShutdownHook(afterTheContext, () -> {
+      close();
+      return BoxedUnit.UNIT;
+    });
+  }
+
+  private void run() {
+    driver.context.listenerBus().addToManagementQueue(activity);
+    driver.context.listenerBus().addToManagementQueue(keeper);
+    driver.requestInitialExecutors();
+    List.of(watching, reporting, steering).forEach(Loop::start);
+  }
+
+  private synchronized void awaitAdmission(long beganNs) throws InterruptedException {
+    while (failure == null && app.isWaiting()) {
+      if (startTimeout.isPresent() && System.nanoTime() - beganNs >= startTimeout.get().toNanos()) {
+        throw new DamperException("Damper did not admit the app within spark.damper.startTimeout ("
+            + startTimeout.get().toSeconds() + "s): " + app.reason);
+      }
+      wait(TICK.toMillis());
+    }
+    if (failure != null) {
+      throw new DamperException(failure);
+    }
+    started = true;
+  }
+
+  private void watch() throws IOException, InterruptedException {
+    try {
+      see(client.awaitChange(app.version));
+    } catch (IOException e) {
+      if (e instanceof Refusal && ((Refusal) e).status == 404) {
+        fail("Damper no longer knows the app: " + e.getMessage());
+        return;
+      }
+      reporter.resynchronise();
+      throw e;
+    }
+  }
+
+  private void report() throws IOException, InterruptedException {
+    try {
+      reporter.report();
+    } catch (DamperException e) {
+      fail(e.getMessage());
+    }
+  }
+
+  private void steer() {
+    App seen = app;
+    driver.drain(seen.drain);
+    keeper.keep(seen, activity.executors());
+  }
+
+  private void wake() {
+    steering.wake();
+    reporting.wake();
+  }
+
+  private synchronized void see(App seen) {
+    app = seen;
+    if (seen.hasEnded()) {
+      fail("Damper " + seen.state + " the app: " + seen.reason);
+      return;
+    }
+    logChanges(seen.obstacles());
+    steering.wake();
+    notifyAll();
+  }
+
+  /** At the level that Spark's shells show, since this is why a job seems to hang. */
+  private void logChanges(List<String> now) {
+    now.stream().filter(text -> !obstacles.contains(text)).forEach(t -> log.warn("Damper: {}", t));
+    if (now.isEmpty() && !obstacles.isEmpty()) {
+      log.info("Damper: the app is granted all that it asks for");
+    }
+    obstacles = now;
+  }
+
+  /** The app will get no more executors: fails the submit, or stops what is running. */
+  private synchronized void fail(String reason) {
+    if (failure != null || closed.get()) {
+      return;
+    }
+    failure = reason;
+    if (started) {
+      driver.abort(reason);
+    }
+    notifyAll();
+    List.of(watching, reporting).forEach(Loop::stop);
+  }
+
+  private void finish() {
+    try {
+      for (int failures = 0; failures < FINISH_ATTEMPTS; failures++) {
+        try {
+          client.finish();
+          return;
+        } catch (IOException e) {
+          log.debug("Cannot finish the app", e);
+          Loop.backOff(failures);
+        }
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+    log.warn("Cannot tell Damper at {} that the app has ended. It will find out by itself.",
+        client.server);
+  }
+}

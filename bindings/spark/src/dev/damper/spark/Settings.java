@@ -1,0 +1,113 @@
+package dev.damper.spark;
+
+import java.net.URI;
+import java.net.URISyntaxException;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.TreeMap;
+import org.apache.spark.SparkConf;
+import scala.Tuple2;
+
+/** The spark.damper.* properties, and the environment variables that stand in for them. */
+final class Settings {
+  private static final String PREFIX = "spark.damper.";
+  private static final String LABEL = "label.";
+  private static final String DEFAULT_URL = "http://127.0.0.1:7411";
+  private static final List<String> NAMES = List.of("allocator", "caFile", "maxMemory",
+      "minExecutors", "priority", "queue", "startTimeout", "tokenFile", "url", "user");
+
+  private final SparkConf conf;
+
+  Settings(SparkConf conf) {
+    this.conf = conf;
+    for (Tuple2<String, String> property : conf.getAllWithPrefix(PREFIX)) {
+      String name = property._1();
+      if (!NAMES.contains(name) && !name.startsWith(LABEL)) {
+        throw new DamperException("unknown property " + PREFIX + name + ": after " + PREFIX
+            + " comes " + String.join(", ", NAMES) + " or " + LABEL + "NAME");
+      }
+    }
+  }
+
+  static Optional<String> environment(String name) {
+    return Optional.ofNullable(System.getenv(name)).filter(value -> !value.isEmpty());
+  }
+
+  Optional<String> text(String name) {
+    return Optional.of(conf.get(PREFIX + name, "").strip()).filter(value -> !value.isEmpty());
+  }
+
+  Optional<Integer> number(String name) {
+    try {
+      return text(name).map(Integer::valueOf);
+    } catch (NumberFormatException e) {
+      throw invalid(name, "a whole number");
+    }
+  }
+
+  /** The first of the choices is the default. */
+  String allocator(List<String> choices, String master) {
+    String allocator = text("allocator").orElse(choices.get(0));
+    if (!choices.contains(allocator)) {
+      throw invalid("allocator", "one of " + String.join(", ", choices) + " under " + master);
+    }
+    return allocator;
+  }
+
+  Map<String, String> labels() {
+    Map<String, String> labels = new TreeMap<>();
+    for (Tuple2<String, String> label : conf.getAllWithPrefix(PREFIX + LABEL)) {
+      labels.put(label._1(), label._2());
+    }
+    return labels;
+  }
+
+  Optional<Duration> startTimeout() {
+    try {
+      return text("startTimeout")
+          .map(given -> Duration.ofSeconds(conf.getTimeAsSeconds(PREFIX + "startTimeout")));
+    } catch (NumberFormatException e) {
+      throw invalid("startTimeout", "a time such as 90s or 10min");
+    }
+  }
+
+  Optional<Long> maxMemoryBytes() {
+    try {
+      return text("maxMemory").map(given -> conf.getSizeAsMb(PREFIX + "maxMemory") << 20);
+    } catch (NumberFormatException e) {
+      throw invalid("maxMemory", "a size such as 6g");
+    }
+  }
+
+  Optional<String> caFile() {
+    return text("caFile").or(() -> environment("DAMPER_CA_FILE"));
+  }
+
+  /** The first of these wins: an address in the master URL, the property, DAMPER_URL. */
+  URI server(String fromMaster) {
+    String address = fromMaster.isEmpty()
+        ? text("url").or(() -> environment("DAMPER_URL")).orElse(DEFAULT_URL)
+        : fromMaster;
+    if (!address.contains("://")) {
+      address = (caFile().isPresent() ? "https://" : "http://") + address;
+    }
+    try {
+      URI url = new URI(address.replaceAll("/+$", ""));
+      if (url.getScheme().matches("https?") && url.getHost() != null && url.getUserInfo() == null
+          && url.getQuery() == null && url.getFragment() == null) {
+        return url;
+      }
+    } catch (URISyntaxException e) {
+      // Its message quotes the address, which may hold a password.
+    }
+    throw new DamperException("Damper's address must look like HOST:PORT, http://HOST:PORT or "
+        + "https://HOST:PORT; check the master URL, " + PREFIX + "url and DAMPER_URL");
+  }
+
+  private DamperException invalid(String name, String wanted) {
+    return new DamperException(
+        PREFIX + name + " must be " + wanted + ", not \"" + conf.get(PREFIX + name) + "\"");
+  }
+}
