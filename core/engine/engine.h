@@ -98,7 +98,8 @@ struct report {
     const struct pairs *addresses; /* or NULL */
 };
 
-/* With `complete`, executors that the driver once reported and now leaves out are released. */
+/* With `complete`, executors that the driver once reported and now leaves out are released. If
+ * memory runs out, the reports before that one stand. */
 bool engine_report(struct engine *engine, struct app *app, const struct report *reports,
                    size_t count, bool complete, struct error *error);
 
@@ -198,8 +199,8 @@ enum decision_kind {
     DECISION_GRANT,  /* from, to */
     DECISION_HOLD,
     DECISION_RESUME,
-    DECISION_DRAIN,   /* of an executor, for a hold, a cap or an override */
-    DECISION_RECLAIM, /* of an executor, for another app or a limit */
+    DECISION_DRAIN,   /* of an executor, for a hold, a cap, an override or a limit */
+    DECISION_RECLAIM, /* of an executor, for another app */
     DECISION_KILL,    /* its drain ran out */
     DECISION_FAILURE, /* of a launch, an executor or a resize */
     DECISION_RESIZE,  /* from, to, in bytes */
@@ -218,7 +219,7 @@ struct decision {
     const struct profile *profile;   /* or NULL */
     const struct executor *executor; /* or NULL */
     int64_t from, to;                /* NO_COUNT where there is none */
-    const char *by;                  /* a user, "policy NAME", "app ID" or "damper" */
+    const char *by;                  /* a user, "policy P", "app A", "queue Q" or "damper" */
     const char *reason;
 };
 

@@ -22,7 +22,7 @@ struct explanation {
     int place, line;             /* among the claimants of its queue, from 1; 0 if not in line */
 };
 
-/* Walks the app's queue. Only `rival` names another app, so that a tenant can be kept from it. */
+/* Walks every app. Only `rival` names another app, so that a tenant can be kept from it. */
 void engine_explain(const struct engine *engine, const struct profile *profile,
                     struct explanation *out);
 

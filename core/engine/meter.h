@@ -37,8 +37,9 @@ struct series {
 
     size_t new_marks; /* in the changes: how many at the end are not stored yet */
     bool expired;     /* in the changes: delete it and its marks */
-    struct node by_key;
-    struct link changed, idle;
+    int64_t recount[METERED];
+    struct node by_key, idle;
+    struct link changed;
 };
 
 struct hours engine_usage(const struct engine *engine, struct usage_key key, int64_t since_ms);

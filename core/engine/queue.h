@@ -16,10 +16,11 @@ struct account {
     struct room saved;       /* free room that is put aside for blocked claimants */
     resource_set saving;     /* what they lack */
     const struct app *saver; /* the first of them */
+    struct room promised;    /* while granting: free room that is owed to earlier plans */
     struct list waiters;     /* apps kept out by per_user.apps */
     size_t references;
     struct node by_user;
-    struct link overdrawn;
+    struct link overdrawn, saves;
 };
 
 struct queue {
@@ -30,15 +31,17 @@ struct queue {
     double weight;
     struct room guaranteed; /* its own, or its children's if that is more */
     struct account account;
+    struct room user_limit;
     struct tree users;  /* of struct account, where there is a per_user limit */
     struct room wanted; /* the targets of its apps, each cut to the capacity */
 
-    double share; /* dominant share of the capacity, over the weight */
+    struct room pool; /* the tightest limits from here up: what shares inside it are shares of */
+    double share;     /* its dominant share of its parent's pool, over its weight */
     struct tree claims, holdings;
-    struct claim_cache {
-        bool valid, guaranteed;
+    struct {
+        bool known, guaranteed;
         struct profile *profile;
-    } best;
+    } next; /* the claimant to serve first in this round */
 };
 
 /* The whole tree, parents first: for (q = root; q; q = queue_next(q, root)). */

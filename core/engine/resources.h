@@ -35,8 +35,8 @@ struct room {
 
 static inline void room_add(struct room *room, const struct room *part, int64_t times)
 {
-    for (int r = 0; r < RESOURCES_MAX; r++)
-        room->of[r] += part->of[r] * times;
+    for (int r = 0; r < RESOURCES_MAX; r++) /* a sum of wishes has no limit, and may wrap */
+        room->of[r] = (int64_t)((uint64_t)room->of[r] + (uint64_t)part->of[r] * (uint64_t)times);
 }
 
 static inline struct room room_times(const struct room *part, int64_t times)

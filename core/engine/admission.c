@@ -1,0 +1,183 @@
+/* Which queue an app goes to, and whether it may start. */
+#include <string.h>
+
+#include "engine/internal.h"
+#include "util/units.h"
+
+static bool tenant_allows_queue(const struct engine *engine, const struct app *app,
+                                const char *queue)
+{
+    const struct tenant_settings *tenant = settings_tenant(engine_settings(engine), app->tenant);
+    return !app->tenant || (tenant && tenant_may_use_queue(tenant, queue));
+}
+
+static bool is_open_to(const struct engine *engine, const struct app *app,
+                       const struct queue *queue)
+{
+    return queue && queue->parent && !queue->first_child &&
+           tenant_allows_queue(engine, app, queue->name);
+}
+
+const char *placement_default(const struct engine *engine, const struct app *app)
+{
+    if (app->asked_queue)
+        return app->asked_queue;
+    if (is_open_to(engine, app, engine_queue(engine, "default")))
+        return "default";
+    const char *only = NULL;
+    for (size_t i = 0; i < engine->layout.queue_count; i++) {
+        if (!is_open_to(engine, app, &engine->layout.queues[i]))
+            continue;
+        if (only)
+            return NULL;
+        only = engine->layout.queues[i].name;
+    }
+    return only;
+}
+
+static bool fail_no_such_queue(const struct engine *engine, const struct app *app, const char *name,
+                               struct error *error)
+{
+    char choices[REASON_SIZE] = "";
+    size_t length = 0;
+    for (size_t i = 0; i < engine->layout.queue_count && length + 1 < sizeof choices; i++) {
+        if (is_open_to(engine, app, &engine->layout.queues[i]))
+            text_format(choices + length, sizeof choices - length, "%s%s", length ? ", " : "",
+                        engine->layout.queues[i].name);
+        length = strlen(choices);
+    }
+    const char *list = length ? choices : "none is open to this tenant";
+    if (!name || !*name)
+        return fail(error, ERROR_INVALID, "queue is missing: name one of these: %s", list);
+    return fail(error, ERROR_INVALID, "queue \"%s\" %s: name one of these: %s", name,
+                engine_queue(engine, name) ? "only groups other queues" : "does not exist", list);
+}
+
+static bool check_limit(const struct engine *engine, const struct profile *profile,
+                        const struct account *account, struct error *error)
+{
+    int count = MAX(profile->min, 1);
+    for (int r = 0; r < RESOURCES_MAX; r++) {
+        int64_t need = profile->work.size.of[r] * count;
+        if (need <= account->limit.of[r])
+            continue;
+        char where[REASON_SIZE], what[32] = "one executor";
+        const char *resource = engine_resource_name(engine, r);
+        if (count > 1)
+            text_format(what, sizeof what, "its min of %d", count);
+        return fail(error, ERROR_UNSUPPORTED,
+                    "profiles.%s can never fit: %s needs %s %s, and the limit for %s is %s",
+                    profile->id, what, quantity_format(resource, need).text, resource,
+                    account_describe(account, where, sizeof where),
+                    quantity_format(resource, account->limit.of[r]).text);
+    }
+    return true;
+}
+
+bool profile_check_fit(const struct engine *engine, const struct profile *profile,
+                       const struct queue *leaf, struct error *error)
+{
+    for (const struct queue *queue = leaf; queue; queue = queue->parent) {
+        const struct account user = {.queue = queue->account.queue,
+                                     .user = profile->app->user ? profile->app->user : "",
+                                     .limit = queue->user_limit};
+        if (!check_limit(engine, profile, &queue->account, error) ||
+            !check_limit(engine, profile, &user, error))
+            return false;
+    }
+    return true;
+}
+
+bool placement_check(const struct engine *engine, const struct app *app, const char *name,
+                     struct error *error)
+{
+    const struct queue *leaf = engine_queue(engine, name);
+    if (name && *name && !tenant_allows_queue(engine, app, name))
+        return fail(error, ERROR_FORBIDDEN,
+                    "tenant %s may not use queue %s: use one of its own, or have it added",
+                    app->tenant, name);
+    if (!is_open_to(engine, app, leaf))
+        return fail_no_such_queue(engine, app, name, error);
+    for (const struct queue *queue = leaf; queue; queue = queue->parent) {
+        const struct names *allocators = &queue->settings->allocators;
+        if (allocators->count && !names_contain(allocators, app->allocator))
+            return fail(error, ERROR_FORBIDDEN, "queue %s does not take allocator %s: it takes %s",
+                        queue->name, app->allocator, allocators->items[0]);
+    }
+    app_each_profile (profile, app)
+        if (!profile_check_fit(engine, profile, leaf, error))
+            return false;
+    return true;
+}
+
+static void keep_waiting(struct engine *engine, struct app *app, const char *by, const char *reason)
+{
+    if (text_equal(app->reason, reason))
+        return;
+    app_set_text(engine, app, &app->reason, reason);
+    engine_record(engine, (struct decision){
+                              .kind = DECISION_WAITING, .app = app, .by = by, .reason = reason});
+}
+
+/* The account in which the app's user has all the apps that per_user allows, or NULL. */
+static struct account *full_account(const struct engine *engine, const struct app *app)
+{
+    for (const struct queue *queue = engine_queue(engine, app->queue); queue;
+         queue = queue->parent) {
+        struct account *account = queue_user_account(queue, app->user);
+        if (account && queue->settings->user_apps && account->apps >= queue->settings->user_apps)
+            return account;
+    }
+    return NULL;
+}
+
+static void admit(struct engine *engine, struct app *app)
+{
+    char where[REASON_SIZE], reason[REASON_SIZE];
+    struct account *full = full_account(engine, app);
+    if (full) {
+        text_format(reason, sizeof reason, "%s is at the limit of %d apps",
+                    account_describe(full, where, sizeof where), full->queue->settings->user_apps);
+        keep_waiting(engine, app, BY_DAMPER, reason);
+        if (app->work.attached)
+            list_append(&full->waiters, &app->work.waiting);
+        return;
+    }
+    if (app->work.attached && !ledger_enter(engine, app))
+        return;
+    app->phase = PHASE_ADMITTED;
+    text_set(&app->reason, NULL);
+    app_mark_changed(engine, app);
+    engine_record(engine, (struct decision){.kind = DECISION_ADMITTED, .app = app});
+}
+
+void admission_decide(struct engine *engine, struct app *app)
+{
+    struct admit_advice advice = {.verdict = ADMIT_ACCEPT};
+    const char *asked = text_or_empty(placement_default(engine, app));
+    text_format(advice.queue, sizeof advice.queue, "%s", asked);
+    if (engine->advisor.admit)
+        engine->advisor.admit(engine->advisor.context, app, &advice);
+    list_remove(&app->work.waiting);
+
+    char by[REASON_SIZE];
+    struct error error;
+    text_format(by, sizeof by, "policy %s", advice.policy);
+    if (advice.verdict == ADMIT_REJECT) {
+        app_end(engine, app, PHASE_REJECTED, advice.reason, by);
+    } else if (advice.verdict == ADMIT_WAIT) {
+        keep_waiting(engine, app, by, advice.reason);
+    } else if (placement_check(engine, app, advice.queue, &error)) {
+        app_set_text(engine, app, &app->queue, advice.queue);
+        if (text_equal(app->queue, advice.queue))
+            admit(engine, app);
+    } else if (text_equal(advice.queue, asked)) {
+        app_end(engine, app, PHASE_REJECTED, error.message, BY_DAMPER);
+    } else {
+        error_prefix(&error, "a policy chose queue %s", advice.queue);
+        if (error.kind == ERROR_INVALID) /* the policy's mistake, which a reload can mend */
+            keep_waiting(engine, app, BY_DAMPER, error.message);
+        else
+            app_end(engine, app, PHASE_REJECTED, error.message, BY_DAMPER);
+    }
+}

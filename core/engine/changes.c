@@ -1,0 +1,157 @@
+/* What a pass hands to its host: changes to store, actions to take, and decisions to record. */
+#include "engine/internal.h"
+
+const char *const decision_names[] = {
+    "registered", "waiting", "admitted", "rejected", "demand",   "target",
+    "grant",      "hold",    "resume",   "drain",    "reclaim",  "kill",
+    "failure",    "resize",  "lost",     "revived",  "finished",
+};
+
+void app_mark_changed(struct engine *engine, struct app *app)
+{
+    if (!app->work.attached || app->work.changed.list)
+        return;
+    app->version++;
+    list_append(&engine->changes.apps, &app->work.changed);
+}
+
+void executor_mark_changed(struct engine *engine, struct executor *executor)
+{
+    app_mark_changed(engine, executor->app);
+    list_append(&engine->changes.executors, &executor->work.changed);
+}
+
+static int compare_reviewing(const void *arrival, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)arrival,
+                   container_of(node, struct app, work.reviewing)->arrival);
+}
+
+void app_touch(struct engine *engine, struct app *app)
+{
+    if (app->work.attached && !app->work.reviewing.tree)
+        tree_insert(&engine->reviewing, &app->work.reviewing, &app->arrival, compare_reviewing);
+}
+
+void app_set_text(struct engine *engine, struct app *app, char **slot, const char *text)
+{
+    if (!text_equal(*slot, text) && text_set(slot, text))
+        app_mark_changed(engine, app);
+}
+
+void engine_set_recorder(struct engine *engine,
+                         void (*record)(void *context, const struct decision *), void *context)
+{
+    engine->record = record;
+    engine->record_context = context;
+}
+
+void engine_record_counts(struct engine *engine, struct decision decision)
+{
+    if (decision.executor)
+        decision.profile = decision.executor->profile;
+    if (decision.profile)
+        decision.app = decision.profile->app;
+    if (!engine->record || !decision.app || !decision.app->work.attached)
+        return;
+    decision.at_ms = engine->now_ms;
+    decision.by = decision.by ? decision.by : BY_DAMPER;
+    decision.reason = text_or_empty(decision.reason);
+    engine->record(engine->record_context, &decision);
+}
+
+void engine_record(struct engine *engine, struct decision decision)
+{
+    decision.from = decision.to = NO_COUNT;
+    engine_record_counts(engine, decision);
+}
+
+const struct changes *engine_changes(const struct engine *engine)
+{
+    return &engine->changes;
+}
+
+bool changes_are_empty(const struct changes *changes)
+{
+    return !changes->apps.count && !changes->facts.count && !changes->series.count;
+}
+
+bool app_is_forgotten(const struct app *app)
+{
+    return app->work.forgotten;
+}
+
+bool app_registration_changed(const struct app *app)
+{
+    return app->work.registration_changed;
+}
+
+bool executor_is_forgotten(const struct executor *executor)
+{
+    return executor->work.forgotten;
+}
+
+/* Actions follow from the executor's state alone, so none can be lost or outlive its reason. */
+static bool executor_needs(const struct executor *executor, enum action_kind kind)
+{
+    const struct capabilities *can = executor->app->work.can;
+    switch (executor->state) {
+    case EXECUTOR_LAUNCHING:
+        return kind == ACTION_LAUNCH && can->launches && !executor->app->lost_ms;
+    case EXECUTOR_RUNNING:
+        return kind == ACTION_RESIZE && executor->resize_to;
+    case EXECUTOR_DRAINING:
+        if (executor->removing)
+            return kind == ACTION_REMOVE;
+        return kind == ACTION_CANCEL && can->observes && !executor->started_ms;
+    default:
+        return false;
+    }
+}
+
+void executor_plan_action(struct engine *engine, struct executor *executor)
+{
+    if (executor->state != EXECUTOR_GONE)
+        list_append(&engine->acting, &executor->work.acting);
+}
+
+const struct executor *engine_confirm_action(const struct engine *engine, enum action_kind kind,
+                                             const char *app_id, const char *executor_id,
+                                             int64_t generation)
+{
+    const struct app *app = engine_app(engine, app_id);
+    const struct executor *executor = app ? app_executor(app, executor_id) : NULL;
+    if (!executor || app->hold_generation != generation || !executor_needs(executor, kind))
+        return NULL;
+    return executor;
+}
+
+static void hand_out_actions(struct engine *engine,
+                             void (*act)(void *context, const struct action *), void *context)
+{
+    for (struct link *link; (link = list_shift(&engine->acting));) {
+        const struct executor *executor = container_of(link, struct executor, work.acting);
+        for (enum action_kind kind = ACTION_LAUNCH; act && kind <= ACTION_RESIZE; kind++)
+            if (executor_needs(executor, kind))
+                act(context, &(struct action){kind, executor, executor->app->hold_generation});
+    }
+}
+
+void engine_committed(struct engine *engine, void (*act)(void *context, const struct action *),
+                      void *context)
+{
+    hand_out_actions(engine, act, context);
+    for (struct link *link; (link = list_shift(&engine->changes.executors));) {
+        struct executor *executor = container_of(link, struct executor, work.changed);
+        if (executor->work.forgotten)
+            executor_destroy(executor);
+    }
+    for (struct link *link; (link = list_shift(&engine->changes.apps));) {
+        struct app *app = container_of(link, struct app, work.changed);
+        app->work.registration_changed = false;
+        if (app->work.forgotten)
+            app_destroy(app);
+    }
+    facts_committed(engine);
+    meter_committed(engine);
+}

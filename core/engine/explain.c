@@ -1,0 +1,257 @@
+#include "engine/explain.h"
+
+#include "engine/internal.h"
+#include "util/units.h"
+
+#define SAY(out, ...) text_format(out, EXPLAIN_TEXT_SIZE, __VA_ARGS__)
+
+/* "WHAT" or "WHAT: WHY". */
+static const char *with_reason(char *out, const char *what, const char *why)
+{
+    return SAY(out, "%s%s%s", what, why && *why ? ": " : "", text_or_empty(why));
+}
+
+static enum hold_owner first_holder(const struct app *app)
+{
+    enum hold_owner owner = 0;
+    while (owner < HOLD_OWNERS && !app->holds[owner].active)
+        owner++;
+    return owner;
+}
+
+/* The policy whose cap or floor is the target, or NULL. */
+static const char *deciding_policy(const struct profile *profile)
+{
+    const struct scaling *scaling = &profile->scaling;
+    int requested = profile_requested(profile);
+    if (profile->app->phase != PHASE_ADMITTED || profile->target == requested)
+        return NULL;
+    if (profile->target > requested)
+        return text_or_empty(scaling->floor_policy);
+    return profile->target == scaling->cap ? text_or_empty(scaling->cap_policy) : NULL;
+}
+
+const char *explain_target_by(const struct profile *profile, char *out)
+{
+    enum hold_owner owner = first_holder(profile->app);
+    const char *policy = deciding_policy(profile);
+    if (owner < HOLD_OWNERS)
+        return text_format(out, REASON_SIZE, "%s%s", owner == HOLD_POLICY ? "policy " : "",
+                           text_or_empty(profile->app->holds[owner].by));
+    return text_format(out, REASON_SIZE, "%s%s", policy ? "policy " : BY_DAMPER,
+                       text_or_empty(policy));
+}
+
+const char *explain_target(const struct profile *profile, char *out)
+{
+    const struct app *app = profile->app;
+    char what[REASON_SIZE];
+    enum hold_owner owner = first_holder(app);
+    const char *policy = deciding_policy(profile);
+    if (app->phase != PHASE_ADMITTED)
+        return with_reason(out, app_phase_names[app->phase], app->reason);
+    if (owner < HOLD_OWNERS) {
+        text_format(what, sizeof what, "held by %s %s", hold_owner_names[owner],
+                    text_or_empty(app->holds[owner].by));
+        return with_reason(out, what, app->holds[owner].reason);
+    }
+    if (policy) {
+        text_format(what, sizeof what, "policy %s %s %d", policy,
+                    profile->target > profile_requested(profile) ? "keeps at least" : "caps it at",
+                    profile->target);
+        return with_reason(out, what, profile->scaling.reason);
+    }
+    if (profile->target < profile_requested(profile))
+        return SAY(out, "the profile's max is %d", profile->max);
+    return SAY(out, "%s", "");
+}
+
+const char *explain_goal(const struct engine *engine, const struct profile *profile, char *out)
+{
+    char what[REASON_SIZE];
+    if (profile->target < profile_least(profile))
+        return SAY(out, "the target of %d is below the profile's min of %d", profile->target,
+                   profile->min);
+    if (profile->app->lost_ms)
+        return SAY(out, "%s", app_reason(profile->app));
+    if (profile_backs_off(engine, profile))
+        return with_reason(out, "backing off after a failure", profile->last_error);
+    if (profile->scaling.failed)
+        return with_reason(out, "a policy failed, so it may not grow", profile->scaling.reason);
+    text_format(what, sizeof what, "the quota of queue %s admits %d", profile->app->queue,
+                profile->quota);
+    return with_reason(out, what, profile->quota_reason);
+}
+
+static int first_resource(resource_set set)
+{
+    int r = 0;
+    while (r < RESOURCES_MAX - 1 && !(set >> r & 1))
+        r++;
+    return r;
+}
+
+/* The account that keeps the profile from its next step, and the resource that it lacks. */
+static const struct account *find_limit(const struct profile *profile, int *resource)
+{
+    if (!profile->work.claim.node.tree)
+        return NULL;
+    struct room need = room_times(&profile->work.size, MAX(profile->work.claim.executors, 1));
+    const struct account *account = ledger_shortage(profile->app, &need);
+    if (account)
+        *resource = first_resource(account_lacks(account, &need));
+    return account;
+}
+
+static const char *explain_limit(const struct engine *engine, const struct profile *profile,
+                                 const struct account *account, int r, char *out)
+{
+    char where[REASON_SIZE];
+    const struct app *app = profile->app;
+    const char *resource = engine_resource_name(engine, r);
+    struct unit_text limit = quantity_format(resource, account->limit.of[r]);
+    int64_t spare = account->limit.of[r] - account->planned.of[r];
+    int64_t need = profile->work.size.of[r] * profile->work.claim.executors;
+    account_describe(account, where, sizeof where);
+    if (spare > 0 && spare >= need)
+        return SAY(out, "the free %s in %s is being saved up for an app that is ahead in line",
+                   resource, where);
+    if (spare > 0 && account->saver == app)
+        return SAY(out, "%s has %s of its %s %s free, which is being saved up until there is %s",
+                   where, quantity_format(resource, spare).text, limit.text, resource,
+                   quantity_format(resource, need).text);
+    bool shared = !account->user && account->queue != app->work.queue &&
+                  app->work.queue->account.planned.of[r] < account->planned.of[r];
+    if (!shared)
+        return SAY(out, "%s is at its %s of %s %s", where,
+                   account->user            ? "limit"
+                   : account->queue->parent ? "max"
+                                            : "capacity",
+                   limit.text, resource);
+    struct room step = seat_room(&profile->work.claim);
+    if (queue_guarantees(app->work.queue, &step) || !app->work.queue->account.planned.of[r])
+        return SAY(out, "all %s %s of %s is taken by apps that cannot be made to give it up",
+                   limit.text, resource, where);
+    return SAY(out, "queue %s is at its share of the %s %s of %s", app->queue, limit.text, resource,
+               where);
+}
+
+static const char *explain_grant(const struct engine *engine, const struct profile *profile,
+                                 char *out)
+{
+    int resource = 0;
+    if (profile->granted >= profile->target)
+        return SAY(out, "%s", "");
+    if (!profile->app->work.attached)
+        return SAY(out, "that is what could start in queue %s now", profile->app->queue);
+    if (profile->work.plan > profile->granted)
+        return SAY(out, "room for %d more is on its way, once executors have drained",
+                   profile->work.plan - profile->granted);
+    const struct account *limit = find_limit(profile, &resource);
+    if (limit)
+        return explain_limit(engine, profile, limit, resource, out);
+    if (profile->work.goal < profile->target)
+        return explain_goal(engine, profile, out);
+    return SAY(out, "it is in line for room");
+}
+
+static const char *explain_running(const struct profile *profile, char *out)
+{
+    char what[REASON_SIZE];
+    if (profile->launching) {
+        const struct executor *newest = container_of(tree_first(&profile->work.drain_order),
+                                                     struct executor, work.by_drain_order);
+        text_format(what, sizeof what, "%d still launching", profile->launching);
+        return with_reason(out, what, newest->note ? newest->note : profile->last_error);
+    }
+    if (profile->running < profile->granted)
+        return with_reason(out, "the rest have not been started yet", profile->last_error);
+    if (profile->running > profile->granted)
+        return SAY(out, "running executors stay until the driver releases them");
+    return profile->draining ? SAY(out, "%d more draining", profile->draining) : SAY(out, "%s", "");
+}
+
+const char *engine_profile_reason(const struct engine *engine, const struct profile *profile,
+                                  char out[EXPLAIN_TEXT_SIZE])
+{
+    if (*explain_grant(engine, profile, out) || *explain_target(profile, out))
+        return out;
+    const struct executor *newest =
+        owner_of(tree_first(&profile->work.drain_order), struct executor, work.by_drain_order);
+    return newest && newest->note ? explain_running(profile, out) : out;
+}
+
+static void explain_warning(const struct profile *profile, char *out)
+{
+    const struct app *app = profile->app;
+    const struct hold *hold = &app->holds[HOLD_POLICY];
+    const char *obstacle = hold->active ? hold_obstacle(app, HOLD_POLICY, hold->force) : NULL;
+    int cap = profile->scaling.cap, running = profile->running;
+    if (obstacle) {
+        SAY(out, "the hold of policy %s cannot drain the app and only stops growth: %s",
+            text_or_empty(hold->by), obstacle);
+        return;
+    }
+    obstacle = app_drain_obstacle(app);
+    if (cap != NO_COUNT && running > cap)
+        SAY(out, "the cap of %d cannot drain the app and only stops growth: %s", cap,
+            obstacle            ? obstacle
+            : app->rank.protect ? "a policy protects it"
+                                : "the policy said drain = false");
+    else if (obstacle && profile->override != NO_COUNT && running > profile->override)
+        SAY(out, "the override cannot drain the app and only stops growth: %s", obstacle);
+    else if (obstacle && running && ledger_overdrawn(profile))
+        SAY(out, "it is over a limit, which cannot drain the app and only stops growth: %s",
+            obstacle);
+}
+
+/* The app that the room is saved for, or else the one that has the most of it. */
+static const struct app *find_rival(const struct engine *engine, const struct app *app,
+                                    const struct account *limit, int r)
+{
+    if (limit->saver && limit->saver != app && limit->saved.of[r] > 0)
+        return limit->saver;
+    const struct app *rival = NULL;
+    tree_each (other, &engine->arrivals, struct app, work.by_arrival) {
+        if (other == app || other->work.planned.of[r] <= (rival ? rival->work.planned.of[r] : 0))
+            continue;
+        app_each_account (account, other)
+            rival = account == limit ? other : rival;
+    }
+    return rival;
+}
+
+static void find_place_in_line(const struct seat *claim, struct explanation *out)
+{
+    if (!claim->node.tree)
+        return;
+    out->line = (int)claim->node.tree->count;
+    tree_each (seat, claim->node.tree, struct seat, node)
+        out->place += seat_rank_compare(seat, claim) <= 0;
+}
+
+void engine_explain(const struct engine *engine, const struct profile *profile,
+                    struct explanation *out)
+{
+    static const char *const sources[] = {"the driver's estimate", "asked for by number",
+                                          "an operator's override"};
+    *out =
+        (struct explanation){.steps = {{.name = "requested", .count = profile_requested(profile)},
+                                       {.name = "target", .count = profile->target},
+                                       {.name = "granted", .count = profile->granted},
+                                       {.name = "running", .count = profile->running}}};
+    enum source source = profile_source(profile);
+    bool silent = source == SOURCE_INFERRED && profile->inferred == NO_COUNT;
+    SAY(out->steps[0].reason, "%s", silent ? "the driver has sent no demand" : sources[source]);
+    explain_target(profile, out->steps[1].reason);
+    explain_grant(engine, profile, out->steps[2].reason);
+    explain_running(profile, out->steps[3].reason);
+    explain_warning(profile, out->warning);
+
+    int resource = 0;
+    find_place_in_line(&profile->work.claim, out);
+    if ((out->limit = find_limit(profile, &resource))) {
+        out->resource = engine_resource_name(engine, resource);
+        out->rival = find_rival(engine, profile->app, out->limit, resource);
+    }
+}

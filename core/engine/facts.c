@@ -1,0 +1,129 @@
+#include "engine/facts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/internal.h"
+
+static int compare_name(const void *name, const struct node *node)
+{
+    return strcmp(name, container_of(node, struct fact, by_name)->name);
+}
+
+static struct fact *fact_find(const struct engine *engine, const char *name)
+{
+    return owner_of(tree_find(&engine->facts, name, compare_name), struct fact, by_name);
+}
+
+static void fact_destroy(struct fact *fact)
+{
+    tree_remove(&fact->by_name);
+    free(fact->name);
+    free(fact->value);
+    free(fact);
+}
+
+static struct fact *fact_set(struct engine *engine, const char *name, const char *value,
+                             int64_t updated_ms, int64_t expires_ms)
+{
+    struct fact *known = fact_find(engine, name), *fact = known ? known : calloc(1, sizeof *fact);
+    if (!fact)
+        return NULL;
+    if (!text_set(&fact->name, name) || !text_set(&fact->value, value)) {
+        if (!known)
+            fact_destroy(fact);
+        return NULL;
+    }
+    if (!known)
+        tree_insert(&engine->facts, &fact->by_name, name, compare_name);
+    fact->updated_ms = updated_ms;
+    fact->expires_ms = expires_ms;
+    if (expires_ms)
+        engine->facts_due_ms = MIN(engine->facts_due_ms, expires_ms);
+    engine->facts_version++;
+    return fact;
+}
+
+static void fact_delete(struct engine *engine, struct fact *fact)
+{
+    tree_remove(&fact->by_name);
+    text_set(&fact->value, NULL);
+    list_append(&engine->changes.facts, &fact->changed);
+    engine->facts_version++;
+    engine_review_all(engine);
+}
+
+bool engine_put_fact(struct engine *engine, const char *name, const char *value, int64_t expires_ms,
+                     struct error *error)
+{
+    struct fact *fact = fact_find(engine, name);
+    if (!value) {
+        if (fact)
+            fact_delete(engine, fact);
+        return true;
+    }
+    if (!*name || !*value)
+        return fail(error, ERROR_INVALID, "a fact needs a name and a value");
+    if (strlen(value) > FACT_SIZE_MAX)
+        return fail(error, ERROR_TOO_LARGE, "a fact may have at most %d bytes", FACT_SIZE_MAX);
+    if (!fact && engine->facts.count >= FACTS_MAX)
+        return fail(error, ERROR_NO_ROOM, "there are %d facts already: delete one", FACTS_MAX);
+    bool same = fact && text_equal(fact->value, value);
+    if (same && fact->expires_ms == expires_ms)
+        return true;
+    if (!(fact = fact_set(engine, name, value, engine->now_ms, expires_ms)))
+        return fail_memory(error);
+    list_append(&engine->changes.facts, &fact->changed);
+    if (!same)
+        engine_review_all(engine);
+    return true;
+}
+
+bool engine_restore_fact(struct engine *engine, const char *name, const char *value,
+                         int64_t updated_ms, int64_t expires_ms)
+{
+    return *name && *value && fact_set(engine, name, value, updated_ms, expires_ms);
+}
+
+const struct fact *engine_fact(const struct engine *engine, const char *name)
+{
+    return fact_find(engine, name);
+}
+
+const struct tree *engine_facts(const struct engine *engine)
+{
+    return &engine->facts;
+}
+
+int64_t engine_facts_version(const struct engine *engine)
+{
+    return engine->facts_version;
+}
+
+void facts_expire(struct engine *engine)
+{
+    if (engine->facts_due_ms > engine->now_ms)
+        return;
+    engine->facts_due_ms = NEVER;
+    tree_each (fact, &engine->facts, struct fact, by_name) {
+        if (fact->expires_ms > engine->now_ms)
+            engine->facts_due_ms = MIN(engine->facts_due_ms, fact->expires_ms);
+        else if (fact->expires_ms)
+            fact_delete(engine, fact);
+    }
+}
+
+void facts_committed(struct engine *engine)
+{
+    for (struct link *link; (link = list_shift(&engine->changes.facts));) {
+        struct fact *fact = container_of(link, struct fact, changed);
+        if (!fact->value)
+            fact_destroy(fact);
+    }
+}
+
+void facts_clear(struct engine *engine)
+{
+    tree_each (fact, &engine->facts, struct fact, by_name)
+        fact_destroy(fact);
+}

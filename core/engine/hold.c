@@ -1,0 +1,136 @@
+/* Holds: one for each owner, and an app runs when there is none. */
+#include <inttypes.h>
+
+#include "engine/internal.h"
+
+const char *app_drain_obstacle(const struct app *app)
+{
+    if (!app->work.can->drains)
+        return "its allocator cannot wait for a chosen executor to finish, so scaling down would "
+               "kill tasks (the direct allocator can)";
+    if (!app->decommission)
+        return "it did not register features.decommission, so its executors cannot be asked to "
+               "finish and leave (in Spark, set spark.decommission.enabled=true)";
+    return NULL;
+}
+
+const char *hold_obstacle(const struct app *app, enum hold_owner owner, bool force)
+{
+    const char *obstacle = app_drain_obstacle(app);
+    if (obstacle)
+        return obstacle;
+    if (owner == HOLD_POLICY && app->rank.protect)
+        return "a policy protects it";
+    if (app->shuffle == SHUFFLE_LOCAL && !force)
+        return "its shuffle data is local to its executors and would be lost; say force to have "
+               "it recomputed, or use a shuffle service or fallback storage";
+    return NULL;
+}
+
+/* Actions that still stand are planned again, so that the old ones can be dropped as stale. */
+static void next_generation(struct engine *engine, struct app *app)
+{
+    app->hold_generation++;
+    app_each_executor (executor, app)
+        executor_plan_action(engine, executor);
+}
+
+static void record_hold(struct engine *engine, struct app *app, enum decision_kind kind,
+                        enum hold_owner owner, const char *by, const char *reason)
+{
+    char policy[REASON_SIZE];
+    if (owner == HOLD_POLICY)
+        by = text_format(policy, sizeof policy, "policy %s", text_or_empty(by));
+    engine_record(engine, (struct decision){.kind = kind, .app = app, .by = by, .reason = reason});
+}
+
+static void place_hold(struct engine *engine, struct app *app, const struct hold_request *request)
+{
+    struct hold *hold = &app->holds[request->owner];
+    app_set_text(engine, app, &hold->by, request->by);
+    app_set_text(engine, app, &hold->reason, request->reason);
+    if (hold->active && hold->force == request->force)
+        return;
+    if (!app_is_held(app))
+        next_generation(engine, app);
+    hold->since_ms = hold->active ? hold->since_ms : engine->now_ms;
+    hold->active = true;
+    hold->force = request->force;
+    app_mark_changed(engine, app);
+    record_hold(engine, app, DECISION_HOLD, request->owner, request->by, request->reason);
+}
+
+void hold_clear(struct hold *hold)
+{
+    text_set(&hold->by, NULL);
+    text_set(&hold->reason, NULL);
+    *hold = (struct hold){0};
+}
+
+static void lift_hold(struct engine *engine, struct app *app, enum hold_owner owner, const char *by)
+{
+    char reason[REASON_SIZE];
+    if (!app->holds[owner].active)
+        return;
+    text_format(reason, sizeof reason, "the %s's hold is lifted", hold_owner_names[owner]);
+    record_hold(engine, app, DECISION_RESUME, owner, by, reason);
+    hold_clear(&app->holds[owner]);
+    if (!app_is_held(app))
+        next_generation(engine, app);
+    app_mark_changed(engine, app);
+}
+
+static bool check_request(const struct app *app, const struct hold_request *request,
+                          struct error *error)
+{
+    if (request->owner == HOLD_POLICY)
+        return fail(error, ERROR_FORBIDDEN, "only a policy places or lifts a policy's hold");
+    if (request->generation >= 0 && request->generation != app->hold_generation)
+        return fail(error, ERROR_CONFLICT,
+                    "app %s is at hold_generation %" PRId64 ", not %" PRId64 ": read it again",
+                    app->id, app->hold_generation, request->generation);
+    return app_check_open(app, error);
+}
+
+bool engine_hold(struct engine *engine, struct app *app, const struct hold_request *request,
+                 struct error *error)
+{
+    if (!check_request(app, request, error))
+        return false;
+    const char *obstacle = hold_obstacle(app, request->owner, request->force);
+    if (obstacle)
+        return fail(error, ERROR_UNSUPPORTED, "app %s (allocator %s) cannot be held: %s", app->id,
+                    app->allocator, obstacle);
+    place_hold(engine, app, request);
+    app_retarget(engine, app); /* at once: a later event of this pass must find no grant */
+    app_touch(engine, app);
+    return true;
+}
+
+bool engine_resume(struct engine *engine, struct app *app, const struct hold_request *request,
+                   struct error *error)
+{
+    if (!check_request(app, request, error))
+        return false;
+    for (int owner = 0; !app->holds[request->owner].active && owner < HOLD_OWNERS; owner++) {
+        const struct hold *hold = &app->holds[owner];
+        if (hold->active)
+            return fail(error, ERROR_FORBIDDEN,
+                        "app %s is held by the %s (%s%s%s), and only that owner can lift the hold",
+                        app->id, hold_owner_names[owner], text_or_empty(hold->by),
+                        hold->reason ? ": " : "", text_or_empty(hold->reason));
+    }
+    lift_hold(engine, app, request->owner, request->by);
+    app_touch(engine, app);
+    return true;
+}
+
+void hold_follow_advice(struct engine *engine, struct app *app, const struct hold_advice *advice)
+{
+    if (advice->hold)
+        place_hold(
+            engine, app,
+            &(struct hold_request){HOLD_POLICY, advice->force, -1, advice->reason, advice->policy});
+    else
+        lift_hold(engine, app, HOLD_POLICY, app->holds[HOLD_POLICY].by);
+}

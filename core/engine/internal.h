@@ -1,0 +1,323 @@
+/* What the engine's files share. Nothing outside this folder includes it. */
+#pragma once
+
+#include "engine/engine.h"
+#include "util/text.h"
+
+/* Live in the whole engine. */
+enum { ENGINE_EXECUTORS_MAX = 2000000 };
+
+/* The queues, and the resources that their limits name. A reload replaces it as a whole. */
+struct layout {
+    const struct settings *settings;
+    const char *resources[RESOURCES_MAX];
+    struct queue *queues; /* the root first */
+    size_t queue_count;
+};
+
+struct engine {
+    int64_t now_ms;
+    struct layout layout;
+    struct advisor advisor;
+    void (*record)(void *context, const struct decision *decision);
+    void *record_context;
+
+    struct tree apps;      /* by id */
+    struct tree arrivals;  /* those that have not ended */
+    struct tree ended;     /* those with nothing left running, oldest first */
+    struct tree due;       /* apps, by their next timer */
+    struct tree deadlines; /* executors */
+    int64_t last_arrival;
+    size_t live_executors;
+
+    /* The work for the next pass. */
+    struct tree reviewing; /* apps to put to the policies, by arrival */
+    struct list applying;  /* apps whose counts have moved */
+    struct list overdrawn; /* accounts that plan more than their limit */
+    struct list awaiting;  /* profiles whose plan is above their grant, oldest first */
+    bool replan;
+    struct {
+        bool active, again;
+        int64_t after_arrival;
+    } sweep; /* every app is being put to the policies */
+
+    int64_t round;
+    struct list savers; /* accounts that have room put aside */
+
+    struct tree facts;
+    int64_t facts_version, facts_due_ms;
+    struct tree series, idle_series;
+
+    struct changes changes;
+    struct list acting; /* executors */
+};
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define BY_DAMPER "damper"
+
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define app_each_account(item, app)                                                                \
+    for (struct account *const *item##_at = (app)->work.accounts, *item; (item = *item##_at);      \
+         item##_at++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline const struct timing *engine_timing(const struct engine *engine)
+{
+    return &engine->layout.settings->timing;
+}
+
+/* Launching or running. */
+static inline int profile_active(const struct profile *profile)
+{
+    return profile->launching + profile->running;
+}
+
+static inline bool profile_backs_off(const struct engine *engine, const struct profile *profile)
+{
+    return profile->retry_ms > engine->now_ms;
+}
+
+/* ---- app.c ---- */
+
+int executor_id_compare(const char *a, const char *b);
+void executor_destroy(struct executor *executor);
+void profile_destroy(struct profile *profile);
+int *profile_count(struct profile *profile, enum source source);
+
+/* The smallest grant that is of any use to it. */
+int profile_least(const struct profile *profile);
+
+/* ---- engine.c ---- */
+
+/* Looks up the app's capabilities and sizes in the present settings. */
+void app_measure(const struct engine *engine, struct app *app);
+
+/* Starts putting every app to the policies. */
+void engine_review_all(struct engine *engine);
+
+/* ---- changes.c: each does nothing for a detached app ---- */
+
+/* It must be stored. */
+void app_mark_changed(struct engine *engine, struct app *app);
+void executor_mark_changed(struct engine *engine, struct executor *executor);
+
+/* It must be put to the policies in the next pass. */
+void app_touch(struct engine *engine, struct app *app);
+
+/* Sets a stored string of the app's, if it differs. */
+void app_set_text(struct engine *engine, struct app *app, char **slot, const char *text);
+
+/* Hands out whatever action the executor needs, after the next commit. */
+void executor_plan_action(struct engine *engine, struct executor *executor);
+
+/* Fills in the time, and the app and profile where they follow from the rest. */
+void engine_record(struct engine *engine, struct decision decision);
+void engine_record_counts(struct engine *engine, struct decision decision);
+
+/* ---- queue.c ---- */
+
+bool layout_build(struct layout *layout, const struct settings *settings, struct error *error);
+void layout_clear(struct layout *layout);
+struct queue *layout_queue(const struct layout *layout, const char *name);
+struct room layout_size(const struct layout *layout, const struct amounts *resources);
+
+/* Lists the accounts that a user's executors in this queue count against, making those that are
+ * missing. The list ends with NULL. Fails only for want of memory. */
+bool queue_open_accounts(struct queue *leaf, const char *user, struct account **accounts);
+struct account *queue_user_account(const struct queue *queue, const char *user);
+
+/* Frees a user's account if no app refers to it. */
+void queue_close_account(struct account *account);
+
+bool queue_has_outside_quota(const struct queue *queue);
+
+/* "the cluster", "queue etl" or "user ann in queue etl". Returns out. */
+const char *account_describe(const struct account *account, char *out, size_t size);
+
+/* ---- ledger.c ---- */
+
+/* Puts an app on the ledger under its queue. Fails only for want of memory, and never once the
+ * accounts are open. */
+bool ledger_enter(struct engine *engine, struct app *app);
+
+/* For an app that is charged nothing, or whose accounts are about to go. */
+void ledger_leave(struct app *app);
+
+/* Brings the accounts, shares and seats up to date with the profile's counts. */
+void ledger_update(struct engine *engine, struct profile *profile);
+
+/* What the account lacks of `need`, once the drains are over and beside what is saved. */
+resource_set account_lacks(const struct account *account, const struct room *need);
+
+/* The lowest of the app's accounts that lacks something, or NULL. */
+struct account *ledger_shortage(const struct app *app, const struct room *need);
+
+/* How many times `size` fits into the account now, beside what is promised. */
+int account_fits(const struct account *account, const struct room *size);
+
+/* The resources in which plans are over the limit: the account's, or any that the profile uses. */
+resource_set account_overdrawn(const struct account *account);
+resource_set ledger_overdrawn(const struct profile *profile);
+
+/* Dominant share of the pool, over the weight. Equal shares compare equal. */
+double share_of(const struct room *use, const struct room *pool, double weight);
+
+/* ---- seats.c ---- */
+
+void seats_update(struct engine *engine, struct profile *profile);
+
+/* The plan after the profile's next step up, and what it holds after its next step down. */
+int profile_step_up(const struct profile *profile);
+int profile_step_down(const struct profile *profile);
+
+struct room seat_room(const struct seat *seat);
+
+/* The first seat of the kind after that of `seat`; NULL gives the first kind. */
+struct seat *seats_next_kind(const struct tree *line, const struct seat *seat);
+
+/* Negative if `a` is served before `b`, and so gives up room after it. */
+int seat_rank_compare(const struct seat *a, const struct seat *b);
+
+/* ---- plan.c, reclaim.c, grant.c ---- */
+
+/* Shares out the room as it will be once the drains are over. False if there is more to do. */
+bool plan_room(struct engine *engine);
+
+/* An account that could not hold the claim even if its app were alone there, or NULL. */
+const struct account *claim_never_fits(const struct seat *claim);
+
+/* Whether the queue's guarantee covers `need` on top of what it has. */
+bool queue_guarantees(const struct queue *queue, const struct room *need);
+
+/* Takes enough from others for the claim's next step, or takes nothing. */
+bool reclaim_for(struct engine *engine, const struct seat *claim);
+
+/* Takes what can be taken from accounts that are over their limit. */
+void reclaim_overdrawn(struct engine *engine);
+
+/* Turns plans into grants, as far as the room is really free. */
+void grant_room(struct engine *engine);
+
+/* Brings the plan and the grant down to `most`. */
+void profile_lower_grant(struct engine *engine, struct profile *profile, int most, const char *by,
+                         const char *reason);
+
+/* Launches up to the grants, and records what moved. */
+void grant_apply(struct engine *engine, struct app *app);
+
+/* ---- register.c, admission.c ---- */
+
+/* Checks a detached app, and fills in its first queue and its sizes. */
+bool registration_prepare(struct engine *engine, struct app *app, struct error *error);
+
+/* Whether the app may use this queue, and could ever run there. */
+bool placement_check(const struct engine *engine, const struct app *app, const char *queue,
+                     struct error *error);
+bool profile_check_fit(const struct engine *engine, const struct profile *profile,
+                       const struct queue *queue, struct error *error);
+
+/* The queue that it asked for, else the only sensible one, else NULL. */
+const char *placement_default(const struct engine *engine, const struct app *app);
+
+void admission_decide(struct engine *engine, struct app *app);
+
+/* ---- lifecycle.c ---- */
+
+/* Fails for an app that has ended. */
+bool app_check_open(const struct app *app, struct error *error);
+
+void app_attach(struct engine *engine, struct app *app);
+void app_end(struct engine *engine, struct app *app, enum app_phase phase, const char *reason,
+             const char *by);
+
+/* Acts on the app's timers that have run out. */
+void app_check_timers(struct engine *engine, struct app *app);
+
+/* Sets its next timer, or retires it if it has ended and nothing is left. */
+void app_schedule(struct engine *engine, struct app *app);
+
+void apps_expire(struct engine *engine);
+int64_t apps_next_expiry(const struct engine *engine);
+int app_arrival_compare(const void *arrival, const struct node *by_arrival);
+
+/* ---- review.c, target.c, hold.c ---- */
+
+/* Asks the policies about the app, and works out its targets. */
+void app_review(struct engine *engine, struct app *app);
+
+/* Works out targets and goals from the answers in hand, and takes away what is above them. */
+void app_retarget(struct engine *engine, struct app *app);
+
+void hold_follow_advice(struct engine *engine, struct app *app, const struct hold_advice *advice);
+void hold_clear(struct hold *hold);
+
+/* Why the app's executors cannot be drained; NULL if they can. */
+const char *app_drain_obstacle(const struct app *app);
+
+/* Why this hold cannot drain them; NULL if it can. */
+const char *hold_obstacle(const struct app *app, enum hold_owner owner, bool force);
+
+/* ---- executor.c, resize.c ---- */
+
+struct drain {
+    enum decision_kind kind;
+    bool may_kill; /* after drain_timeout */
+    const char *by, *reason;
+};
+
+/* Counts in an executor that was loaded or just added. */
+void executor_enter(struct engine *engine, struct executor *executor);
+
+/* A new one, launching; NULL when there are too many or memory is short. */
+struct executor *executor_create(struct engine *engine, struct profile *profile, const char *id);
+
+/* These four only ever advance it. */
+void executor_start(struct engine *engine, struct executor *executor);
+void executor_drain(struct engine *engine, struct executor *executor, const struct drain *drain);
+void executor_remove(struct engine *engine, struct executor *executor, const char *reason);
+void executor_end(struct engine *engine, struct executor *executor, const char *reason);
+
+/* Removes the chosen ones, or with NULL all. */
+void app_remove_executors(struct engine *engine, struct app *app,
+                          bool (*chosen)(const struct executor *), const char *reason);
+
+void executor_set_idle(struct executor *executor, bool idle);
+void executor_set_memory(struct engine *engine, struct executor *executor, int64_t memory,
+                         int64_t resize_to);
+void executor_set_place(struct engine *engine, struct executor *executor, const char *host,
+                        const struct pairs *addresses);
+
+/* Drains until `keep` are launching or running: launching ones first, then idle, then newest. */
+void profile_drain_to(struct engine *engine, struct profile *profile, int keep,
+                      const struct drain *drain);
+void profile_back_off(struct engine *engine, struct profile *profile, const char *message);
+void executors_check_deadlines(struct engine *engine);
+
+void resize_review(struct engine *engine, struct app *app);
+void resize_observe(struct engine *engine, struct executor *executor,
+                    const struct observation *observation);
+
+/* ---- explain.c: each writes to `out`, of EXPLAIN_TEXT_SIZE or REASON_SIZE, and returns it ---- */
+
+/* Why the target is not what was requested, or "". And who made it so. */
+const char *explain_target(const struct profile *profile, char *out);
+const char *explain_target_by(const struct profile *profile, char *out);
+
+/* Why the goal is below the target. */
+const char *explain_goal(const struct engine *engine, const struct profile *profile, char *out);
+
+/* ---- facts.c, meter.c ---- */
+
+void facts_expire(struct engine *engine);
+void facts_committed(struct engine *engine);
+void facts_clear(struct engine *engine);
+
+/* Brings the app's series up to date with its started executors. */
+void meter_update(struct engine *engine, struct app *app);
+
+/* After a load, sets every rate from the executors that were loaded. */
+void meter_recount(struct engine *engine);
+void meter_expire(struct engine *engine);
+void meter_committed(struct engine *engine);
+void meter_clear(struct engine *engine);

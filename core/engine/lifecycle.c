@@ -1,0 +1,221 @@
+/* An app's time in the engine: found by id, watched for silence, ended and at last forgotten. */
+#include <string.h>
+
+#include "engine/internal.h"
+
+static int compare_id(const void *id, const struct node *node)
+{
+    return strcmp(id, container_of(node, struct app, work.by_id)->id);
+}
+
+int app_arrival_compare(const void *arrival, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)arrival,
+                   container_of(node, struct app, work.by_arrival)->arrival);
+}
+
+static int compare_due(const void *due_ms, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)due_ms,
+                   container_of(node, struct app, work.by_due)->work.due_ms);
+}
+
+static int compare_ended(const void *ended_ms, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)ended_ms,
+                   container_of(node, struct app, work.ended)->ended_ms);
+}
+
+struct app *engine_app(const struct engine *engine, const char *id)
+{
+    return owner_of(tree_find(&engine->apps, text_or_empty(id), compare_id), struct app,
+                    work.by_id);
+}
+
+struct app *engine_app_after(const struct engine *engine, const char *id)
+{
+    return owner_of(tree_after(&engine->apps, text_or_empty(id), compare_id), struct app,
+                    work.by_id);
+}
+
+struct app *engine_next_app(const struct app *app)
+{
+    return owner_of(tree_next(&app->work.by_id), struct app, work.by_id);
+}
+
+void app_attach(struct engine *engine, struct app *app)
+{
+    app->work.attached = true;
+    app->work.contact_ms = app->work.attached_ms = engine->now_ms;
+    engine->last_arrival = MAX(engine->last_arrival, app->arrival);
+    tree_insert(&engine->apps, &app->work.by_id, app->id, compare_id);
+    if (!app_has_ended(app))
+        tree_insert(&engine->arrivals, &app->work.by_arrival, &app->arrival, app_arrival_compare);
+}
+
+void engine_contact(struct engine *engine, struct app *app)
+{
+    app->work.contact_ms = engine->now_ms;
+    if (!app->lost_ms)
+        return;
+    app->work.revived = true;
+    app_touch(engine, app);
+}
+
+static void wake_waiters(struct engine *engine, struct app *app)
+{
+    app_each_account (account, app) {
+        account->apps--;
+        list_each (waiter, &account->waiters, struct app, work.waiting)
+            app_touch(engine, waiter);
+    }
+}
+
+void app_end(struct engine *engine, struct app *app, enum app_phase phase, const char *reason,
+             const char *by)
+{
+    if (app_has_ended(app))
+        return;
+    app->phase = phase;
+    app->ended_ms = engine->now_ms;
+    app->lost_ms = 0;
+    text_set(&app->reason, reason);
+    for (int owner = 0; owner < HOLD_OWNERS; owner++)
+        hold_clear(&app->holds[owner]);
+    if (!app->work.attached)
+        return;
+    tree_remove(&app->work.by_arrival);
+    list_remove(&app->work.waiting);
+    wake_waiters(engine, app);
+    app_mark_changed(engine, app);
+    app_touch(engine, app);
+    enum decision_kind kind = phase == PHASE_REJECTED ? DECISION_REJECTED : DECISION_FINISHED;
+    engine_record(engine, (struct decision){.kind = kind, .app = app, .by = by, .reason = reason});
+    app_remove_executors(engine, app, NULL, "its app has finished");
+    app_retarget(engine, app);
+    if (engine->advisor.forget)
+        engine->advisor.forget(engine->advisor.context, app);
+}
+
+void engine_finish(struct engine *engine, struct app *app, const char *reason, const char *by)
+{
+    app_end(engine, app, PHASE_FINISHED, reason, by);
+}
+
+/* The server's own downtime does not count against a driver. */
+static int64_t driver_deadline_ms(const struct engine *engine, const struct app *app)
+{
+    const struct timing *timing = engine_timing(engine);
+    if (app->unattended || app_has_ended(app))
+        return NEVER;
+    if (!app->lost_ms)
+        return app->work.contact_ms + timing->driver_timeout_ms;
+    return MAX(app->lost_ms + timing->lost_timeout_ms,
+               app->work.attached_ms + MIN(timing->driver_timeout_ms, timing->lost_timeout_ms));
+}
+
+static void set_lost(struct engine *engine, struct app *app, bool lost)
+{
+    app->lost_ms = lost ? engine->now_ms : 0;
+    app_mark_changed(engine, app);
+    engine_record(engine, (struct decision){.kind = lost ? DECISION_LOST : DECISION_REVIVED,
+                                            .app = app,
+                                            .reason = lost ? app_reason(app) : NULL});
+    app_each_executor (executor, app) /* launches wait while it is lost */
+        executor_plan_action(engine, executor);
+}
+
+/* When its failures are forgiven, if no more come. */
+static int64_t forgiveness_ms(const struct engine *engine, const struct profile *profile)
+{
+    if (!profile->failures || profile->launching)
+        return NEVER;
+    return profile->retry_ms + engine_timing(engine)->max_launch_backoff_ms;
+}
+
+void app_check_timers(struct engine *engine, struct app *app)
+{
+    if (app->work.revived && app->lost_ms)
+        set_lost(engine, app, false);
+    app->work.revived = false;
+    if (driver_deadline_ms(engine, app) <= engine->now_ms) {
+        if (app->lost_ms)
+            engine_finish(engine, app, "its driver stayed silent for lost_timeout", BY_DAMPER);
+        else
+            set_lost(engine, app, true);
+    }
+    app_each_profile (profile, app) {
+        if (app_has_ended(app) || forgiveness_ms(engine, profile) > engine->now_ms)
+            continue;
+        profile->failures = 0;
+        text_set(&profile->last_error, NULL);
+        app_mark_changed(engine, app);
+    }
+}
+
+static bool needs_ticks(const struct engine *engine, const struct app *app)
+{
+    const struct advisor *advisor = &engine->advisor;
+    return app->phase == PHASE_WAITING || advisor->rank || advisor->scale || advisor->hold ||
+           advisor->resize;
+}
+
+static void retire(struct engine *engine, struct app *app)
+{
+    tree_remove(&app->work.by_due);
+    if (app->work.live || app->work.ended.tree)
+        return;
+    ledger_leave(app);
+    tree_insert(&engine->ended, &app->work.ended, &app->ended_ms, compare_ended);
+}
+
+void app_schedule(struct engine *engine, struct app *app)
+{
+    if (app_has_ended(app)) {
+        retire(engine, app);
+        return;
+    }
+    int64_t due_ms = driver_deadline_ms(engine, app);
+    if (needs_ticks(engine, app))
+        due_ms = MIN(due_ms, app->work.reviewed_ms + engine_timing(engine)->tick_ms);
+    app_each_profile (profile, app) {
+        int64_t next_ms = profile->retry_ms > app->work.reviewed_ms
+                              ? profile->retry_ms
+                              : forgiveness_ms(engine, profile);
+        due_ms = MIN(due_ms, next_ms);
+    }
+    if (app->work.by_due.tree && due_ms == app->work.due_ms)
+        return;
+    app->work.due_ms = due_ms;
+    tree_insert(&engine->due, &app->work.by_due, &due_ms, compare_due);
+}
+
+static struct app *oldest_ended(const struct engine *engine)
+{
+    return owner_of(tree_first(&engine->ended), struct app, work.ended);
+}
+
+int64_t apps_next_expiry(const struct engine *engine)
+{
+    const struct app *app = oldest_ended(engine);
+    if (!app)
+        return NEVER;
+    if (engine->ended.count > engine_settings(engine)->max_ended_apps)
+        return engine->now_ms;
+    return app->ended_ms + engine_timing(engine)->ended_retention_ms;
+}
+
+/* One that changed in this pass stays for the next, so that its last answer can be given. */
+void apps_expire(struct engine *engine)
+{
+    while (apps_next_expiry(engine) <= engine->now_ms) {
+        struct app *app = oldest_ended(engine);
+        if (app->work.changed.list)
+            return;
+        app_mark_changed(engine, app);
+        app->work.forgotten = true;
+        tree_remove(&app->work.ended);
+        tree_remove(&app->work.by_id);
+        tree_remove(&app->work.reviewing);
+    }
+}

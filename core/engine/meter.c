@@ -1,0 +1,267 @@
+#include "engine/meter.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/internal.h"
+#include "util/units.h"
+
+#define QUARTER_MS (15 * MINUTE_MS)
+
+/* The app's own, and for each queue up to the root one with and one without the user. */
+enum { SERIES_PER_APP = 1 + 2 * (QUEUE_DEPTH_MAX + 1) };
+
+static int compare_key(const void *wanted, const struct node *node)
+{
+    const struct usage_key *key = wanted;
+    const struct series *series = container_of(node, struct series, by_key);
+    int order = strcmp(text_or_empty(key->app), text_or_empty(series->app));
+    if (order || series->app)
+        return order;
+    order = strcmp(text_or_empty(key->queue), text_or_empty(series->queue));
+    return order ? order : strcmp(text_or_empty(key->user), text_or_empty(series->user));
+}
+
+static int compare_idle(const void *at_ms, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)at_ms, container_of(node, struct series, idle)->last.at_ms);
+}
+
+static struct series *series_find(const struct engine *engine, struct usage_key key)
+{
+    return owner_of(tree_find(&engine->series, &key, compare_key), struct series, by_key);
+}
+
+static void series_destroy(struct series *series)
+{
+    tree_remove(&series->by_key);
+    free(series->queue);
+    free(series->user);
+    free(series->app);
+    free(series->marks);
+    free(series);
+}
+
+static void note_if_idle(struct engine *engine, struct series *series)
+{
+    static const int64_t none[METERED];
+    if (memcmp(series->rate, none, sizeof none) == 0)
+        tree_insert(&engine->idle_series, &series->idle, &series->last.at_ms, compare_idle);
+    else
+        tree_remove(&series->idle);
+}
+
+struct series *engine_restore_series(struct engine *engine, struct usage_key key, struct mark last,
+                                     const int64_t rate[METERED])
+{
+    struct series *series = calloc(1, sizeof *series);
+    if (!series)
+        return NULL;
+    if (!text_set(&series->queue, key.queue) || !text_set(&series->user, key.user) ||
+        !text_set(&series->app, key.app)) {
+        series_destroy(series);
+        return NULL;
+    }
+    series->last = last;
+    memcpy(series->rate, rate, sizeof series->rate);
+    tree_insert(&engine->series, &series->by_key, &key, compare_key);
+    note_if_idle(engine, series);
+    return series;
+}
+
+bool series_restore_mark(struct series *series, struct mark mark)
+{
+    struct mark *marks = realloc(series->marks, (series->mark_count + 1) * sizeof *marks);
+    if (!marks)
+        return false;
+    series->marks = marks;
+    marks[series->mark_count++] = mark;
+    return true;
+}
+
+static struct hours total_ahead(const struct series *series, int64_t at_ms)
+{
+    static const double unit[METERED] = {1000, 1 << 30, 1};
+    struct hours total = series->last.total;
+    for (int r = 0; r < METERED; r++)
+        total.of[r] +=
+            (double)series->rate[r] / unit[r] * (double)(at_ms - series->last.at_ms) / HOUR_MS;
+    return total;
+}
+
+static struct hours total_at(const struct series *series, int64_t at_ms)
+{
+    if (at_ms >= series->last.at_ms)
+        return total_ahead(series, at_ms);
+    size_t low = 0, high = series->mark_count; /* finds the first mark after at_ms */
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (series->marks[middle].at_ms <= at_ms)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const struct mark *after = low < series->mark_count ? &series->marks[low] : &series->last;
+    if (low == 0)
+        return after->total;
+    const struct mark *before = &series->marks[low - 1];
+    double part = (double)(at_ms - before->at_ms) / (double)(after->at_ms - before->at_ms);
+    struct hours total = before->total;
+    for (int r = 0; r < METERED; r++)
+        total.of[r] += (after->total.of[r] - before->total.of[r]) * part;
+    return total;
+}
+
+struct hours series_between(const struct series *series, int64_t since_ms, int64_t until_ms)
+{
+    struct hours hours = total_at(series, until_ms),
+                 before = total_at(series, MIN(since_ms, until_ms));
+    for (int r = 0; r < METERED; r++)
+        hours.of[r] = MAX(hours.of[r] - before.of[r], 0);
+    return hours;
+}
+
+struct hours engine_usage(const struct engine *engine, struct usage_key key, int64_t since_ms)
+{
+    const struct series *series = series_find(engine, key);
+    return series ? series_between(series, since_ms, engine->now_ms) : (struct hours){0};
+}
+
+const struct tree *engine_series(const struct engine *engine)
+{
+    return &engine->series;
+}
+
+/* Without memory for a mark the total stays right, and only its spread over time blurs. */
+static void add_mark(struct series *series, int64_t at_ms)
+{
+    series->new_marks +=
+        series_restore_mark(series, (struct mark){at_ms, total_ahead(series, at_ms)});
+}
+
+static void drop_marks_before(struct series *series, int64_t at_ms)
+{
+    size_t old = 0;
+    while (old + 1 < series->mark_count && series->marks[old + 1].at_ms <= at_ms)
+        old++;
+    if (old == 0)
+        return;
+    series->mark_count -= old;
+    series->new_marks = MIN(series->new_marks, series->mark_count);
+    memmove(series->marks, series->marks + old, series->mark_count * sizeof *series->marks);
+}
+
+/* The rate was steady since the last change, so the first and last quarter hours describe it. */
+static void series_set_rate(struct engine *engine, struct series *series, const int64_t *rate)
+{
+    int64_t now_ms = MAX(engine->now_ms, series->last.at_ms);
+    int64_t first_ms = (series->last.at_ms / QUARTER_MS + 1) * QUARTER_MS;
+    int64_t last_ms = now_ms / QUARTER_MS * QUARTER_MS;
+    if (series->mark_count == 0)
+        add_mark(series, series->last.at_ms);
+    if (first_ms <= last_ms)
+        add_mark(series, first_ms);
+    if (first_ms < last_ms)
+        add_mark(series, last_ms);
+    drop_marks_before(series, now_ms - engine_timing(engine)->usage_retention_ms);
+    series->last = (struct mark){now_ms, total_ahead(series, now_ms)};
+    memcpy(series->rate, rate, sizeof series->rate);
+    note_if_idle(engine, series);
+    list_append(&engine->changes.series, &series->changed);
+}
+
+/* Finds or makes all the series that the app counts in. Returns how many, or 0 without memory. */
+static size_t open_series(struct engine *engine, const struct app *app, struct series **all)
+{
+    struct usage_key keys[SERIES_PER_APP] = {{app->queue, app->user, app->id}};
+    size_t count = 1;
+    for (const struct queue *queue = app->work.queue; queue; queue = queue->parent) {
+        keys[count++] = (struct usage_key){.queue = queue->name};
+        if (app->user)
+            keys[count++] = (struct usage_key){.queue = queue->name, .user = app->user};
+    }
+    for (size_t i = 0; i < count; i++) {
+        all[i] = series_find(engine, keys[i]);
+        if (!all[i] && !(all[i] = engine_restore_series(engine, keys[i],
+                                                        (struct mark){.at_ms = engine->now_ms},
+                                                        (const int64_t[METERED]){0})))
+            return 0;
+    }
+    return count;
+}
+
+/* Sets `change` to how far the app's use is from what is metered, and opens its series if at all.
+ */
+static size_t measure(struct engine *engine, struct app *app, int64_t *change, struct series **all)
+{
+    struct room use = {0};
+    app_each_profile (profile, app) {
+        room_add(&use, &profile->work.size, profile->work.started);
+        use.of[RESOURCE_MEMORY] += profile->work.growth + profile->work.draining_growth;
+    }
+    if (memcmp(use.of, app->work.metered, sizeof app->work.metered) == 0)
+        return 0;
+    size_t count = open_series(engine, app, all);
+    for (int r = 0; count && r < METERED; r++) {
+        change[r] = use.of[r] - app->work.metered[r];
+        app->work.metered[r] = use.of[r];
+    }
+    return count;
+}
+
+void meter_update(struct engine *engine, struct app *app)
+{
+    struct series *all[SERIES_PER_APP];
+    int64_t change[METERED], rate[METERED];
+    for (size_t i = measure(engine, app, change, all); i-- > 0;) {
+        for (int r = 0; r < METERED; r++)
+            rate[r] = all[i]->rate[r] + change[r];
+        series_set_rate(engine, all[i], rate);
+    }
+}
+
+void meter_recount(struct engine *engine)
+{
+    tree_each (app, &engine->apps, struct app, work.by_id) {
+        struct series *all[SERIES_PER_APP];
+        int64_t use[METERED];
+        memset(app->work.metered, 0, sizeof app->work.metered);
+        for (size_t i = measure(engine, app, use, all); i-- > 0;)
+            for (int r = 0; r < METERED; r++)
+                all[i]->recount[r] += use[r];
+    }
+    tree_each (series, &engine->series, struct series, by_key) {
+        if (memcmp(series->recount, series->rate, sizeof series->rate) != 0)
+            series_set_rate(engine, series, series->recount);
+        memset(series->recount, 0, sizeof series->recount);
+    }
+}
+
+void meter_expire(struct engine *engine)
+{
+    int64_t oldest_ms = engine->now_ms - engine_timing(engine)->usage_retention_ms;
+    tree_each (series, &engine->idle_series, struct series, idle) {
+        if (series->last.at_ms >= oldest_ms && engine->series.count <= SERIES_MAX)
+            return;
+        series->expired = true;
+        tree_remove(&series->idle);
+        tree_remove(&series->by_key);
+        list_append(&engine->changes.series, &series->changed);
+    }
+}
+
+void meter_committed(struct engine *engine)
+{
+    for (struct link *link; (link = list_shift(&engine->changes.series));) {
+        struct series *series = container_of(link, struct series, changed);
+        series->new_marks = 0;
+        if (series->expired)
+            series_destroy(series);
+    }
+}
+
+void meter_clear(struct engine *engine)
+{
+    tree_each (series, &engine->series, struct series, by_key)
+        series_destroy(series);
+}

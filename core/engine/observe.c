@@ -1,0 +1,125 @@
+/* What the allocators say: the cluster as it really is. */
+#include "engine/internal.h"
+#include "util/units.h"
+
+/* An executor that exits this soon, unasked, failed whatever its status says. */
+#define EARLY_EXIT_MS (10 * SECOND_MS)
+
+static bool says_it_exists(enum observation_kind kind)
+{
+    return kind == OBSERVED_PENDING || kind == OBSERVED_STARTED || kind == OBSERVED_FAULTY ||
+           kind == OBSERVED_EXPIRING;
+}
+
+static void blame_launch(struct engine *engine, struct executor *executor, const char *message)
+{
+    char text[2 * REASON_SIZE];
+    if (executor->state < EXECUTOR_DRAINING)
+        profile_back_off(engine, executor->profile,
+                         text_format(text, sizeof text, "executor %s: %s", executor->id, message));
+}
+
+static bool exited_early(const struct engine *engine, const struct executor *executor)
+{
+    return !executor->registered && engine->now_ms - executor->created_ms < EARLY_EXIT_MS;
+}
+
+static void observe_executor(struct engine *engine, struct executor *executor,
+                             const struct observation *observation)
+{
+    char message[2 * REASON_SIZE];
+    text_format(message, sizeof message, "%s",
+                observation->message && *observation->message ? observation->message : "it exited");
+    executor->work.seen = true;
+    executor_set_place(engine, executor, observation->host, observation->addresses);
+    switch (observation->kind) {
+    case OBSERVED_PENDING:
+        if (!executor->started_ms)
+            text_set(&executor->note, observation->message);
+        break;
+    case OBSERVED_STARTED:
+        executor_start(engine, executor);
+        break;
+    case OBSERVED_STOPPING:
+    case OBSERVED_EXPIRING:
+        executor_drain(
+            engine, executor,
+            &(struct drain){DECISION_DRAIN, false, BY_DAMPER,
+                            observation->message ? message : "the cluster is ending it"});
+        app_touch(engine, executor->app);
+        break;
+    case OBSERVED_EXITED:
+    case OBSERVED_FAILED:
+        if (observation->kind == OBSERVED_FAILED || exited_early(engine, executor))
+            blame_launch(engine, executor, message);
+        executor_end(engine, executor, message);
+        break;
+    case OBSERVED_FAULTY:
+        blame_launch(engine, executor, message);
+        executor_remove(engine, executor, message);
+        break;
+    default:
+        resize_observe(engine, executor, observation);
+    }
+}
+
+static void observe_app(struct engine *engine, struct app *app,
+                        const struct observation *observation)
+{
+    if (observation->kind == OBSERVED_DRIVER_GONE) {
+        engine_finish(engine, app,
+                      observation->message ? observation->message : "its driver is gone",
+                      BY_DAMPER);
+        return;
+    }
+    app_each_profile (profile, app)
+        if (!app_has_ended(app) &&
+            (!observation->profile || text_equal(observation->profile, profile->id)))
+            profile_back_off(engine, profile, text_or_empty(observation->message));
+}
+
+/* Where a controller starts the executors, the engine first hears of them here. */
+static struct executor *adopt(struct engine *engine, struct app *app,
+                              const struct observation *observation)
+{
+    struct profile *profile = app_profile(app, observation->profile);
+    if (!profile || app->work.can->launches || app->phase != PHASE_ADMITTED)
+        return NULL;
+    return executor_create(engine, profile, observation->executor);
+}
+
+bool engine_observe(struct engine *engine, const char *allocator,
+                    const struct observation *observation)
+{
+    bool exists = says_it_exists(observation->kind);
+    struct app *app = engine_app(engine, observation->app);
+    if (!app || !text_equal(app->allocator, allocator))
+        return !exists;
+    if (observation->kind == OBSERVED_DRIVER_GONE || observation->kind == OBSERVED_TROUBLE) {
+        observe_app(engine, app, observation);
+        return true;
+    }
+    struct executor *executor = app_executor(app, observation->executor);
+    if (!executor && exists)
+        executor = adopt(engine, app, observation);
+    if (!executor || executor->state == EXECUTOR_GONE)
+        return !exists;
+    observe_executor(engine, executor, observation);
+    return true;
+}
+
+void engine_listed(struct engine *engine, const char *allocator)
+{
+    struct list missing = {0};
+    tree_each (app, &engine->apps, struct app, work.by_id) {
+        if (!text_equal(app->allocator, allocator) || !app->work.can->observes)
+            continue;
+        app_each_executor (executor, app)
+            if (executor->state != EXECUTOR_GONE && !executor->work.seen &&
+                (executor->started_ms || !app->work.can->launches))
+                list_append(&missing, &executor->work.gone);
+    }
+    for (struct link *link; (link = list_shift(&missing));)
+        executor_end(engine, container_of(link, struct executor, work.gone),
+                     "it ended while the server was away");
+}

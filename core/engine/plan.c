@@ -1,0 +1,133 @@
+/* Shares out the room as it will be once every drain is over, one executor at a time, always to
+ * the claimant that is owed it most. grant.c then hands it over as it really comes free. */
+#include "engine/internal.h"
+
+/* A reclaim may free more than it needs, which takes another round to share out. */
+enum { ROUNDS_PER_PASS = 8 };
+
+bool queue_guarantees(const struct queue *queue, const struct room *need)
+{
+    resource_set named = room_resources(&queue->guaranteed) & room_resources(need);
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        if (named >> r & 1 && queue->account.planned.of[r] + need->of[r] > queue->guaranteed.of[r])
+            return false;
+    return named != 0;
+}
+
+static void choose_in_leaf(const struct engine *engine, struct queue *queue)
+{
+    const struct seat *best = NULL;
+    for (const struct seat *seat = NULL; (seat = seats_next_kind(&queue->claims, seat));)
+        if (seat->profile->work.blocked_round != engine->round &&
+            (!best || seat_rank_compare(seat, best) < 0))
+            best = seat;
+    queue->next.profile = best ? best->profile : NULL;
+}
+
+static bool queue_goes_before(const struct queue *a, const struct queue *b)
+{
+    if (a->next.guaranteed != b->next.guaranteed)
+        return a->next.guaranteed;
+    if (a->share != b->share)
+        return a->share < b->share;
+    return a->next.profile->app->arrival < b->next.profile->app->arrival;
+}
+
+static struct profile *next_claimant(const struct engine *engine, struct queue *queue)
+{
+    if (queue->next.known)
+        return queue->next.profile;
+    const struct queue *best = NULL;
+    for (struct queue *child = queue->first_child; child; child = child->next_sibling)
+        if (next_claimant(engine, child) && (!best || queue_goes_before(child, best)))
+            best = child;
+    if (best)
+        queue->next.profile = best->next.profile;
+    else
+        choose_in_leaf(engine, queue);
+    queue->next.known = true;
+    if (queue->next.profile) {
+        struct room need = seat_room(&queue->next.profile->work.claim);
+        queue->next.guaranteed = (best && best->next.guaranteed) || queue_guarantees(queue, &need);
+    }
+    return queue->next.profile;
+}
+
+const struct account *claim_never_fits(const struct seat *claim)
+{
+    struct room need = seat_room(claim);
+    room_add(&need, &claim->profile->app->work.planned, 1);
+    app_each_account (account, claim->profile->app)
+        for (int r = 0; r < RESOURCES_MAX; r++)
+            if (claim->size->of[r] > 0 && need.of[r] > account->limit.of[r])
+                return account;
+    return NULL;
+}
+
+/* The first claimant to lack a resource keeps the others from the room that it has so far. */
+static void save_up(struct engine *engine, const struct seat *claim, struct account *account)
+{
+    struct room need = seat_room(claim);
+    resource_set lacking = account_lacks(account, &need);
+    if (!(lacking & ~account->saving))
+        return;
+    for (int r = 0; r < RESOURCES_MAX; r++) {
+        int64_t spare = account->limit.of[r] - account->planned.of[r] - account->saved.of[r];
+        account->saved.of[r] += MIN(need.of[r], MAX(spare, 0));
+    }
+    account->saving |= lacking;
+    account->saver = account->saver ? account->saver : claim->profile->app;
+    list_append(&engine->savers, &account->saves);
+}
+
+static void begin_round(struct engine *engine)
+{
+    engine->round++;
+    for (size_t i = 0; i < engine->layout.queue_count; i++)
+        engine->layout.queues[i].next.known = false;
+    for (struct link *link; (link = list_shift(&engine->savers));) {
+        struct account *account = container_of(link, struct account, saves);
+        account->saved = (struct room){0};
+        account->saving = 0;
+        account->saver = NULL;
+    }
+}
+
+static void block(struct engine *engine, struct profile *profile)
+{
+    profile->work.blocked_round = engine->round;
+    for (struct queue *queue = profile->app->work.queue; queue; queue = queue->parent)
+        queue->next.known = false;
+}
+
+/* Serves the claimant's next step, or blocks its kind for the round. True if it reclaimed. */
+static bool serve(struct engine *engine, struct profile *profile)
+{
+    const struct seat *claim = &profile->work.claim;
+    struct room need = seat_room(claim);
+    struct account *shortage = ledger_shortage(profile->app, &need);
+    /* One whose launches fail may use idle room, but nobody makes way for it. */
+    bool presses = shortage && !claim->hesitant && !claim_never_fits(claim);
+    bool served = shortage ? presses && reclaim_for(engine, claim) : !ledger_overdrawn(profile);
+    if (served) {
+        profile->work.plan = profile_step_up(profile);
+        ledger_update(engine, profile);
+        return shortage != NULL;
+    }
+    if (presses)
+        save_up(engine, claim, shortage);
+    block(engine, profile);
+    return false;
+}
+
+bool plan_room(struct engine *engine)
+{
+    bool reclaimed = true;
+    for (int round = 0; reclaimed && round < ROUNDS_PER_PASS; round++) {
+        begin_round(engine);
+        reclaimed = false;
+        for (struct profile *profile; (profile = next_claimant(engine, engine->layout.queues));)
+            reclaimed |= serve(engine, profile);
+    }
+    return !reclaimed;
+}

@@ -1,0 +1,127 @@
+/* Growing an executor's memory in place. The growth is charged before the cluster is asked. */
+#include "engine/internal.h"
+#include "util/units.h"
+
+static bool check_resizable(const struct executor *executor, struct error *error)
+{
+    const struct app *app = executor->app;
+    if (!app->work.can->resizes)
+        return fail(error, ERROR_UNSUPPORTED,
+                    "allocator %s cannot resize an executor in place: only direct can",
+                    app->allocator);
+    if (executor->state != EXECUTOR_RUNNING)
+        return fail(error, ERROR_CONFLICT, "executor %s is %s: only a running one can be resized",
+                    executor->id, executor_state_names[executor->state]);
+    if (queue_has_outside_quota(app->work.queue))
+        return fail(error, ERROR_UNSUPPORTED,
+                    "queue %s has its quota from outside, which admits executors of a fixed size",
+                    app->queue);
+    return true;
+}
+
+static bool check_size(const struct executor *executor, int64_t memory, struct error *error)
+{
+    int64_t most = executor->profile->max_memory;
+    most = most ? MIN(most, EXECUTOR_AMOUNT_MAX) : EXECUTOR_AMOUNT_MAX;
+    if (executor->resize_to)
+        return fail(error, ERROR_CONFLICT, "executor %s is still growing to %s: wait for that",
+                    executor->id, quantity_format("memory", executor->resize_to).text);
+    if (memory < executor_memory(executor))
+        return fail(error, ERROR_UNSUPPORTED, "executor %s has %s, and memory can only grow",
+                    executor->id, quantity_format("memory", executor_memory(executor)).text);
+    if (memory > most)
+        return fail(error, ERROR_UNSUPPORTED, "%s is over the profile's max_memory of %s",
+                    quantity_format("memory", memory).text, quantity_format("memory", most).text);
+    return true;
+}
+
+static bool check_room(const struct executor *executor, int64_t memory, struct error *error)
+{
+    char where[REASON_SIZE];
+    struct room growth = {.of[RESOURCE_MEMORY] = memory - executor_memory(executor)};
+    app_each_account (account, executor->app)
+        if (account_lacks(account, &growth) || !account_fits(account, &growth))
+            return fail(error, ERROR_NO_ROOM, "%s has no room for executor %s to grow to %s",
+                        account_describe(account, where, sizeof where), executor->id,
+                        quantity_format("memory", memory).text);
+    return true;
+}
+
+static bool resize(struct engine *engine, struct executor *executor, int64_t memory, const char *by,
+                   const char *reason, struct error *error)
+{
+    int64_t before = executor_memory(executor);
+    if (!check_resizable(executor, error))
+        return false;
+    if (memory == MAX(before, executor->resize_to))
+        return true;
+    if (!check_size(executor, memory, error) || !check_room(executor, memory, error))
+        return false;
+    text_set(&executor->resize_error, NULL);
+    executor_set_memory(engine, executor, executor->memory, memory);
+    engine_record_counts(engine, (struct decision){.kind = DECISION_RESIZE,
+                                                   .executor = executor,
+                                                   .from = before,
+                                                   .to = memory,
+                                                   .by = by,
+                                                   .reason = reason});
+    return true;
+}
+
+bool engine_resize(struct engine *engine, struct executor *executor, int64_t memory, const char *by,
+                   struct error *error)
+{
+    return resize(engine, executor, memory, by, NULL, error);
+}
+
+static void set_resize_error(struct engine *engine, struct executor *executor, const char *message)
+{
+    if (text_equal(executor->resize_error, message) || !text_set(&executor->resize_error, message))
+        return;
+    executor_mark_changed(engine, executor);
+    engine_record(engine, (struct decision){
+                              .kind = DECISION_FAILURE, .executor = executor, .reason = message});
+}
+
+static void follow_advice(struct engine *engine, struct executor *executor)
+{
+    struct resize_advice advice = {0};
+    engine->advisor.resize(engine->advisor.context, executor, &advice);
+    int64_t most = executor->profile->max_memory;
+    int64_t memory = most ? MIN(advice.memory, most) : advice.memory;
+    if (memory <= executor_memory(executor) ||
+        (executor->resize_refused && memory >= executor->resize_refused))
+        return;
+    char by[REASON_SIZE];
+    struct error error;
+    text_format(by, sizeof by, "policy %s", advice.policy);
+    if (!resize(engine, executor, memory, by, advice.reason, &error))
+        set_resize_error(engine, executor, error.message);
+}
+
+void resize_review(struct engine *engine, struct app *app)
+{
+    if (!engine->advisor.resize || !app->work.can->resizes)
+        return;
+    app_each_executor (executor, app)
+        if (executor->state == EXECUTOR_RUNNING && !executor->resize_to)
+            follow_advice(engine, executor);
+}
+
+void resize_observe(struct engine *engine, struct executor *executor,
+                    const struct observation *observation)
+{
+    int64_t memory = MIN(observation->memory, EXECUTOR_AMOUNT_MAX);
+    if (observation->kind == OBSERVED_MEMORY_USED) {
+        executor->memory_used = memory;
+        app_touch(engine, executor->app);
+    } else if (observation->kind == OBSERVED_RESIZED && memory > executor_memory(executor)) {
+        executor_set_memory(engine, executor, memory,
+                            executor->resize_to > memory ? executor->resize_to : 0);
+    } else if (observation->kind == OBSERVED_RESIZE_FAILED && memory &&
+               memory == executor->resize_to) {
+        executor->resize_refused = memory;
+        executor_set_memory(engine, executor, executor->memory, 0);
+        set_resize_error(engine, executor, observation->message);
+    }
+}

@@ -1,0 +1,119 @@
+/* Puts an app to the policies, and keeps their answers within bounds. */
+#include "engine/internal.h"
+
+#define WEIGHT_MIN 1e-6
+#define WEIGHT_MAX 1e6
+
+static void review_rank(struct engine *engine, struct app *app)
+{
+    struct rank rank = {.priority = app->priority, .weight = 1};
+    if (engine->advisor.rank)
+        engine->advisor.rank(engine->advisor.context, app, &rank);
+    const struct tenant_settings *tenant = settings_tenant(engine_settings(engine), app->tenant);
+    if (tenant && tenant->priority_cap)
+        rank.priority = MIN(rank.priority, tenant->max_priority);
+    rank.weight = rank.weight >= WEIGHT_MIN ? MIN(rank.weight, WEIGHT_MAX) : WEIGHT_MIN;
+    if (rank.priority == app->rank.priority && rank.weight == app->rank.weight &&
+        rank.protect == app->rank.protect)
+        return;
+    app->rank = rank;
+    app_mark_changed(engine, app);
+}
+
+static void review_hold(struct engine *engine, struct app *app)
+{
+    struct hold_advice advice = {0};
+    if (engine->advisor.hold)
+        engine->advisor.hold(engine->advisor.context, app, &advice);
+    hold_follow_advice(engine, app, &advice);
+}
+
+static int bounded(int count)
+{
+    return count < 0 ? NO_COUNT : MIN(count, EXECUTORS_MAX);
+}
+
+static void review_scale(struct engine *engine, struct profile *profile)
+{
+    struct app *app = profile->app;
+    struct scaling *scaling = &profile->scaling;
+    struct scale_advice advice = {.cap = NO_COUNT, .drain_cap = NO_COUNT};
+    if (engine->advisor.scale)
+        engine->advisor.scale(engine->advisor.context, profile, &advice);
+    int cap = bounded(advice.cap), drain_cap = bounded(advice.drain_cap);
+    int floor = advice.floor > 0 ? bounded(advice.floor) : 0;
+    if (drain_cap != NO_COUNT && (cap == NO_COUNT || drain_cap < cap))
+        cap = drain_cap;
+    if (cap != scaling->cap || drain_cap != scaling->drain_cap || floor != scaling->floor ||
+        advice.failed != scaling->failed)
+        app_mark_changed(engine, app);
+    scaling->cap = cap;
+    scaling->drain_cap = drain_cap;
+    scaling->floor = floor;
+    scaling->failed = advice.failed;
+    app_set_text(engine, app, &scaling->cap_policy, advice.cap_policy);
+    app_set_text(engine, app, &scaling->floor_policy, advice.floor_policy);
+    app_set_text(engine, app, &scaling->reason, advice.reason);
+}
+
+static void ask_policies(struct engine *engine, struct app *app)
+{
+    if (app->phase == PHASE_WAITING)
+        admission_decide(engine, app);
+    if (app->phase != PHASE_ADMITTED)
+        return;
+    review_rank(engine, app);
+    review_hold(engine, app);
+    app_each_profile (profile, app)
+        review_scale(engine, profile);
+}
+
+void app_review(struct engine *engine, struct app *app)
+{
+    app_check_timers(engine, app);
+    ask_policies(engine, app);
+    app_retarget(engine, app);
+    resize_review(engine, app);
+    app->work.reviewed_ms = engine->now_ms;
+    tree_remove(&app->work.reviewing);
+    tree_remove(&app->work.by_due); /* app_schedule() sets it again when the pass ends */
+    list_append(&engine->applying, &app->work.applying);
+}
+
+static int fits_in_free_room(const struct account *account, const struct room *size,
+                             const struct room *taken)
+{
+    struct account after = *account;
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        after.promised.of[r] = taken->of[r] + account->saved.of[r] +
+                               MAX(account->planned.of[r] - account->charged.of[r], 0);
+    return account_fits(&after, size);
+}
+
+static int estimate_grant(const struct queue *leaf, const struct profile *profile,
+                          const struct room *taken)
+{
+    int granted = profile->scaling.failed || queue_has_outside_quota(leaf) ? 0 : profile->target;
+    for (const struct queue *queue = leaf; queue; queue = queue->parent) {
+        const struct account *user = queue_user_account(queue, profile->app->user);
+        const struct account newcomer = {.limit = queue->user_limit};
+        int by_queue = fits_in_free_room(&queue->account, &profile->work.size, taken);
+        int by_user = fits_in_free_room(user ? user : &newcomer, &profile->work.size, taken);
+        granted = MIN(granted, MIN(by_queue, by_user));
+    }
+    return granted < profile_least(profile) ? 0 : granted;
+}
+
+bool engine_evaluate(struct engine *engine, struct app *app, struct error *error)
+{
+    if (!registration_prepare(engine, app, error))
+        return false;
+    ask_policies(engine, app);
+    app_retarget(engine, app);
+    struct room taken = {0};
+    app_each_profile (profile, app) {
+        profile->granted = estimate_grant(engine_queue(engine, app->queue), profile, &taken);
+        room_add(&taken, &profile->work.size, profile->granted);
+    }
+    return true;
+}

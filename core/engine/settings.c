@@ -1,0 +1,88 @@
+#include "engine/settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/text.h"
+#include "util/units.h"
+
+struct settings settings_defaults(void)
+{
+    return (struct settings){
+        .timing =
+            {
+                .tick_ms = 5 * SECOND_MS,
+                .driver_timeout_ms = 2 * MINUTE_MS,
+                .lost_timeout_ms = 30 * MINUTE_MS,
+                .launch_timeout_ms = 10 * MINUTE_MS,
+                .drain_timeout_ms = 10 * MINUTE_MS,
+                .launch_backoff_ms = SECOND_MS,
+                .max_launch_backoff_ms = MINUTE_MS,
+                .ended_retention_ms = DAY_MS,
+                .usage_retention_ms = 93 * DAY_MS,
+            },
+        .max_apps = 200000,
+        .max_ended_apps = 10000,
+    };
+}
+
+void settings_clear(struct settings *settings)
+{
+    for (size_t i = 0; i < settings->queue_count; i++) {
+        struct queue_settings *queue = &settings->queues[i];
+        free(queue->name);
+        amounts_clear(&queue->guaranteed);
+        amounts_clear(&queue->max);
+        amounts_clear(&queue->user_max);
+        names_clear(&queue->allocators);
+    }
+    for (size_t i = 0; i < settings->tenant_count; i++) {
+        struct tenant_settings *tenant = &settings->tenants[i];
+        free(tenant->name);
+        free(tenant->run_as);
+        names_clear(&tenant->queues);
+        names_clear(&tenant->namespaces);
+        names_clear(&tenant->allocators);
+    }
+    for (size_t i = 0; i < settings->allocator_count; i++)
+        free(settings->allocators[i].name);
+    free(settings->queues);
+    free(settings->tenants);
+    free(settings->allocators);
+    amounts_clear(&settings->capacity);
+    pairs_clear(&settings->resource_aliases);
+    *settings = (struct settings){0};
+}
+
+const struct tenant_settings *settings_tenant(const struct settings *settings, const char *name)
+{
+    for (size_t i = 0; name && i < settings->tenant_count; i++)
+        if (text_equal(settings->tenants[i].name, name))
+            return &settings->tenants[i];
+    return NULL;
+}
+
+const struct allocator_settings *settings_allocator(const struct settings *settings,
+                                                    const char *name)
+{
+    for (size_t i = 0; i < settings->allocator_count; i++)
+        if (text_equal(settings->allocators[i].name, name))
+            return &settings->allocators[i];
+    return NULL;
+}
+
+bool queue_name_within(const char *name, const char *ancestor)
+{
+    size_t length = strlen(text_or_empty(ancestor));
+    if (length == 0)
+        return true;
+    return name && text_starts_with(name, ancestor) && (!name[length] || name[length] == '.');
+}
+
+bool tenant_may_use_queue(const struct tenant_settings *tenant, const char *queue)
+{
+    for (size_t i = 0; i < tenant->queues.count; i++)
+        if (queue_name_within(queue, tenant->queues.items[i]))
+            return true;
+    return names_contain(&tenant->queues, "*");
+}
