@@ -26,7 +26,6 @@ SMALL_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", 
 SMALL = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.memory": "512m",
-    "spark.driver.extraJavaOptions": " ".join(SMALL_JVM),
     "spark.executor.memory": "512m",
     "spark.locality.wait": "0",
     "spark.ui.enabled": "false",
@@ -98,9 +97,14 @@ class Spark:
             **dict(conf),
         }
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("DAMPER", "SPARK"))}
-        self.env = {**inherited, "SPARK_HOME": str(release.home), "SPARK_LOCAL_IP": "127.0.0.1"}
-        self.env.update(env)
         self.folder = Path(tempfile.mkdtemp(prefix="spark-"))
+        self.env = {
+            **inherited,
+            "SPARK_HOME": str(release.home),
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_SUBMIT_OPTS": " ".join([*SMALL_JVM, f"-Djava.io.tmpdir={self.folder}"]),
+            **dict(env),
+        }
         self.process = None
         self._numbers = itertools.count()
 
@@ -115,7 +119,7 @@ class Spark:
         return [self.release.home / "bin/spark-submit", *self.arguments()]
 
     def __enter__(self):
-        with open(self.folder / "log", "w") as log:
+        with open(self.folder / "log", "a") as log:
             self.process = subprocess.Popen(
                 self.command(),
                 env=self.env,
