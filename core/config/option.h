@@ -15,6 +15,7 @@ enum option_type {
     OPTION_BYTES,    /* a quantity; becomes integer bytes */
     OPTION_AMOUNTS,  /* resource names to quantities; become integers, as in util/units.h */
     OPTION_TABLE,    /* with the keys of `fields` */
+    OPTION_ANY,      /* handed on as it is, for its reader to check */
 };
 
 enum option_shape {

@@ -1,0 +1,100 @@
+/* The config's `queues`: the tree, flattened with parents first. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/loader.h"
+#include "util/text.h"
+#include "util/units.h"
+
+enum { QUEUES_MAX = 10000, QUEUE_NAME_MAX = 63 };
+
+static size_t count_queues(json_t *table)
+{
+    size_t count = 0;
+    const char *name;
+    json_t *queue;
+    json_object_foreach (json_object_get(table, "queues"), name, queue)
+        count += 1 + count_queues(queue);
+    return count;
+}
+
+static bool check_name(const struct loader *loader, const struct place *place)
+{
+    const char *name = place->key;
+    size_t length =
+        strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
+    if (strchr(name, '.'))
+        return fail_at(loader, place, "nest queues as { parent = { queues = { child = {} } } }");
+    if (length == 0 || length > QUEUE_NAME_MAX || name[length])
+        return fail_at(loader, place, "a queue's name is 1 to %d letters, digits, - and _",
+                       QUEUE_NAME_MAX);
+    return true;
+}
+
+static bool check_guarantee(const struct loader *loader, const struct place *place,
+                            const struct queue_settings *queue)
+{
+    for (size_t i = 0; i < queue->guaranteed.count; i++) {
+        const struct amount *promised = &queue->guaranteed.items[i];
+        int64_t most = amounts_get(&queue->max, promised->name, UNLIMITED);
+        if (promised->value > most)
+            return fail_at(loader, KEY_AT(place, "guaranteed"),
+                           "%s %s is more than the queue's max of %s", promised->name,
+                           quantity_format(promised->name, promised->value).text,
+                           quantity_format(promised->name, most).text);
+    }
+    return true;
+}
+
+static bool load_queue(const struct loader *loader, const struct place *place, json_t *table,
+                       struct queue_settings *queue)
+{
+    json_t *apps = json_object_get(json_object_get(table, "per_user"), "apps");
+    if (apps && (json_integer_value(apps) < 1 || json_integer_value(apps) > INT32_MAX))
+        return fail_at(loader, KEY_AT(KEY_AT(place, "per_user"), "apps"),
+                       "expected a number from 1; for no limit, leave the key out");
+    queue->user_apps = (int)json_integer_value(apps);
+    queue->weight = json_number_value(json_object_get(table, "weight"));
+    return load_amounts(loader, place, table, "guaranteed", &queue->guaranteed) &&
+           load_amounts(loader, place, table, "max", &queue->max) &&
+           load_amounts(loader, place, table, "per_user", &queue->user_max) &&
+           check_guarantee(loader, place, queue) &&
+           load_names(loader, json_object_get(table, "allocators"), &queue->allocators) &&
+           check_allocator_names(loader, KEY_AT(place, "allocators"), &queue->allocators);
+}
+
+static bool load_children(const struct loader *loader, const struct place *parent, json_t *table,
+                          const char *parent_name, int depth)
+{
+    struct settings *settings = &loader->config->settings;
+    const char *key;
+    json_t *child;
+    json_object_foreach (json_object_get(table, "queues"), key, child) {
+        const struct place *place = KEY_AT(KEY_AT(parent, "queues"), key);
+        if (depth > QUEUE_DEPTH_MAX)
+            return fail_at(loader, place, "queues nest at most %d deep", QUEUE_DEPTH_MAX);
+        char name[QUEUE_DEPTH_MAX * (QUEUE_NAME_MAX + 1)];
+        text_format(name, sizeof name, "%s%s%s", parent_name, parent ? "." : "", key);
+        struct queue_settings *queue = &settings->queues[settings->queue_count++];
+        if (!text_set(&queue->name, name))
+            return fail_memory(loader->error);
+        if (!check_name(loader, place) || !load_queue(loader, place, child, queue) ||
+            !load_children(loader, place, child, name, depth + 1))
+            return false;
+    }
+    return true;
+}
+
+bool load_queues(const struct loader *loader)
+{
+    struct config *config = loader->config;
+    size_t count = count_queues(config->values);
+    if (count == 0)
+        return true;
+    if (count > QUEUES_MAX)
+        return fail_at(loader, KEY_AT(NULL, "queues"), "there may be at most %d", QUEUES_MAX);
+    config->settings.queues = calloc(count, sizeof *config->settings.queues);
+    if (!config->settings.queues)
+        return fail_memory(loader->error);
+    return load_children(loader, NULL, config->values, "", 1);
+}

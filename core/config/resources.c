@@ -1,0 +1,127 @@
+/* The config's `capacity` and `resource_aliases`, and tables of amounts wherever they stand. */
+#include <sched.h>
+#include <stdlib.h>
+
+#include "allocators/allocator.h"
+#include "config/loader.h"
+#include "os/file.h"
+#include "util/text.h"
+
+static const char *const usual_gpus[] = {"nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/i915",
+                                         "gpu.intel.com/xe"};
+
+/* Any name is a resource, so a misspelt one would limit nothing and no one would notice. */
+static bool check_resource_name(const struct loader *loader, const struct place *place)
+{
+    static const struct {
+        const char *wrong, *right;
+    } slips[] = {
+        {"cpus", "cpu"},   {"CPU", "cpu"},    {"core", "cpu"},   {"cores", "cpu"},
+        {"vcores", "cpu"}, {"ncpus", "cpu"},  {"gpus", "gpu"},   {"GPU", "gpu"},
+        {"ngpus", "gpu"},  {"mem", "memory"}, {"ram", "memory"}, {"app", "apps"},
+    };
+    struct suggestion suggestion = {.word = place->key};
+    if (!text_equal(place->key, "memory"))
+        suggestion_offer(&suggestion, "memory");
+    for (size_t i = 0; i < COUNT_OF(slips); i++)
+        if (text_equal(place->key, slips[i].wrong))
+            suggestion.best = slips[i].right;
+    if (suggestion.best || !*place->key)
+        return fail_at(loader, place, "unknown resource%s", suggestion_hint(&suggestion));
+    if (text_equal(place->key, "apps") && !text_equal(place->parent->key, "per_user"))
+        return fail_at(loader, place, "only per_user can limit the number of apps");
+    return true;
+}
+
+bool load_amounts(const struct loader *loader, const struct place *place, json_t *table,
+                  const char *key, struct amounts *out)
+{
+    const struct place *amounts = KEY_AT(place, key);
+    const char *given;
+    json_t *value;
+    json_object_foreach (json_object_get(table, key), given, value) {
+        const char *alias = pairs_get(&loader->config->settings.resource_aliases, given);
+        const char *name = alias ? alias : given;
+        if (!check_resource_name(loader, KEY_AT(amounts, given)))
+            return false;
+        if (amounts_get(out, name, -1) >= 0)
+            return fail_at(loader, KEY_AT(amounts, given), "this counts as %s, which is set too",
+                           name);
+        if (!text_equal(name, "apps") && !amounts_set(out, name, json_integer_value(value)))
+            return fail_memory(loader->error);
+    }
+    return true;
+}
+
+static bool load_aliases(const struct loader *loader)
+{
+    struct pairs *aliases = &loader->config->settings.resource_aliases;
+    json_t *given = config_value(loader->config, "resource_aliases", NULL), *value;
+    for (size_t i = 0; !given && i < COUNT_OF(usual_gpus); i++)
+        if (!pairs_set(aliases, usual_gpus[i], "gpu"))
+            return fail_memory(loader->error);
+    const char *name;
+    json_object_foreach (given, name, value) {
+        const struct place *place = KEY_AT(KEY_AT(NULL, "resource_aliases"), name);
+        const char *target = json_string_value(value);
+        if (json_object_get(given, target) || !*target)
+            return fail_at(loader, place, "it must name a resource that is no alias itself");
+        if (text_equal(name, "cpu") || text_equal(name, "memory") || text_equal(target, "cpu") ||
+            text_equal(target, "memory"))
+            return fail_at(loader, place, "cpu and memory have no aliases");
+        if (!pairs_set(aliases, name, target))
+            return fail_memory(loader->error);
+    }
+    return true;
+}
+
+/* In thousandths of a core: those that it may run on, within a container's quota. */
+static int64_t machine_cpu(void)
+{
+    cpu_set_t set;
+    int64_t cpu = 1000L * (sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1);
+    struct buffer text = {0};
+    struct error ignored;
+    if (!file_read("/sys/fs/cgroup/cpu.max", 64, &text, &ignored))
+        return cpu;
+    char *rest;
+    int64_t quota = strtoll(text.data, &rest, 10), period = strtoll(rest, NULL, 10);
+    buffer_clear(&text);
+    return quota > 0 && period > 0 && 1000 * quota / period < cpu ? 1000 * quota / period : cpu;
+}
+
+static int64_t machine_memory(void)
+{
+    const uint64_t mebibyte = 1 << 20;
+    uint64_t total = uv_get_total_memory(), bound = uv_get_constrained_memory();
+    return (int64_t)((bound && bound < total ? bound : total) / mebibyte * mebibyte);
+}
+
+/* Whether every executor that Damper starts runs on its own machine. */
+static bool runs_locally(const struct settings *settings)
+{
+    for (size_t i = 0; i < settings->allocator_count; i++)
+        if (!text_equal(settings->allocators[i].name, "process") &&
+            !text_equal(settings->allocators[i].name, "external"))
+            return false;
+    return settings_allocator(settings, "process");
+}
+
+static bool load_machine(const struct loader *loader)
+{
+    struct amounts *capacity = &loader->config->settings.capacity;
+    return (amounts_set(capacity, "cpu", machine_cpu()) &&
+            amounts_set(capacity, "memory", machine_memory())) ||
+           fail_memory(loader->error);
+}
+
+bool load_resources(const struct loader *loader)
+{
+    struct config *config = loader->config;
+    if (!load_aliases(loader))
+        return false;
+    if (!config_value(config, "capacity", NULL) && !loader->source->offline &&
+        runs_locally(&config->settings))
+        return load_machine(loader);
+    return load_amounts(loader, NULL, config->values, "capacity", &config->settings.capacity);
+}

@@ -1,0 +1,89 @@
+/* Every key of the config. docs/config.md says what each means. */
+#include "config/loader.h"
+
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static const struct option_spec tls_options[] = {
+    {.name = "cert_file", .type = OPTION_PATH, .required = true},
+    {.name = "key_file", .type = OPTION_PATH, .required = true},
+    {0},
+};
+
+static const struct option_spec http_options[] = {
+    {.name = "max_connections", .type = OPTION_COUNT},
+    {.name = "max_header_size", .type = OPTION_BYTES},
+    {.name = "max_body_size", .type = OPTION_BYTES},
+    {.name = "max_buffered_size", .type = OPTION_BYTES},
+    {.name = "max_backlog_size", .type = OPTION_BYTES},
+    {.name = "request_timeout", .type = OPTION_DURATION},
+    {.name = "idle_timeout", .type = OPTION_DURATION},
+    {.name = "write_timeout", .type = OPTION_DURATION},
+    {0},
+};
+
+static const struct option_spec log_options[] = {
+    {.name = "level", .type = OPTION_STRING, .choices = CHOICES("debug", "info", "warn", "error")},
+    {.name = "format", .type = OPTION_STRING, .choices = CHOICES("text", "json")},
+    {0},
+};
+
+static const struct option_spec queue_options[] = {
+    {.name = "guaranteed", .type = OPTION_AMOUNTS},
+    {.name = "max", .type = OPTION_AMOUNTS},
+    {.name = "weight", .type = OPTION_NUMBER},
+    {.name = "per_user", .type = OPTION_AMOUNTS},
+    {.name = "allocators", .type = OPTION_STRING, .shape = OPTION_LIST},
+    {.name = "queues", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = queue_options},
+    {0},
+};
+
+static const struct option_spec tenant_options[] = {
+    {.name = "token_file", .type = OPTION_PATH},
+    {.name = "service_accounts", .type = OPTION_STRING, .shape = OPTION_LIST},
+    {.name = "queues", .type = OPTION_STRING, .shape = OPTION_LIST},
+    {.name = "namespaces", .type = OPTION_STRING, .shape = OPTION_LIST},
+    {.name = "allocators", .type = OPTION_STRING, .shape = OPTION_LIST},
+    {.name = "max_priority", .type = OPTION_INTEGER},
+    {.name = "may_set_user", .type = OPTION_BOOLEAN},
+    {.name = "host_access", .type = OPTION_BOOLEAN},
+    {.name = "run_as", .type = OPTION_STRING},
+    {0},
+};
+
+static const struct option_spec token_options[] = {
+    {.name = "token_file", .type = OPTION_PATH, .required = true},
+    {0},
+};
+
+const struct option_spec config_options[] = {
+    {.name = "listen", .type = OPTION_STRING},
+    {.name = "tls", .type = OPTION_TABLE, .fields = tls_options},
+    {.name = "insecure", .type = OPTION_BOOLEAN},
+    {.name = "http", .type = OPTION_TABLE, .fields = http_options},
+    {.name = "state_dir", .type = OPTION_PATH},
+    {.name = "log", .type = OPTION_TABLE, .fields = log_options},
+
+    {.name = "capacity", .type = OPTION_AMOUNTS},
+    {.name = "resource_aliases", .type = OPTION_STRING, .shape = OPTION_MAP},
+    {.name = "queues", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = queue_options},
+    {.name = "policies", .type = OPTION_ANY, .shape = OPTION_LIST},
+    {.name = "allocators", .type = OPTION_ANY},
+
+    {.name = "admin_token_file", .type = OPTION_PATH},
+    {.name = "tenants", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = tenant_options},
+    {.name = "viewers", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = token_options},
+    {.name = "fact_writers", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = token_options},
+
+    {.name = "tick", .type = OPTION_DURATION},
+    {.name = "driver_timeout", .type = OPTION_DURATION},
+    {.name = "lost_timeout", .type = OPTION_DURATION},
+    {.name = "launch_timeout", .type = OPTION_DURATION},
+    {.name = "drain_timeout", .type = OPTION_DURATION},
+    {.name = "launch_backoff", .type = OPTION_DURATION},
+    {.name = "max_launch_backoff", .type = OPTION_DURATION},
+    {.name = "ended_retention", .type = OPTION_DURATION},
+    {.name = "usage_retention", .type = OPTION_DURATION},
+    {.name = "max_apps", .type = OPTION_COUNT},
+    {.name = "max_ended_apps", .type = OPTION_COUNT},
+    {0},
+};

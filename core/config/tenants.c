@@ -1,0 +1,125 @@
+/* The config's `tenants`: what each may use. */
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "config/loader.h"
+#include "util/text.h"
+
+static bool check_queue(const struct loader *loader, const struct place *place, const char *name)
+{
+    const struct settings *settings = &loader->config->settings;
+    struct suggestion suggestion = {.word = name};
+    if (text_equal(name, "*") || (settings->queue_count == 0 && text_equal(name, "default")))
+        return true;
+    for (size_t i = 0; i < settings->queue_count; i++) {
+        if (text_equal(settings->queues[i].name, name))
+            return true;
+        suggestion_offer(&suggestion, settings->queues[i].name);
+    }
+    return fail_at(loader, place, "there is no queue \"%s\"%s", name, suggestion_hint(&suggestion));
+}
+
+static bool check_scope(const struct loader *loader, const struct place *place,
+                        const struct tenant_settings *tenant)
+{
+    for (size_t i = 0; i < tenant->queues.count; i++)
+        if (!check_queue(loader, ITEM_AT(KEY_AT(place, "queues"), i), tenant->queues.items[i]))
+            return false;
+    for (size_t i = 0; i < tenant->namespaces.count; i++) {
+        const char *name = tenant->namespaces.items[i];
+        if (!text_equal(name, "*") && !text_is_dns_label(name))
+            return fail_at(loader, ITEM_AT(KEY_AT(place, "namespaces"), i),
+                           "\"%s\" cannot be the name of a namespace", name);
+    }
+    return check_allocator_names(loader, KEY_AT(place, "allocators"), &tenant->allocators);
+}
+
+static bool check_service_accounts(const struct loader *loader, const struct place *place,
+                                   json_t *accounts)
+{
+    for (size_t i = 0; i < json_array_size(accounts); i++) {
+        const char *account = json_string_value(json_array_get(accounts, i));
+        const char *slash = strchr(account, '/');
+        if (!slash || slash == account || !slash[1] || strchr(slash + 1, '/'))
+            return fail_at(loader, ITEM_AT(place, i), "expected \"NAMESPACE/NAME\", found \"%s\"",
+                           account);
+    }
+    return true;
+}
+
+/* An allocator of the tenant's whose executors run as a user of the machine, or NULL. */
+static const char *host_allocator(const struct settings *settings,
+                                  const struct tenant_settings *tenant)
+{
+    const char *const names[] = {"process", "pbs", "slurm"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (settings_allocator(settings, names[i]) &&
+            (names_contain(&tenant->allocators, names[i]) ||
+             names_contain(&tenant->allocators, "*")))
+            return names[i];
+    return NULL;
+}
+
+/* Tasks are arbitrary code: as Damper's own user they could read admin.token. */
+static bool check_run_as(const struct loader *loader, const struct place *place,
+                         const struct tenant_settings *tenant)
+{
+    const char *allocator = host_allocator(&loader->config->settings, tenant);
+    if (!allocator || loader->source->offline)
+        return true;
+    if (!tenant->run_as)
+        return fail_at(loader, KEY_AT(place, "allocators"),
+                       "with %s the tenant's tasks would run as Damper's own user: set run_as to "
+                       "another user",
+                       allocator);
+    struct passwd entry, *user = NULL;
+    char strings[16384];
+    getpwnam_r(tenant->run_as, &entry, strings, sizeof strings, &user);
+    if (!user)
+        return fail_at(loader, KEY_AT(place, "run_as"), "this machine has no user \"%s\"",
+                       tenant->run_as);
+    if (user->pw_uid == geteuid() || user->pw_uid == 0)
+        return fail_at(loader, KEY_AT(place, "run_as"),
+                       "as \"%s\" the tenant's tasks could take Damper over: name a user other "
+                       "than root and Damper's own",
+                       tenant->run_as);
+    return true;
+}
+
+static bool load_tenant(const struct loader *loader, const struct place *place, json_t *table,
+                        struct tenant_settings *tenant)
+{
+    json_t *max_priority = json_object_get(table, "max_priority");
+    tenant->max_priority = (int)json_integer_value(max_priority);
+    tenant->priority_cap = max_priority;
+    tenant->may_set_user = json_is_true(json_object_get(table, "may_set_user"));
+    tenant->host_access = json_is_true(json_object_get(table, "host_access"));
+    if (!text_set(&tenant->name, place->key) ||
+        !text_set(&tenant->run_as, json_string_value(json_object_get(table, "run_as"))))
+        return fail_memory(loader->error);
+    if (!tenant->name)
+        return fail_at(loader, place->parent, "a tenant needs a name");
+    return load_names(loader, json_object_get(table, "queues"), &tenant->queues) &&
+           load_names(loader, json_object_get(table, "namespaces"), &tenant->namespaces) &&
+           load_names(loader, json_object_get(table, "allocators"), &tenant->allocators) &&
+           check_scope(loader, place, tenant) && check_run_as(loader, place, tenant) &&
+           check_service_accounts(loader, KEY_AT(place, "service_accounts"),
+                                  json_object_get(table, "service_accounts"));
+}
+
+bool load_tenants(const struct loader *loader)
+{
+    struct settings *settings = &loader->config->settings;
+    json_t *tenants = config_value(loader->config, "tenants", NULL), *table;
+    settings->tenants = calloc(json_object_size(tenants) + 1, sizeof *settings->tenants);
+    if (!settings->tenants)
+        return fail_memory(loader->error);
+    const char *name;
+    json_object_foreach (tenants, name, table)
+        if (!load_tenant(loader, KEY_AT(KEY_AT(NULL, "tenants"), name), table,
+                         &settings->tenants[settings->tenant_count++]))
+            return false;
+    return true;
+}
