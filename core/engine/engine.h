@@ -112,14 +112,15 @@ void engine_set_quota(struct engine *engine, struct profile *profile, int count,
 
 /* What an allocator saw. Each may come late, twice or out of order. */
 enum observation_kind {
-    OBSERVED_PENDING,  /* it exists and has not started; the message says why */
-    OBSERVED_STARTED,  /* it runs */
-    OBSERVED_STOPPING, /* somebody else is taking it away */
-    OBSERVED_EXITED,   /* it is gone, or ended and holds nothing, through no fault */
-    OBSERVED_FAILED,   /* the same, or it certainly was not launched; the message says why */
-    OBSERVED_FAULTY,   /* it exists but is no use: remove it and back off */
-    OBSERVED_EXPIRING, /* the cluster will end it soon: drain it */
-    OBSERVED_MEMORY_USED,
+    OBSERVED_PENDING,       /* it exists and has not started; the message says why */
+    OBSERVED_STARTED,       /* it runs */
+    OBSERVED_STOPPING,      /* somebody else is taking it away */
+    OBSERVED_EXITED,        /* it is gone, or ended and holds nothing, through no fault */
+    OBSERVED_FAILED,        /* the same, or it certainly was not launched; the message says why */
+    OBSERVED_FAULTY,        /* it exists but is no use: remove it and back off */
+    OBSERVED_EXPIRING,      /* the cluster will end it soon: drain it */
+    OBSERVED_EVICTED,       /* an outside admitter wants its room: reclaim it */
+    OBSERVED_MEMORY_USED,   /* for two minutes it counts for more than the driver's figure */
     OBSERVED_RESIZED,       /* to `memory` */
     OBSERVED_RESIZE_FAILED, /* to `memory`, and the request was undone */
     OBSERVED_TROUBLE,       /* no executor: the profile's launches fail; the message says why */
@@ -129,7 +130,7 @@ enum observation_kind {
 struct observation {
     enum observation_kind kind;
     const char *app, *executor;
-    const char *profile; /* for an executor that the engine may not know; else NULL */
+    const char *profile; /* for OBSERVED_TROUBLE; NULL for all of them */
     const char *message, *host;
     const struct pairs *addresses;
     int64_t memory;

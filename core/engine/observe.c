@@ -8,7 +8,7 @@
 static bool says_it_exists(enum observation_kind kind)
 {
     return kind == OBSERVED_PENDING || kind == OBSERVED_STARTED || kind == OBSERVED_FAULTY ||
-           kind == OBSERVED_EXPIRING;
+           kind == OBSERVED_EXPIRING || kind == OBSERVED_EVICTED;
 }
 
 static void blame_launch(struct engine *engine, struct executor *executor, const char *message)
@@ -48,6 +48,11 @@ static void observe_executor(struct engine *engine, struct executor *executor,
                             observation->message ? message : "the cluster is ending it"});
         app_touch(engine, executor->app);
         break;
+    case OBSERVED_EVICTED:
+        executor_drain(engine, executor,
+                       &(struct drain){DECISION_RECLAIM, true, BY_DAMPER, message});
+        app_touch(engine, executor->app);
+        break;
     case OBSERVED_EXITED:
     case OBSERVED_FAILED:
         if (observation->kind == OBSERVED_FAILED || exited_early(engine, executor))
@@ -78,16 +83,6 @@ static void observe_app(struct engine *engine, struct app *app,
             profile_back_off(engine, profile, text_or_empty(observation->message));
 }
 
-/* Where a controller starts the executors, the engine first hears of them here. */
-static struct executor *adopt(struct engine *engine, struct app *app,
-                              const struct observation *observation)
-{
-    struct profile *profile = app_profile(app, observation->profile);
-    if (!profile || app->work.can->launches || app->phase != PHASE_ADMITTED)
-        return NULL;
-    return executor_create(engine, profile, observation->executor);
-}
-
 bool engine_observe(struct engine *engine, const char *allocator,
                     const struct observation *observation)
 {
@@ -100,8 +95,6 @@ bool engine_observe(struct engine *engine, const char *allocator,
         return true;
     }
     struct executor *executor = app_executor(app, observation->executor);
-    if (!executor && exists)
-        executor = adopt(engine, app, observation);
     if (!executor || executor->state == EXECUTOR_GONE)
         return !exists;
     observe_executor(engine, executor, observation);
@@ -115,8 +108,7 @@ void engine_listed(struct engine *engine, const char *allocator)
         if (!text_equal(app->allocator, allocator) || !app->work.can->observes)
             continue;
         app_each_executor (executor, app)
-            if (executor->state != EXECUTOR_GONE && !executor->work.seen &&
-                (executor->started_ms || !app->work.can->launches))
+            if (executor->state != EXECUTOR_GONE && !executor->work.seen && executor->started_ms)
                 list_append(&missing, &executor->work.gone);
     }
     for (struct link *link; (link = list_shift(&missing));)

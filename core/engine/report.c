@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/internal.h"
+#include "util/units.h"
 
 bool app_check_open(const struct app *app, struct error *error)
 {
@@ -174,7 +175,8 @@ static bool apply_report(struct engine *engine, struct app *app, const struct re
     executor->work.reported = true;
     if (report->has_idle)
         executor_set_idle(executor, report->idle);
-    if (report->memory_used)
+    int64_t measured_ms = executor->work.measured_ms;
+    if (report->memory_used && (!measured_ms || engine->now_ms - measured_ms > 2 * MINUTE_MS))
         executor->memory_used = report->memory_used;
     executor_set_place(engine, executor, report->host, report->addresses);
     if (report->has_state)

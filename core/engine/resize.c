@@ -114,6 +114,7 @@ void resize_observe(struct engine *engine, struct executor *executor,
     int64_t memory = MIN(observation->memory, EXECUTOR_AMOUNT_MAX);
     if (observation->kind == OBSERVED_MEMORY_USED) {
         executor->memory_used = memory;
+        executor->work.measured_ms = engine->now_ms;
         app_touch(engine, executor->app);
     } else if (observation->kind == OBSERVED_RESIZED && memory > executor_memory(executor)) {
         executor_set_memory(engine, executor, memory,

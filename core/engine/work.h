@@ -13,6 +13,7 @@ struct executor_work {
     bool seen;     /* by its allocator, since the load */
     bool reported; /* in the report in hand */
     bool forgotten;
+    int64_t measured_ms; /* when the cluster last gave its memory_used */
 };
 
 /* A profile's place in its queue: among those who claim room, or those who could give it up.
