@@ -8,8 +8,9 @@
 
 #include "config/option.h"
 #include "util/error.h"
+#include "util/names.h"
 
-enum { KUBE_PATH_MAX = 1024 };
+enum { KUBE_PATH_MAX = 2048 };
 
 /* The keys of the config's `kubernetes` table. */
 extern const struct option_spec kube_options[];
@@ -25,6 +26,12 @@ void kube_close(struct kube *kube);
 /* Damper's own: the option, else the context's or the pod's, else "default". */
 const char *kube_namespace(const struct kube *kube);
 
+/* The option `namespaces`: all that Damper may work in. Empty for the whole cluster. */
+const struct names *kube_namespaces(const struct kube *kube);
+
+/* How long a try may take: the option `request_timeout`. */
+int64_t kube_timeout_ms(const struct kube *kube);
+
 /* Whether the text can be an object's name, and so can stand in a path as it is. */
 bool kube_name_is_valid(const char *name);
 
@@ -36,6 +43,18 @@ json_t *kube_field(const json_t *object, const char *path);
 
 /* The entry of status.conditions with this type, or NULL. */
 json_t *kube_condition(const json_t *object, const char *type);
+
+/* Whether it has that entry, with the status "True". */
+bool kube_condition_holds(const json_t *object, const char *type);
+
+/* Writes the path of a collection, or with a name of an object, and returns `out`. `api` is
+ * "/api/v1" or "/apis/GROUP/VERSION". A NULL namespace stands for all. */
+char *kube_path(char out[KUBE_PATH_MAX], const char *api, const char *namespace, const char *plural,
+                const char *name);
+
+/* Adds KEY=VALUE to the path's query, escaped. A NULL value adds nothing. False if it is too long.
+ */
+bool kube_path_query(char path[KUBE_PATH_MAX], const char *key, const char *value);
 
 /* ---- Requests ---- */
 
@@ -50,12 +69,13 @@ enum kube_verb {
 };
 
 struct kube_reply {
-    int status;          /* 0 if no answer came */
-    bool ok;             /* 2xx */
-    bool uncertain;      /* a write that is not ok may have taken effect, in this try or another */
-    bool withdrawn;      /* wanted() said no */
-    json_t *body;        /* or NULL */
-    const char *message; /* why it failed, for a person; else "" */
+    int status;             /* 0 if no answer came */
+    bool ok;                /* 2xx */
+    bool uncertain;         /* not ok, yet it may have taken effect, in this try or another */
+    bool withdrawn;         /* wanted() said no */
+    json_t *body;           /* or NULL */
+    const char *message;    /* why it failed, for a person; else "". It quotes no refused value. */
+    int64_t retry_after_ms; /* or 0 */
 };
 
 /* A try that gets no answer, 401, 429 or 5xx is repeated after Retry-After or a growing pause. So a
@@ -68,7 +88,8 @@ struct kube_request {
     int64_t timeout_ms; /* of each try; 0 for the option request_timeout */
     bool urgent;        /* goes ahead of the others, outside the rate limit */
 
-    /* May be NULL. Asked just before each try; false ends the call as `withdrawn`. */
+    /* May be NULL. Asked just before each try; false ends the call as `withdrawn`. It only reads.
+     */
     bool (*wanted)(void *context);
 
     /* May be NULL. Called once, unless the call is cancelled. */

@@ -26,6 +26,7 @@ struct transfer_result {
     int status;          /* 0 if no whole answer came */
     const char *failure; /* why not */
     bool sent;           /* the server may have seen the request */
+    bool repeated;       /* twice, since a kept connection died under the first */
     const char *body;    /* NUL-terminated; never NULL */
     size_t body_size;
     const char *content_type; /* or NULL */
