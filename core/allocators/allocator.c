@@ -2,7 +2,10 @@
 
 #include "util/text.h"
 
+extern const struct allocator_type process_allocator;
+
 const struct allocator_type *const allocator_types[] = {
+    &process_allocator,
     NULL,
 };
 

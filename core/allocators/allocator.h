@@ -60,6 +60,9 @@ struct allocator_type {
 
     /* The rest may be NULL. */
 
+    /* Adds what its options bring to the default capacity. It blocks, and needs no allocator. */
+    bool (*add_capacity)(const json_t *options, struct amounts *capacity, struct error *error);
+
     /* Takes new options on a reload. Without it, changed options need a restart. */
     void (*configure)(struct allocator *allocator, json_t *options);
 

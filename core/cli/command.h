@@ -35,6 +35,7 @@ struct command {
     const struct flag *flags; /* ends with a NULL name; may be NULL */
     bool is_client;           /* it also takes the flags that find a server */
     bool passes_on;           /* from the first word that it does not know, all are operands */
+    bool hidden;              /* the program runs it itself, and no help lists it */
     int (*run)(const struct invocation *invocation);
 };
 

@@ -40,7 +40,7 @@ static void print_commands(FILE *stream, const char *title, bool clients)
     fputc('\n', stream);
     terminal_line(stream, STYLE_BOLD, "%s", title);
     for (const struct command *const *command = commands; *command; command++) {
-        if ((*command)->is_client != clients)
+        if ((*command)->is_client != clients || (*command)->hidden)
             continue;
         int indent = fprintf(stream, "  %-12s", (*command)->name);
         print_wrapped(stream, (*command)->summary, strlen((*command)->summary), indent);

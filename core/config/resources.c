@@ -110,6 +110,12 @@ static bool runs_locally(const struct settings *settings)
 static bool load_machine(const struct loader *loader)
 {
     struct amounts *capacity = &loader->config->settings.capacity;
+    for (const struct allocator_type *const *type = allocator_types; *type; type++) {
+        const json_t *options = config_value(loader->config, "allocators", (*type)->name, NULL);
+        if (options && (*type)->add_capacity &&
+            !(*type)->add_capacity(options, capacity, loader->error))
+            return false;
+    }
     return (amounts_set(capacity, "cpu", machine_cpu()) &&
             amounts_set(capacity, "memory", machine_memory())) ||
            fail_memory(loader->error);

@@ -1,0 +1,239 @@
+#include "allocators/launch/launch.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "allocators/launch/spark_home.h"
+#include "util/text.h"
+
+/* Spark 4 gives these to an executor by itself. Spark 3.5 does not, and fails on Java 17. */
+static const char *const opened_packages[] = {
+    "java.base/java.io",
+    "java.base/java.lang",
+    "java.base/java.lang.invoke",
+    "java.base/java.lang.reflect",
+    "java.base/java.net",
+    "java.base/java.nio",
+    "java.base/java.util",
+    "java.base/java.util.concurrent",
+    "java.base/java.util.concurrent.atomic",
+    "java.base/jdk.internal.ref",
+    "java.base/sun.nio.ch",
+    "java.base/sun.nio.cs",
+    "java.base/sun.security.action",
+    "java.base/sun.util.calendar",
+    "java.security.jgss/sun.security.krb5",
+};
+
+int64_t option_integer(const json_t *options, const char *key, int64_t otherwise)
+{
+    const json_t *value = json_object_get(options, key);
+    return value ? json_integer_value(value) : otherwise;
+}
+
+const char *option_text(const json_t *options, const char *key, const char *otherwise)
+{
+    const char *value = json_string_value(json_object_get(options, key));
+    return value ? value : otherwise;
+}
+
+bool option_add_list(struct names *names, const json_t *list)
+{
+    size_t index;
+    const json_t *item;
+    json_array_foreach (list, index, item)
+        if (!names_add(names, json_string_value(item)))
+            return false;
+    return true;
+}
+
+bool option_add_map(struct pairs *pairs, const json_t *map)
+{
+    const char *key;
+    const json_t *value;
+    json_object_foreach ((json_t *)map, key, value)
+        if (json_is_string(value) && !pairs_set(pairs, key, json_string_value(value)))
+            return false;
+    return true;
+}
+
+/* ---- Executors by name ---- */
+
+struct executor_name executor_name(const char *app, const char *id)
+{
+    struct executor_name name;
+    text_format(name.app, sizeof name.app, "%s", app);
+    text_format(name.id, sizeof name.id, "%s", id);
+    text_format(name.text, sizeof name.text, "%s.%s", name.app, name.id);
+    return name;
+}
+
+bool executor_name_parse(const char *text, struct executor_name *name)
+{
+    const char *dot = strchr(text, '.');
+    if (!dot || dot[1] == '\0' || dot[1 + strspn(dot + 1, "0123456789")] != '\0')
+        return false;
+    char app[sizeof name->app];
+    *name = executor_name(text_format(app, sizeof app, "%.*s", (int)(dot - text), text), dot + 1);
+    return text_is_dns_label(name->app) && text_equal(name->text, text);
+}
+
+void executor_observe(struct allocator *allocator, const struct executor_name *name,
+                      struct observation observation)
+{
+    observation.app = name->app;
+    observation.executor = name->id;
+    allocator->host->observe(allocator, &observation);
+}
+
+const struct executor *executor_find(const struct allocator *allocator,
+                                     const struct executor_name *name)
+{
+    const struct engine *engine = allocator->host->engine(allocator);
+    const struct app *app = engine ? engine_app(engine, name->app) : NULL;
+    return app ? app_executor(app, name->id) : NULL;
+}
+
+/* ---- Copying from the engine ---- */
+
+static bool copy_resources(struct amounts *to, const struct engine *engine,
+                           const struct profile *profile)
+{
+    for (size_t i = 0; i < profile->resources.count; i++)
+        if (!amounts_set(to, profile->resources.items[i].name, profile->resources.items[i].value))
+            return false;
+    return amounts_set(to, "gpu", engine_profile_amount(engine, profile, "gpu"));
+}
+
+struct launch *launch_create(const struct engine *engine, const struct executor *executor,
+                             json_t *options, struct error *error)
+{
+    const struct app *app = executor->app;
+    const char *run_as = option_text(options, "run_as", NULL);
+    if (app->tenant) {
+        const struct tenant_settings *tenant =
+            settings_tenant(engine_settings(engine), app->tenant);
+        run_as = tenant ? tenant->run_as : NULL;
+    }
+    struct launch *launch = calloc(1, sizeof *launch);
+    if (launch) {
+        launch->name = executor_name(app->id, executor->id);
+        launch->created_ms = executor->created_ms;
+        launch->for_tenant = app->tenant != NULL;
+        launch->options = json_incref(options);
+        launch->values = json_loads(text_or_empty(executor->profile->launch), 0, NULL);
+        if (launch->values && text_set(&launch->profile, executor->profile->id) &&
+            text_set(&launch->run_as, run_as) &&
+            copy_resources(&launch->resources, engine, executor->profile))
+            return launch;
+    }
+    launch_destroy(launch);
+    (void)fail_memory(error);
+    return NULL;
+}
+
+void launch_destroy(struct launch *launch)
+{
+    if (!launch)
+        return;
+    free(launch->profile);
+    amounts_clear(&launch->resources);
+    json_decref(launch->values);
+    json_decref(launch->options);
+    free(launch->run_as);
+    names_clear(&launch->argv);
+    pairs_clear(&launch->env);
+    free(launch);
+}
+
+/* ---- Building the command ---- */
+
+static bool find_user(struct launch *launch, struct error *error)
+{
+    if (!user_find(launch->run_as, &launch->user, error))
+        return fail_within(error, "run_as");
+    return !launch->for_tenant || launch->user.is_other ||
+           fail(error, ERROR_FORBIDDEN,
+                "a tenant's executors need a run_as user other than Damper's own");
+}
+
+/* Spark's launcher splits its options at spaces, and takes any character after a backslash. */
+static void append_escaped(struct buffer *flags, const char *text)
+{
+    for (; *text; text++) {
+        if (strchr(" \t\n\"'\\", *text))
+            buffer_append_text(flags, "\\");
+        buffer_append(flags, text, 1);
+    }
+}
+
+/* The operator's come last, where they win. */
+static bool set_java_flags(struct launch *launch)
+{
+    struct buffer flags = {0};
+    buffer_append_text(&flags, "-XX:+IgnoreUnrecognizedVMOptions");
+    buffer_append_text(&flags, " -Dio.netty.tryReflectionSetAccessible=true");
+    for (size_t i = 0; i < COUNT_OF(opened_packages); i++)
+        buffer_printf(&flags, " --add-opens=%s=ALL-UNNAMED", opened_packages[i]);
+    const char *name;
+    const json_t *value;
+    json_object_foreach (json_object_get(launch->values, "properties"), name, value) {
+        buffer_printf(&flags, " -D%s=", name);
+        append_escaped(&flags, text_or_empty(json_string_value(value)));
+    }
+    size_t index;
+    json_array_foreach (json_object_get(launch->options, "java_options"), index, value) {
+        buffer_append_text(&flags, " ");
+        append_escaped(&flags, json_string_value(value));
+    }
+    bool ok = !flags.failed && pairs_set(&launch->env, "SPARK_EXECUTOR_OPTS", flags.data);
+    buffer_clear(&flags);
+    return ok;
+}
+
+static bool build_env(struct launch *launch, const char *spark_home)
+{
+    struct pairs *env = &launch->env;
+    const char *secret = option_text(launch->values, "secret", "");
+    char heap[32];
+    text_format(heap, sizeof heap, "%" PRId64 "m", option_integer(launch->values, "heap", 0) >> 20);
+    return option_add_map(env, json_object_get(launch->values, "env")) &&
+           option_add_map(env, json_object_get(launch->options, "env")) &&
+           (!*spark_home || pairs_set(env, "SPARK_HOME", spark_home)) &&
+           (!*secret || pairs_set(env, "_SPARK_AUTH_SECRET", secret)) &&
+           pairs_set(env, "SPARK_EXECUTOR_MEMORY", heap) && set_java_flags(launch);
+}
+
+static bool build_argv(struct launch *launch, const char *spark_home)
+{
+    char program[PATH_MAX], cores[24];
+    text_format(program, sizeof program, "%s/bin/spark-class", spark_home);
+    text_format(cores, sizeof cores, "%" PRId64, option_integer(launch->values, "cores", 1));
+    /* clang-format off */
+    const char *const words[] = {
+        "org.apache.spark.executor.CoarseGrainedExecutorBackend",
+        "--driver-url", option_text(launch->values, "driver_url", ""),
+        "--executor-id", launch->name.id,
+        "--cores", cores,
+        "--app-id", launch->name.app,
+        "--resourceProfileId", launch->profile,
+    };
+    /* clang-format on */
+    bool ok = option_add_list(&launch->argv, json_object_get(launch->options, "command")) &&
+              (launch->argv.count > 0 || names_add(&launch->argv, program));
+    for (size_t i = 0; ok && i < COUNT_OF(words); i++)
+        ok = names_add(&launch->argv, words[i]);
+    return ok;
+}
+
+bool launch_resolve(struct launch *launch, struct error *error)
+{
+    char home[PATH_MAX];
+    text_format(home, sizeof home, "%s", option_text(launch->options, "spark_home", ""));
+    bool needs_home = !*home && json_array_size(json_object_get(launch->options, "command")) == 0;
+    if (!find_user(launch, error) || (needs_home && !spark_home_find(home, error)))
+        return false;
+    return (build_argv(launch, home) && build_env(launch, home)) || fail_memory(error);
+}

@@ -1,0 +1,67 @@
+#include "allocators/launch/spark_home.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "os/child.h"
+#include "util/text.h"
+#include "util/units.h"
+
+static bool holds(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    return access(text_format(path, sizeof path, "%s/%s", folder, name), F_OK) == 0;
+}
+
+static bool is_spark_home(const char *folder)
+{
+    return holds(folder, "bin/spark-class") && holds(folder, "jars");
+}
+
+static bool find_pyspark(char *python, char home[PATH_MAX])
+{
+    char *argv[] = {python, "-c",
+                    "import importlib.util as u, os;"
+                    "print(os.path.dirname(u.find_spec('pyspark').origin), end='')",
+                    NULL};
+    struct child child = {.argv = argv, .folder = "/", .timeout_ms = 30 * SECOND_MS};
+    struct child_result result;
+    struct error ignored;
+    bool ran = child_run(&child, &result, &ignored) && result.status == 0;
+    text_format(home, PATH_MAX, "%s", text_or_empty(result.output.data));
+    child_result_clear(&result);
+    return ran && is_spark_home(home);
+}
+
+/* Its spark-submit is Spark's own, a link to that, or the copy that pip puts beside python. */
+static bool find_from_folder(const char *folder, char home[PATH_MAX])
+{
+    char path[PATH_MAX], program[PATH_MAX];
+    if (!realpath(text_format(path, sizeof path, "%s/spark-submit", folder), program))
+        return false;
+    *strrchr(program, '/') = '\0';
+    if (realpath(text_format(path, sizeof path, "%s/..", program), home) && is_spark_home(home))
+        return true;
+    return find_pyspark(text_format(path, sizeof path, "%s/python3", program), home);
+}
+
+bool spark_home_find(char home[PATH_MAX], struct error *error)
+{
+    const char *named = text_or_empty(getenv("SPARK_HOME"));
+    if (*named)
+        return (realpath(named, home) && holds(home, "bin/spark-class")) ||
+               fail(error, ERROR_NOT_FOUND, "SPARK_HOME is %s, which has no bin/spark-class",
+                    named);
+    for (const char *rest = text_or_empty(getenv("PATH")); *rest; rest += strspn(rest, ":")) {
+        char folder[PATH_MAX];
+        int size = (int)strcspn(rest, ":");
+        if (find_from_folder(text_format(folder, sizeof folder, "%.*s", size, rest), home))
+            return true;
+        rest += size;
+    }
+    return find_pyspark("python3", home) ||
+           fail(error, ERROR_NOT_FOUND,
+                "Spark was not found by SPARK_HOME, on PATH or as python3's pyspark: install it, "
+                "or set the allocator's spark_home");
+}

@@ -1,0 +1,237 @@
+#include "allocators/launch/values.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/text.h"
+#include "util/units.h"
+#include "json/fields.h"
+
+enum { ENTRIES_MAX = 256, NAME_SIZE_MAX = 200, VALUE_SIZE_MAX = 8192, TOTAL_SIZE_MAX = 65536 };
+enum { CORES_MAX = 4096, HEAP_MIN = 1 << 20 };
+
+#define DIGITS "0123456789"
+#define ALPHANUMERIC DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define DRIVER_URL_START "spark://CoarseGrainedScheduler@"
+
+/* clang-format off */
+static const char *const operators_variables[] = {
+    /* They choose programs, libraries and JVM flags. */
+    "PATH", "LD_*", "DYLD_*", "GCONV_PATH", "GLIBC_TUNABLES", "LOCPATH", "NLSPATH", "OPENSSL_*",
+    "*JAVA_*", "JDK_*", "*CLASSPATH", "PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONUSERBASE",
+    "SPARK_*", "_SPARK_*", "*_CONF_DIR", "HADOOP_HOME",
+    /* A shell acts on them. */
+    "BASH*", "ENV", "IFS", "CDPATH", "GLOBIGNORE", "SHELL*", "PS[0-4]", "POSIXLY_CORRECT",
+    /* Damper or the scheduler sets them. */
+    "HOME", "USER", "LOGNAME", "PWD", "TMPDIR", "CUDA_VISIBLE_DEVICES", "DAMPER_*", "PBS_*",
+    "SLURM_*", NULL,
+};
+static const char *const drivers_variables[] = {"SPARK_USER", "_SPARK_SSL_RPC_*", NULL};
+static const char *const operators_properties[] = {
+    "*JavaOptions", "*ClassPath", "*LibraryPath", NULL,
+};
+static const char *const secret_names[] = {
+    "*secret*", "*password*", "*token*", "*credential*", "*access?key*", "*accesskey*", NULL,
+};
+/* clang-format on */
+
+static bool matches(const char *name, const char *const *patterns, int flags)
+{
+    for (; *patterns; patterns++)
+        if (fnmatch(*patterns, name, flags) == 0)
+            return true;
+    return false;
+}
+
+static bool consists_of(const char *text, const char *characters, size_t size_max)
+{
+    size_t size = strspn(text, characters);
+    return size > 0 && size <= size_max && text[size] == '\0';
+}
+
+static bool has_control_character(const char *text)
+{
+    for (; *text; text++)
+        if (iscntrl((unsigned char)*text))
+            return true;
+    return false;
+}
+
+bool values_name_is_secret(const char *name)
+{
+    return matches(name, secret_names, FNM_CASEFOLD) && !text_ends_with(name, ".file");
+}
+
+static bool is_driver_url(const char *url)
+{
+    if (!text_starts_with(url, DRIVER_URL_START))
+        return false;
+    const char *host = url + strlen(DRIVER_URL_START);
+    size_t size = strspn(host, ALPHANUMERIC "._-");
+    if (host[0] == '[') {
+        size = 1 + strspn(host + 1, ALPHANUMERIC ":.");
+        if (host[size++] != ']')
+            return false;
+    }
+    if (size == 0 || host[size] != ':' || !consists_of(host + size + 1, DIGITS, 5))
+        return false;
+    long port = strtol(host + size + 1, NULL, 10);
+    return port > 0 && port <= UINT16_MAX;
+}
+
+static bool check_driver_url(const struct fields *launch)
+{
+    const char *url = "";
+    return field_required(launch, "driver_url") && field_text(launch, "driver_url", 512, &url) &&
+           (is_driver_url(url) || field_fail(launch, "driver_url", ERROR_INVALID,
+                                             "expected " DRIVER_URL_START "HOST:PORT"));
+}
+
+static bool check_property(const struct fields *properties, const char *name, const char *value)
+{
+    if (!text_starts_with(name, "spark.") || !consists_of(name, ALPHANUMERIC "._-", NAME_SIZE_MAX))
+        return field_fail(properties, name, ERROR_INVALID, "is not the name of a Spark property");
+    if (matches(name, operators_properties, 0))
+        return field_fail(properties, name, ERROR_INVALID,
+                          "is the operator's to set, in the allocator's java_options or env");
+    if (values_name_is_secret(name))
+        return field_fail(properties, name, ERROR_INVALID,
+                          "would show in the executor's arguments: use \"secret\" or \"env\"");
+    return !has_control_character(value) ||
+           field_fail(properties, name, ERROR_INVALID, "has a control character");
+}
+
+static bool operator_allows(const json_t *options, const char *name)
+{
+    size_t index;
+    const json_t *pattern;
+    json_array_foreach (json_object_get(options, "allow_env"), index, pattern)
+        if (fnmatch(json_string_value(pattern), name, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool check_variable(const struct fields *env, const char *name, const json_t *options)
+{
+    if (isdigit((unsigned char)name[0]) || !consists_of(name, ALPHANUMERIC "_", NAME_SIZE_MAX))
+        return field_fail(env, name, ERROR_INVALID, "is not the name of a variable");
+    if (!matches(name, operators_variables, 0) || matches(name, drivers_variables, 0) ||
+        operator_allows(options, name))
+        return true;
+    return field_fail(
+        env, name, ERROR_INVALID,
+        "is the operator's to set, in the allocator's env, or to permit in allow_env");
+}
+
+/* `key` is "properties" or "env". */
+static bool check_entries(const struct fields *launch, const char *key, const json_t *options)
+{
+    struct pairs entries = {0};
+    struct fields map;
+    bool ok = field_pairs(launch, key, ENTRIES_MAX, VALUE_SIZE_MAX, &entries) &&
+              fields_enter(launch, key, NULL, &map);
+    for (size_t i = 0; ok && i < entries.count; i++) {
+        const struct pair *entry = &entries.items[i];
+        ok = text_equal(key, "env") ? check_variable(&map, entry->key, options)
+                                    : check_property(&map, entry->key, text_or_empty(entry->value));
+    }
+    pairs_clear(&entries);
+    return ok;
+}
+
+/* The memory less Spark's usual overhead: a tenth of the heap, and at least 384Mi. */
+static int64_t default_heap(int64_t memory)
+{
+    int64_t overhead = memory / 11 > (384 << 20) ? memory / 11 : (384 << 20);
+    if (memory == 0)
+        return 1 << 30;
+    return memory > 2 * overhead ? memory - overhead : memory / 2;
+}
+
+/* Writes both numbers into `kept`, so that a launch finds them there. */
+static bool settle_sizes(const struct fields *launch, const struct profile *profile, json_t *kept)
+{
+    int64_t cpu = amounts_get(&profile->resources, "cpu", 0);
+    int64_t memory = amounts_get(&profile->resources, "memory", 0);
+    int64_t cores = cpu > 0 ? (cpu + 999) / 1000 : 1, heap = default_heap(memory);
+    if (!field_integer(launch, "cores", 1, CORES_MAX, &cores) ||
+        !field_quantity(launch, "heap", "memory", &heap))
+        return false;
+    if (heap < HEAP_MIN)
+        return field_fail(launch, "heap", ERROR_INVALID, "must be at least 1Mi");
+    if (memory > 0 && heap > memory)
+        return field_fail(launch, "heap", ERROR_INVALID,
+                          "is more than the profile's memory of %s, which includes the overhead",
+                          quantity_format("memory", memory).text);
+    return (json_object_set_new(kept, "cores", json_integer(cores)) == 0 &&
+            json_object_set_new(kept, "heap", json_integer(heap)) == 0) ||
+           fail_memory(launch->error);
+}
+
+static bool keep(const json_t *value, char **slot, struct error *error)
+{
+    char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
+    bool ok = text && text_set(slot, text);
+    free(text);
+    return ok || fail_memory(error);
+}
+
+static bool prepare_profile(const struct fields *profiles, struct profile *profile,
+                            const json_t *options)
+{
+    struct fields given, launch;
+    const char *secret = "";
+    if (!consists_of(profile->id, DIGITS, 9))
+        return field_fail(profiles, profile->id, ERROR_INVALID, "Spark's profile ids are numbers");
+    if (!fields_enter(profiles, profile->id, NULL, &given))
+        return false;
+    if (field_value(&given, "template"))
+        return field_fail(&given, "template", ERROR_INVALID,
+                          "is for Kubernetes: give \"resources\" and \"launch\"");
+    if (!field_required(&given, "launch") ||
+        !fields_enter(&given, "launch",
+                      KEYS("driver_url", "cores", "heap", "secret", "properties", "env"),
+                      &launch) ||
+        !check_driver_url(&launch) || !field_text(&launch, "secret", VALUE_SIZE_MAX, &secret) ||
+        !check_entries(&launch, "properties", options) || !check_entries(&launch, "env", options))
+        return false;
+
+    json_t *kept = json_deep_copy(launch.object);
+    bool ok = settle_sizes(&launch, profile, kept) && keep(kept, &profile->launch, given.error);
+    json_decref(kept);
+    return ok && (strlen(profile->launch) <= TOTAL_SIZE_MAX ||
+                  field_fail(&given, "launch", ERROR_TOO_LARGE, "is larger than %d bytes",
+                             TOTAL_SIZE_MAX));
+}
+
+static bool prepare_driver(const struct preparation *preparation, struct error *error)
+{
+    struct fields driver;
+    int64_t pid;
+    const char *host;
+    if (!fields_open(&driver, preparation->driver, "driver", KEYS("pid", "host"), error))
+        return false;
+    return json_object_size(driver.object) == 0 ||
+           (field_required(&driver, "pid") && field_integer(&driver, "pid", 1, INT32_MAX, &pid) &&
+            field_required(&driver, "host") && field_text(&driver, "host", 255, &host) &&
+            keep(driver.object, &preparation->app->driver, error));
+}
+
+bool values_prepare(const json_t *options, const struct preparation *preparation,
+                    struct error *error)
+{
+    const struct tenant_settings *tenant = preparation->tenant;
+    if (tenant && !tenant->run_as)
+        return fail(error, ERROR_FORBIDDEN, "tenant %s needs a run_as user to use allocator %s",
+                    tenant->name, preparation->app->allocator);
+    struct fields profiles;
+    if (!prepare_driver(preparation, error) ||
+        !fields_open(&profiles, preparation->profiles, "profiles", NULL, error))
+        return false;
+    app_each_profile (profile, preparation->app)
+        if (!prepare_profile(&profiles, profile, options))
+            return false;
+    return true;
+}

@@ -1,0 +1,271 @@
+/* The life of one executor of the `process` allocator, as the server sees it. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "allocators/launch/outcome.h"
+#include "allocators/process/inventory.h"
+#include "allocators/process/process.h"
+#include "os/log.h"
+#include "util/text.h"
+
+#define RUN_OF(pointer, member) container_of(pointer, struct run, member)
+
+static int compare_name(const void *name, const struct node *node)
+{
+    return strcmp(name, RUN_OF(node, by_name)->name.text);
+}
+
+struct run *run_create(struct process *process, const struct executor_name *name)
+{
+    struct run *run = calloc(1, sizeof *run);
+    if (run)
+        *run = (struct run){.process = process, .name = *name, .supervisor.control = -1};
+    return run;
+}
+
+void run_destroy(struct run *run)
+{
+    if (!run)
+        return;
+    tree_remove(&run->by_name);
+    if (run->supervisor.control >= 0)
+        close(run->supervisor.control);
+    launch_destroy(run->launch);
+    json_decref(run->options);
+    pairs_clear(&run->assigned);
+    pairs_clear(&run->reported);
+    pairs_clear(&run->held);
+    pairs_clear(&run->picked);
+    buffer_clear(&run->outcome.log_end);
+    free(run);
+}
+
+struct run *run_find(const struct process *process, const struct executor_name *name)
+{
+    return owner_of(tree_find(&process->runs, name->text, compare_name), struct run, by_name);
+}
+
+/* ---- Ending ---- */
+
+static void report_end(struct run *run)
+{
+    outcome_report(&run->process->base, run->process->options, &run->name, &run->outcome,
+                   run->removed, "lost with its supervisor, or in a restart of the machine");
+}
+
+static void collect(struct task *task)
+{
+    struct run *run = RUN_OF(task, task);
+    const char *root = run->process->root.text;
+    if (run->supervisor.pid > 0)
+        waitpid(run->supervisor.pid, NULL, 0);
+    buffer_clear(&run->outcome.log_end);
+    folder_read_outcome(root, &run->name, &run->outcome);
+    folder_close(root, &run->name);
+    folder_prune(root, run->options);
+}
+
+static void on_collected(struct task *task)
+{
+    struct run *run = RUN_OF(task, task);
+    if (!run->process->tasks.stopping)
+        report_end(run);
+    run_destroy(run);
+}
+
+static void start_collecting(struct run *run)
+{
+    run->phase = RUN_ENDING;
+    run->options = json_incref(run->process->options);
+    run->task = (struct task){.work = collect, .end = on_collected};
+    tasks_add_first(&run->process->tasks, &run->task);
+}
+
+static void on_unwatched(uv_handle_t *poll)
+{
+    struct run *run = RUN_OF(poll, poll);
+    if (run->process)
+        start_collecting(run);
+    else
+        run_destroy(run);
+}
+
+static void on_control_broken(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    uv_close((uv_handle_t *)poll, on_unwatched);
+}
+
+void run_release(struct run *run)
+{
+    tree_remove(&run->by_name);
+    run->process = NULL;
+    if (!uv_is_closing((uv_handle_t *)&run->poll))
+        uv_close((uv_handle_t *)&run->poll, on_unwatched);
+}
+
+/* ---- Living ---- */
+
+void run_report_started(struct run *run)
+{
+    executor_observe(&run->process->base, &run->name,
+                     (struct observation){
+                         .kind = OBSERVED_STARTED,
+                         .host = run->process->host,
+                         .addresses = run->assigned.count ? &run->assigned : NULL,
+                     });
+}
+
+void run_stop(struct run *run)
+{
+    run->removed = true;
+    /* A write fails only if the supervisor has ended, or has yet to read earlier ones. */
+    if (run->phase == RUN_ALIVE && write(run->supervisor.control, "x", 1) < 0)
+        log_debug("executor %s is stopping already", run->name.text);
+}
+
+static void watch(struct run *run)
+{
+    run->assigned = run->picked;
+    run->picked = (struct pairs){0};
+    int status = uv_poll_init(run->process->base.host->loop, &run->poll, run->supervisor.control);
+    run->phase = RUN_ALIVE;
+    if (status != 0 || run->removed)
+        run_stop(run);
+    if (status != 0) {
+        log_error("cannot watch executor %s: %s", run->name.text, uv_strerror(status));
+        start_collecting(run);
+        return;
+    }
+    uv_poll_start(&run->poll, UV_DISCONNECT, on_control_broken);
+    run_report_started(run);
+}
+
+bool run_recover(struct run *run)
+{
+    const char *root = run->process->root.text;
+    if (!supervisor_find(root, &run->name, &run->supervisor, &run->error))
+        return false;
+    if (run->supervisor.control < 0) {
+        folder_read_outcome(root, &run->name, &run->outcome);
+        return true;
+    }
+    json_t *record = folder_record(root, &run->name);
+    bool ok = record && option_add_map(&run->picked, json_object_get(record, "addresses"));
+    json_decref(record);
+    return ok || fail(&run->error, ERROR_UNAVAILABLE, "cannot read %s",
+                      folder_path(root, &run->name, "record.json").text);
+}
+
+void run_adopt(struct run *run)
+{
+    tree_insert(&run->process->runs, &run->by_name, run->name.text, compare_name);
+    if (run->supervisor.control >= 0) {
+        watch(run);
+        return;
+    }
+    report_end(run); /* now, for the listing ends before the folder is closed */
+    start_collecting(run);
+}
+
+/* ---- Starting ---- */
+
+static bool add_lists(struct pairs *to, const struct pairs *more)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < more->count; i++) {
+        const struct pair *item = &more->items[i];
+        struct buffer list = {0};
+        ok = buffer_printf(&list, "%s,%s", text_or_empty(pairs_get(to, item->key)),
+                           text_or_empty(item->value)) &&
+             pairs_set(to, item->key, list.data);
+        buffer_clear(&list);
+    }
+    return ok;
+}
+
+static bool confirm(struct task *task)
+{
+    struct run *run = RUN_OF(task, task);
+    struct process *process = run->process;
+    const struct engine *engine = process->base.host->engine(&process->base);
+    const struct executor *executor =
+        engine && !run->removed ? engine_confirm_action(engine, ACTION_LAUNCH, run->name.app,
+                                                        run->name.id, run->generation)
+                                : NULL;
+    if (!executor ||
+        !(run->launch = launch_create(engine, executor, process->options, &run->error)))
+        return false;
+    tree_each (other, &process->runs, struct run, by_name)
+        if (!add_lists(&run->held, &other->assigned) || !add_lists(&run->held, &other->reported))
+            return fail_memory(&run->error);
+    return true;
+}
+
+static bool claim_folder(struct run *run)
+{
+    json_t *addresses = json_object();
+    json_t *record = json_pack("{s:o}", "addresses", addresses);
+    bool ok = record != NULL;
+    for (size_t i = 0; ok && i < run->picked.count; i++)
+        ok = json_object_set_new(addresses, run->picked.items[i].key,
+                                 json_string(run->picked.items[i].value)) == 0;
+    ok = ok ? folder_claim(run->process->root.text, run->launch, record, 0700, &run->error)
+            : fail_memory(&run->error);
+    json_decref(record);
+    return ok;
+}
+
+static void start(struct task *task)
+{
+    struct run *run = RUN_OF(task, task);
+    const char *root = run->process->root.text;
+    if (folder_is_claimed(root, run->launch)) {
+        run_recover(run);
+        return;
+    }
+    if (launch_resolve(run->launch, &run->error) &&
+        inventory_assign(run->launch, &run->held, &run->picked, &run->error) && claim_folder(run) &&
+        supervisor_start(root, run->launch, &run->picked, &run->supervisor, &run->error))
+        return;
+    folder_close(root, &run->name);
+    folder_prune(root, run->launch->options);
+}
+
+static void report_no_start(struct run *run)
+{
+    if (run->removed)
+        executor_observe(&run->process->base, &run->name,
+                         (struct observation){.kind = OBSERVED_EXITED});
+    else if (run->error.kind != ERROR_NONE)
+        executor_observe(
+            &run->process->base, &run->name,
+            (struct observation){.kind = OBSERVED_FAILED, .message = run->error.message});
+}
+
+static void on_started(struct task *task)
+{
+    struct run *run = RUN_OF(task, task);
+    launch_destroy(run->launch);
+    run->launch = NULL;
+    pairs_clear(&run->held);
+    if (run->process->tasks.stopping) {
+        run_destroy(run);
+    } else if (run->supervisor.control >= 0) {
+        watch(run);
+    } else if (task->worked && run->error.kind == ERROR_NONE) {
+        start_collecting(run);
+    } else {
+        report_no_start(run);
+        run_destroy(run);
+    }
+}
+
+void run_launch(struct run *run)
+{
+    tree_insert(&run->process->runs, &run->by_name, run->name.text, compare_name);
+    run->task = (struct task){.begin = confirm, .work = start, .end = on_started};
+    tasks_add(&run->process->tasks, &run->task);
+}

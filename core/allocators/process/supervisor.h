@@ -1,0 +1,33 @@
+/* Each executor of the `process` allocator is the child of a small supervisor, `damper supervise`,
+ * which outlives the server. It keeps the log and the exit status, and leaves no process behind.
+ *
+ * The supervisor holds the reading end of the named pipe `control` in the executor's folder. So any
+ * server can open the pipe to learn that the executor lives, see it break at the end, and write a
+ * byte to stop it. No pid is ever stored, and none can be mistaken. */
+#pragma once
+
+#include "allocators/launch/folder.h"
+
+/* ---- The server's side. These two block. ---- */
+
+struct supervisor {
+    int control; /* -1 if there is no supervisor */
+    pid_t pid;   /* to wait for; 0 unless it is this server's child */
+};
+
+/* In a claimed folder, for a resolved launch. */
+bool supervisor_start(const char *root, struct launch *launch, const struct pairs *addresses,
+                      struct supervisor *supervisor, struct error *error);
+
+/* It fails only if it cannot tell whether there is one. */
+bool supervisor_find(const char *root, const struct executor_name *name,
+                     struct supervisor *supervisor, struct error *error);
+
+/* ---- The supervisor's side ---- */
+
+/* Runs in the executor's folder, with the plan as standard input, `control` as standard output and
+ * the log as standard error. */
+bool supervisor_run(struct error *error);
+
+/* In the executor's working folder. */
+#define RESOURCES_FILE "resources.json"
