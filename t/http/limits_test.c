@@ -1,0 +1,154 @@
+/* The bounds on sizes, connections and time. */
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "rig.h"
+#include "tap.h"
+
+static struct rig rig;
+
+/* Sends the start, then the filler so many times, and then a blank line. */
+static void check_answer(const char *start, const char *filler, int times, const char *expected)
+{
+    struct buffer request = {0};
+    buffer_append_text(&request, start);
+    while (times-- > 0)
+        buffer_append_text(&request, filler);
+    buffer_append_text(&request, "\r\n\r\n");
+    struct peer peer = peer_connect(&rig);
+    peer_send(&peer, request.data);
+    peer_await(&peer, expected);
+    peer_close(&peer);
+    buffer_clear(&request);
+}
+
+static void heads_are_bounded(void)
+{
+    rig_start(&rig, NULL);
+    check_answer("GET / HTTP/1.1\r\nA: ", "a", 32768 - 23, "200 OK");
+    check_answer("GET / HTTP/1.1\r\nA: ", "a", 32768 - 22, "32768 bytes (http.max_header_size)");
+    check_answer("GET / HTTP/1.1", "\r\nA: b", 128, "200 OK");
+    check_answer("GET / HTTP/1.1", "\r\nA: b", 129, "HTTP/1.1 431");
+    check_answer("", "\r\n", 20000, "HTTP/1.1 431");
+    rig_stop(&rig);
+}
+
+static void bodies_are_bounded_and_the_sender_still_learns_why(void)
+{
+    struct http_limits limits = http_limits_defaults();
+    limits.max_body_bytes = 10;
+    rig_start(&rig, &limits);
+    check_answer("PUT / HTTP/1.1\r\nContent-Length: 10\r\n\r\n", "a", 10, "200 OK");
+    check_answer("PUT / HTTP/1.1\r\nContent-Length: 11\r\nExpect: 100-continue", "", 0,
+                 "HTTP/1.1 413");
+    check_answer("PUT / HTTP/1.1\r\nContent-Length: 8000000\r\n\r\n", "0123456789", 800000,
+                 "\"code\":\"too_large\"");
+    check_answer("PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", "4\r\nabcd\r\n", 3,
+                 "10 bytes (http.max_body_size)");
+    CHECK_INT((int64_t)http_server_counts(rig.server).refused, 3);
+    rig_stop(&rig);
+}
+
+static void all_bodies_together_are_bounded(void)
+{
+    const char *put = "PUT / HTTP/1.1\r\nContent-Length: 6\r\n\r\n";
+    struct http_limits limits = http_limits_defaults();
+    limits.max_buffered_bytes = 10;
+    rig_start(&rig, &limits);
+    struct peer peer = peer_connect(&rig);
+    peer_send(&peer, "PUT /later HTTP/1.1\r\nContent-Length: 6\r\n\r\naaaaaa");
+    RIG_UNTIL(&rig, rig.held);
+    check_answer(put, "b", 6, "HTTP/1.1 429");
+    http_request_drop_body(rig.held);
+    check_answer(put, "b", 6, "200 OK");
+    rig_answer(&rig, "");
+    peer_close(&peer);
+    rig_stop(&rig);
+}
+
+static void at_the_limit_only_an_idle_connection_makes_way(void)
+{
+    struct http_limits limits = http_limits_defaults();
+    limits.max_connections = 1;
+    rig_start(&rig, &limits);
+    struct peer first = peer_hold(&rig);
+    check_answer("GET / HTTP/1.1", "", 0, "\"code\":\"too_many_connections\"");
+    rig_answer(&rig, "done");
+    peer_await(&first, "done");
+    RIG_UNTIL(&rig, http_server_counts(rig.server).connections == 1);
+    check_answer("GET / HTTP/1.1", "", 0, "200 OK");
+    peer_await_end(&first);
+    peer_close(&first);
+    rig_stop(&rig);
+}
+
+static void it_outlives_running_out_of_descriptors(void)
+{
+    rig_start(&rig, NULL);
+    struct peer held = peer_hold(&rig), shed = peer_connect(&rig);
+    struct rlimit before;
+    getrlimit(RLIMIT_NOFILE, &before);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)shed.fd + 1, before.rlim_max});
+    CHECK_INT(dup(shed.fd), -1);
+    CHECK_TEXT(peer_await_end(&shed), "");
+    rig_answer(&rig, "still here");
+    peer_await(&held, "still here");
+    setrlimit(RLIMIT_NOFILE, &before);
+    check_answer("GET / HTTP/1.1", "", 0, "200 OK");
+    peer_close(&held);
+    peer_close(&shed);
+    rig_stop(&rig);
+}
+
+static void slow_and_silent_clients_are_cut_off_but_a_long_poll_is_not(void)
+{
+    rig_start(&rig, NULL);
+    struct peer poll = peer_hold(&rig), idle = peer_connect(&rig), silent = peer_connect(&rig);
+    struct peer slow = peer_connect(&rig);
+    peer_send(&idle, "GET / HTTP/1.1\r\n\r\n");
+    peer_await(&idle, "200 OK");
+    peer_send(&slow, "PUT / HTTP/1.1\r\nContent-Length: 5\r\n\r\nab");
+    struct http_limits limits = http_limits_defaults();
+    limits.request_timeout_ms = limits.idle_timeout_ms = limits.write_timeout_ms = 20;
+    http_server_configure(rig.server, &limits, NULL);
+
+    CHECK_CONTAINS(peer_await_end(&slow), "within 20ms (http.request_timeout)");
+    CHECK_TEXT(peer_await_end(&silent), "");
+    CHECK(!strstr(peer_await_end(&idle), "408"));
+    rig_answer(&rig, "worth the wait");
+    peer_await(&poll, "worth the wait");
+    peer_close(&poll);
+    peer_close(&idle);
+    peer_close(&silent);
+    peer_close(&slow);
+    rig_stop(&rig);
+}
+
+static void a_client_that_reads_nothing_is_cut_off(void)
+{
+    static const char piece[65536];
+    struct http_limits limits = http_limits_defaults();
+    limits.write_timeout_ms = 20;
+    rig_start(&rig, &limits);
+    struct peer peer = peer_hold(&rig);
+    http_request_on_abandon(rig.held, rig_note_abandoned, &rig);
+    http_stream_start(rig.held, &(struct http_response){.status = 200});
+    while (rig_turn(&rig) && !rig.abandoned)
+        http_stream_write(rig.held, piece, sizeof piece);
+    CHECK_INT(rig.abandoned, 1);
+    peer_close(&peer);
+    rig_stop(&rig);
+}
+
+int main(void)
+{
+    RUN(heads_are_bounded);
+    RUN(bodies_are_bounded_and_the_sender_still_learns_why);
+    RUN(all_bodies_together_are_bounded);
+    RUN(at_the_limit_only_an_idle_connection_makes_way);
+    RUN(it_outlives_running_out_of_descriptors);
+    RUN(slow_and_silent_clients_are_cut_off_but_a_long_poll_is_not);
+    RUN(a_client_that_reads_nothing_is_cut_off);
+    return tap_done();
+}
