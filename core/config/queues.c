@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "config/loader.h"
+#include "engine/engine.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -85,16 +86,30 @@ static bool load_children(const struct loader *loader, const struct place *paren
     return true;
 }
 
+/* The engine knows which limits contradict each other. */
+static bool check_with_engine(const struct loader *loader)
+{
+    struct engine *engine = engine_create(0);
+    if (!engine)
+        return fail_memory(loader->error);
+    bool ok = engine_configure(engine, &loader->config->settings, loader->error);
+    engine_destroy(engine);
+    if (!ok)
+        loader_locate(loader,
+                      KEY_AT(NULL, loader->config->settings.queues ? "queues" : "capacity"));
+    return ok;
+}
+
 bool load_queues(const struct loader *loader)
 {
     struct config *config = loader->config;
     size_t count = count_queues(config->values);
     if (count == 0)
-        return true;
+        return check_with_engine(loader);
     if (count > QUEUES_MAX)
         return fail_at(loader, KEY_AT(NULL, "queues"), "there may be at most %d", QUEUES_MAX);
     config->settings.queues = calloc(count, sizeof *config->settings.queues);
     if (!config->settings.queues)
         return fail_memory(loader->error);
-    return load_children(loader, NULL, config->values, "", 1);
+    return load_children(loader, NULL, config->values, "", 1) && check_with_engine(loader);
 }
