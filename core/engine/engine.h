@@ -242,6 +242,9 @@ struct app *engine_next_app(const struct app *app);
 /* "" is the root. */
 const struct queue *engine_queue(const struct engine *engine, const char *name);
 
+/* The queue that a waiting app goes to unless a policy moves it, or NULL if it must name one. */
+const char *placement_default(const struct engine *engine, const struct app *app);
+
 /* NULL for a slot that is not in use. */
 const char *engine_resource_name(const struct engine *engine, int slot);
 

@@ -217,9 +217,6 @@ bool placement_check(const struct engine *engine, const struct app *app, const c
 bool profile_check_fit(const struct engine *engine, const struct profile *profile,
                        const struct queue *queue, struct error *error);
 
-/* The queue that it asked for, else the only sensible one, else NULL. */
-const char *placement_default(const struct engine *engine, const struct app *app);
-
 void admission_decide(struct engine *engine, struct app *app);
 
 /* ---- lifecycle.c ---- */

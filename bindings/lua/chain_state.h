@@ -1,0 +1,26 @@
+/* The inside of a chain, for chain.c and advisor.c. */
+#pragma once
+
+#include "bindings/lua/merge.h"
+
+/* What the advice would be if one dry_run policy were obeyed. */
+struct trial {
+    bool is_open;
+    union advice advice;
+    struct answer answer;
+    struct error error; /* ERROR_NONE unless the hook failed */
+};
+
+struct chain {
+    struct world world;
+    bool has_stale_notes; /* it was bound to an engine that may lack some of the apps */
+    bool has_dry_run;
+    int64_t slice_ends_ns; /* of the ticks that are under way; 0 after a pause */
+    opinion_listener *listener;
+    void *listener_context;
+    size_t count;
+    struct chain_link {
+        struct policy *policy;
+        struct trial trial;
+    } links[];
+};

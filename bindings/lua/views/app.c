@@ -1,0 +1,279 @@
+/* `app`, `profile` and `executor`. Launch values and the driver's details are secret, and are not
+ * here. bindings/lua/types/damper.lua lists the same fields for editors. */
+#include "bindings/lua/views/view.h"
+#include "engine/explain.h"
+#include "util/text.h"
+
+/* ---- The resources of one executor of a profile ---- */
+
+static const char *const common_resources[] = {"cpu", "memory", "gpu"};
+
+static void push_resource(lua_State *lua, const struct profile *profile, const char *name)
+{
+    int64_t amount = engine_profile_amount(view_engine(lua), profile, name);
+    push_amount(lua, name, amount ? amount : amounts_get(&profile->resources, name, 0));
+}
+
+static void push_named_resource(lua_State *lua, const void *profile, int key)
+{
+    push_resource(lua, profile, text_or_empty(view_key(lua, key)));
+}
+
+static void add_resources(lua_State *lua, const void *item)
+{
+    const struct amounts *own = &((const struct profile *)item)->resources;
+    for (size_t i = 0; i < own->count + COUNT_OF(common_resources); i++) {
+        const char *name = i < own->count ? own->items[i].name : common_resources[i - own->count];
+        push_resource(lua, item, name);
+        lua_setfield(lua, -2, name);
+    }
+}
+
+static const struct view_type resources_view = {"profile.resources", NULL, push_named_resource,
+                                                add_resources};
+
+/* ---- profile ---- */
+
+static void push_resources(lua_State *lua, const void *profile)
+{
+    view_push(lua, &resources_view, profile);
+}
+
+static void push_requested(lua_State *lua, const void *profile)
+{
+    lua_pushinteger(lua, profile_requested(profile));
+}
+
+static void push_source(lua_State *lua, const void *profile)
+{
+    lua_pushstring(lua, source_names[profile_source(profile)]);
+}
+
+static void push_floor(lua_State *lua, const void *profile)
+{
+    lua_pushinteger(lua, profile_floor(profile));
+}
+
+static void push_live(lua_State *lua, const void *profile)
+{
+    lua_pushinteger(lua, profile_live(profile));
+}
+
+static void push_profile_reason(lua_State *lua, const void *item)
+{
+    const struct profile *profile = item;
+    char reason[EXPLAIN_TEXT_SIZE] = "";
+    if (app_is_attached(profile->app))
+        engine_profile_reason(view_engine(lua), profile, reason);
+    lua_pushstring(lua, reason);
+}
+
+#define OF_PROFILE(member) .offset = offsetof(struct profile, member)
+
+static const struct view_field profile_fields[] = {
+    {"id", FIELD_TEXT, OF_PROFILE(id)},
+    {"resources", .push = push_resources},
+    {"requested", .push = push_requested},
+    {"min", FIELD_INTEGER, OF_PROFILE(min)},
+    {"max", FIELD_COUNT, OF_PROFILE(max)},
+    {"max_memory", FIELD_BYTES, OF_PROFILE(max_memory)},
+    {"inferred", FIELD_COUNT, OF_PROFILE(inferred)},
+    {"explicit", FIELD_COUNT, OF_PROFILE(explicit)},
+    {"override", FIELD_COUNT, OF_PROFILE(override)},
+    {"source", .push = push_source},
+    {"floor", .push = push_floor},
+    {"cap", FIELD_COUNT, OF_PROFILE(scaling.cap)},
+    {"target", FIELD_INTEGER, OF_PROFILE(target)},
+    {"granted", FIELD_INTEGER, OF_PROFILE(granted)},
+    {"live", .push = push_live},
+    {"launching", FIELD_INTEGER, OF_PROFILE(launching)},
+    {"running", FIELD_INTEGER, OF_PROFILE(running)},
+    {"draining", FIELD_INTEGER, OF_PROFILE(draining)},
+    {"reason", .push = push_profile_reason},
+    {"last_error", FIELD_TEXT, OF_PROFILE(last_error)},
+    {0},
+};
+
+const struct view_type profile_view = {"profile", .fields = profile_fields};
+
+/* ---- executor ---- */
+
+static void push_executor_profile(lua_State *lua, const void *executor)
+{
+    lua_pushstring(lua, ((const struct executor *)executor)->profile->id);
+}
+
+static void push_executor_state(lua_State *lua, const void *executor)
+{
+    lua_pushstring(lua, executor_state_names[((const struct executor *)executor)->state]);
+}
+
+static void push_memory(lua_State *lua, const void *executor)
+{
+    lua_pushinteger(lua, executor_memory(executor));
+}
+
+#define OF_EXECUTOR(member) .offset = offsetof(struct executor, member)
+
+static const struct view_field executor_fields[] = {
+    {"id", FIELD_TEXT, OF_EXECUTOR(id)},
+    {"profile", .push = push_executor_profile},
+    {"state", .push = push_executor_state},
+    {"memory", .push = push_memory},
+    {"memory_used", FIELD_BYTES, OF_EXECUTOR(memory_used)},
+    {"idle", FIELD_BOOLEAN, OF_EXECUTOR(idle)},
+    {"host", FIELD_TEXT, OF_EXECUTOR(host)},
+    {"created", FIELD_TIME, OF_EXECUTOR(created_ms)},
+    {"started", FIELD_TIME, OF_EXECUTOR(started_ms)},
+    {"resize_error", FIELD_TEXT, OF_EXECUTOR(resize_error)},
+    {0},
+};
+
+const struct view_type executor_view = {"executor", .fields = executor_fields};
+
+/* ---- The tables inside an app ---- */
+
+static void push_named_profile(lua_State *lua, const void *app, int key)
+{
+    if (lua_type(lua, key) == LUA_TNUMBER)
+        luaL_error(lua, "profile ids are strings: write app.profiles[\"0\"], or use pairs");
+    const struct profile *profile = app_profile(app, text_or_empty(view_key(lua, key)));
+    if (profile)
+        view_push(lua, &profile_view, profile);
+    else
+        lua_pushnil(lua);
+}
+
+static void add_profiles(lua_State *lua, const void *item)
+{
+    const struct app *app = item;
+    app_each_profile (profile, app) {
+        view_push(lua, &profile_view, profile);
+        lua_setfield(lua, -2, profile->id);
+    }
+}
+
+static const struct view_type profiles_view = {"app.profiles", NULL, push_named_profile,
+                                               add_profiles};
+
+static void push_shuffle(lua_State *lua, const void *app)
+{
+    lua_pushstring(lua, shuffle_names[((const struct app *)app)->shuffle]);
+}
+
+#define OF_APP(member) .offset = offsetof(struct app, member)
+
+static const struct view_field features_fields[] = {
+    {"decommission", FIELD_BOOLEAN, OF_APP(decommission)},
+    {"shuffle", .push = push_shuffle},
+    {0},
+};
+
+static const struct view_type features_view = {"app.features", .fields = features_fields};
+
+static void push_hold_owner(lua_State *lua, const void *item)
+{
+    const struct hold *hold = item;
+    lua_pushstring(lua, hold_owner_names[hold - view_question(lua)->app->holds]);
+}
+
+#define OF_HOLD(member) .offset = offsetof(struct hold, member)
+
+static const struct view_field hold_fields[] = {
+    {"owner", .push = push_hold_owner},       {"by", FIELD_TEXT, OF_HOLD(by)},
+    {"reason", FIELD_TEXT, OF_HOLD(reason)},  {"force", FIELD_BOOLEAN, OF_HOLD(force)},
+    {"since", FIELD_TIME, OF_HOLD(since_ms)}, {0},
+};
+
+static const struct view_type hold_view = {"a hold", .fields = hold_fields};
+
+/* ---- app ---- */
+
+static void push_queue(lua_State *lua, const void *app)
+{
+    (void)app;
+    push_text_or_nil(lua, view_question(lua)->queue);
+}
+
+static void push_profiles(lua_State *lua, const void *app)
+{
+    view_push(lua, &profiles_view, app);
+}
+
+static void push_features(lua_State *lua, const void *app)
+{
+    view_push(lua, &features_view, app);
+}
+
+static void push_state(lua_State *lua, const void *app)
+{
+    lua_pushstring(lua, app_state_names[app_state(app)]);
+}
+
+static void push_reason(lua_State *lua, const void *app)
+{
+    lua_pushstring(lua, text_or_empty(app_reason(app)));
+}
+
+static void push_waiting_since(lua_State *lua, const void *item)
+{
+    const struct app *app = item;
+    push_time(lua, app->phase == PHASE_WAITING ? app->created_ms : app->starved_since_ms);
+}
+
+static void append(lua_State *lua)
+{
+    lua_rawseti(lua, -2, (lua_Integer)lua_rawlen(lua, -2) + 1);
+}
+
+static void push_holds(lua_State *lua, const void *item)
+{
+    const struct app *app = item;
+    lua_newtable(lua);
+    for (int owner = 0; owner < HOLD_OWNERS; owner++) {
+        if (app->holds[owner].active) {
+            view_push(lua, &hold_view, &app->holds[owner]);
+            append(lua);
+        }
+    }
+}
+
+static void push_drain(lua_State *lua, const void *item)
+{
+    const struct app *app = item;
+    sandbox_charge(lua, (int64_t)app->executors.count);
+    lua_newtable(lua);
+    app_each_executor (executor, app) {
+        if (executor->state == EXECUTOR_DRAINING) {
+            lua_pushstring(lua, executor->id);
+            append(lua);
+        }
+    }
+}
+
+static const struct view_field app_fields[] = {
+    {"labels", FIELD_PAIRS, OF_APP(labels)},
+    {"queue", .push = push_queue},
+    {"user", FIELD_TEXT, OF_APP(user)},
+    {"id", FIELD_TEXT, OF_APP(id)},
+    {"name", FIELD_TEXT, OF_APP(name)},
+    {"tenant", FIELD_TEXT, OF_APP(tenant)},
+    {"allocator", FIELD_TEXT, OF_APP(allocator)},
+    {"namespace", FIELD_TEXT, OF_APP(namespace)},
+    {"priority", FIELD_INTEGER, OF_APP(priority)},
+    {"profiles", .push = push_profiles},
+    {"features", .push = push_features},
+    {"state", .push = push_state},
+    {"reason", .push = push_reason},
+    {"holds", .push = push_holds},
+    {"drain", .push = push_drain},
+    {"version", FIELD_BIG_INTEGER, OF_APP(version)},
+    {"hold_generation", FIELD_BIG_INTEGER, OF_APP(hold_generation)},
+    {"active_jobs", FIELD_COUNT, OF_APP(active_jobs)},
+    {"created", FIELD_TIME, OF_APP(created_ms)},
+    {"idle_since", FIELD_TIME, OF_APP(idle_since_ms)},
+    {"waiting_since", .push = push_waiting_since},
+    {0},
+};
+
+const struct view_type app_view = {"app", .fields = app_fields};

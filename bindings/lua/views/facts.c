@@ -1,0 +1,110 @@
+/* `ctx.facts`. A fact is parsed once for all policies and apps, and read in place. */
+#include "bindings/lua/views/view.h"
+#include "util/text.h"
+
+static const struct view_type json_view;
+
+/* False for an array or an object. */
+static bool push_scalar(lua_State *lua, const json_t *value)
+{
+    if (json_is_array(value) || json_is_object(value))
+        return false;
+    if (json_is_string(value))
+        lua_pushlstring(lua, json_string_value(value), json_string_length(value));
+    else if (json_is_integer(value))
+        lua_pushinteger(lua, json_integer_value(value));
+    else if (json_is_real(value))
+        lua_pushnumber(lua, json_real_value(value));
+    else if (json_is_boolean(value))
+        lua_pushboolean(lua, json_is_true(value));
+    else
+        lua_pushnil(lua);
+    return true;
+}
+
+static void add_members(lua_State *lua, const json_t *value,
+                        void (*push)(lua_State *lua, const json_t *value))
+{
+    size_t index;
+    const char *key;
+    json_t *member;
+    sandbox_charge(lua, (int64_t)(json_array_size(value) + json_object_size(value)));
+    luaL_checkstack(lua, LUA_MINSTACK, NULL);
+    json_array_foreach (value, index, member) {
+        push(lua, member);
+        lua_rawseti(lua, -2, (lua_Integer)index + 1);
+    }
+    json_object_foreach ((json_t *)value, key, member) {
+        push(lua, member);
+        lua_setfield(lua, -2, key);
+    }
+}
+
+void push_json(lua_State *lua, const json_t *value)
+{
+    if (push_scalar(lua, value))
+        return;
+    lua_newtable(lua);
+    add_members(lua, value, push_json);
+}
+
+static void push_in_place(lua_State *lua, const json_t *value)
+{
+    if (!push_scalar(lua, value))
+        view_push(lua, &json_view, value);
+}
+
+static void push_member(lua_State *lua, const void *value, int key)
+{
+    const char *name = view_key(lua, key);
+    if (lua_type(lua, key) == LUA_TNUMBER)
+        push_in_place(lua, json_array_get(value, (size_t)lua_tointeger(lua, key) - 1));
+    else
+        push_in_place(lua, name ? json_object_get(value, name) : NULL);
+}
+
+static void add_members_in_place(lua_State *lua, const void *value)
+{
+    add_members(lua, value, push_in_place);
+}
+
+static const struct view_type json_view = {"a fact", NULL, push_member, add_members_in_place};
+
+/* The version cannot change during a call, so no view outlives what it points to. */
+static const json_t *parse_fact(struct world *world, const struct fact *fact)
+{
+    int64_t version = engine_facts_version(world->engine);
+    if (!world->facts || world->facts_version != version) {
+        json_decref(world->facts);
+        world->facts = json_object();
+        world->facts_version = version;
+    }
+    if (!json_object_get(world->facts, fact->name))
+        json_object_set_new(world->facts, fact->name,
+                            json_loads(fact->value, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
+    return json_object_get(world->facts, fact->name);
+}
+
+static void push_fact(lua_State *lua, const struct fact *fact)
+{
+    const json_t *value = fact ? parse_fact(view_question(lua)->world, fact) : NULL;
+    if (fact && !value)
+        luaL_error(lua, "cannot read fact %s: out of memory, or it is not JSON", fact->name);
+    push_in_place(lua, value);
+}
+
+static void push_named_fact(lua_State *lua, const void *engine, int key)
+{
+    push_fact(lua, engine_fact(engine, text_or_empty(view_key(lua, key))));
+}
+
+static void add_facts(lua_State *lua, const void *engine)
+{
+    tree_each (fact, engine_facts(engine), struct fact, by_name) {
+        sandbox_charge(lua, 1);
+        push_fact(lua, fact);
+        lua_setfield(lua, -2, fact->name);
+    }
+}
+
+const struct view_type facts_view = {"ctx.facts", NULL, push_named_fact, add_facts};
