@@ -2,11 +2,13 @@
 #include "cli/command.h"
 
 extern const struct command help_command;
+extern const struct command simulate_command;
 extern const struct command supervise_command;
 extern const struct command version_command;
 
 /* clang-format off */
 const struct command *const commands[] = {
+    &simulate_command,
     &supervise_command,
     &version_command,
     &help_command,

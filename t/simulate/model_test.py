@@ -1,0 +1,138 @@
+"""The model of run time and the figures, on workloads small enough to work out by hand."""
+
+from lib.simulate import TWO_QUEUES, Scratch, notes, swf_job, times
+from lib.tap import contains, equal, main, test
+
+QUEUE_NAMES = "; Queue: 1 etl\n; Queue: 2 ml\n"
+
+
+def with_policy(source, settings="capacity = { cpu = 10 },"):
+    scratch = Scratch(settings + 'policies = { "./mine.lua" }')
+    scratch.write("mine.lua", source)
+    return scratch
+
+
+@test
+def a_job_alone_takes_its_run_time_after_its_launch():
+    with Scratch() as scratch:
+        trace = scratch.write("t.swf", swf_job(1, 0, 3595, 4, kib=1048576))
+        run = scratch.report(trace)["runs"][0]
+        equal(times(run), {"job-1": (5, 3595)})
+        equal(run["end"] - run["start"], 3600)
+        equal(run["total"]["cpu_hours"], round(4 * 3595 / 3600, 6))
+        equal(run["total"]["memory_gib_hours"], run["total"]["cpu_hours"])
+        equal(run["total"]["cpu_utilisation"], round(0.4 * 3595 / 3600, 6))
+        equal(run["total"]["gpu_utilisation"], None)
+
+
+@test
+def half_the_executors_take_twice_the_time():
+    with Scratch() as scratch:
+        run = scratch.replay(scratch.write("t.swf", swf_job(1, 0, 100, 20)))
+        equal(times(run), {"job-1": (0, 200)})
+        equal(run["apps"][0]["ideal_run"], 100)
+
+
+@test
+def rigid_jobs_wait_in_line_and_the_figures_say_so():
+    with Scratch() as scratch:
+        trace = scratch.write("t.swf", "".join(swf_job(n, 0, 100, 8) for n in (1, 2, 3)))
+        run = scratch.replay("--rigid", trace)
+        equal(times(run), {"job-1": (0, 100), "job-2": (100, 100), "job-3": (200, 100)})
+        total = run["total"]
+        equal([total[f"wait_{key}"] for key in ("mean", "p50", "p95", "max")], [100, 100, 200, 200])
+        equal(total["cpu_utilisation"], 0.8)
+        speeds = [1, 1 / 2, 1 / 3]
+        equal(total["fairness"], round(sum(speeds) ** 2 / 3 / sum(s * s for s in speeds), 6))
+
+
+@test
+def a_guarantee_reclaims_borrowed_executors_after_their_drain():
+    with Scratch(TWO_QUEUES) as scratch:
+        jobs = swf_job(1, 0, 1000, 10, queue=1) + swf_job(2, 100, 200, 5, queue=2)
+        run = scratch.replay("--drain-time", "40s", scratch.write("t.swf", QUEUE_NAMES + jobs))
+        equal(times(run), {"job-1": (0, 1100), "job-2": (40, 200)})
+        equal([run["queues"][name]["reclaimed"] for name in ("etl", "ml")], [5, 0])
+        equal((run["total"]["cpu_utilisation"], run["total"]["killed"]), (1, 0))
+
+
+@test
+def a_drain_that_outlasts_the_timeout_is_killed():
+    with Scratch(TWO_QUEUES + 'drain_timeout = "1m"') as scratch:
+        jobs = swf_job(1, 0, 1000, 10, queue=1) + swf_job(2, 100, 200, 5, queue=2)
+        run = scratch.replay("--drain-time", "1h", scratch.write("t.swf", QUEUE_NAMES + jobs))
+        equal((times(run)["job-2"], run["queues"]["etl"]["killed"]), ((60, 200), 5))
+
+
+@test
+def a_parent_queue_sums_up_its_children():
+    with Scratch("capacity = { cpu = 10 }, queues = { ml = { queues = { a = {}, b = {} } } }") as s:
+        trace = s.write("t.swf", swf_job(1, 0, 3600, 2, queue=1) + swf_job(2, 0, 3600, 3, queue=7))
+        queues = s.replay("--queue", "1=ml.a", "--queue", "ml.b", trace)["queues"]
+        hours = {name: queue["cpu_hours"] for name, queue in queues.items()}
+        equal(hours, {"ml": 5, "ml.a": 2, "ml.b": 3})
+
+
+@test
+def policies_cap_route_and_reject():
+    source = """return {
+      admit = function(app)
+        if app.user == "user2" then return { reject = "not today" } end
+        return { queue = "ml" }
+      end,
+      scale = function() return { cap = 2 } end,
+    }"""
+    with with_policy(source, TWO_QUEUES) as scratch:
+        trace = scratch.write("t.swf", swf_job(1, 0, 100, 8, user=1) + swf_job(2, 0, 1, 1, user=2))
+        run = scratch.replay(trace)
+        equal((times(run)["job-1"], run["apps"][0]["queue"]), ((0, 400), "ml"))
+        equal((run["total"]["rejected"], run["total"]["finished"]), (1, 1))
+        contains(notes(run), "1 x rejected: not today")
+
+
+@test
+def policies_see_the_clock_of_the_trace():
+    source = """return { hold = function(_, ctx)
+      if ctx.now < 1800000000 + 600 then return { reason = "too early" } end
+    end }"""
+    with with_policy(source) as scratch:
+        trace = scratch.write("t.swf", "; UnixStartTime: 1800000000\n" + swf_job(1, 1, 100, 1))
+        run = scratch.replay(trace)
+        equal((times(run), run["tick"], run["total"]["holds"]), ({"job-1": (599, 100)}, 5, 1))
+        equal(times(scratch.replay("--tick", "1h", trace)), {"job-1": (3599, 100)})
+
+
+@test
+def a_long_trace_gets_a_longer_tick():
+    with Scratch() as scratch:
+        trace = scratch.write("t.swf", swf_job(1, 0, 1, 1) + swf_job(2, 7 * 86400, 1, 1))
+        equal(scratch.replay(trace)["tick"], 60)
+
+
+@test
+def an_app_that_can_never_run_ends_the_replay_with_its_reason():
+    with with_policy('return { hold = function() return { reason = "for good" } end }') as scratch:
+        run = scratch.replay(scratch.write("t.swf", swf_job(1, 0, 100, 1)))
+        equal((run["total"]["unfinished"], run["total"]["wait_mean"]), (1, None))
+        contains(notes(run), "never finished")
+        contains(notes(run), "for good")
+
+
+@test
+def a_failing_policy_is_in_the_notes():
+    with with_policy("return { rank = function(app) return app.nothing.here end }") as scratch:
+        done = scratch.run(scratch.write("t.swf", swf_job(1, 0, 10, 1)))
+        equal(done.returncode, 0)
+        contains(done.stdout, "policy mine failed")
+        contains(done.stdout, "mine.lua:1")
+
+
+@test
+def an_app_with_no_place_in_the_config_is_rejected_with_the_way_out():
+    with Scratch(TWO_QUEUES) as scratch:
+        run = scratch.replay(scratch.write("t.swf", swf_job(1, 0, 100, 1, queue=9)))
+        equal(run["total"]["rejected"], 1)
+        contains(notes(run), 'lacks "9" (map it with --queue)')
+
+
+main()

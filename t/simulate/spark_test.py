@@ -1,0 +1,198 @@
+"""Reading Spark event logs.
+
+sums.eventlog was written by PySpark 4.3.0, and then had its paths and system properties taken out.
+Its app runs a job of two stages (4 and 2 tasks), rests, and runs a job of one task."""
+
+import ctypes
+import ctypes.util
+import json
+
+from lib.simulate import TWO_QUEUES, Scratch, json_lines, notes, times
+from lib.tap import ROOT, contains, equal, main, test
+
+LOG = (ROOT / "t/simulate/sums.eventlog").read_text()
+LINES = LOG.splitlines(keepends=True)
+START_MS = 1_800_000_000_000
+
+
+def zstd(text):
+    library = ctypes.CDLL(ctypes.util.find_library("zstd"))
+    data = text.encode()
+    out = ctypes.create_string_buffer(2 * len(data) + 100)
+    size = library.ZSTD_compress(
+        out, ctypes.c_size_t(len(out)), data, ctypes.c_size_t(len(data)), 1
+    )
+    return out.raw[:size]
+
+
+def write_rolling(scratch, parts, status="appstatus_app"):
+    scratch.write(f"logs/eventlog_v2_app/{status}", "")
+    scratch.write("logs/eventlog_v2_app/.appstatus_app.crc", b"crc\0")
+    for number, part in enumerate(parts, 1):
+        scratch.write(f"logs/eventlog_v2_app/events_{number}_app.zstd", part)
+    return "logs"
+
+
+def event(kind, **fields):
+    return {"Event": f"SparkListener{kind}"} | {k.replace("_", " "): v for k, v in fields.items()}
+
+
+def stage(number, start, end, task_seconds, profile=0):
+    start_ms = START_MS + start * 1000
+    info = {"Stage ID": number, "Number of Tasks": len(task_seconds), "Submission Time": start_ms}
+    info["Resource Profile Id"] = profile
+    yield event("StageSubmitted", Stage_Info=info)
+    for seconds in task_seconds:
+        task = {"Launch Time": start_ms, "Finish Time": start_ms + seconds * 1000}
+        yield event("TaskEnd", Stage_ID=number, Task_Info=task)
+    yield event("StageCompleted", Stage_Info=info | {"Completion Time": START_MS + end * 1000})
+
+
+def made_up_log(properties, events, seconds):
+    return json_lines(
+        [
+            event("EnvironmentUpdate", Spark_Properties=properties),
+            event("ApplicationStart", App_ID="application_17_0001", Timestamp=START_MS),
+            *events,
+            event("ApplicationEnd", Timestamp=START_MS + seconds * 1000),
+        ]
+    )
+
+
+@test
+def a_real_log_on_one_core_takes_its_driver_time_plus_all_its_tasks():
+    events = [json.loads(line) for line in LINES]
+
+    def of(kind, key):
+        return [e[key] for e in events if e["Event"] == f"SparkListener{kind}"]
+
+    task_ms = sum(t["Finish Time"] - t["Launch Time"] for t in of("TaskEnd", "Task Info"))
+    stage_ms = sum(
+        s["Completion Time"] - s["Submission Time"] for s in of("StageCompleted", "Stage Info")
+    )
+    app_ms = of("ApplicationEnd", "Timestamp")[0] - of("ApplicationStart", "Timestamp")[0]
+    with Scratch("capacity = { cpu = 1 }, queues = { etl = {}, ml = {} }") as scratch:
+        run = scratch.replay(scratch.write("log", LOG))
+        (app,) = run["apps"]
+        equal((app["name"], app["user"], app["queue"]), ("sums", "analyst", "etl"))
+        equal(app["run"], (app_ms - stage_ms + task_ms) / 1000)
+        assert app["ideal_run"] < app["run"]
+        gib_for_each_core = run["total"]["memory_gib_hours"] / run["total"]["cpu_hours"]
+        equal(round(gib_for_each_core * 1024), 512 + 384)
+
+
+@test
+def its_labels_reach_the_policies():
+    with Scratch(TWO_QUEUES + 'policies = { "./mine.lua" }') as scratch:
+        scratch.write(
+            "mine.lua", "return { admit = function(a) return { reject = a.labels.team } end }"
+        )
+        contains(notes(scratch.replay(scratch.write("log", LOG))), "rejected: data")
+
+
+@test
+def every_way_of_storing_it_reads_alike():
+    unknown = '{"Event":"org.example.Plan","plan":' + "[" * 5000 + "]" * 5000 + "}\n"
+    with Scratch(TWO_QUEUES) as scratch:
+        expected = scratch.replay(scratch.write("log", LOG))
+        forms = [
+            zstd(LOG),
+            b"".join(map(zstd, LINES)),  # Spark ends a frame at each flush
+            "\ufeff" + LOG.replace("\n", "\r\n"),
+            LINES[0] + unknown + '{"x": 1, "Event": "New"}\n' + "".join(LINES[1:]),
+        ]
+        for form in forms:
+            equal(scratch.replay(scratch.write("log", form)), expected)
+        parts = [zstd("".join(LINES[at : at + 3])) for at in range(0, len(LINES), 3)]
+        assert len(parts) > 10
+        equal(scratch.replay(write_rolling(scratch, parts)), expected)
+        equal(scratch.replay("logs/eventlog_v2_app/"), expected)
+
+
+@test
+def a_cut_or_damaged_log_gets_its_line_number():
+    head = "".join(LINES[:12])
+    cases = {
+        "log:13: the line is cut off": head + LINES[12][:100],
+        "log:12: the log is cut off: it has no SparkListenerApplicationEnd": head,
+        "log:13: the file is cut off: its zstd": zstd(head) + zstd(LINES[12])[:-9],
+        "log:13: the zstd data is damaged": zstd(head) + b"not a frame at all",
+        "log:13: malformed JSON at column": head + "{oops}\n",
+        "log:13: Stage ID: expected": head + json_lines([event("TaskEnd", Stage_ID="one")]),
+        f"log:{len(LINES) + 5}: a second application": LOG + LOG,
+        "codec=zstd": b"LZ4Block\0",
+    }
+    with Scratch(TWO_QUEUES) as scratch:
+        for message, content in cases.items():
+            scratch.refuses(message, scratch.write("log", content))
+        write_rolling(scratch, [zstd(line) for line in LINES])
+        (scratch.path / "logs/eventlog_v2_app/events_2_app.zstd").unlink()
+        scratch.refuses("lacks its file events_2_*", "logs")
+
+
+@test
+def a_log_in_progress_is_replayed_as_far_as_it_goes():
+    torn = "".join(LINES[:20]) + LINES[20][:50]
+    with Scratch(TWO_QUEUES) as scratch:
+        rolling = write_rolling(
+            scratch, [zstd(torn) + zstd(LINES[21])[:20]], "appstatus_a.inprogress"
+        )
+        reports = [scratch.report(path) for path in (scratch.write("a.inprogress", torn), rolling)]
+        equal(reports[0], reports[1])
+        contains(notes(reports[0]), "an event log in progress")
+        equal(reports[0]["runs"][0]["total"]["finished"], 1)
+
+
+@test
+def a_compacted_log_is_left_out():
+    with Scratch() as scratch:
+        scratch.write("logs/eventlog_v2_app/events_3_app.compact", LOG)
+        scratch.refuses("left out: a compacted event log", "logs")
+
+
+@test
+def a_dynamic_app_asks_by_its_tasks_and_lets_idle_executors_go():
+    properties = {
+        "spark.dynamicAllocation.enabled": "true",
+        "spark.dynamicAllocation.executorIdleTimeout": "2min",
+        "spark.executor.cores": "2",
+    }
+    log = made_up_log(properties, stage(0, 0, 500, [60] * 8), 500 + 3600)
+    with Scratch() as scratch:
+        run = scratch.replay(scratch.write("log", log))
+        equal(times(run), {"application-17-0001": (0, 60 + 3600)})
+        equal(run["total"]["cpu_hours"], 8 * (60 + 120) / 3600)
+
+
+@test
+def a_static_app_keeps_its_executors_and_no_stage_beats_its_longest_task():
+    log = made_up_log({"spark.executor.instances": "3"}, stage(0, 100, 900, [800, 1, 1]), 3600)
+    with Scratch() as scratch:
+        run = scratch.replay(scratch.write("log", log))
+        equal((run["apps"][0]["run"], run["total"]["cpu_hours"]), (3600, 3))
+
+
+@test
+def stages_that_overlap_share_the_executors():
+    events = [*stage(0, 0, 100, [100] * 10), *stage(1, 0, 100, [100] * 10)]
+    log = made_up_log({"spark.dynamicAllocation.enabled": "true"}, events, 100)
+    with Scratch() as scratch:
+        equal(scratch.replay(scratch.write("log", log))["apps"][0]["run"], 200)
+
+
+@test
+def a_stage_runs_on_its_own_resource_profile():
+    profile = event(
+        "ResourceProfileAdded",
+        Resource_Profile_Id=1,
+        Executor_Resource_Requests={"cores": {"Amount": 4}, "gpu": {"Amount": 1}},
+        Task_Resource_Requests={"cpus": {"Amount": 1}, "gpu": {"Amount": 1}},
+    )
+    events = [profile, *stage(0, 0, 900, [900] * 4, profile=1)]
+    log = made_up_log({"spark.dynamicAllocation.enabled": "true"}, events, 900)
+    with Scratch("capacity = { cpu = 100, gpu = 2 }") as scratch:
+        run = scratch.replay(scratch.write("log", log))
+        equal((run["apps"][0]["run"], run["total"]["gpu_hours"]), (1800, 1))
+
+
+main()
