@@ -25,7 +25,8 @@ const struct command *command_find(const char *name, struct error *error)
     for (const struct command *const *command = commands; *command; command++) {
         if (text_equal((*command)->name, name))
             return *command;
-        suggestion_offer(&suggestion, (*command)->name);
+        if (!(*command)->hidden)
+            suggestion_offer(&suggestion, (*command)->name);
     }
     error_set(error, ERROR_INVALID, "unknown command \"%s\"%s; \"damper --help\" lists them", name,
               suggestion_hint(&suggestion));
@@ -72,9 +73,14 @@ static bool fail_unknown_flag(const struct command *command, const char *word, s
     return fail(error, ERROR_INVALID, "unknown option \"%s\"", name);
 }
 
+bool flag_has_choices(const struct flag *flag)
+{
+    return flag->value && strchr(flag->value, '|') && !isupper((unsigned char)flag->value[0]);
+}
+
 static bool is_allowed(const struct flag *flag, const char *value)
 {
-    if (!strchr(flag->value, '|') || !islower((unsigned char)flag->value[0]))
+    if (!flag_has_choices(flag))
         return true;
     for (const char *choice = flag->value; *choice; choice += *choice == '|') {
         size_t length = strcspn(choice, "|");

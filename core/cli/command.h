@@ -23,6 +23,8 @@ struct flag {
     const char *help;
 };
 
+bool flag_has_choices(const struct flag *flag);
+
 struct invocation;
 
 struct command {

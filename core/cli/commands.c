@@ -1,7 +1,11 @@
 /* The list of subcommands. */
 #include "cli/command.h"
 
+extern const struct command complete_command;
+extern const struct command completion_command;
+extern const struct command connector_command;
 extern const struct command help_command;
+extern const struct command manual_command;
 extern const struct command simulate_command;
 extern const struct command supervise_command;
 extern const struct command version_command;
@@ -9,9 +13,13 @@ extern const struct command version_command;
 /* clang-format off */
 const struct command *const commands[] = {
     &simulate_command,
-    &supervise_command,
+    &connector_command,
+    &completion_command,
     &version_command,
     &help_command,
+    &supervise_command,
+    &complete_command,
+    &manual_command,
     NULL,
 };
 /* clang-format on */

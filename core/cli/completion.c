@@ -1,0 +1,197 @@
+/* damper completion, and the hidden command that its scripts ask for candidates. */
+#include <string.h>
+
+#include "cli/client.h"
+#include "cli/terminal.h"
+#include "util/text.h"
+
+enum { LOOKUP_TIMEOUT_MS = 1000 };
+
+/* Each script passes the words up to the cursor to `damper complete`. That prints lines of
+ * "CANDIDATE<tab>DESCRIPTION", or ":files" to have the shell complete a path. */
+static const char bash_script[] =
+    "# Completion for damper, in bash.\n"
+    "_damper() {\n"
+    "    local line word=${COMP_WORDS[COMP_CWORD]}\n"
+    "    [[ $word != = ]] || word=\n"
+    "    COMPREPLY=()\n"
+    "    while IFS=$'\\t' read -r line _; do\n"
+    "        if [[ $line == :files ]]; then\n"
+    "            compopt -o default 2>/dev/null\n"
+    "        elif [[ $line == \"$word\"* ]]; then\n"
+    "            COMPREPLY+=(\"$line\")\n"
+    "        fi\n"
+    "    done < <(\"${COMP_WORDS[0]}\" complete -- \"${COMP_WORDS[@]:1:COMP_CWORD-1}\" \"$word\")\n"
+    "}\n"
+    "complete -F _damper damper\n";
+
+static const char zsh_script[] =
+    "#compdef damper\n"
+    "_damper() {\n"
+    "    local -a lines\n"
+    "    lines=(${(f)\"$(${words[1]} complete -- \"${(@)words[2,CURRENT]}\")\"})\n"
+    "    if [[ $lines[1] == :files ]]; then\n"
+    "        _files\n"
+    "    else\n"
+    "        lines=(${${lines/$'\\t'/:}%:})\n"
+    "        _describe damper lines\n"
+    "    fi\n"
+    "}\n"
+    "if [[ $funcstack[1] == _damper ]]; then _damper \"$@\"; else compdef _damper damper; fi\n";
+
+static const char fish_script[] = "# Completion for damper, in fish.\n"
+                                  "function __damper_complete\n"
+                                  "    set -l words (commandline -opc)\n"
+                                  "    set -l word (commandline -ct)\n"
+                                  "    set -l lines ($words[1] complete -- $words[2..] \"$word\")\n"
+                                  "    if test \"$lines[1]\" = :files\n"
+                                  "        __fish_complete_path \"$word\"\n"
+                                  "    else\n"
+                                  "        string join \\n -- $lines\n"
+                                  "    end\n"
+                                  "end\n"
+                                  "complete -c damper -f -a '(__damper_complete)'\n";
+
+static int run_completion(const struct invocation *invocation)
+{
+    const char *shell = invocation->operands.items[0];
+    const char *script = text_equal(shell, "bash")   ? bash_script
+                         : text_equal(shell, "zsh")  ? zsh_script
+                         : text_equal(shell, "fish") ? fish_script
+                                                     : NULL;
+    if (!script)
+        return command_fail(EXIT_USAGE, "there is completion for bash, zsh and fish, not \"%s\"",
+                            shell);
+    fputs(script, stdout);
+    return EXIT_OK;
+}
+
+const struct command completion_command = {
+    .name = "completion",
+    .operands = "bash|zsh|fish",
+    .summary = "Print the script that completes commands, apps and queues",
+    .details = "The package installs these. Otherwise, in the shell's start-up file:\n"
+               "  source <(damper completion bash)\n"
+               "  source <(damper completion zsh)\n"
+               "  damper completion fish | source",
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run_completion,
+};
+
+/* ---- Candidates ---- */
+
+static void offer(const char *prefix, const char *word, const char *description)
+{
+    printf("%s", prefix);
+    terminal_write(stdout, STYLE_PLAIN, word);
+    putchar('\t');
+    terminal_line(stdout, STYLE_PLAIN, "%s", text_or_empty(description));
+}
+
+static void offer_commands(void)
+{
+    for (const struct command *const *command = commands; *command; command++)
+        if (!(*command)->hidden)
+            offer("", (*command)->name, (*command)->summary);
+}
+
+/* A shell takes a candidate as it is, so only those that need no quoting are offered. */
+static void offer_from_server(const struct invocation *typed, const char *list, const char *key,
+                              const char *description)
+{
+    struct client client = {.quiet = true};
+    json_t *answer = NULL, *item;
+    if (client_open(&client, typed)) {
+        client.timeout_ms = LOOKUP_TIMEOUT_MS;
+        answer = client_call(&client, "GET", route_of("/v1/*", list), NULL);
+    }
+    size_t i;
+    json_array_foreach (json_object_get(answer, list), i, item) {
+        const char *word = text_or_empty(json_string_value(json_object_get(item, key)));
+        const char *safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
+        if (*word && !word[strspn(word, safe)])
+            offer("", word, json_string_value(json_object_get(item, description)));
+    }
+    json_decref(answer);
+    client_close(&client);
+}
+
+/* `kind` is a placeholder of the help, such as "APP", "FILE" or "table|json". */
+static void offer_values(const struct invocation *typed, const char *kind)
+{
+    if (text_equal(kind, "COMMAND")) {
+        offer_commands();
+    } else if (text_equal(kind, "APP")) {
+        offer_from_server(typed, "apps", "id", "name");
+    } else if (text_equal(kind, "QUEUE") && typed->command->is_client) {
+        offer_from_server(typed, "queues", "name", "");
+    } else if (flag_has_choices(&(struct flag){.value = kind})) {
+        for (int length; (length = (int)strcspn(kind, "|")); kind += length + (kind[length] == '|'))
+            printf("%.*s\t\n", length, kind);
+    } else if (typed->command->passes_on || strstr(kind, "FILE") || strstr(kind, "PATH") ||
+               strstr(kind, "DIR") || strstr(kind, "FOLDER") || strstr(kind, "TRACE")) {
+        puts(":files");
+    }
+}
+
+static void offer_operand(const struct invocation *typed)
+{
+    char kind[64] = "";
+    const char *at = text_or_empty(typed->command->operands);
+    for (size_t i = 0; i <= typed->operands.count && *(at += strspn(at, " [].")); i++) {
+        int length = (int)strcspn(at, " [].");
+        text_format(kind, sizeof kind, "%.*s", length, at);
+        at += length;
+    }
+    if (typed->command->max_operands < 0 ||
+        (int)typed->operands.count < typed->command->max_operands)
+        offer_values(typed, kind);
+}
+
+/* `before` are the words between the command and the one at the cursor. */
+static void offer_for(const struct command *command, char **before, size_t count, const char *word)
+{
+    struct invocation typed = {.command = command};
+    struct error ignored;
+    invocation_parse(&typed, before, &ignored);
+    count -= count > 1 && text_equal(before[count - 1], "="); /* bash splits --name=value */
+    const struct flag *flag = count ? command_flag_in(command, before[count - 1]) : NULL;
+    if (flag && flag->value && !strchr(before[count - 1], '=')) {
+        offer_values(&typed, flag->value);
+    } else if (word[0] == '-') {
+        for (size_t i = 0; (flag = command_flag(command, i)); i++)
+            offer("--", flag->name, flag->help);
+    } else {
+        offer_operand(&typed);
+    }
+    invocation_clear(&typed);
+}
+
+static int run_complete(const struct invocation *invocation)
+{
+    const struct names *words = &invocation->operands;
+    struct error ignored;
+    struct names before = {0};
+    bool ok = true;
+    for (size_t i = 1; ok && i + 1 < words->count; i++)
+        ok = names_add(&before, words->items[i]);
+    const struct command *command = command_find(words->items[0], &ignored);
+    if (words->count == 1)
+        offer_commands();
+    else if (ok && command)
+        offer_for(command, before.count ? before.items : (char *[]){NULL}, before.count,
+                  words->items[words->count - 1]);
+    names_clear(&before);
+    return EXIT_OK;
+}
+
+const struct command complete_command = {
+    .name = "complete",
+    .operands = "WORD...",
+    .summary = "Print what the last word could become",
+    .min_operands = 1,
+    .max_operands = -1,
+    .hidden = true,
+    .run = run_complete,
+};

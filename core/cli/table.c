@@ -1,0 +1,102 @@
+#include "cli/table.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/text.h"
+
+enum { GAP_COLUMNS = 2, LAST_COLUMNS_MIN = 24 };
+
+struct cell {
+    char *text;
+    enum style style;
+};
+
+void table_cell(struct table *table, enum style style, const char *format, ...)
+{
+    if (table->count == table->capacity) {
+        size_t capacity = table->capacity ? 2 * table->capacity : 64;
+        struct cell *cells = realloc(table->cells, capacity * sizeof *cells);
+        table->failed |= !cells;
+        if (!cells)
+            return;
+        table->cells = cells;
+        table->capacity = capacity;
+    }
+    struct cell cell = {.style = style};
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&cell.text, format, arguments) < 0)
+        table->failed = true;
+    else
+        table->cells[table->count++] = cell;
+    va_end(arguments);
+}
+
+void table_text(struct table *table, const char *text)
+{
+    table_cell(table, STYLE_PLAIN, "%s", text_or_empty(text));
+}
+
+void table_column(struct table *table, const char *heading)
+{
+    assert(table->columns < TABLE_COLUMNS_MAX);
+    table->right[table->columns++] = heading[0] == '>';
+    table_cell(table, STYLE_BOLD, "%s", heading + (heading[0] == '>'));
+}
+
+void table_columns(struct table *table, const char *headings)
+{
+    do {
+        char heading[32];
+        int length = (int)strcspn(headings, "|");
+        table_column(table, text_format(heading, sizeof heading, "%.*s", length, headings));
+        headings += length;
+    } while (*headings++);
+}
+
+/* Spaces are written only once text follows, so that no line ends in them. */
+static void print_row(const struct table *table, const struct cell *row, const int *widths,
+                      int screen)
+{
+    int column = 0, written = 0;
+    for (size_t i = 0; i < table->columns; column += widths[i++] + GAP_COLUMNS) {
+        int width = terminal_text_width(row[i].text);
+        int start = column + (table->right[i] ? widths[i] - width : 0);
+        bool cut = screen && i + 1 == table->columns && screen - start >= LAST_COLUMNS_MIN;
+        if (width == 0)
+            continue;
+        printf("%*s", start - written, "");
+        terminal_write_cut(stdout, row[i].style, row[i].text, cut ? screen - start : INT_MAX);
+        written = start + width;
+    }
+    putchar('\n');
+}
+
+static void print_rows(const struct table *table)
+{
+    int widths[TABLE_COLUMNS_MAX] = {0}, screen = terminal_columns(stdout);
+    bool has_headings = false;
+    for (size_t i = 0; i < table->count; i++) {
+        int width = terminal_text_width(table->cells[i].text), *most = &widths[i % table->columns];
+        *most = width > *most ? width : *most;
+        has_headings |= i < table->columns && width > 0;
+    }
+    for (size_t i = has_headings ? 0 : table->columns; i + table->columns <= table->count;
+         i += table->columns)
+        print_row(table, table->cells + i, widths, table->cuts ? screen : 0);
+}
+
+bool table_print(struct table *table)
+{
+    bool ok = !table->failed;
+    if (ok && table->columns)
+        print_rows(table);
+    for (size_t i = 0; i < table->count; i++)
+        free(table->cells[i].text);
+    free(table->cells);
+    *table = (struct table){0};
+    return ok;
+}

@@ -1,0 +1,27 @@
+/* Aligned columns for people. Cells are added row by row. A zeroed table is empty. */
+#pragma once
+
+#include "cli/terminal.h"
+
+enum { TABLE_COLUMNS_MAX = 16 };
+
+struct table {
+    struct cell *cells;
+    size_t count, capacity;
+    size_t columns;
+    bool right[TABLE_COLUMNS_MAX];
+    bool cuts; /* on a terminal, the last column is cut to fit */
+    bool failed;
+};
+
+/* Adds a heading. One that starts with '>' is that of a column of numbers, aligned to the right. */
+void table_column(struct table *table, const char *heading);
+
+/* The same for each of the headings, which are parted by '|'. */
+void table_columns(struct table *table, const char *headings);
+
+void table_cell(struct table *table, enum style style, const char *format, ...) PRINTF_LIKE(3);
+void table_text(struct table *table, const char *text);
+
+/* Prints and frees it. Headings that are all empty are left out. False if memory ran out. */
+bool table_print(struct table *table);
