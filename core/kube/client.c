@@ -132,6 +132,11 @@ const struct names *kube_namespaces(const struct kube *kube)
     return &kube->namespaces;
 }
 
+bool kube_works_in(const struct kube *kube, const char *namespace)
+{
+    return !kube->namespaces.count || names_contain(&kube->namespaces, namespace);
+}
+
 int64_t kube_timeout_ms(const struct kube *kube)
 {
     return kube->request_timeout_ms;

@@ -29,6 +29,9 @@ const char *kube_namespace(const struct kube *kube);
 /* The option `namespaces`: all that Damper may work in. Empty for the whole cluster. */
 const struct names *kube_namespaces(const struct kube *kube);
 
+/* Whether that option allows the namespace. */
+bool kube_works_in(const struct kube *kube, const char *namespace);
+
 /* How long a try may take: the option `request_timeout`. */
 int64_t kube_timeout_ms(const struct kube *kube);
 
