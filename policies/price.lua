@@ -1,0 +1,35 @@
+-- Caps apps while a fact, such as a spot price or the grid's carbon, is high, and for a while after.
+
+---@param given table
+---@return damper.Policy
+return function(given)
+  local options = damper.options(given, {
+    fact = { type = "string", default = "price" },
+    above = { type = "number", required = true },
+    cap = { type = "count", required = true },
+    cooldown = { type = "duration", default = "10m" },
+    drain = "boolean",
+  })
+  local high = ("%s is above %g"):format(options.fact, options.above)
+  local cooling = ("%s was above %g in the last %s"):format(options.fact, options.above, damper.format_duration(options.cooldown))
+
+  ---@type damper.Policy
+  local policy = {}
+
+  function policy.scale(_, _, ctx)
+    local price, memo = ctx.facts[options.fact], ctx.memo
+    if price ~= nil and type(price) ~= "number" then
+      error(("fact %s must be a number, not a %s"):format(options.fact, type(price)))
+    end
+    if price and price > options.above then
+      memo.was_high = true
+      return { cap = options.cap, drain = options.drain, reason = high }
+    end
+    if memo.was_high then
+      memo.was_high, memo.cooled_at = nil, ctx.now + options.cooldown
+    end
+    if ctx.now < (memo.cooled_at or 0) then return { cap = options.cap, drain = options.drain, reason = cooling } end
+  end
+
+  return policy
+end
