@@ -1,6 +1,7 @@
 /* The chain's life: loading it, handing on its history, and its counters. */
 #include "bindings/lua/chain.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -137,7 +138,7 @@ struct policy_stats chain_stats(const struct chain *chain, size_t index)
 {
     const struct policy *policy = chain->links[index].policy;
     const struct policy_history *history = policy->history;
-    return (struct policy_stats){
+    struct policy_stats stats = {
         .name = policy->name,
         .source = policy->source,
         .dry_run = policy->dry_run,
@@ -148,4 +149,9 @@ struct policy_stats chain_stats(const struct chain *chain, size_t index)
         .last_error_ms = history->last_error_ms,
         .suspended_until_ms = policy->is_suspended ? policy->backoff.suspension.at_ms : 0,
     };
+    static_assert(COUNT_OF(stats.hooks) == HOOKS + 1, "every hook has a place");
+    for (int hook = 0, count = 0; hook < HOOKS; hook++)
+        if (policy->hooks[hook].reference)
+            stats.hooks[count++] = hook_names[hook];
+    return stats;
 }

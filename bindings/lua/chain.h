@@ -28,6 +28,10 @@ struct policy_spec {
     json_t *lines; /* "cpu_hours" or "match.queue" to that key's line, where known; or NULL */
 };
 
+/* Puts the config's file, and the line of the key (such as "match.queue") or else of the entry,
+ * before the error. Returns false. */
+bool spec_fail_at(const struct policy_spec *spec, const char *key, struct error *error);
+
 /* All or nothing. Whether it succeeds or not, it adds to `files` (unless NULL) the path of every
  * policy file in the list: those are the files to watch. */
 struct chain *chain_load(const struct policy_spec *specs, size_t count, struct names *files,
@@ -47,6 +51,7 @@ struct advisor chain_bind(struct chain *chain, const struct engine *engine);
 struct policy_stats {
     const char *name, *source;
     bool dry_run;
+    const char *hooks[6]; /* the names of those that it has, then NULL */
     int64_t calls, errors, time_ns;
     const char *last_error; /* "" if there was none */
     int64_t last_error_ms;

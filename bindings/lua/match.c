@@ -4,7 +4,6 @@
 
 #include <fnmatch.h>
 
-#include "bindings/lua/policy.h"
 #include "util/text.h"
 
 static const struct {

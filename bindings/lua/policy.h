@@ -44,10 +44,6 @@ extern const struct sandbox_limits policy_hook_limits;
 struct policy *policy_load(const struct policy_spec *spec, const char *name, struct error *error);
 void policy_destroy(struct policy *policy);
 
-/* Puts the config's file, and the line of the key (such as "match.queue") or else of the entry,
- * before the error. Returns false. */
-bool spec_fail_at(const struct policy_spec *spec, const char *key, struct error *error);
-
 /* Whether it has the hook and matches the app. */
 bool policy_applies(const struct policy *policy, const struct question *question);
 

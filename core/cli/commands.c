@@ -4,6 +4,7 @@
 extern const struct command complete_command;
 extern const struct command completion_command;
 extern const struct command connector_command;
+extern const struct command check_command;
 extern const struct command help_command;
 extern const struct command manual_command;
 extern const struct command simulate_command;
@@ -15,6 +16,7 @@ const struct command *const commands[] = {
     &simulate_command,
     &connector_command,
     &completion_command,
+    &check_command,
     &version_command,
     &help_command,
     &supervise_command,
