@@ -42,4 +42,5 @@ damper_embed(damper_core policies/*.lua bindings/lua/*.lua core/*.html core/*.cs
 add_executable(damper core/main.c)
 target_link_libraries(damper PRIVATE damper_core)
 
+include(cmake/Package.cmake)
 add_subdirectory(t)
