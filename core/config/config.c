@@ -228,7 +228,7 @@ char *config_default_state_dir(void)
     const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
     if (text_starts_with(state, "/"))
         return path_from(state, "damper");
-    if (text_starts_with(home, "/") && home[1])
+    if (text_starts_with(home, "/") && !text_equal(home, "/"))
         return path_from(home, ".local/state/damper");
     return strdup(SYSTEM_STATE_DIR);
 }

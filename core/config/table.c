@@ -113,7 +113,7 @@ static json_t *copy_members(struct copier *copier, const struct place *place, in
 {
     struct member *members = calloc(count + 1, sizeof *members);
     json_t *object = allocated(copier, members ? json_object() : NULL);
-    bool ok = object;
+    bool ok = members && object;
     int top = lua_gettop(copier->lua);
     lua_pushnil(copier->lua);
     for (size_t i = 0; ok && lua_next(copier->lua, top); lua_settop(copier->lua, top + 1))
