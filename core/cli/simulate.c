@@ -150,8 +150,7 @@ static int run_simulate(const struct invocation *invocation)
 }
 
 static const struct flag flags[] = {
-    {"config", 'c', "FILE",
-     "the config to replay under (default: that of a plain \"damper serve\")"},
+    {"config", 'c', "FILE", "the config to replay under (default: one queue, and no limit)"},
     {"against", 0, "FILE", "a second config, replayed on the same workload"},
     {"output", 'o', "table|json", "how to print the report (default: table)"},
     {"html", 0, "FILE", "also write the report as a page with charts"},

@@ -31,7 +31,7 @@ void fleet_clear(struct fleet *fleet)
 
 static int compare_id(const void *id, const struct node *node)
 {
-    return strverscmp(id, owner_of(node, struct worker, by_id)->id);
+    return strverscmp(id, container_of(node, struct worker, by_id)->id);
 }
 
 bool fleet_adopt(struct fleet *fleet, const struct executor *executor)

@@ -173,6 +173,11 @@ bool input_next_line(struct input *input, const char **line, struct error *error
         if (!ok)
             return input_blame(input, error);
         input->last = found ? trim(&input->line) : NULL;
+        if (found && strchr(input->last, '\r')) {
+            error_set(error, ERROR_INVALID,
+                      "lines end in a lone CR; save the file with LF or CRLF");
+            return input_blame(input, error);
+        }
         if (!found || *input->last)
             break;
     }

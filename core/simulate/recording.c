@@ -103,7 +103,7 @@ bool recording_add_file(struct recording *recording, struct input *input, struct
 /* Files may overlap, as one of facts does with the log that it is meant for. */
 static int compare_time(const void *at_ms, const struct node *node)
 {
-    return COMPARE(*(const int64_t *)at_ms, owner_of(node, struct fact_change, by_time)->at_ms);
+    return COMPARE(*(const int64_t *)at_ms, container_of(node, struct fact_change, by_time)->at_ms);
 }
 
 static bool on_fact(struct recording *recording, int64_t at_ms, const struct fields *line)
@@ -125,7 +125,7 @@ static bool on_fact(struct recording *recording, int64_t at_ms, const struct fie
 
 static int compare_id(const void *id, const struct node *node)
 {
-    return strcmp(id, owner_of(node, struct track, by_id)->id);
+    return strcmp(id, container_of(node, struct track, by_id)->id);
 }
 
 static struct track *start_track(struct recording *recording, const char *id, struct error *error)

@@ -44,12 +44,12 @@ static int64_t earlier(int64_t a_ms, int64_t b_ms)
 
 static int compare_id(const void *id, const struct node *node)
 {
-    return strcmp(id, driver_id(owner_of(node, struct driver, by_id)));
+    return strcmp(id, driver_id(container_of(node, struct driver, by_id)));
 }
 
 static int compare_due(const void *due_ms, const struct node *node)
 {
-    return COMPARE(*(const int64_t *)due_ms, owner_of(node, struct driver, by_due)->due_ms);
+    return COMPARE(*(const int64_t *)due_ms, container_of(node, struct driver, by_due)->due_ms);
 }
 
 static struct driver *find_driver(const struct replay *replay, const struct app *app)
@@ -182,7 +182,7 @@ static void run_pass(struct replay *replay, int64_t now_ms)
     }
     engine_committed(replay->engine, take_action, replay);
     for (struct link *link; (link = list_shift(&replay->changed));)
-        review_driver(replay, owner_of(link, struct driver, changed));
+        review_driver(replay, container_of(link, struct driver, changed));
 }
 
 /* NEVER once there is nothing more to wait for. */
@@ -246,6 +246,9 @@ static bool adapt_settings(struct replay *replay, const struct settings *from)
     settings->queues = calloc(from->queue_count + 1, sizeof *settings->queues);
     if (!settings->allocators || !settings->queues)
         return false;
+    if (from->capacity.count == 0)
+        notes_add(&replay->outcome->notes,
+                  "the config sets no capacity, so the cluster is endless");
     for (size_t i = 0; i < from->allocator_count; i++) {
         settings->allocators[i] = from->allocators[i];
         settings->allocators[i].can.launches = settings->allocators[i].can.observes = true;
@@ -323,7 +326,7 @@ bool replay_run(const struct workload *workload, const struct config *config,
     struct replay replay = {
         .options = options,
         .outcome = outcome,
-        .next_job = owner_of(tree_first(&workload->jobs), struct job, by_arrival),
+        .next_job = container_of(tree_first(&workload->jobs), struct job, by_arrival),
         .next_fact = owner_of(tree_first(&workload->facts), struct fact_change, by_time),
     };
     outcome->name = config->file ? config->file : "the default config";

@@ -91,7 +91,7 @@ static bool on_executor_removed(struct spark_run *run, const struct fields *even
 
 static int compare_stage(const void *key, const struct node *node)
 {
-    return COMPARE(*(const int64_t *)key, owner_of(node, struct stage, by_key)->key);
+    return COMPARE(*(const int64_t *)key, container_of(node, struct stage, by_key)->key);
 }
 
 /* Makes the stage if it is new. */
@@ -104,7 +104,7 @@ static struct stage *find_stage(struct spark_run *run, const struct fields *fiel
     int64_t key = (int64_t)id << 32 | attempt;
     struct node *node = tree_find(&run->stages, &key, compare_stage);
     if (node)
-        return owner_of(node, struct stage, by_key);
+        return container_of(node, struct stage, by_key);
     if (run->stages.count == STAGES_MAX) {
         error_set(fields->error, ERROR_TOO_LARGE, "the app has over %d stages", STAGES_MAX);
         return NULL;

@@ -33,13 +33,13 @@ void workload_clear(struct workload *workload)
 
 static int compare_id(const void *id, const struct node *node)
 {
-    return strcmp(id, owner_of(node, struct job, by_id)->registration->id);
+    return strcmp(id, container_of(node, struct job, by_id)->registration->id);
 }
 
 static int compare_arrival(const void *arrival_ms, const struct node *node)
 {
     return COMPARE(*(const int64_t *)arrival_ms,
-                   owner_of(node, struct job, by_arrival)->arrival_ms);
+                   container_of(node, struct job, by_arrival)->arrival_ms);
 }
 
 static void choose_id(const struct workload *workload, const char *wish, char id[ID_SIZE])

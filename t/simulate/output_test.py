@@ -78,7 +78,7 @@ def the_same_input_gives_the_same_output():
     with Scratch(TWO_QUEUES + 'policies = { "./mine.lua" }') as scratch:
         scratch.write(
             "mine.lua",
-            "return { rank = function(app, ctx) return { weight = 1 + ctx.now - app.created } end }",
+            "return { rank = function(a, ctx) return { weight = 1 + ctx.now - a.created } end }",
         )
         scratch.write("t", trace)
         outputs = [scratch.output("-o", "json", "--html", page, "t") for page in ("a", "b")]

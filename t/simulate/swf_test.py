@@ -73,6 +73,9 @@ def what_is_not_a_trace_is_refused_with_the_way_out():
         scratch.refuses("missing: No such file", "missing")
         scratch.refuses("t:1: this is not a Spark event log", scratch.write("t", "hello\n"))
         scratch.refuses("no app to replay", scratch.write("t", ""))
+        scratch.refuses(
+            "t:1: lines end in a lone CR", scratch.write("t", CLEAN.replace("\n", "\r"))
+        )
         scratch.refuses("zcat FILE", scratch.write("t", gzip.compress(CLEAN.encode())))
         scratch.refuses("save it as UTF-8", scratch.write("t", CLEAN.encode("utf-16")))
 
