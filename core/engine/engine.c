@@ -91,6 +91,7 @@ bool engine_configure(struct engine *engine, const struct settings *settings, st
     engine->overdrawn = engine->savers = (struct list){0};
     tree_each (app, &engine->apps, struct app, work.by_id) {
         app_measure(engine, app);
+        app_wishes_changed(engine, app);
         if (app_needs_ledger(app))
             ledger_enter(engine, app);
     }

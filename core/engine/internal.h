@@ -42,6 +42,7 @@ struct engine {
     } sweep; /* every app is being put to the policies */
 
     int64_t round;
+    int64_t wishes;     /* rises with each change of a target or a rank */
     struct list savers; /* accounts that have room put aside */
 
     struct tree facts;
@@ -192,6 +193,12 @@ bool queue_guarantees(const struct queue *queue, const struct room *need);
 
 /* Takes enough from others for the claim's next step, or takes nothing. */
 bool reclaim_for(struct engine *engine, const struct seat *claim);
+
+/* A target or rank of the app's has changed, so it may reclaim again. */
+void app_wishes_changed(struct engine *engine, struct app *app);
+
+/* Lets a profile that gave way reclaim again, once that cannot be a mere chase in circles. */
+void profile_review_yielding(const struct engine *engine, struct profile *profile);
 
 /* Takes what can be taken from accounts that are over their limit. */
 void reclaim_overdrawn(struct engine *engine);

@@ -156,6 +156,9 @@ void app_check_timers(struct engine *engine, struct app *app)
 static bool needs_ticks(const struct engine *engine, const struct app *app)
 {
     const struct advisor *advisor = &engine->advisor;
+    app_each_profile (profile, app)
+        if (profile->work.yielded_ms)
+            return true;
     return app->phase == PHASE_WAITING || advisor->rank || advisor->scale || advisor->hold ||
            advisor->resize;
 }

@@ -108,7 +108,8 @@ static bool serve(struct engine *engine, struct profile *profile)
     struct account *shortage = ledger_shortage(profile->app, &need);
     /* One whose launches fail may use idle room, but nobody makes way for it. */
     bool presses = shortage && !claim->hesitant && !claim_never_fits(claim);
-    bool served = shortage ? presses && reclaim_for(engine, claim) : !ledger_overdrawn(profile);
+    bool served = shortage ? presses && !claim->yielded && reclaim_for(engine, claim)
+                           : !ledger_overdrawn(profile);
     if (served) {
         profile->work.plan = profile_step_up(profile);
         ledger_update(engine, profile);

@@ -1,8 +1,16 @@
 /* Takes room back: for a claimant that is owed it more, or because a limit was lowered.
  *
  * Steps are first taken from the victims' plans alone. Only when they add up to what is needed do
- * executors drain; otherwise the plans are put back. */
+ * executors drain; otherwise the plans are put back.
+ *
+ * Priorities inside queues and shares of several resources between them can form a circle in which
+ * each is owed the next one's room. So whoever has given way does not reclaim in turn until
+ * something has changed. Victims then only lose and the others only gain, and reclaim settles. */
 #include "engine/internal.h"
+#include "util/units.h"
+
+/* In a busy cluster something changes all the time, and a circle must not turn that fast. */
+#define YIELD_MS (5 * MINUTE_MS)
 
 struct hunt {
     const struct seat *claim; /* NULL when a limit was lowered */
@@ -180,6 +188,8 @@ static void give_to(struct engine *engine, struct profile *victim, const struct 
         text_format(reason, sizeof reason, "reclaimed for an app with %s",
                     claimant->rank.priority > victim->app->rank.priority ? "a higher priority"
                                                                          : "a smaller share");
+    victim->work.yielded_ms = engine->now_ms;
+    victim->work.yielded_wishes = engine->wishes;
     give_up(engine, victim, &(struct drain){DECISION_RECLAIM, true, by, reason});
 }
 
@@ -218,6 +228,20 @@ bool reclaim_for(struct engine *engine, const struct seat *claim)
             give_to(engine, profile, claimant);
     }
     return !shortage;
+}
+
+void app_wishes_changed(struct engine *engine, struct app *app)
+{
+    engine->wishes += app->work.attached;
+    app_each_profile (profile, app)
+        profile->work.yielded_ms = 0;
+}
+
+void profile_review_yielding(const struct engine *engine, struct profile *profile)
+{
+    struct profile_work *work = &profile->work;
+    if (work->yielded_wishes != engine->wishes && engine->now_ms - work->yielded_ms >= YIELD_MS)
+        work->yielded_ms = 0;
 }
 
 static void shed(struct engine *engine, const struct account *account)

@@ -17,6 +17,7 @@ static void review_rank(struct engine *engine, struct app *app)
         rank.protect == app->rank.protect)
         return;
     app->rank = rank;
+    app_wishes_changed(engine, app);
     app_mark_changed(engine, app);
 }
 

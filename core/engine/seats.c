@@ -27,6 +27,7 @@ static int kind_compare(const struct seat *a, const struct seat *b)
     int order = COMPARE(a->executors, b->executors);
     order = order ? order : COMPARE((uintptr_t)a->user, (uintptr_t)b->user);
     order = order ? order : COMPARE(a->protect, b->protect);
+    order = order ? order : COMPARE(a->yielded, b->yielded);
     order = order ? order : COMPARE(a->hesitant, b->hesitant);
     return order ? order : memcmp(a->size, b->size, sizeof *a->size);
 }
@@ -97,10 +98,12 @@ void seats_update(struct engine *engine, struct profile *profile)
 
     seat.executors = MAX(up - held, 0);
     seat.hesitant = profile->failures > 0;
+    seat.yielded = work->yielded_ms != 0;
     struct tree *line = up <= work->goal ? &queue->claims : NULL;
     engine->replan |= seat_move(&work->claim, line, &seat, compare_claim);
 
     seat.executors = held - down;
+    seat.yielded = false;
     seat.protect = app->rank.protect;
     seat.hesitant = profile->granted >= held && profile_active(profile) == 0;
     bool can_give = held > 0 && (down >= profile->running || !app_drain_obstacle(app));

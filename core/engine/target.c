@@ -83,6 +83,7 @@ static void set_target(struct engine *engine, struct profile *profile)
         return;
     char by[REASON_SIZE], reason[EXPLAIN_TEXT_SIZE];
     app_mark_changed(engine, profile->app);
+    app_wishes_changed(engine, profile->app);
     if (engine->record)
         engine_record_counts(engine, (struct decision){.kind = DECISION_TARGET,
                                                        .profile = profile,
@@ -96,7 +97,12 @@ static void set_goal(struct engine *engine, struct profile *profile)
 {
     char by[REASON_SIZE], reason[EXPLAIN_TEXT_SIZE] = "";
     int goal = profile->work.goal = profile_goal(engine, profile);
-    bool cuts = profile->granted > goal || (profile->launching && profile_active(profile) > goal);
+    int active = profile_active(profile);
+    profile_review_yielding(engine, profile);
+    if (profile->work.plan < profile_least(profile) && profile->work.plan > active)
+        profile_lower_grant(engine, profile, active, BY_DAMPER,
+                            "that is less than the profile's min");
+    bool cuts = profile->granted > goal || (profile->launching && active > goal);
     if (!cuts) {
         profile_lower_grant(engine, profile, goal, NULL, NULL);
         return;

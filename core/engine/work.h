@@ -23,8 +23,9 @@ struct seat {
     const struct room *size;
     const void *user; /* its per-user account, or NULL */
     int executors;    /* the room that its next step takes or frees */
-    bool protect;
-    bool hesitant; /* a claim whose launches fail; a holding that has launched nothing yet */
+    bool protect;     /* a holding that is exempt from reclaim */
+    bool yielded;     /* a claim that has just given way itself */
+    bool hesitant;    /* a claim whose launches fail; a holding that has launched nothing yet */
 
     int priority;
     double share;
@@ -46,6 +47,7 @@ struct profile_work {
     int recorded_grant;
     int claims; /* while a report is checked */
     int64_t blocked_round;
+    int64_t yielded_ms, yielded_wishes; /* when it last gave way to a claim; 0 once that is past */
 
     int started;                     /* live executors that have run */
     int64_t growth, draining_growth; /* of the launching and running ones; of the draining */

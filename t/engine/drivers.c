@@ -1,0 +1,315 @@
+/* The simulation's drivers, operators and policy authors, each acting at random. */
+#include <inttypes.h>
+
+#include "fixture.h"
+#include "world.h"
+
+#define PICK(choices) (choices)[roll(world, COUNT_OF(choices))]
+
+static const char *const profile_ids[SLOT_PROFILES] = {"0", "1"};
+static const char *const queues[] = {"etl", "ml.research", "ml.serving", "web",
+                                     "etl", "web",         "kueue"};
+
+static void roll_profile(struct world *world, struct app *app, const char *id)
+{
+    static const int cores[] = {1, 1, 1, 2, 2, 4, 8};
+    struct profile *profile = app_add_profile(app, id);
+    amounts_set(&profile->resources, "cpu", CORES(PICK(cores)));
+    amounts_set(&profile->resources, "memory", GIB(1 << roll(world, 4)));
+    if (chance(world, 15))
+        amounts_set(&profile->resources, "nvidia.com/gpu", 1);
+    profile->min = chance(world, 20) ? 2 + roll(world, 2) : 0;
+    profile->max = chance(world, 20) ? 3 + roll(world, 5) : NO_COUNT;
+}
+
+static void clear_advice(struct slot *slot)
+{
+    slot->admit = (struct admit_advice){0};
+    slot->scale = (struct scale_advice){.cap = NO_COUNT, .drain_cap = NO_COUNT};
+    slot->hold = (struct hold_advice){0};
+    slot->rank = (struct rank){.weight = 1};
+}
+
+static void submit(struct world *world, struct slot *slot)
+{
+    static const char *const allocators[] = {"direct", "direct", "direct", "external",
+                                             "deployment"};
+    static const char *const users[] = {"ann", "bo", "cy"};
+    *slot = (struct slot){.intent.seq = {-1, -1, -1}};
+    for (int i = 0; i < SLOT_PROFILES * SOURCES; i++)
+        slot->intent.counts[i / SOURCES][i % SOURCES] = NO_COUNT;
+    slot->acknowledged = slot->intent;
+    clear_advice(slot);
+    slot->admit.verdict = chance(world, 85)   ? ADMIT_ACCEPT
+                          : chance(world, 70) ? ADMIT_WAIT
+                                              : ADMIT_REJECT;
+    if (chance(world, 15))
+        text_format(slot->admit.queue, sizeof slot->admit.queue, "%s", PICK(queues));
+
+    struct app *app = app_create(text_format(slot->id, ID_SIZE, "app-%d", ++world->apps_made));
+    text_set(&app->allocator, PICK(allocators));
+    text_set(&app->user, PICK(users));
+    text_set(&app->asked_queue, PICK(queues));
+    text_set(&app->tenant, chance(world, 30) ? "lab" : NULL);
+    app->decommission = chance(world, 85);
+    app->shuffle = chance(world, 80) ? SHUFFLE_SERVICE : SHUFFLE_LOCAL;
+    for (int i = 0, count = chance(world, 25) ? 2 : 1; i < count; i++)
+        roll_profile(world, app, profile_ids[i]);
+    trace(world, "%s registers: %s, queue %s, user %s, %" PRId64 " millicores, min %d", app->id,
+          app->allocator, app->asked_queue, app->user, app->profiles[0]->resources.items[0].value,
+          app->profiles[0]->min);
+    struct error error;
+    if (!engine_register(world->engine, app, &error))
+        trace(world, "    refused: %s", error.message);
+}
+
+static struct message from(const struct app *app, struct message message)
+{
+    text_format(message.app, ID_SIZE, "%s", app->id);
+    return message;
+}
+
+static void send_demand(struct world *world, struct slot *slot, const struct app *app)
+{
+    enum source source = chance(world, 80)   ? SOURCE_INFERRED
+                         : chance(world, 60) ? SOURCE_EXPLICIT
+                                             : SOURCE_OVERRIDE;
+    int count = source != SOURCE_INFERRED && chance(world, 60) ? NO_COUNT : roll(world, 13);
+    post(world, from(app, (struct message){MESSAGE_DEMAND, (int)source,
+                                           .profile = roll(world, (int)app->profile_count),
+                                           .count = count, .number = slot->next_seq++}));
+}
+
+static void receive_demand(struct world *world, struct app *app, const struct message *message)
+{
+    struct error error;
+    struct slot *slot = slot_of(world, app->id);
+    const struct demand demand = {.source = (enum source)message->kind,
+                                  .counts = {{profile_ids[message->profile], message->count}},
+                                  .count = 1,
+                                  .active_jobs = NO_COUNT,
+                                  .seq = message->number};
+    trace(world, "%s/%d: %s %d, seq %" PRId64, app->id, message->profile,
+          source_names[demand.source], message->count, demand.seq);
+    if (engine_demand(world->engine, app, &demand, &error) && slot &&
+        demand.seq > slot->intent.seq[demand.source]) {
+        slot->intent.seq[demand.source] = demand.seq;
+        slot->intent.counts[message->profile][demand.source] = message->count;
+    }
+}
+
+static bool report(struct world *world, struct app *app, const char *id, int profile,
+                   enum executor_state state)
+{
+    struct error error;
+    const struct report said = {.id = id,
+                                .profile = profile_ids[profile],
+                                .has_state = true,
+                                .state = state,
+                                .has_idle = true,
+                                .idle = chance(world, 30)};
+    bool taken = engine_report(world->engine, app, &said, 1, false, &error);
+    trace(world, "%s reports executor %s %s%s", app->id, id, executor_state_names[state],
+          taken ? "" : ": refused");
+    return taken;
+}
+
+void driver_receive(struct world *world, const struct message *message)
+{
+    struct app *app = engine_app(world->engine, message->app);
+    if (app && message->type == MESSAGE_DEMAND)
+        receive_demand(world, app, message);
+    else if (app)
+        report(world, app, message->executor, message->profile, (enum executor_state)message->kind);
+}
+
+static int profile_index(const struct profile *profile)
+{
+    return profile->id[0] - '0';
+}
+
+static void send_report(struct world *world, const struct executor *executor,
+                        enum executor_state state)
+{
+    struct message message = {MESSAGE_REPORT, (int)state,
+                              .profile = profile_index(executor->profile)};
+    text_format(message.executor, ID_SIZE, "%s", executor->id);
+    post(world, from(executor->app, message));
+}
+
+static bool claim(struct world *world, struct slot *slot, struct profile *profile)
+{
+    char id[ID_SIZE];
+    bool has_room = profile->launching + profile->running < profile->granted;
+    text_format(id, sizeof id, "%d", ++slot->next_executor);
+    bool taken = report(world, profile->app, id, profile_index(profile), EXECUTOR_LAUNCHING);
+    MUST(has_room || !taken, "ledger: %s claimed more than its grant", profile->app->id);
+    return taken;
+}
+
+/* Moves the executor along as a healthy cluster and driver would. Says whether there was a step. */
+static bool advance(struct world *world, const struct executor *executor)
+{
+    bool external = text_equal(executor->app->allocator, "external");
+    struct pod *pod = external ? NULL : cluster_find(world, executor->app->id, executor->id);
+    if (executor->state == EXECUTOR_GONE || (!external && !pod))
+        return false;
+    if (pod && !pod->started)
+        cluster_start_pod(world, pod);
+    else if (executor->state == EXECUTOR_DRAINING && pod)
+        cluster_end_pod(world, pod, OBSERVED_EXITED);
+    else if (executor->state == EXECUTOR_DRAINING)
+        send_report(world, executor, EXECUTOR_GONE);
+    else if (!executor->registered)
+        send_report(world, executor, EXECUTOR_RUNNING);
+    else
+        return false;
+    return true;
+}
+
+static void disturb(struct world *world, struct executor *executor)
+{
+    struct error error;
+    struct pod *pod = cluster_find(world, executor->app->id, executor->id);
+    int how = roll(world, 10);
+    if (how < 5 && executor->profile->running > executor->profile->target)
+        send_report(world, executor, EXECUTOR_GONE);
+    else if (how == 5 && pod)
+        cluster_end_pod(world, pod, OBSERVED_FAILED);
+    else if (how == 6 && executor->registered)
+        send_report(world, executor, EXECUTOR_DRAINING);
+    else if (how == 7)
+        engine_resize(world->engine, executor, executor_memory(executor) + GIB(1), "operator",
+                      &error);
+}
+
+static void tend_executors(struct world *world, struct slot *slot, struct app *app)
+{
+    app_each_executor (executor, app) {
+        if (executor->state != EXECUTOR_GONE && chance(world, 40) && !advance(world, executor) &&
+            chance(world, 30))
+            disturb(world, executor);
+    }
+    if (!text_equal(app->allocator, "external"))
+        return;
+    struct profile *profile = app->profiles[roll(world, (int)app->profile_count)];
+    while (chance(world, 80) && claim(world, slot, profile))
+        continue;
+    char id[ID_SIZE];
+    if (chance(world, 3)) /* one that was never claimed */
+        report(world, app, text_format(id, sizeof id, "%d", ++slot->next_executor),
+               profile_index(profile), EXECUTOR_RUNNING);
+}
+
+static void hold_or_resume(struct world *world, struct slot *slot, struct app *app)
+{
+    struct error error;
+    const struct hold_request request = {(enum hold_owner)roll(world, HOLD_POLICY),
+                                         chance(world, 30), -1, "because", "somebody"};
+    bool holds = chance(world, 20);
+    bool taken = (holds ? engine_hold : engine_resume)(world->engine, app, &request, &error);
+    trace(world, "%s: the %s %s%s", app->id, hold_owner_names[request.owner],
+          holds ? "holds" : "resumes", taken ? "" : ": refused");
+    bool safe = app->decommission && !text_equal(app->allocator, "deployment") &&
+                (request.force || app->shuffle != SHUFFLE_LOCAL);
+    MUST(!holds || taken == safe, "capabilities: the hold of %s was %s", app->id,
+         taken ? "taken" : "refused");
+    if (taken)
+        slot->intent.holds[request.owner] = holds;
+}
+
+static void change_advice(struct world *world, struct slot *slot)
+{
+    clear_advice(slot);
+    slot->rank =
+        (struct rank){chance(world, 30) ? roll(world, 3) : 0, 1 + roll(world, 2), chance(world, 8)};
+    slot->scale.cap = chance(world, 25) ? roll(world, 8) : NO_COUNT;
+    slot->scale.drain_cap = chance(world, 70) ? slot->scale.cap : NO_COUNT;
+    slot->scale.floor = chance(world, 15) ? roll(world, 6) : 0;
+    slot->scale.failed = chance(world, 4);
+    slot->hold = (struct hold_advice){.hold = chance(world, 8), .force = chance(world, 30)};
+    trace(world, "%s: policies say priority %d, cap %d, floor %d, hold %d", slot->id,
+          slot->rank.priority, slot->scale.cap, slot->scale.floor, slot->hold.hold);
+}
+
+static void let_time_pass(struct world *world)
+{
+    world->now_ms += chance(world, 97) ? roll(world, 3000) : roll(world, 60000);
+    engine_set_time(world->engine, world->now_ms);
+    trace(world, "it is %" PRId64 " ms", world->now_ms - START_MS);
+    for (int i = 0; i < SLOTS; i++) {
+        struct app *app = engine_app(world->engine, world->slots[i].id);
+        if (app && !world->slots[i].silent)
+            engine_contact(world->engine, app);
+    }
+}
+
+static void move_in_slot(struct world *world, struct slot *slot)
+{
+    struct app *app = engine_app(world->engine, slot->id);
+    int move = roll(world, 100);
+    if (!app || app_has_ended(app))
+        submit(world, slot);
+    else if (move < 45)
+        tend_executors(world, slot, app);
+    else if (move < 70)
+        send_demand(world, slot, app);
+    else if (move < 80)
+        hold_or_resume(world, slot, app);
+    else if (move < 87)
+        change_advice(world, slot);
+    else if (move < 95)
+        engine_set_quota(world->engine, app->profiles[0], roll(world, 8), "so says Kueue");
+    else if (move < 98)
+        slot->silent = chance(world, 30);
+    else
+        engine_finish(world->engine, app, "done", "its driver");
+}
+
+void make_a_move(struct world *world)
+{
+    int move = roll(world, 1000);
+    if (world->message_count && move < 300 + 20 * (int)world->message_count)
+        deliver(world, (size_t)roll(world, (int)world->message_count));
+    else if (move < 900)
+        move_in_slot(world, &world->slots[roll(world, SLOTS)]);
+    else if (move < 994)
+        let_time_pass(world);
+    else if (move < 998)
+        world_reload(world);
+    else
+        world_restart(world);
+}
+
+static bool finish_what_is_in_flight(struct world *world)
+{
+    bool busy = world->message_count > 0;
+    while (world->message_count)
+        deliver(world, 0);
+    for (struct app *app = engine_app_after(world->engine, ""); app; app = engine_next_app(app)) {
+        struct slot *slot = slot_of(world, app->id);
+        app_each_executor (executor, app)
+            busy |= advance(world, executor);
+        app_each_profile (profile, app)
+            while (slot && text_equal(app->allocator, "external") && claim(world, slot, profile))
+                busy = true;
+    }
+    return busy;
+}
+
+void world_settle(struct world *world)
+{
+    enum { ROUNDS_MAX = 200 };
+    trace(world, "all goes quiet");
+    world->calm = true;
+    for (int round = 0;; round++) {
+        MUST(round < ROUNDS_MAX, "reclaim does not settle");
+        bool busy = finish_what_is_in_flight(world);
+        if (!world_pass(world) && !busy && !world->message_count &&
+            engine_next_due(world->engine) > world->now_ms)
+            break;
+    }
+    check_settled(world);
+    world->calm = false;
+    world->settlings++;
+}

@@ -1,0 +1,16 @@
+/* Settings for the engine's tests. */
+#pragma once
+
+#include "engine/engine.h"
+
+#define CORES(count) ((int64_t)(count)*1000)
+#define GIB(count) ((int64_t)(count) << 30)
+#define START_MS INT64_C(1767225600000) /* 2026-01-01T00:00Z */
+
+/* So many cores, and the allocators direct, external and deployment. */
+struct settings *make_settings(int cores);
+void free_settings(struct settings *settings);
+
+/* Each result holds until the next is added. */
+struct queue_settings *add_queue(struct settings *settings, const char *name);
+struct tenant_settings *add_tenant(struct settings *settings, const char *name, const char *queue);

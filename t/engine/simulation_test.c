@@ -1,0 +1,64 @@
+/* Drives the engine at random and checks every invariant after every pass.
+ * SEED=N runs that seed alone; SEEDS=N runs more of them. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tap.h"
+#include "world.h"
+
+enum { STEPS_PER_SEED = 2500, STEPS_BETWEEN_CALMS = 250 };
+
+#ifdef __SANITIZE_ADDRESS__
+enum { SEEDS = 40 };
+#else
+enum { SEEDS = 400 };
+#endif
+
+static struct world totals;
+
+static void run_seed(uint64_t seed)
+{
+    struct world *world = world_create(seed);
+    for (world->step = 1; world->step <= STEPS_PER_SEED; world->step++) {
+        do
+            make_a_move(world);
+        while (chance(world, 50)); /* one pass serves a batch of events */
+        world_pass(world);
+        if (world->step % STEPS_BETWEEN_CALMS == 0)
+            world_settle(world);
+    }
+    totals.step += STEPS_PER_SEED;
+    totals.restarts += world->restarts;
+    totals.stale_actions += world->stale_actions;
+    totals.settlings += world->settlings;
+    for (int kind = 0; kind < DECISION_KINDS; kind++)
+        totals.decisions[kind] += world->decisions[kind];
+    world_destroy(world);
+}
+
+static uint64_t number_in(const char *variable, uint64_t otherwise)
+{
+    const char *text = getenv(variable);
+    return text ? strtoull(text, NULL, 10) : otherwise;
+}
+
+static void invariants_hold_whatever_happens(void)
+{
+    uint64_t only = number_in("SEED", 0), last = only ? only : number_in("SEEDS", SEEDS);
+    for (uint64_t seed = only ? only : 1; seed <= last; seed++)
+        run_seed(seed);
+    printf("# %" PRId64 " steps, %" PRId64 " restarts, %" PRId64 " reclaims, %" PRId64
+           " stale actions, %" PRId64 " times settled\n",
+           totals.step, totals.restarts, totals.decisions[DECISION_RECLAIM], totals.stale_actions,
+           totals.settlings);
+    CHECK(totals.stale_actions > 0);
+    for (int kind = 0; !only && kind < DECISION_KINDS; kind++) /* the run reached every corner */
+        tap_check(totals.decisions[kind] > 0, decision_names[kind], __FILE__, __LINE__);
+}
+
+int main(void)
+{
+    RUN(invariants_hold_whatever_happens);
+    return tap_done();
+}

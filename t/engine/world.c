@@ -1,0 +1,226 @@
+/* The simulation's host: settings, policies, the cycle of passes, and restarts. */
+#include "world.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/explain.h"
+#include "fixture.h"
+
+int roll(struct world *world, int below)
+{
+    world->random = world->random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+    return (int)((world->random >> 33) % (uint64_t)below);
+}
+
+bool chance(struct world *world, int percent)
+{
+    return roll(world, 100) < percent;
+}
+
+void trace(struct world *world, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(world->trace[world->traced++ % TRACE_LINES], sizeof world->trace[0], format,
+                 arguments);
+    va_end(arguments);
+}
+
+static void print_state(const struct engine *engine)
+{
+    char reason[EXPLAIN_TEXT_SIZE];
+    for (const struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app)) {
+        app_each_profile (profile, app) {
+            const int64_t *size = profile->work.size.of;
+            fprintf(stderr,
+                    "# %s/%s %s in %s, user %s, priority %d, size %" PRId64 "/%" PRId64
+                    "Gi/%" PRId64 ", min %d: target %d, plan %d, granted %d, live %d+%d+%d. %s\n",
+                    app->id, profile->id, app_state_names[app_state(app)], app->queue, app->user,
+                    app->rank.priority, size[RESOURCE_CPU] / 1000, size[RESOURCE_MEMORY] >> 30,
+                    size[RESOURCE_GPU], profile->min, profile->target, profile->work.plan,
+                    profile->granted, profile->launching, profile->running, profile->draining,
+                    engine_profile_reason(engine, profile, reason));
+        }
+    }
+}
+
+void world_fail(struct world *world, const char *format, ...)
+{
+    char message[512];
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(message, sizeof message, format, arguments);
+    va_end(arguments);
+    for (size_t i = world->traced > TRACE_LINES ? world->traced - TRACE_LINES : 0;
+         i < world->traced; i++)
+        fprintf(stderr, "# %s\n", world->trace[i % TRACE_LINES]);
+    print_state(world->engine);
+    printf("not ok - %s\n", message);
+    printf("Bail out! at step %" PRId64 "; to run it again, set SEED=%" PRIu64 "\n", world->step,
+           world->seed);
+    fflush(stdout);
+    _Exit(1);
+}
+
+struct slot *slot_of(struct world *world, const char *app)
+{
+    for (int i = 0; i < SLOTS; i++)
+        if (text_equal(world->slots[i].id, app))
+            return &world->slots[i];
+    return NULL;
+}
+
+static void roll_queue(struct world *world, struct settings *settings, const char *name)
+{
+    struct queue_settings *queue = add_queue(settings, name);
+    queue->weight = 1 + roll(world, 3);
+    if (chance(world, 35))
+        amounts_set(&queue->guaranteed, "cpu", CORES(1 + roll(world, 5)));
+    if (chance(world, 15))
+        amounts_set(&queue->guaranteed, "gpu", 1);
+    if (chance(world, 25))
+        amounts_set(&queue->max, "cpu", CORES(6 + roll(world, 16)));
+    if (chance(world, 15))
+        amounts_set(&queue->user_max, "cpu", CORES(4 + roll(world, 8)));
+    if (chance(world, 10))
+        queue->user_apps = 1 + roll(world, 2);
+}
+
+static struct settings *roll_settings(struct world *world)
+{
+    static const char *const queues[] = {"etl", "ml", "ml.research", "ml.serving", "web", "kueue"};
+    struct settings *settings = make_settings(16 + roll(world, 24));
+    amounts_set(&settings->capacity, "memory", GIB(32 + roll(world, 64)));
+    amounts_set(&settings->capacity, "gpu", 2 + roll(world, 5));
+    for (size_t i = 0; i < COUNT_OF(queues); i++)
+        roll_queue(world, settings, queues[i]);
+    settings->queues[settings->queue_count - 1].outside_quota = true;
+    add_tenant(settings, "lab", "ml")->priority_cap = true;
+    settings->timing.lost_timeout_ms = 300000;
+    settings->timing.launch_timeout_ms = settings->timing.drain_timeout_ms = 60000;
+    settings->max_ended_apps = 3;
+    return settings;
+}
+
+void world_reload(struct world *world)
+{
+    struct error error;
+    struct settings *settings = roll_settings(world);
+    bool taken = engine_configure(world->engine, settings, &error);
+    trace(world, "reload: %s", taken ? "taken" : error.message);
+    free_settings(taken ? world->settings : settings);
+    if (taken)
+        world->settings = settings;
+}
+
+static void advise_admit(void *world, const struct app *app, struct admit_advice *advice)
+{
+    const struct slot *slot = slot_of(world, app->id);
+    if (!slot)
+        return;
+    advice->verdict = slot->admit.verdict;
+    if (slot->admit.queue[0])
+        text_format(advice->queue, sizeof advice->queue, "%s", slot->admit.queue);
+}
+
+static void advise_rank(void *world, const struct app *app, struct rank *rank)
+{
+    const struct slot *slot = slot_of(world, app->id);
+    *rank = slot ? slot->rank : *rank;
+}
+
+static void advise_scale(void *world, const struct profile *profile, struct scale_advice *advice)
+{
+    const struct slot *slot = slot_of(world, profile->app->id);
+    *advice = slot ? slot->scale : *advice;
+}
+
+static void advise_hold(void *world, const struct app *app, struct hold_advice *advice)
+{
+    const struct slot *slot = slot_of(world, app->id);
+    *advice = slot ? slot->hold : *advice;
+}
+
+static bool should_pause(void *context)
+{
+    struct world *world = context;
+    return !world->calm && chance(world, 20);
+}
+
+static void record(void *context, const struct decision *decision)
+{
+    struct world *world = context;
+    world->decisions[decision->kind]++;
+    MUST(++world->decided < 10000, "a pass does not end");
+    trace(world, "    %s %s/%s executor %s, %" PRId64 " to %" PRId64 ", by %s: %s",
+          decision_names[decision->kind], decision->app->id,
+          decision->profile ? decision->profile->id : "-",
+          decision->executor ? decision->executor->id : "-", decision->from, decision->to,
+          decision->by, decision->reason);
+    check_decision(world, decision);
+}
+
+void world_restart(struct world *world)
+{
+    struct error error;
+    trace(world, "restart");
+    world->restarts++;
+    engine_destroy(world->engine);
+    world->engine = engine_create(world->now_ms);
+    while (!engine_configure(world->engine, world->settings, &error)) { /* the very first only */
+        free_settings(world->settings);
+        world->settings = roll_settings(world);
+    }
+    engine_set_advisor(world->engine,
+                       &(struct advisor){world, advise_admit, advise_rank, advise_scale,
+                                         advise_hold, .should_pause = should_pause});
+    engine_set_recorder(world->engine, record, world);
+    for (size_t i = 0; i < world->stored_count; i++)
+        MUST(engine_restore(world->engine, app_copy(world->stored[i]), &error), "durability: %s",
+             error.message);
+    engine_start(world->engine);
+    for (int i = 0; i < SLOTS; i++)
+        world->slots[i].intent = world->slots[i].acknowledged;
+    cluster_list(world);
+}
+
+bool world_pass(struct world *world)
+{
+    world->decided = 0;
+    engine_decide(world->engine);
+    bool changed = !changes_are_empty(engine_changes(world->engine));
+    if (changed && !world->calm && roll(world, 1000) == 0) {
+        trace(world, "the commit fails");
+        world_restart(world);
+        return world_pass(world);
+    }
+    check_transition(world);
+    store_commit(world);
+    for (int i = 0; i < SLOTS; i++)
+        world->slots[i].acknowledged = world->slots[i].intent;
+    engine_committed(world->engine, cluster_act, world);
+    check_stored(world);
+    return changed;
+}
+
+struct world *world_create(uint64_t seed)
+{
+    struct world *world = calloc(1, sizeof *world);
+    world->seed = seed;
+    world->random = seed * UINT64_C(0x9e3779b97f4a7c15);
+    world->now_ms = START_MS;
+    world->settings = roll_settings(world);
+    world_restart(world);
+    return world;
+}
+
+void world_destroy(struct world *world)
+{
+    engine_destroy(world->engine);
+    free_settings(world->settings);
+    for (size_t i = 0; i < world->stored_count; i++)
+        app_destroy(world->stored[i]);
+    free(world);
+}

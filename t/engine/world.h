@@ -1,0 +1,109 @@
+/* The seeded simulation: an engine among make-believe drivers, policies, a cluster and a store,
+ * joined by a network that delays, repeats and reorders. */
+#pragma once
+
+#include "engine/engine.h"
+#include "util/text.h"
+
+enum { SLOTS = 10, SLOT_PROFILES = 2, PODS_MAX = 512, MESSAGES_MAX = 2048, STORED_MAX = 256 };
+enum { TRACE_LINES = 120, ID_SIZE = 24 };
+
+/* What a driver and its operator have been told was stored. */
+struct intent {
+    int counts[SLOT_PROFILES][SOURCES];
+    int64_t seq[SOURCES];
+    bool holds[HOLD_POLICY];
+};
+
+/* One driver at a time, and what the policies say of it. */
+struct slot {
+    char id[ID_SIZE]; /* "" while it is empty */
+    struct intent intent, acknowledged;
+    int64_t next_seq;
+    int next_executor;
+    bool silent;
+
+    struct admit_advice admit;
+    struct rank rank;
+    struct scale_advice scale;
+    struct hold_advice hold;
+};
+
+struct pod {
+    char app[ID_SIZE], id[ID_SIZE], allocator[ID_SIZE];
+    bool started;
+};
+
+struct message {
+    enum { MESSAGE_ACTION, MESSAGE_OBSERVATION, MESSAGE_DEMAND, MESSAGE_REPORT } type;
+    int kind; /* of action or observation; a demand's source; a report's state */
+    char app[ID_SIZE], executor[ID_SIZE], allocator[ID_SIZE];
+    int profile, count;
+    int64_t number; /* a generation, a seq or an amount of memory */
+};
+
+struct world {
+    uint64_t seed, random;
+    int64_t now_ms, step;
+    struct settings *settings;
+    struct engine *engine;
+    struct slot slots[SLOTS];
+    int apps_made;
+    struct pod pods[PODS_MAX];
+    size_t pod_count;
+    struct message messages[MESSAGES_MAX];
+    size_t message_count;
+    struct app *stored[STORED_MAX]; /* detached copies, kept up from the changes alone */
+    size_t stored_count;
+    bool calm; /* nothing fails, and nothing is sent twice */
+
+    int64_t decisions[DECISION_KINDS], restarts, stale_actions, settlings;
+    int decided; /* in this pass */
+    char trace[TRACE_LINES][200];
+    size_t traced;
+};
+
+/* world.c */
+struct world *world_create(uint64_t seed);
+void world_destroy(struct world *world);
+int roll(struct world *world, int below);
+bool chance(struct world *world, int percent);
+void trace(struct world *world, const char *format, ...) PRINTF_LIKE(2);
+struct slot *slot_of(struct world *world, const char *app);
+void world_reload(struct world *world);
+void world_restart(struct world *world);
+
+/* Decides, stores (or fails to), checks and acts. Says whether there was anything to store. */
+bool world_pass(struct world *world);
+
+/* Prints the seed and the trace, and ends the program. */
+_Noreturn void world_fail(struct world *world, const char *format, ...) PRINTF_LIKE(2);
+#define MUST(condition, ...) ((condition) ? (void)0 : world_fail(world, __VA_ARGS__))
+
+/* store.c */
+struct app *stored_app(const struct world *world, const char *id);
+struct app *app_copy(const struct app *app);
+bool apps_match(const struct app *a, const struct app *b);
+void store_commit(struct world *world);
+
+/* cluster.c */
+void post(struct world *world, struct message message);
+void deliver(struct world *world, size_t at);
+void cluster_act(void *world, const struct action *action);
+void cluster_start_pod(struct world *world, struct pod *pod);
+void cluster_end_pod(struct world *world, struct pod *pod, enum observation_kind how);
+void cluster_list(struct world *world);
+struct pod *cluster_find(struct world *world, const char *app, const char *id);
+
+/* drivers.c */
+void make_a_move(struct world *world);
+void driver_receive(struct world *world, const struct message *message);
+
+/* Lets everything in flight finish, with no new wishes, until the engine has nothing to store. */
+void world_settle(struct world *world);
+
+/* invariants.c */
+void check_decision(struct world *world, const struct decision *decision);
+void check_transition(struct world *world); /* before the commit: the engine against the store */
+void check_stored(struct world *world);
+void check_settled(struct world *world);
