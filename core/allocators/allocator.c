@@ -2,9 +2,11 @@
 
 #include "util/text.h"
 
+extern const struct allocator_type external_allocator;
 extern const struct allocator_type process_allocator;
 
 const struct allocator_type *const allocator_types[] = {
+    &external_allocator,
     &process_allocator,
     NULL,
 };

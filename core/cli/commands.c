@@ -7,12 +7,14 @@ extern const struct command connector_command;
 extern const struct command check_command;
 extern const struct command help_command;
 extern const struct command manual_command;
+extern const struct command serve_command;
 extern const struct command simulate_command;
 extern const struct command supervise_command;
 extern const struct command version_command;
 
 /* clang-format off */
 const struct command *const commands[] = {
+    &serve_command,
     &simulate_command,
     &connector_command,
     &completion_command,

@@ -59,6 +59,7 @@ struct store_type {
 struct store {
     const struct store_type *type;
     char instance[INSTANCE_SIZE]; /* a DNS label that marks this server's executors */
+    bool standby; /* its load() waits for the lead, and leaves the engine alone meanwhile */
 };
 
 /* NULL or "" gives the default. */

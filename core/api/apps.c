@@ -1,0 +1,247 @@
+/* The routes of an app as a whole: register, demand, hold, finish, list and evaluate. */
+#include <string.h>
+
+#include "api/call.h"
+#include "api/input.h"
+#include "api/views.h"
+#include "util/text.h"
+
+enum { PAGE_DEFAULT = 100, PAGE_MAX = 1000, PAGE_SCAN_MAX = 20000 };
+
+bool answer_app(struct call *call, struct buffer *out, struct error *error)
+{
+    const struct app *app = call_app(call, error);
+    if (app)
+        put_app(out, NULL, call->server->engine, app);
+    return app;
+}
+
+bool apply_register(struct call *call, struct engine *engine, struct error *error)
+{
+    struct app *app =
+        registration_read(call->server, &call->caller, call->id, call->body, NULL, error);
+    return app && engine_register(engine, app, error);
+}
+
+bool apply_demand(struct call *call, struct engine *engine, struct error *error)
+{
+    struct demand demand = {.by = call->caller.user};
+    struct app *app = call_app(call, error);
+    if (!app || !demand_read(call->body, "", &demand, error) ||
+        !engine_demand(engine, app, &demand, error))
+        return false;
+    engine_contact(engine, app);
+    return true;
+}
+
+bool apply_override(struct call *call, struct engine *engine, struct error *error)
+{
+    struct demand demand = {.by = call->caller.user};
+    struct app *app = call_app(call, error);
+    return app && override_read(call->body, &demand, error) &&
+           engine_demand(engine, app, &demand, error);
+}
+
+bool apply_automatic(struct call *call, struct engine *engine, struct error *error)
+{
+    const struct demand demand = {.source = SOURCE_OVERRIDE,
+                                  .clear_others = true,
+                                  .active_jobs = NO_COUNT,
+                                  .seq = -1,
+                                  .by = call->caller.user};
+    struct app *app = call_app(call, error);
+    return app && engine_demand(engine, app, &demand, error);
+}
+
+static bool read_hold(const struct call *call, const char *const *keys,
+                      struct hold_request *request, struct error *error)
+{
+    struct fields fields;
+    bool is_admin = call->caller.role == ROLE_ADMIN;
+    int owner = is_admin ? HOLD_OPERATOR : HOLD_DRIVER;
+    *request = (struct hold_request){.generation = -1, .by = call->caller.user};
+    if (!fields_open(&fields, call->body, "", keys, error) ||
+        !field_text(&fields, "reason", REASON_SIZE_MAX, &request->reason) ||
+        !field_boolean(&fields, "force", &request->force) ||
+        !field_integer(&fields, "hold_generation", 0, INT64_MAX, &request->generation) ||
+        !field_choice(&fields, "owner", hold_owner_names, HOLD_OWNERS, &owner))
+        return false;
+    request->owner = (enum hold_owner)owner;
+    return is_admin || owner == HOLD_DRIVER ||
+           field_fail(&fields, "owner", ERROR_FORBIDDEN, "a tenant acts only as the driver");
+}
+
+bool apply_hold(struct call *call, struct engine *engine, struct error *error)
+{
+    struct hold_request request;
+    struct app *app = call_app(call, error);
+    return app &&
+           read_hold(call, KEYS("reason", "force", "hold_generation", "owner"), &request, error) &&
+           engine_hold(engine, app, &request, error);
+}
+
+bool apply_resume(struct call *call, struct engine *engine, struct error *error)
+{
+    struct hold_request request;
+    struct app *app = call_app(call, error);
+    return app && read_hold(call, KEYS("reason", "hold_generation", "owner"), &request, error) &&
+           engine_resume(engine, app, &request, error);
+}
+
+bool apply_finish(struct call *call, struct engine *engine, struct error *error)
+{
+    struct fields fields;
+    char usual[USER_SIZE + 16];
+    const char *reason = text_format(usual, sizeof usual, "finished by %s", call->caller.user);
+    struct app *app = call_app(call, error);
+    if (!app || !fields_open(&fields, call->body, "", KEYS("reason"), error) ||
+        !field_text(&fields, "reason", REASON_SIZE_MAX, &reason))
+        return false;
+    engine_finish(engine, app, reason, call->caller.user);
+    return true;
+}
+
+/* ---- Evaluating ---- */
+
+static bool set_demand(struct app *app, const json_t *value, struct error *error)
+{
+    struct demand demand;
+    if (!value || json_is_null(value))
+        return true;
+    if (!demand_read(value, "demand", &demand, error))
+        return false;
+    app->active_jobs = demand.active_jobs;
+    for (size_t i = 0; i < demand.count; i++) {
+        struct profile *profile = app_profile(app, demand.counts[i].profile);
+        if (!profile)
+            return fail(error, ERROR_INVALID, "demand.executors: \"%s\" is not among the profiles",
+                        demand.counts[i].profile);
+        *(demand.source == SOURCE_EXPLICIT ? &profile->explicit : &profile->inferred) =
+            demand.counts[i].count;
+    }
+    return true;
+}
+
+bool answer_evaluate(struct call *call, struct buffer *out, struct error *error)
+{
+    struct engine *engine = call->server->engine;
+    struct app *app =
+        registration_read(call->server, &call->caller, "evaluation", call->body, "demand", error);
+    bool ok = app && set_demand(app, json_object_get(call->body, "demand"), error) &&
+              engine_evaluate(engine, app, error);
+    if (ok)
+        put_app(out, NULL, engine, app);
+    app_destroy(app);
+    return ok;
+}
+
+/* ---- Listing ---- */
+
+struct filter {
+    const struct call *call;
+    unsigned states; /* a bit for each; 0 for any */
+    const char *queue, *user, *name, *search;
+};
+
+static bool add_states(struct filter *filter, const char *list, struct error *error)
+{
+    while (*list) {
+        size_t length = strcspn(list, ",");
+        int state = 0;
+        while (state < APP_STATES && (strncmp(app_state_names[state], list, length) != 0 ||
+                                      app_state_names[state][length]))
+            state++;
+        if (state == APP_STATES)
+            return fail(error, ERROR_INVALID,
+                        "state: \"%.*s\" is not one of waiting, running, draining, held, lost, "
+                        "rejected, finished",
+                        (int)length, list);
+        filter->states |= 1U << state;
+        list += length + (list[length] == ',');
+    }
+    return true;
+}
+
+static bool read_filter(const struct call *call, struct filter *filter, struct error *error)
+{
+    const struct http_request *request = call->request;
+    *filter = (struct filter){
+        .call = call,
+        .queue = http_request_query(request, "queue"),
+        .user = http_request_query(request, "user"),
+        .name = http_request_query(request, "name"),
+        .search = http_request_query(request, "search"),
+    };
+    for (size_t i = 0; i < request->query_count; i++)
+        if (text_equal(request->query[i].name, "state") &&
+            !add_states(filter, request->query[i].value, error))
+            return false;
+    return true;
+}
+
+/* "team=ml", or "team" for any value. */
+static bool has_label(const struct app *app, const char *wanted)
+{
+    size_t length = strcspn(wanted, "=");
+    for (size_t i = 0; i < app->labels.count; i++) {
+        const struct pair *label = &app->labels.items[i];
+        if (strncmp(label->key, wanted, length) == 0 && !label->key[length])
+            return !wanted[length] || text_equal(label->value, wanted + length + 1);
+    }
+    return false;
+}
+
+static bool mentions(const struct app *app, const char *part)
+{
+    const char *const texts[] = {app->id, app->name, app->user, app->queue};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        if (strcasestr(text_or_empty(texts[i]), part))
+            return true;
+    for (size_t i = 0; i < app->labels.count; i++)
+        if (strcasestr(text_or_empty(app->labels.items[i].value), part))
+            return true;
+    return false;
+}
+
+static bool passes(const struct filter *filter, const struct app *app)
+{
+    const struct http_request *request = filter->call->request;
+    for (size_t i = 0; i < request->query_count; i++)
+        if (text_equal(request->query[i].name, "label") && !has_label(app, request->query[i].value))
+            return false;
+    return (!filter->states || filter->states & 1U << app_state(app)) &&
+           (!filter->queue || queue_name_within(text_or_empty(app->queue), filter->queue)) &&
+           (!filter->user || text_equal(app->user, filter->user)) &&
+           (!filter->name || text_equal(app->name, filter->name)) &&
+           (!filter->search || mentions(app, filter->search));
+}
+
+/* A page ends only at an app that the caller may see, since `next` names it. */
+bool answer_apps(struct call *call, struct buffer *out, struct error *error)
+{
+    const struct engine *engine = call->server->engine;
+    struct filter filter;
+    int64_t room = PAGE_DEFAULT, scans = PAGE_SCAN_MAX;
+    if (!read_filter(call, &filter, error) ||
+        !query_integer(call, "limit", 1, PAGE_MAX, &room, error))
+        return false;
+    put_object(out, NULL);
+    put_array(out, "apps");
+    const struct app *last = NULL,
+                     *app = engine_app_after(engine, http_request_query(call->request, "after"));
+    for (; app; app = engine_next_app(app)) {
+        if (!caller_sees(&call->caller, app->tenant))
+            continue;
+        bool wanted = passes(&filter, app);
+        if (scans-- == 0 || (wanted && room-- == 0))
+            break;
+        if (wanted)
+            put_app(out, NULL, engine, app);
+        if (wanted || room > 0 || scans == 0)
+            last = app;
+    }
+    end_array(out);
+    put_text_or_null(out, "next", app && last ? last->id : NULL);
+    end_object(out);
+    return true;
+}

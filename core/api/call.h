@@ -1,0 +1,112 @@
+/* One request on its way through the API, and the routes that serve it. */
+#pragma once
+
+#include "api/api.h"
+#include "api/caller.h"
+#include "server/server.h"
+#include "json/fields.h"
+#include "json/writer.h"
+
+struct api {
+    struct server *server;
+    struct polls *polls;
+    uint64_t answers[6]; /* by the first digit of the status */
+};
+
+struct call {
+    struct job job;
+    struct api *api;
+    struct server *server;
+    struct http_request *request;
+    const struct route *route;
+    struct caller caller;
+    const char *id, *executor; /* the path's first and second variable parts */
+    json_t *body;              /* NULL for none */
+
+    struct { /* a long poll's */
+        int64_t after, wait_ms, until_ms;
+        struct node by_app, by_time;
+    } poll;
+};
+
+/* The steps of a route. */
+
+/* On arrival, in place of submitting the call. Unless it fails, the call is its to see answered. */
+typedef bool call_start(struct call *call, struct error *error);
+
+/* In a pass: sends the engine its events. */
+typedef bool call_apply(struct call *call, struct engine *engine, struct error *error);
+
+/* Once the engine is as stored: writes the body of a 200. */
+typedef bool call_answer(struct call *call, struct buffer *out, struct error *error);
+
+enum access {
+    FOR_ANYONE = 0, /* with no token */
+    FOR_ADMIN = 1 << ROLE_ADMIN,
+    FOR_DRIVERS = FOR_ADMIN | 1 << ROLE_TENANT,
+    FOR_OVERSEERS = FOR_ADMIN | 1 << ROLE_VIEWER,
+    FOR_READERS = FOR_DRIVERS | FOR_OVERSEERS,
+    FOR_FACT_WRITERS = FOR_ADMIN | 1 << ROLE_FACT_WRITER,
+};
+
+struct route {
+    const char *method, *path; /* "*" in the path stands for any one segment */
+    unsigned access;
+    call_answer *answer;
+    call_apply *apply;        /* NULL for a read */
+    call_start *start;        /* may be NULL */
+    const char *const *query; /* the parameters that it takes; NULL for none */
+    const char *content_type; /* NULL for JSON */
+};
+
+/* Ends with a NULL method. */
+extern const struct route routes[];
+
+/* These three answer the request and free the call. */
+void call_respond(struct call *call);
+void call_fail(struct call *call, const struct error *error);
+void call_finish(struct job *job, const struct error *error);
+
+/* Frees a call whose request has gone, or has been answered by other means. */
+void call_destroy(struct call *call);
+
+/* The app that the path names. */
+struct app *call_app(const struct call *call, struct error *error);
+
+/* A query parameter that is absent leaves *out alone. */
+bool query_integer(const struct call *call, const char *name, int64_t least, int64_t most,
+                   int64_t *out, struct error *error);
+
+/* api.c: for a route that needs no engine. */
+call_start start_at_once;
+
+/* apps.c */
+call_answer answer_app, answer_apps, answer_evaluate;
+call_apply apply_register, apply_demand, apply_override, apply_automatic, apply_hold, apply_resume,
+    apply_finish;
+
+/* executors.c */
+call_answer answer_executors;
+call_apply apply_report, apply_reports, apply_release, apply_resize;
+
+/* explain.c */
+call_answer answer_explain;
+
+/* facts.c */
+call_answer answer_fact, answer_facts, answer_fact_written;
+call_apply apply_put_fact, apply_delete_fact;
+
+/* polls.c */
+call_start start_get_app;
+struct polls *polls_create(struct server *server);
+void polls_stop(struct polls *polls);
+void polls_close(struct polls *polls);
+size_t polls_count(const struct polls *polls);
+
+/* queues.c */
+call_answer answer_queues;
+
+/* status.c */
+call_answer answer_health, answer_ready, answer_whoami, answer_policies;
+call_start start_reload;
+call_apply apply_nothing;

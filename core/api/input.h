@@ -1,0 +1,21 @@
+/* What a driver sends, from JSON to the engine's terms. Not only routes bring it: so does an object
+ * that was made with kubectl. */
+#pragma once
+
+#include "api/caller.h"
+#include "json/fields.h"
+
+enum { NAME_SIZE_MAX = 1024, REASON_SIZE_MAX = 1024, ID_SIZE_MAX = 63 };
+
+/* A detached app that its allocator has prepared, for engine_register() or engine_evaluate(). The
+ * body may also have the key `extra`, unless that is NULL. */
+struct app *registration_read(const struct server *server, const struct caller *caller,
+                              const char *id, const json_t *body, const char *extra,
+                              struct error *error);
+
+/* These borrow from the JSON, and leave demand->by alone. `path` is for errors: "" at the top. */
+bool demand_read(const json_t *value, const char *path, struct demand *demand, struct error *error);
+bool override_read(const json_t *value, struct demand *demand, struct error *error);
+
+/* Whether the text can be a profile's, an executor's or a fact's name. */
+bool name_check(const char *what, const char *name, struct error *error);

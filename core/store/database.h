@@ -1,0 +1,58 @@
+/* The SQLite file behind the default store. Every call blocks. A database may move between threads,
+ * but serves one at a time. */
+#pragma once
+
+#include <sqlite3.h>
+
+#include "store/store.h"
+#include "util/buffer.h"
+
+#define DATABASE_FILE "damper.db"
+
+enum statement {
+    PUT_REGISTRATION,
+    PUT_APP,
+    PUT_EXECUTOR,
+    PUT_FACT,
+    PUT_SERIES,
+    PUT_MARK,
+    DELETE_REGISTRATION,
+    DELETE_APP,
+    DELETE_EXECUTORS,
+    DELETE_EXECUTOR,
+    DELETE_FACT,
+    DELETE_SERIES,
+    DELETE_MARKS_BEFORE,
+    GET_INSTANCE,
+    GET_APPS,
+    GET_EXECUTORS,
+    GET_FACTS,
+    GET_SERIES,
+    GET_MARKS,
+    STATEMENTS,
+};
+
+struct database {
+    sqlite3 *handle;
+    sqlite3_stmt *statements[STATEMENTS];
+};
+
+/* Refuses a file that is damaged, foreign or of a newer format, and leaves it as it is. Close the
+ * database also after a failure. */
+bool database_open(struct database *database, const char *path, bool may_create,
+                   struct error *error);
+void database_close(struct database *database);
+
+bool database_execute(struct database *database, const char *sql, struct error *error);
+
+/* Fails with SQLite's last error: ERROR_INVALID for damage, else ERROR_UNAVAILABLE. */
+bool database_fail(const struct database *database, struct error *error);
+
+bool database_load(struct database *database, struct engine *engine, char instance[INSTANCE_SIZE],
+                   struct error *error);
+
+/* All of the changes, or none. */
+bool database_save(struct database *database, const struct changes *changes, struct error *error);
+
+/* Copies the store at `path`, which a server may be using, to a new file. */
+bool database_back_up(const char *path, const char *copy_path, struct error *error);
