@@ -4,11 +4,11 @@
 
 extern const struct allocator_type external_allocator;
 extern const struct allocator_type process_allocator;
+extern const struct allocator_type direct_allocator, deployment_allocator, statefulset_allocator;
 
 const struct allocator_type *const allocator_types[] = {
-    &external_allocator,
-    &process_allocator,
-    NULL,
+    &external_allocator,   &process_allocator,     &direct_allocator,
+    &deployment_allocator, &statefulset_allocator, NULL,
 };
 
 const struct allocator_type *allocator_type_find(const char *name)

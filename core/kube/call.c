@@ -114,11 +114,14 @@ static void call_pause(struct kube_call *call, int64_t retry_after_ms)
     advance_soon(call->kube);
 }
 
+bool kube_may_pass(int status)
+{
+    return status == 0 || status == 401 || status == 429 || status >= 500;
+}
+
 static void try_end(struct kube_call *call, struct kube_reply reply)
 {
-    int status = reply.status;
-    bool may_pass = status == 0 || status == 401 || status == 429 || status >= 500;
-    if (++call->tries < call->request.tries && may_pass)
+    if (++call->tries < call->request.tries && kube_may_pass(reply.status))
         call_pause(call, reply.retry_after_ms);
     else
         call_end(call, reply);

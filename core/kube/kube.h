@@ -81,8 +81,11 @@ struct kube_reply {
     int64_t retry_after_ms; /* or 0 */
 };
 
-/* A try that gets no answer, 401, 429 or 5xx is repeated after Retry-After or a growing pause. So a
- * create that is `uncertain` and answers 409 has probably met itself. */
+/* Whether a failure may pass by itself: no answer, 401, 429 or 5xx. */
+bool kube_may_pass(int status);
+
+/* A try whose failure may pass is repeated after Retry-After or a growing pause. So a create that
+ * is `uncertain` and answers 409 has probably met itself. */
 struct kube_request {
     enum kube_verb verb;
     const char *path;   /* "/api/v1/namespaces/a/pods", with any query, already escaped */

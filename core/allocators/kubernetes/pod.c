@@ -1,0 +1,142 @@
+#include "allocators/kubernetes/pod.h"
+
+#include "allocators/kubernetes/template.h"
+#include "kube/kube.h"
+#include "util/text.h"
+
+static const char *const status_lists[] = {"status.initContainerStatuses",
+                                           "status.containerStatuses"};
+
+static json_t *executor_status(const json_t *pod)
+{
+    const json_t *annotations = kube_field(pod, "metadata.annotations");
+    const char *name = json_string_value(json_object_get(annotations, ANNOTATION_CONTAINER));
+    json_t *statuses = kube_field(pod, "status.containerStatuses"), *status;
+    size_t i;
+    json_array_foreach (statuses, i, status)
+        if (text_equal(kube_text(status, "name"), name))
+            return status;
+    return json_array_get(statuses, 0);
+}
+
+/* How the container first ended, or NULL. */
+static const json_t *termination(const json_t *status)
+{
+    const json_t *ended = kube_field(status, "lastState.terminated");
+    return ended ? ended : kube_field(status, "state.terminated");
+}
+
+static int exit_code(const json_t *status)
+{
+    return (int)json_integer_value(json_object_get(termination(status), "exitCode"));
+}
+
+/* The message is left out unless the runtime wrote it: the container's own may hold secrets. */
+static void describe_exit(const json_t *status, struct pod_view *view)
+{
+    const char *reason = kube_text(termination(status), "reason");
+    const char *detail =
+        text_equal(reason, "StartError") ? kube_text(termination(status), "message") : NULL;
+    text_format(view->message, sizeof view->message, "container %s exited with code %d (%s)%s%s",
+                text_or_empty(kube_text(status, "name")), exit_code(status), text_or_empty(reason),
+                detail ? ": " : "", text_or_empty(detail));
+}
+
+/* For anything that has a `reason` and a `message`. */
+static void describe(const json_t *cause, struct pod_view *view)
+{
+    const char *message = kube_text(cause, "message");
+    text_format(view->message, sizeof view->message, "%s%s%s",
+                text_or_empty(kube_text(cause, "reason")), message ? ": " : "",
+                text_or_empty(message));
+}
+
+static const json_t *find_status(const json_t *pod, bool (*matches)(const json_t *status))
+{
+    for (size_t list = 0; list < COUNT_OF(status_lists); list++) {
+        json_t *statuses = kube_field(pod, status_lists[list]), *status;
+        size_t i;
+        json_array_foreach (statuses, i, status)
+            if (matches(status))
+                return status;
+    }
+    return NULL;
+}
+
+static bool has_failed(const json_t *status)
+{
+    return exit_code(status) != 0;
+}
+
+static bool is_waiting(const json_t *status)
+{
+    const char *reason = kube_text(status, "state.waiting.reason");
+    return reason && !text_equal(reason, "PodInitializing");
+}
+
+static void read_failed(const json_t *pod, const json_t *executor, struct pod_view *view)
+{
+    const json_t *culprit = has_failed(executor) ? executor : find_status(pod, has_failed);
+    view->state = POD_FAILED;
+    if (kube_text(pod, "status.reason"))
+        describe(json_object_get(pod, "status"), view);
+    else if (culprit)
+        describe_exit(culprit, view);
+    else
+        text_format(view->message, sizeof view->message, "its pod failed");
+}
+
+static void read_pending(const json_t *pod, struct pod_view *view)
+{
+    const json_t *scheduling = kube_condition(pod, "PodScheduled");
+    const json_t *waiting = kube_field(find_status(pod, is_waiting), "state.waiting");
+    const char *reason = kube_text(waiting, "reason");
+    bool hopeless =
+        text_equal(reason, "InvalidImageName") || text_equal(reason, "ErrImageNeverPull");
+    view->state = hopeless ? POD_FAULTY : POD_PENDING;
+    if (waiting)
+        describe(waiting, view);
+    else if (view->node)
+        text_format(view->message, sizeof view->message, "starting on node %s", view->node);
+    else if (text_equal(kube_text(scheduling, "status"), "False"))
+        describe(scheduling, view);
+    else
+        text_format(view->message, sizeof view->message, "waiting for the scheduler");
+}
+
+static void read_resize(const json_t *pod, const json_t *executor, struct pod_view *view)
+{
+    const json_t *pending = kube_condition(pod, "PodResizePending");
+    const json_t *cause = pending ? pending : kube_condition(pod, "PodResizeInProgress");
+    const json_t *judged = json_object_get(cause, "observedGeneration");
+    view->applied = size_container_memory(executor);
+    if (judged &&
+        json_integer_value(judged) < json_integer_value(kube_field(pod, "metadata.generation")))
+        return; /* a verdict on an earlier resize */
+    view->resize_message = kube_text(cause, "message");
+    view->resize_infeasible = text_equal(kube_text(pending, "reason"), "Infeasible");
+}
+
+void pod_read(const json_t *pod, struct pod_view *view)
+{
+    const char *phase = kube_text(pod, "status.phase");
+    const json_t *executor = executor_status(pod);
+    *view = (struct pod_view){
+        .terminating = kube_text(pod, "metadata.deletionTimestamp"),
+        .node = kube_text(pod, "spec.nodeName"),
+    };
+    read_resize(pod, executor, view);
+    if (text_equal(phase, "Succeeded")) {
+        view->state = POD_COMPLETED;
+        text_format(view->message, sizeof view->message, "its pod completed");
+    } else if (text_equal(phase, "Failed")) {
+        read_failed(pod, executor, view);
+    } else if (termination(executor)) {
+        view->state = has_failed(executor) ? POD_FAULTY : POD_SPENT;
+        describe_exit(executor, view);
+    } else if (text_equal(phase, "Running") || kube_field(executor, "state.running")) {
+        view->state = POD_RUNNING;
+    } else {
+        read_pending(pod, view);
+    }
+}
