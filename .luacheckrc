@@ -1,0 +1,11 @@
+-- What the sandbox has, and nothing else.
+std = "lua54"
+read_globals = { "damper" }
+not_globals = { "collectgarbage", "coroutine", "debug", "dofile", "io", "load", "loadfile", "os", "package",
+  "require", "warn", "xpcall" }
+max_line_length = 120
+exclude_files = { "build" }
+
+files["**/*_test.lua"] = { read_globals = { "test", "expect", "expect_error", "contains", "none" } }
+files["bindings/lua/testing"] = { globals = { "damper", "print", "test", "expect", "expect_error", "contains", "none" } }
+files["bindings/lua/types"] = { allow_defined_top = true, globals = { "damper" }, unused = false }
