@@ -44,8 +44,8 @@ return function(given)
     local used = ctx.usage(query)
     for _, meter in ipairs(meters) do
       if options[meter] and used[meter] + ROUNDING >= options[meter] then
-        local reason = "%s %s has used its %g %s for the %s"
-        return { reason = reason:format(options.by, name, options[meter], units[meter], options.per), force = options.force }
+        local budget = ("%g %s for the %s"):format(options[meter], units[meter], options.per)
+        return { reason = ("%s %s has used its %s"):format(options.by, name, budget), force = options.force }
       end
     end
   end

@@ -19,7 +19,8 @@ return function(given)
     if not used or used < options.threshold * memory then return nil end
     local wanted = math.min(math.ceil(memory * options.factor / MI) * MI, options.maximum or math.huge)
     if wanted <= memory then return nil end
-    return { memory = wanted, reason = ("%d%% of its %s is in use"):format(100 * used // memory, damper.format_quantity(memory)) }
+    local reason = ("%d%% of its %s is in use"):format(100 * used // memory, damper.format_quantity(memory))
+    return { memory = wanted, reason = reason }
   end
 
   return policy

@@ -11,7 +11,8 @@ return function(given)
     drain = "boolean",
   })
   local high = ("%s is above %g"):format(options.fact, options.above)
-  local cooling = ("%s was above %g in the last %s"):format(options.fact, options.above, damper.format_duration(options.cooldown))
+  local cooldown = damper.format_duration(options.cooldown)
+  local cooling = ("%s was above %g in the last %s"):format(options.fact, options.above, cooldown)
 
   ---@type damper.Policy
   local policy = {}

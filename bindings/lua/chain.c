@@ -129,6 +129,12 @@ void chain_on_dry_run(struct chain *chain, opinion_listener *listener, void *con
     chain->listener_context = context;
 }
 
+void chain_mute_errors(struct chain *chain)
+{
+    for (size_t i = 0; i < chain->count; i++)
+        chain->links[i].policy->mutes_errors = true;
+}
+
 size_t chain_count(const struct chain *chain)
 {
     return chain->count;

@@ -48,6 +48,9 @@ struct advisor chain_bind(struct chain *chain, const struct engine *engine);
 
 /* ---- Counters ---- */
 
+/* For a host that reports the errors of hooks itself: they are counted, and not logged. */
+void chain_mute_errors(struct chain *chain);
+
 struct policy_stats {
     const char *name, *source;
     bool dry_run;

@@ -151,14 +151,23 @@ static bool scales_differ(const struct question *question, const void *advice, c
            capped(active, a->drain_cap) != capped(active, b->drain_cap);
 }
 
-/* ---- hold: any one holds; the first that forces is named, else the first ---- */
+/* ---- hold: any one holds ---- */
+
+/* The policy that is named is the one whose hold stands if its hook fails, so it stays named. */
+static bool takes_over(const struct hold_advice *advice, const struct question *question,
+                       const struct policy *policy, const struct answer *answer)
+{
+    if (!advice->hold || answer->force != advice->force)
+        return !advice->hold || answer->force;
+    return text_equal(question->app->holds[HOLD_POLICY].by, policy->name);
+}
 
 static void add_hold(void *context, const struct question *question, const struct policy *policy,
                      const struct answer *answer, const char *failure)
 {
-    (void)question, (void)failure;
+    (void)failure;
     struct hold_advice *advice = context;
-    if (!answer->holds || (advice->hold && (advice->force || !answer->force)))
+    if (!answer->holds || !takes_over(advice, question, policy, answer))
         return;
     advice->hold = true;
     advice->force = answer->force;

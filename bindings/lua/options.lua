@@ -9,6 +9,7 @@ end
 ---@param is_right boolean
 ---@param value any
 ---@param expected string
+---@return any
 local function expect(is_right, value, expected)
   if not is_right then error(("expected %s, not %s"):format(expected, show(value)), 0) end
   return value
@@ -18,17 +19,22 @@ end
 ---@return integer?
 local function whole(value) return math.type(value) and math.tointeger(value) end
 
+---@param value any
+---@param expected string
+---@return string
+local function text(value, expected) return expect(type(value) == "string", value, expected) end
+
 -- Each returns the value as the policy wants it, or raises.
 ---@type table<string, fun(value: any): any>
 local readers = {
   boolean = function(value) return expect(type(value) == "boolean", value, "true or false") end,
-  string = function(value) return expect(type(value) == "string", value, "a string") end,
+  string = function(value) return text(value, "a string") end,
   number = function(value) return expect(type(value) == "number", value, "a number") end,
   integer = function(value) return whole(expect(whole(value) ~= nil, value, "a whole number")) end,
   count = function(value) return whole(expect((whole(value) or -1) >= 0, value, "a whole number from 0")) end,
-  duration = function(value) return damper.duration(expect(type(value) == "string", value, 'a duration such as "30s"')) end,
-  bytes = function(value) return damper.quantity(expect(type(value) ~= "table" and type(value) ~= "boolean", value, 'a size such as "4Gi"')) end,
-  zone = function(value) return damper.zone(expect(type(value) == "string", value, "the name of a time zone")) end,
+  duration = function(value) return damper.duration(text(value, 'a duration such as "30s"')) end,
+  bytes = function(value) return damper.quantity(math.type(value) and value or text(value, 'a size such as "4Gi"')) end,
+  zone = function(value) return damper.zone(text(value, "the name of a time zone")) end,
 }
 
 ---@param word any
@@ -42,6 +48,7 @@ end
 
 ---@param value any
 ---@param choices string[]
+---@return any
 local function choose(value, choices)
   for _, choice in ipairs(choices) do
     if choice == value then return value end
@@ -51,6 +58,7 @@ end
 
 ---@param value any
 ---@param rule damper.Rule
+---@return any
 local function convert(value, rule)
   if rule.one_of then return choose(value, rule.one_of) end
   value = (readers[rule.type] or rule.type --[[@as function]])(value)
@@ -64,9 +72,10 @@ local read_fields
 ---@param value any
 ---@param rule damper.Rule
 ---@param path string
+---@return any
 local function read_one(value, rule, path)
   if rule.fields then
-    if type(value) ~= "table" then damper.bad_option(path, ("%s: expected a table, not %s"):format(path, show(value))) end
+    if type(value) ~= "table" then damper.bad_option(path, path .. ": expected a table, not " .. show(value)) end
     return read_fields(value, rule.fields, path .. ".")
   end
   local ok, result = pcall(convert, value, rule)

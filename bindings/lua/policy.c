@@ -88,8 +88,9 @@ static void count_error(struct policy *policy, const struct question *question,
 {
     struct policy_history *history = policy->history;
     int64_t now_ms = engine_now(question->world->engine);
-    if (!text_equal(history->last_error, error->message) ||
-        now_ms >= policy->error_logged_ms + SAME_ERROR_INTERVAL_MS) {
+    bool is_news = !text_equal(history->last_error, error->message) ||
+                   now_ms >= policy->error_logged_ms + SAME_ERROR_INTERVAL_MS;
+    if (is_news && !policy->mutes_errors) {
         char line[sizeof error->message + 32];
         text_format(line, sizeof line, "%s failed: %s", hook_names[question->hook], error->message);
         write_log(policy, question, LOG_WARN, line);

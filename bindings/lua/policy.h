@@ -36,6 +36,7 @@ struct policy {
     struct error runaway;         /* the last one */
     struct log_gate log_gate;
     int64_t error_logged_ms;
+    bool mutes_errors;
 };
 
 extern const struct sandbox_limits policy_hook_limits;

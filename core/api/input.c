@@ -105,6 +105,16 @@ static bool read_namespace(const struct fields *fields, struct app *app)
                        "must be up to 63 lower-case letters, digits and inner hyphens"));
 }
 
+bool description_read(const struct fields *fields, struct app *app)
+{
+    return field_copy(fields, "name", NAME_SIZE_MAX, &app->name) &&
+           (app->name || text_set(&app->name, app->id) || fail_memory(fields->error)) &&
+           field_copy(fields, "queue", QUEUE_NAME_SIZE - 1, &app->asked_queue) &&
+           field_pairs(fields, "labels", LABELS_MAX, LABEL_SIZE_MAX, &app->labels) &&
+           read_namespace(fields, app) && read_priority(fields, app) &&
+           read_features(fields, app) && read_profiles(fields, app);
+}
+
 static struct allocator *find_allocator(const struct server *server, const struct fields *fields,
                                         struct app *app)
 {
@@ -136,13 +146,7 @@ static bool read_app(const struct server *server, const struct caller *caller,
     const struct preparation preparation = {app, tenant, field_value(fields, "driver"),
                                             field_value(fields, "profiles")};
     struct fields unread;
-    return allocator && read_owner(fields, caller, tenant, app) &&
-           field_copy(fields, "name", NAME_SIZE_MAX, &app->name) &&
-           (app->name || text_set(&app->name, app->id) || fail_memory(fields->error)) &&
-           field_copy(fields, "queue", QUEUE_NAME_SIZE - 1, &app->asked_queue) &&
-           field_pairs(fields, "labels", LABELS_MAX, LABEL_SIZE_MAX, &app->labels) &&
-           read_namespace(fields, app) && read_priority(fields, app) &&
-           read_features(fields, app) && read_profiles(fields, app) &&
+    return allocator && read_owner(fields, caller, tenant, app) && description_read(fields, app) &&
            fields_enter(fields, "driver", NULL, &unread) &&
            allocator->type->prepare(allocator, &preparation, fields->error);
 }

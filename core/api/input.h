@@ -13,6 +13,9 @@ struct app *registration_read(const struct server *server, const struct caller *
                               const char *id, const json_t *body, const char *extra,
                               struct error *error);
 
+/* The part of a registration that does not depend on the caller or the allocator. */
+bool description_read(const struct fields *fields, struct app *app);
+
 /* These borrow from the JSON, and leave demand->by alone. `path` is for errors: "" at the top. */
 bool demand_read(const json_t *value, const char *path, struct demand *demand, struct error *error);
 bool override_read(const json_t *value, struct demand *demand, struct error *error);

@@ -20,7 +20,8 @@ end
 local letters = { "a", "a", "a", "b", "b", "A", "z", "1", " ", "(", ")", "]", "-", "^", "%", ".", "\0", "\200" }
 local singles = {
   "a", "a", "b", ".", ".", "%a", "%d", "%s", "%w", "%p", "%u", "%l", "%c", "%x", "%g", "%A", "%S", "%W", "%z",
-  "%.", "%%", "%(", "%-", "\0", "\200", "[ab]", "[^ab]", "[a-z]", "[%d%s]", "[]a]", "[^]]", "[a-]", "[%]-]", "[\1-\255]",
+  "%.", "%%", "%(", "%-", "\0", "\200", "[ab]", "[^ab]", "[a-z]", "[%d%s]", "[]a]", "[^]]", "[a-]",
+  "[%]-]", "[\1-\255]",
 }
 local wholes = { "%b()", "%baa", "%f[%w]", "%f[^a]", "%f[%z]", "()", "a$b", "a^" }
 local junk = { "a", "b", "%", "[", "]", "(", ")", "^", "$", "*", "+", "-", "?", ".", "%1", "%0", "%b", "%f" }
@@ -58,7 +59,8 @@ local function all_matches(subject, pattern, start)
   return text
 end
 
-local replacements = { "", "x", "%0%0", "<%1>", "%2", "%%", "%", "%a", 7, { a = "A", b = false, [1] = 2, z = {} }, show }
+local lookup = { a = "A", b = false, [1] = 2, z = {} }
+local replacements = { "", "x", "%0%0", "<%1>", "%2", "%%", "%", "%a", 7, lookup, show }
 
 local function try_pattern(kind, pattern)
   local subject = joined(random(12) - 1, function() return pick(letters) end)

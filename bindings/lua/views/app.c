@@ -221,11 +221,6 @@ static void push_waiting_since(lua_State *lua, const void *item)
     push_time(lua, app->phase == PHASE_WAITING ? app->created_ms : app->starved_since_ms);
 }
 
-static void append(lua_State *lua)
-{
-    lua_rawseti(lua, -2, (lua_Integer)lua_rawlen(lua, -2) + 1);
-}
-
 static void push_holds(lua_State *lua, const void *item)
 {
     const struct app *app = item;
@@ -233,7 +228,7 @@ static void push_holds(lua_State *lua, const void *item)
     for (int owner = 0; owner < HOLD_OWNERS; owner++) {
         if (app->holds[owner].active) {
             view_push(lua, &hold_view, &app->holds[owner]);
-            append(lua);
+            append_item(lua);
         }
     }
 }
@@ -246,7 +241,7 @@ static void push_drain(lua_State *lua, const void *item)
     app_each_executor (executor, app) {
         if (executor->state == EXECUTOR_DRAINING) {
             lua_pushstring(lua, executor->id);
-            append(lua);
+            append_item(lua);
         }
     }
 }

@@ -56,6 +56,11 @@ void view_push(lua_State *lua, const struct view_type *type, const void *item)
     lua_setmetatable(lua, -2);
 }
 
+void append_item(lua_State *lua)
+{
+    lua_rawseti(lua, -2, (lua_Integer)lua_rawlen(lua, -2) + 1);
+}
+
 void push_text_or_nil(lua_State *lua, const char *text)
 {
     lua_pushstring(lua, text && *text ? text : NULL);

@@ -47,6 +47,9 @@ size_t key_index(lua_State *lua, const char *what, const char *const *names, siz
 const struct question *view_question(lua_State *lua);
 const struct engine *view_engine(lua_State *lua);
 
+/* Pops a value into the list below it. */
+void append_item(lua_State *lua);
+
 void push_text_or_nil(lua_State *lua, const char *text);
 void push_time(lua_State *lua, int64_t ms);
 

@@ -1,0 +1,277 @@
+-- What a *_test.lua file can call. runner.c passes in `native`, and runs the list that comes back.
+
+local DEFAULT_NOW = "2027-01-04 00:00" -- a Monday
+local DEFAULT_CAPACITY = { cpu = 1000 }
+local DEFAULT_RESOURCES = { cpu = 1, memory = "1Gi" }
+
+---@type table<string, function>
+local native
+
+---@param value any
+---@return any
+local function copy(value)
+  if type(value) ~= "table" then return value end
+  local result = {}
+  for key, item in pairs(value) do
+    result[key] = copy(item)
+  end
+  return result
+end
+
+-- Assertions
+
+local Matcher = { __tostring = function(self) return self.text end }
+
+none = setmetatable({ text = "nil", accepts = function(actual) return actual == nil end }, Matcher)
+
+---@param part string
+---@return table
+function contains(part)
+  local function accepts(actual) return type(actual) == "string" and actual:find(part, 1, true) ~= nil end
+  return setmetatable({ text = ("text that contains %q"):format(part), accepts = accepts }, Matcher)
+end
+
+---@param value any
+---@return string
+local function show(value)
+  if type(value) == "string" then return ("%q"):format(value) end
+  if type(value) ~= "table" or getmetatable(value) == Matcher then return tostring(value) end
+  local parts = {}
+  for key, item in pairs(value) do
+    parts[#parts + 1] = (key == #parts + 1 and "" or tostring(key) .. " = ") .. show(item)
+  end
+  return #parts == 0 and "{}" or "{ " .. table.concat(parts, ", ") .. " }"
+end
+
+---@param ... any
+function print(...)
+  local parts = table.pack(...)
+  for index = 1, parts.n do
+    parts[index] = type(parts[index]) == "string" and parts[index] or show(parts[index])
+  end
+  native.log(table.concat(parts, " "))
+end
+
+-- A list must match as a whole; any other table, only in the keys that `expected` has.
+---@param actual any
+---@param expected any
+---@param path string
+---@param problems string[]
+local function compare(actual, expected, path, problems)
+  local is_right = actual == expected
+  if getmetatable(expected) == Matcher then
+    is_right = expected.accepts(actual)
+  elseif type(expected) == "table" and type(actual) == "table" then
+    is_right = #actual == #expected and (next(expected) ~= nil or next(actual) == nil)
+    for key, item in pairs(is_right and expected or {}) do
+      compare(actual[key], item, path == "" and tostring(key) or path .. "." .. tostring(key), problems)
+    end
+  end
+  if not is_right then
+    local where = path == "" and "" or path .. ": "
+    problems[#problems + 1] = ("%sexpected %s, got %s"):format(where, show(expected), show(actual))
+  end
+end
+
+---@param actual any
+---@param expected any
+function expect(actual, expected)
+  local problems = {}
+  compare(actual, expected, "", problems)
+  if #problems > 0 then native.fail(table.concat(problems, "\n")) end
+end
+
+---@param part string
+---@param action function
+function expect_error(part, action)
+  local ok, message = pcall(action)
+  if ok then native.fail(("expected an error that contains %q, got none"):format(part)) end
+  expect(message, contains(part))
+end
+
+-- Apps
+
+local App = {}
+
+-- These are nil at times, so a snapshot does not show that they exist.
+local optional_fields = {
+  "active_jobs", "cap", "explicit", "idle_since", "inferred", "last_error", "max", "max_memory", "name",
+  "namespace", "override", "queue", "tenant", "user", "waiting_since",
+}
+
+-- The app as a hook sees it, with its rank, its executors and the counts of its default profile.
+---@param app table
+---@return table
+local function snapshot(app)
+  local view, rank, executors = native.read(app.cluster:number(), app.id)
+  local fields = copy(view)
+  local _, profile = next(fields.profiles)
+  for key, value in pairs(profile or {}) do
+    if fields[key] == nil or (key == "reason" and fields.reason == "") then fields[key] = value end
+  end
+  fields.priority, fields.weight, fields.protect = rank.priority, rank.weight, rank.protect
+  fields.executors = copy(executors)
+  fields.opinions = native.explain(app.cluster:number(), app.id)
+  return fields
+end
+
+---@param fields table
+---@param key any
+local function check_field(fields, key)
+  local known = copy(optional_fields)
+  for _, names in ipairs({ fields, App }) do
+    for name in pairs(names) do
+      known[#known + 1] = name
+    end
+  end
+  local near = damper.suggest(tostring(key), known)
+  if near ~= key then
+    native.fail(('an app has no "%s"%s'):format(key, near and (' (did you mean "%s"?)'):format(near) or ""))
+  end
+end
+
+local AppHandle = {
+  __index = function(app, key)
+    if App[key] then return App[key] end
+    local fields = snapshot(app)
+    check_field(fields, key)
+    return fields[key]
+  end,
+}
+
+---@param app table
+---@param event string
+---@param details table?
+---@return table app
+local function send(app, event, details)
+  native.send(app.cluster:number(), event, app.id, details or {})
+  return app
+end
+
+-- A number is for the default profile.
+---@param counts integer|table|nil
+---@return table?
+local function by_profile(counts) return type(counts) == "table" and counts or counts and { ["0"] = counts } end
+
+function App:expect(expected)
+  local fields = snapshot(self)
+  for key in pairs(expected) do
+    check_field(fields, key)
+  end
+  expect(fields, expected)
+  return self
+end
+
+function App:demand(counts, source)
+  return send(self, "demand", { executors = by_profile(counts), source = source or "inferred" })
+end
+
+function App:set_override(counts) return send(self, "override", { executors = by_profile(counts) }) end
+function App:set_jobs(count) return send(self, "demand", { source = "inferred", active_jobs = count }) end
+function App:set_busy(is_busy) return send(self, "busy", { busy = is_busy }) end
+function App:use_memory(amount, executor) return send(self, "memory", { memory_used = amount, executor = executor }) end
+function App:hold(options) return send(self, "hold", options) end
+function App:resume() return send(self, "resume") end
+function App:finish() return send(self, "finish") end
+
+-- Clusters
+
+local Cluster = {}
+Cluster.__index = Cluster
+
+-- Those of the test that is running.
+local clusters = {}
+
+---@param config table|string
+---@return table|string
+local function with_capacity(config)
+  if type(config) ~= "table" or config.capacity then return config end
+  local filled = copy(config)
+  filled.capacity = DEFAULT_CAPACITY
+  return filled
+end
+
+---@param config table|string
+---@param now integer|string|nil
+---@return table
+function damper.cluster(config, now)
+  if type(now) ~= "number" then now = damper.zone("UTC"):time(now or DEFAULT_NOW) end
+  local cluster = setmetatable({ config = with_capacity(config or {}), registered = 0 }, Cluster)
+  clusters[native.create(cluster.config, now)] = cluster
+  return cluster
+end
+
+function Cluster:number()
+  for number, cluster in pairs(clusters) do
+    if cluster == self then return number end
+  end
+  return 0
+end
+
+---@param registration table?
+---@return table
+function Cluster:register(registration)
+  local details = copy(registration or {})
+  self.registered = self.registered + 1
+  local app = setmetatable({ cluster = self, id = details.id or "app-" .. self.registered }, AppHandle)
+  local profile = {}
+  for _, key in ipairs({ "resources", "min", "max", "max_memory" }) do
+    profile[key], details[key] = details[key], nil
+  end
+  if details.profiles and next(profile) then native.fail("give profiles, or the fields of the default one") end
+  profile.resources = profile.resources or DEFAULT_RESOURCES
+  details.profiles = details.profiles or { ["0"] = profile }
+  details.features = details.features or { decommission = true, shuffle = "service" }
+  details.user = details.user or "user"
+  local demand = details.demand
+  details.id, details.demand = nil, nil
+  send(app, "register", details)
+  return demand and app.state ~= "rejected" and app:demand(demand) or app
+end
+
+function Cluster:now() return native.now(self:number()) end
+function Cluster:take_error() return native.take_error(self:number()) end
+function Cluster:advance(duration) native.send(self:number(), "advance", nil, { duration = duration }) end
+function Cluster:restart(downtime) native.send(self:number(), "restart", nil, { duration = downtime }) end
+
+function Cluster:advance_to(time)
+  if type(time) ~= "number" then time = damper.zone("UTC"):time(time) end
+  if time < self:now() then native.fail("the clock cannot go back") end
+  self:advance(time - self:now())
+end
+
+function Cluster:set_fact(name, value, ttl)
+  native.send(self:number(), "fact", nil, { name = name, value = value, ttl = ttl })
+end
+
+function Cluster:reload(config)
+  config = with_capacity(config or self.config)
+  native.reload(self:number(), config)
+  self.config = config
+end
+
+-- Tests
+
+local tests = {}
+
+---@param name string
+---@param body function
+function test(name, body)
+  if type(name) ~= "string" or type(body) ~= "function" then native.fail('write test("name", function() ... end)') end
+  local function run()
+    clusters = {}
+    local passed, failure = pcall(body)
+    -- A hook's error comes first: it is the likely cause of any other failure.
+    for _, cluster in ipairs(clusters) do
+      local fault = cluster:take_error()
+      if fault then error(passed and fault or fault .. "\n" .. tostring(failure), 0) end
+    end
+    if not passed then error(failure, 0) end
+  end
+  tests[#tests + 1] = { name = name, run = run }
+end
+
+return function(functions)
+  native = functions
+  return tests
+end

@@ -1,0 +1,113 @@
+/* damper test: finds *_test.lua files, runs them and prints TAP. */
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "bindings/lua/testing/runner.h"
+#include "cli/command.h"
+#include "util/text.h"
+
+struct tally {
+    int tests, failures;
+};
+
+/* In TAP a bare # begins a directive, and "# TODO" would turn a failure into a pass. */
+static void print_description(const char *text)
+{
+    for (; *text; text++) {
+        if (*text == '#' || *text == '\\')
+            putchar('\\');
+        putchar((unsigned char)*text < ' ' ? ' ' : *text);
+    }
+}
+
+static void print_result(void *context, const char *file, const char *name, const char *failure)
+{
+    struct tally *tally = context;
+    tally->failures += failure != NULL;
+    printf("%sok %d - ", failure ? "not " : "", ++tally->tests);
+    print_description(file);
+    fputs(": ", stdout);
+    print_description(name);
+    putchar('\n');
+    for (const char *line = failure; line && *line;) {
+        size_t length = strcspn(line, "\r\n");
+        printf("#   %.*s\n", (int)length, line);
+        line += length + (line[length] != '\0');
+    }
+    fflush(stdout);
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+/* In order of name. Links to folders are not followed, so the walk ends. */
+static void run_folder(const struct test_run *run, const char *folder)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_visible, alphasort);
+    if (count < 0) {
+        run->report(run->context, folder, "is readable", strerror(errno));
+        return;
+    }
+    bool is_here = text_equal(folder, ".");
+    const char *separator = is_here || text_ends_with(folder, "/") ? "" : "/";
+    for (int i = 0; i < count; i++) {
+        char path[PATH_MAX];
+        struct stat status;
+        text_format(path, sizeof path, "%s%s%s", is_here ? "" : folder, separator,
+                    entries[i]->d_name);
+        if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
+            run_folder(run, path);
+        else if (text_ends_with(path, "_test.lua"))
+            test_run_file(run, path);
+        free(entries[i]);
+    }
+    free(entries);
+}
+
+static int run_test(const struct invocation *invocation)
+{
+    struct tally tally = {0};
+    struct test_run run = {invocation_flag(invocation, "only"), print_result, &tally};
+    if (invocation->operands.count == 0)
+        run_folder(&run, ".");
+    for (size_t i = 0; i < invocation->operands.count; i++) {
+        const char *path = invocation->operands.items[i];
+        struct stat status;
+        if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+            run_folder(&run, path);
+        else
+            test_run_file(&run, path);
+    }
+    if (tally.tests == 0)
+        return command_fail(EXIT_FAILED, "no tests were found: %s",
+                            run.only ? "none has that text in its name"
+                                     : "put them in files that are named NAME_test.lua");
+    printf("1..%d\n", tally.tests);
+    if (tally.failures)
+        printf("# %d of %d failed\n", tally.failures, tally.tests);
+    return tally.failures ? EXIT_FAILED : EXIT_OK;
+}
+
+const struct command test_command = {
+    .name = "test",
+    .operands = "[PATH...]",
+    .summary = "Run the tests of your policies",
+    .details =
+        "Runs each file, and every *_test.lua under each folder (default: this one), on the\n"
+        "real engine with a clock that the test moves. It prints TAP, and needs no server.",
+    .max_operands = -1,
+    .flags =
+        (const struct flag[]){
+            {"only", 0, "TEXT", "run just the tests with this in their name"},
+            {0},
+        },
+    .run = run_test,
+};

@@ -1,0 +1,98 @@
+local berlin = damper.zone("Europe/Berlin")
+
+local function cluster_with(options, start)
+  options[1] = "budget"
+  local queues = { etl = {}, ml = { queues = { research = {}, serving = {} } } }
+  return damper.cluster({ queues = queues, policies = { options } }, start)
+end
+
+-- Ten core-hours a day with five cores running, from the morning of the day until the midnight after it.
+local function spend_a_day(day, next_day)
+  local cluster = cluster_with({ cpu_hours = 10, zone = "Europe/Berlin" }, berlin:time(day .. " 09:00"))
+  local app = cluster:register { queue = "etl", demand = 5 }
+  cluster:advance("1h")
+  cluster:restart()
+  cluster:advance("59m55s")
+  app:expect { state = "running", running = 5 }
+  cluster:advance("5s")
+  app:expect { state = "held", live = 0, reason = contains("queue etl has used its 10 core-hours for the day") }
+  cluster:restart()
+  cluster:advance_to(berlin:time(next_day) - 1)
+  app:expect { state = "held" }
+  cluster:advance("1s")
+  app:expect { state = "running", running = 5 }
+  cluster:advance("1h59m55s")
+  app:expect { state = "running" }
+  cluster:advance("5s")
+  app:expect { state = "held" }
+end
+
+test("held at two hours despite a restart, and resumed at local midnight", function()
+  spend_a_day("2027-01-12", "2027-01-13")
+end)
+
+test("into and out of the day of 23 hours", function()
+  expect(berlin:time("2027-03-29") - berlin:time("2027-03-28"), 23 * 3600)
+  spend_a_day("2027-03-27", "2027-03-28")
+  spend_a_day("2027-03-28", "2027-03-29")
+end)
+
+test("into and out of the day of 25 hours", function()
+  expect(berlin:time("2027-11-01") - berlin:time("2027-10-31"), 25 * 3600)
+  spend_a_day("2027-10-30", "2027-10-31")
+  spend_a_day("2027-10-31", "2027-11-01")
+end)
+
+test("what runs while the server is down is counted", function()
+  local cluster = cluster_with { cpu_hours = 10 }
+  local app = cluster:register { queue = "etl", demand = 5 }
+  cluster:restart("2h")
+  app:expect { state = "held" }
+end)
+
+test("each queue has its own budget, which finished apps have drawn on", function()
+  local cluster = cluster_with { cpu_hours = 10 }
+  local first = cluster:register { queue = "ml.research", demand = 10 }
+  cluster:advance("1h")
+  first:finish()
+  cluster:register { queue = "ml.research", demand = 1 }:expect { state = "held", granted = 0 }
+  cluster:register { queue = "ml.serving", demand = 1 }:expect { granted = 1 }
+end)
+
+test("queues can share their parent's budget", function()
+  local cluster = cluster_with { cpu_hours = 10, queue = "ml", match = { queue = "ml" } }
+  local research = cluster:register { queue = "ml.research", demand = 5 }
+  cluster:register { queue = "ml.serving", demand = 5 }
+  local etl = cluster:register { queue = "etl", demand = 50 }
+  cluster:advance("1h")
+  research:expect { state = "held", reason = contains("queue ml has") }
+  etl:expect { state = "running" }
+end)
+
+test("GPU-hours for each user and week", function()
+  local cluster = cluster_with({ gpu_hours = 8, by = "user", per = "week" }, "2027-01-09 20:00")
+  local resources = { cpu = 1, memory = "1Gi", gpu = 2 }
+  local ada = cluster:register { queue = "etl", user = "ada", resources = resources, demand = 4 }
+  local bob = cluster:register { queue = "etl", user = "bob", demand = 4 }
+  cluster:advance_to("2027-01-10 23:59")
+  ada:expect { state = "held", reason = contains("user ada has used its 8 GPU-hours for the week") }
+  bob:expect { state = "running" }
+  cluster:advance("1m")
+  ada:expect { state = "running" }
+end)
+
+test("memory for each app and month", function()
+  local cluster = cluster_with({ memory_gib_hours = 4, by = "app", per = "month" }, "2027-02-27 22:00")
+  local app = cluster:register { queue = "etl", demand = 4 }
+  cluster:advance_to("2027-02-28 23:59")
+  app:expect { state = "held" }
+  cluster:advance("1m")
+  app:expect { state = "running" }
+end)
+
+test("mistakes in the options are named", function()
+  expect_error('did you mean "cpu_hours"', function() cluster_with { cpu_hour = 1 } end)
+  expect_error("give cpu_hours", function() cluster_with { per = "day" } end)
+  expect_error("is not one of day, week, month", function() cluster_with { cpu_hours = 1, per = "year" } end)
+  expect_error("is not a time zone", function() cluster_with { cpu_hours = 1, zone = "Europe/Berlim" } end)
+end)
