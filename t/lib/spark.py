@@ -5,7 +5,7 @@
         job.await_started(2)
         job.finish()              # lets them all end, and checks the result
 
-The server's `process`, `pbs` or `slurm` allocator needs launch_options().
+The server's config needs process_allocator(), or launch_options() for `pbs` and `slurm`.
 """
 
 import itertools
@@ -82,8 +82,24 @@ def launch_options(release=SPARK_4):
     }
 
 
+def lua(value):
+    """A dict, list or scalar as the config would write it."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {lua(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "{" + ", ".join(map(lua, value)) + "}"
+    return json.dumps(value)
+
+
+def process_allocator(release=SPARK_4, **options):
+    """A line of config."""
+    return f"allocators = {lua({'process': launch_options(release) | options})},"
+
+
 class Spark:
     """One application. In `conf`, {folder} stands for its own folder and None unsets a property."""
+
+    program = ROOT / "t/lib/spark_driver.py"
 
     def __init__(self, url, token_file, conf=(), release=SPARK_4, env=()):
         self.release = release
@@ -113,7 +129,7 @@ class Spark:
         conf = {name: value for name, value in self.conf.items() if value is not None}
         pairs = [f"{k}={v}".replace("{folder}", str(self.folder)) for k, v in conf.items()]
         options = [word for pair in pairs for word in ("--conf", pair)]
-        return [*options, str(ROOT / "t/lib/spark_driver.py"), str(self.folder)]
+        return [*options, str(self.program), str(self.folder)]
 
     def command(self):
         return [self.release.home / "bin/spark-submit", *self.arguments()]
@@ -171,6 +187,10 @@ class Spark:
     def id(self):
         """Known once the app is admitted and its context is built."""
         return self.read("id")
+
+    def await_app(self, server, profile="0", **wanted):
+        """As server.wait_app(), with the patience that JVMs need."""
+        return server.wait_app(self.id, profile, PATIENCE, **wanted)
 
     def order(self, *words):
         """Returns the name of the file that will hold the answer."""

@@ -81,12 +81,12 @@ final class Driver {
     if (ready.isEmpty()) {
       return;
     }
-    log.info("Damper drains the executors {}", ready);
     if (canDecommission()) {
       ready.forEach(this::decommission);
     } else {
       backend.killExecutors(Scala.seqOf(ready), false, false, false);
     }
+    log.info("Damper drains the executors {}", ready);
   }
 
   private void decommission(String id) {

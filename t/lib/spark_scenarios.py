@@ -1,0 +1,63 @@
+"""What a real application must show wherever its executors run.
+
+The server needs CAP_POLICY and CAP_FILES, and the application DYNAMIC and HOLDABLE.
+"""
+
+from lib.server import counts
+from lib.tap import contains, equal
+
+
+def _cap(executors):
+    answer = f'{{ cap = {executors}, reason = "only {executors} today" }}'
+    return f"return {{ scale = function() return {answer} end }}"
+
+
+CAP_POLICY = 'policies = { "./cap.lua" },'
+CAP_FILES = {"cap.lua": _cap(1)}
+
+
+def follow_an_edited_cap(server, spark):
+    """Ids are never reused, so the list of all executors shows that no other ever existed."""
+    job = spark.run(tasks=5)
+    job.await_started(1)
+    app = spark.await_app(server, inferred=5)
+    equal((counts(app)["granted"], counts(app)["explicit"]), (1, None))
+    equal([each["id"] for each in server.executors(spark.id)], ["1"])
+    spark.await_log("only 1 today")
+
+    server.write("cap.lua", _cap(2))
+    equal(job.await_started(2), [0, 1])
+    equal(spark.executors(), ["1", "2"])
+
+    server.write("cap.lua", _cap(1))
+    spark.await_app(server, drain=["2"])
+    spark.await_log("Damper drains the executors [2]")
+    job.release(1)
+    spark.await_app(server, live=1)
+    equal(job.started(), [0, 1])
+    job.finish()
+    equal(spark.executors(), ["1"])
+    equal([each["id"] for each in server.executors(spark.id)], ["1", "2"])
+
+
+def hold_mid_stage(server, spark):
+    """H7, with one executor. Two of the four tasks have written their output when it leaves."""
+    job = spark.run(tasks=4)
+    job.release(0)
+    equal(job.await_started(2), [0, 1])
+    (executor,) = spark.executors()
+
+    app = server.hold(spark.id, reason="for the test")
+    equal((app["state"], app["drain"]), ("draining", [executor]))
+    spark.await_log(f"Damper drains the executors [{executor}]")
+    equal(job.finished(), [0])
+    job.release()
+    spark.await_app(server, state="held", live=0)
+    spark.await_executors(0)
+    equal((job.started(), job.finished()), ([0, 1], [0, 1]))
+    spark.await_log("Damper: the app is held")
+    contains(spark.log(), "for the test")
+
+    server.resume(spark.id)
+    job.finish()
+    equal(spark.executors(), [str(int(executor) + 1)])
