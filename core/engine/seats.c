@@ -14,7 +14,8 @@ int profile_step_up(const struct profile *profile)
 int profile_step_down(const struct profile *profile)
 {
     int held = profile->work.planned.executors;
-    return held <= profile_least(profile) ? 0 : held - 1;
+    int keep = held <= profile_least(profile) ? 0 : held - 1;
+    return app_drain_obstacle(profile->app) ? MAX(keep, profile->running) : keep;
 }
 
 struct room seat_room(const struct seat *seat)
@@ -106,7 +107,6 @@ void seats_update(struct engine *engine, struct profile *profile)
     seat.yielded = false;
     seat.protect = app->rank.protect;
     seat.hesitant = profile->granted >= held && profile_active(profile) == 0;
-    bool can_give = held > 0 && (down >= profile->running || !app_drain_obstacle(app));
-    line = can_give ? &queue->holdings : NULL;
+    line = down < held ? &queue->holdings : NULL;
     engine->replan |= seat_move(&work->holding, line, &seat, compare_holding);
 }

@@ -17,8 +17,11 @@
     X(max_memory)                                                                                  \
     X(inferred)                                                                                    \
     X(explicit)                                                                                    \
-    X(override) X(quota) X(target) X(granted) X(failures) X(retry_ms) X(scaling.cap)               \
-        X(scaling.drain_cap) X(scaling.floor) X(scaling.failed)
+    X(override)                                                                                    \
+    X(quota)                                                                                       \
+    X(target)                                                                                      \
+    X(granted) X(failures) X(retry_ms) X(scaling.cap) X(scaling.drain_cap) X(scaling.floor)        \
+        X(scaling.failed)
 #define PROFILE_TEXTS(X)                                                                           \
     X(last_error) X(scaling.cap_policy) X(scaling.floor_policy) X(scaling.reason)
 #define HOLD_NUMBERS(X) X(active) X(force) X(since_ms)
@@ -29,9 +32,11 @@
     X(shuffle)                                                                                     \
     X(phase)                                                                                       \
     X(version)                                                                                     \
-    X(hold_generation) X(arrival) X(created_ms) X(ended_ms) X(lost_ms) X(idle_since_ms)            \
-        X(starved_since_ms) X(active_jobs) X(seq[0]) X(seq[1]) X(seq[2]) X(last_executor)          \
-            X(rank.priority) X(rank.weight) X(rank.protect)
+    X(hold_generation)                                                                             \
+    X(arrival)                                                                                     \
+    X(created_ms)                                                                                  \
+    X(ended_ms) X(lost_ms) X(idle_since_ms) X(starved_since_ms) X(active_jobs) X(seq[0]) X(seq[1]) \
+        X(seq[2]) X(last_executor) X(rank.priority) X(rank.weight) X(rank.protect)
 #define APP_TEXTS(X) X(tenant) X(user) X(allocator) X(asked_queue) X(queue) X(reason)
 
 #define COPY_NUMBER(field) a->field = b->field;

@@ -1,0 +1,158 @@
+#include "rig.h"
+
+#include <string.h>
+
+#include "engine/explain.h"
+#include "util/text.h"
+
+struct engine *engine;
+struct settings *settings;
+struct error error;
+
+void set_up(int cores)
+{
+    settings = make_settings(cores);
+    engine = engine_create(START_MS);
+}
+
+bool configure(void)
+{
+    if (!engine_configure(engine, settings, &error))
+        return false;
+    settle();
+    return true;
+}
+
+void tear_down(void)
+{
+    engine_destroy(engine);
+    free_settings(settings);
+}
+
+/* Tells the engine what became of each executor in the state. Says whether there was one. */
+static bool move_on(enum executor_state state, enum observation_kind outcome)
+{
+    bool any = false;
+    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app)) {
+        app_each_executor (executor, app) {
+            if (executor->state != state || !app->work.can->observes)
+                continue;
+            any = true;
+            engine_observe(
+                engine, app->allocator,
+                &(struct observation){outcome, app->id, executor->id, .message = "done"});
+        }
+    }
+    return any;
+}
+
+int settle(void)
+{
+    int writes = 0;
+    do {
+        engine_decide(engine);
+        writes += !changes_are_empty(engine_changes(engine));
+        engine_committed(engine, NULL, NULL);
+    } while (move_on(EXECUTOR_LAUNCHING, OBSERVED_STARTED) ||
+             engine_next_due(engine) <= engine_now(engine));
+    return writes;
+}
+
+void pass_time(int64_t ms)
+{
+    engine_set_time(engine, engine_now(engine) + ms);
+    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
+        engine_contact(engine, app);
+    settle();
+}
+
+void let_drain(void)
+{
+    while (move_on(EXECUTOR_DRAINING, OBSERVED_EXITED))
+        settle();
+}
+
+struct app *submit(const char *id, int executors, struct spec spec)
+{
+    struct app *app = app_create(id);
+    text_set(&app->allocator, spec.allocator ? spec.allocator : "direct");
+    text_set(&app->user, spec.user ? spec.user : "ann");
+    text_set(&app->asked_queue, spec.queue);
+    text_set(&app->tenant, spec.tenant);
+    app->priority = spec.priority;
+    app->decommission = !spec.cannot_drain;
+    app->shuffle = SHUFFLE_SERVICE;
+    struct profile *profile = app_add_profile(app, "0");
+    amounts_set(&profile->resources, "cpu", CORES(spec.cores ? spec.cores : 1));
+    amounts_set(&profile->resources, "memory", GIB(spec.gib));
+    amounts_set(&profile->resources, "nvidia.com/gpu", spec.gpus);
+    profile->min = spec.min;
+    app = engine_register(engine, app, &error);
+    if (app)
+        ask(app, SOURCE_INFERRED, executors);
+    return app;
+}
+
+void ask(struct app *app, enum source source, int executors)
+{
+    const struct demand demand = {
+        source, {{"0", executors}}, 1, .active_jobs = NO_COUNT, .seq = -1};
+    engine_demand(engine, app, &demand, &error);
+    settle();
+}
+
+void finish(struct app *app)
+{
+    engine_finish(engine, app, "done", "ann");
+    settle();
+    let_drain();
+}
+
+bool report(struct app *app, const char *executor, enum executor_state state, bool idle)
+{
+    const struct report said = {
+        .id = executor, .has_state = true, .state = state, .has_idle = true, .idle = idle};
+    bool taken = engine_report(engine, app, &said, 1, false, &error);
+    settle();
+    return taken;
+}
+
+void observe(struct app *app, const char *executor, enum observation_kind kind, int64_t memory)
+{
+    engine_observe(
+        engine, app->allocator,
+        &(struct observation){kind, app->id, executor, .message = "it broke", .memory = memory});
+    settle();
+}
+
+int granted(const struct app *app)
+{
+    return app->profiles[0]->granted;
+}
+
+const char *counts(const struct app *app)
+{
+    static char text[80];
+    const struct profile *profile = app->profiles[0];
+    return text_format(text, sizeof text, "granted %d, running %d, draining %d", profile->granted,
+                       profile->running, profile->draining);
+}
+
+const char *executors_in(const struct app *app, enum executor_state state)
+{
+    static char text[200];
+    text[0] = '\0';
+    app_each_executor (executor, app) {
+        size_t length = strlen(text);
+        if (executor->state == state)
+            text_format(text + length, sizeof text - length, "%s%s", length ? " " : "",
+                        executor->id);
+    }
+    return text;
+}
+
+const char *reason(const struct app *app)
+{
+    static char text[EXPLAIN_TEXT_SIZE];
+    return engine_profile_reason(engine, app->profiles[0], text);
+}

@@ -1,0 +1,46 @@
+/* One engine and a healthy cluster, for tests that read as a story. Executors start at once; they
+ * drain only when a test lets them. */
+#pragma once
+
+#include "fixture.h"
+
+extern struct engine *engine;
+extern struct settings *settings;
+extern struct error error; /* of the last call that failed */
+
+/* Begins a test with so many cores. Add queues to `settings`, then call configure(). */
+void set_up(int cores);
+bool configure(void);
+void tear_down(void);
+
+struct spec {
+    const char *queue, *user, *allocator, *tenant;
+    int cores, gib, gpus; /* one core by default */
+    int min, priority;
+    bool cannot_drain;
+};
+
+#define SUBMIT(id, executors, ...) submit(id, executors, (struct spec){__VA_ARGS__})
+
+/* Registers an app and asks for executors. NULL if it is refused. */
+struct app *submit(const char *id, int executors, struct spec spec);
+void ask(struct app *app, enum source source, int executors);
+void finish(struct app *app);
+bool report(struct app *app, const char *executor, enum executor_state state, bool idle);
+void observe(struct app *app, const char *executor, enum observation_kind kind, int64_t memory);
+
+/* Runs passes until nothing is left to do. Says how many of them had something to store. */
+int settle(void);
+void pass_time(int64_t ms);
+
+/* Lets every draining executor go, and those that then have to drain. */
+void let_drain(void);
+
+int granted(const struct app *app);
+
+/* "granted 4, running 4, draining 5" */
+const char *counts(const struct app *app);
+
+/* The ids of its executors in a state: "2 5 9". */
+const char *executors_in(const struct app *app, enum executor_state state);
+const char *reason(const struct app *app);

@@ -1,0 +1,118 @@
+/* Quantities, durations, text and the ordered set. */
+#include <string.h>
+
+#include "tap.h"
+#include "util/text.h"
+#include "util/tree.h"
+#include "util/units.h"
+
+static int64_t quantity(const char *resource, const char *text)
+{
+    int64_t value;
+    struct error error;
+    return quantity_parse(resource, text, &value, &error) ? value : -1;
+}
+
+static const char *refusal(const char *resource, const char *text)
+{
+    static struct error error;
+    int64_t value;
+    return quantity_parse(resource, text, &value, &error) ? "accepted" : error.message;
+}
+
+static void quantities_are_read_exactly(void)
+{
+    CHECK_INT(quantity("cpu", "500m"), 500);
+    CHECK_INT(quantity("cpu", "0.07"), 70);
+    CHECK_INT(quantity("cpu", "1n"), 1);
+    CHECK_INT(quantity("memory", "1.5Gi"), 1610612736);
+    CHECK_INT(quantity("memory", "1e3"), 1000);
+    CHECK_INT(quantity("memory", "2G"), 2000000000);
+    CHECK_INT(quantity("gpu", "2"), 2);
+    CHECK_TEXT(quantity_format("memory", 1610612736).text, "1536Mi");
+    CHECK_TEXT(quantity_format("cpu", 2500).text, "2500m");
+}
+
+static void bad_quantities_say_what_to_write(void)
+{
+    CHECK_CONTAINS(refusal("memory", "4g"), "write \"4Gi\"");
+    CHECK_CONTAINS(refusal("memory", "512m"), "write \"512Mi\"");
+    CHECK_CONTAINS(refusal("memory", "4GB"), "write \"4Gi\"");
+    CHECK_CONTAINS(refusal("cpu", "-1"), "negative");
+    CHECK_CONTAINS(refusal("gpu", "0.5"), "whole number");
+    CHECK_CONTAINS(refusal("memory", "9999999Ei"), "too large");
+    CHECK_CONTAINS(refusal("memory", "1e99"), "too large");
+    const char *const junk[] = {"",     ".",  "Gi",    "1 Gi",
+                                "1Gib", "1e", "1.2.3", "99999999999999999999"};
+    for (size_t i = 0; i < COUNT_OF(junk); i++)
+        CHECK_CONTAINS(refusal("memory", junk[i]), "is not a quantity");
+}
+
+static void durations_need_units(void)
+{
+    int64_t ms = 0;
+    struct error error;
+    CHECK(duration_parse("1h30m250ms", &ms, &error));
+    CHECK_INT(ms, 5400250);
+    CHECK_TEXT(duration_format(ms).text, "1h30m250ms");
+    CHECK(duration_parse("1.5d", &ms, &error) && ms == 36 * HOUR_MS);
+    const char *const junk[] = {"", "30", "s", "-1s", "5 s", "1sec", "99999999d"};
+    for (size_t i = 0; i < COUNT_OF(junk); i++)
+        CHECK(!duration_parse(junk[i], &ms, &error));
+}
+
+static void text_stays_valid_and_typos_find_their_word(void)
+{
+    char cut[5], broken[] = "a\xff\xc3\xa9\xed\xa0\x80";
+    CHECK_TEXT(text_format(cut, sizeof cut, "%s", "caf\xc3\xa9"), "caf");
+    text_repair_utf8(broken);
+    CHECK(strcmp(broken, "a?\xc3\xa9\?\?\?") == 0);
+    struct suggestion near = {.word = "wieght"}, far = {.word = "colour"};
+    suggestion_offer(&near, "max");
+    suggestion_offer(&near, "weight");
+    suggestion_offer(&far, "weight");
+    CHECK_TEXT(suggestion_hint(&near), " (did you mean \"weight\"?)");
+    CHECK_TEXT(suggestion_hint(&far), "");
+}
+
+struct item {
+    int key;
+    struct node node;
+};
+
+static int compare_item(const void *key, const struct node *node)
+{
+    return COMPARE(*(const int *)key, container_of(node, struct item, node)->key);
+}
+
+static void the_tree_keeps_its_order_through_moves_and_removals(void)
+{
+    static struct item items[1000];
+    static struct tree tree;
+    for (int i = 0; i < 3000; i++) {
+        struct item *item = &items[i % 1000];
+        item->key = (i * 7919 + i / 1000) % 1000;
+        tree_insert(&tree, &item->node, &item->key, compare_item);
+    }
+    tree_each (item, &tree, struct item, node)
+        if (item->key % 2)
+            tree_remove(&item->node);
+    int expected = 0, odd = 501;
+    tree_each (item, &tree, struct item, node) {
+        CHECK_INT(item->key, expected);
+        expected += 2;
+    }
+    CHECK_INT(expected, 1000);
+    CHECK(!tree_find(&tree, &odd, compare_item));
+    CHECK_INT(container_of(tree_after(&tree, &odd, compare_item), struct item, node)->key, 502);
+}
+
+int main(void)
+{
+    RUN(quantities_are_read_exactly);
+    RUN(bad_quantities_say_what_to_write);
+    RUN(durations_need_units);
+    RUN(text_stays_valid_and_typos_find_their_word);
+    RUN(the_tree_keeps_its_order_through_moves_and_removals);
+    return tap_done();
+}
