@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/command.h"
+#include "cli/client.h"
 #include "cli/help.h"
 #include "util/text.h"
 
@@ -25,7 +25,7 @@ static int run_command(const struct command *command, char **words)
     else if (invocation_flag(&invocation, "help"))
         help_print_command(command);
     else
-        status = command->run(&invocation);
+        status = command->ask ? client_run(&invocation, command->ask) : command->run(&invocation);
     invocation_clear(&invocation);
     return status;
 }

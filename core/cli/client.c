@@ -21,8 +21,10 @@ void client_report(struct client *client, enum exit_status status, const char *f
     text_vformat(message, sizeof message, format, arguments);
     va_end(arguments);
     client->status = status;
+    bool prefixed = client->subject && !strstr(message, client->subject);
     if (!client->quiet)
-        command_fail(status, "%s", message);
+        command_fail(status, "%s%s%s", prefixed ? client->subject : "", prefixed ? ": " : "",
+                     message);
 }
 
 /* ---- Finding the server and the token ---- */

@@ -13,6 +13,7 @@ struct client {
     char *token;             /* or NULL */
     char *token_file;        /* absolute; NULL if the token came from no file */
     const char *ca_file;     /* or NULL */
+    const char *subject;     /* what the next failure is about, where it may not say; or NULL */
     bool quiet;              /* failures are not told */
     long timeout_ms;         /* of one call */
     enum exit_status status; /* of the last failure */

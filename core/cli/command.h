@@ -1,4 +1,5 @@
-/* The subcommands. Each is defined in the file of its name and listed in commands.c. */
+/* The subcommands. Each is defined in the file of its name, or of its twin, and listed in
+ * commands.c. */
 #pragma once
 
 #include <stdbool.h>
@@ -25,6 +26,7 @@ struct flag {
 
 bool flag_has_choices(const struct flag *flag);
 
+struct client;
 struct invocation;
 
 struct command {
@@ -38,7 +40,10 @@ struct command {
     bool is_client;           /* it also takes the flags that find a server */
     bool passes_on;           /* from the first word that it does not know, all are operands */
     bool hidden;              /* the program runs it itself, and no help lists it */
+
+    /* One of the two: the second is handed an open client, which keeps the exit status. */
     int (*run)(const struct invocation *invocation);
+    void (*ask)(struct client *client);
 };
 
 struct invocation {

@@ -1,13 +1,12 @@
 #include "cli/table.h"
 
 #include <assert.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "util/text.h"
 
-enum { GAP_COLUMNS = 2, LAST_COLUMNS_MIN = 24 };
+enum { GAP_COLUMNS = 2, CELL_COLUMNS_MAX = 32, LAST_COLUMNS_MIN = 24 };
 
 struct cell {
     char *text;
@@ -40,7 +39,7 @@ void table_text(struct table *table, const char *text)
     table_cell(table, STYLE_PLAIN, "%s", text_or_empty(text));
 }
 
-void table_column(struct table *table, const char *heading)
+static void add_column(struct table *table, const char *heading)
 {
     assert(table->columns < TABLE_COLUMNS_MAX);
     table->right[table->columns++] = heading[0] == '>';
@@ -52,24 +51,34 @@ void table_columns(struct table *table, const char *headings)
     do {
         char heading[32];
         int length = (int)strcspn(headings, "|");
-        table_column(table, text_format(heading, sizeof heading, "%.*s", length, headings));
+        add_column(table, text_format(heading, sizeof heading, "%.*s", length, headings));
         headings += length;
     } while (*headings++);
 }
 
+/* How much of a cell is shown. The first column is whole, since it is there to be copied. */
+static int cell_width(const struct table *table, size_t index, int screen)
+{
+    int width = terminal_text_width(table->cells[index].text);
+    size_t column = index % table->columns;
+    bool is_inner = column > 0 && column + 1 < table->columns;
+    return screen && is_inner && width > CELL_COLUMNS_MAX ? CELL_COLUMNS_MAX : width;
+}
+
 /* Spaces are written only once text follows, so that no line ends in them. */
-static void print_row(const struct table *table, const struct cell *row, const int *widths,
-                      int screen)
+static void print_row(const struct table *table, size_t first, const int *widths, int screen)
 {
     int column = 0, written = 0;
     for (size_t i = 0; i < table->columns; column += widths[i++] + GAP_COLUMNS) {
-        int width = terminal_text_width(row[i].text);
+        const struct cell *cell = &table->cells[first + i];
+        int width = cell_width(table, first + i, screen);
         int start = column + (table->right[i] ? widths[i] - width : 0);
-        bool cut = screen && i + 1 == table->columns && screen - start >= LAST_COLUMNS_MIN;
+        if (i + 1 == table->columns && screen - start >= LAST_COLUMNS_MIN)
+            width = width < screen - start ? width : screen - start;
         if (width == 0)
             continue;
         printf("%*s", start - written, "");
-        terminal_write_cut(stdout, row[i].style, row[i].text, cut ? screen - start : INT_MAX);
+        terminal_write_cut(stdout, cell->style, cell->text, width);
         written = start + width;
     }
     putchar('\n');
@@ -77,16 +86,16 @@ static void print_row(const struct table *table, const struct cell *row, const i
 
 static void print_rows(const struct table *table)
 {
-    int widths[TABLE_COLUMNS_MAX] = {0}, screen = terminal_columns(stdout);
+    int widths[TABLE_COLUMNS_MAX] = {0}, screen = table->cuts ? terminal_columns(stdout) : 0;
     bool has_headings = false;
     for (size_t i = 0; i < table->count; i++) {
-        int width = terminal_text_width(table->cells[i].text), *most = &widths[i % table->columns];
+        int width = cell_width(table, i, screen), *most = &widths[i % table->columns];
         *most = width > *most ? width : *most;
         has_headings |= i < table->columns && width > 0;
     }
     for (size_t i = has_headings ? 0 : table->columns; i + table->columns <= table->count;
          i += table->columns)
-        print_row(table, table->cells + i, widths, table->cuts ? screen : 0);
+        print_row(table, i, widths, screen);
 }
 
 bool table_print(struct table *table)

@@ -10,14 +10,11 @@ struct table {
     size_t count, capacity;
     size_t columns;
     bool right[TABLE_COLUMNS_MAX];
-    bool cuts; /* on a terminal, the last column is cut to fit */
+    bool cuts; /* on a terminal, long cells are cut, and the last to fit */
     bool failed;
 };
 
-/* Adds a heading. One that starts with '>' is that of a column of numbers, aligned to the right. */
-void table_column(struct table *table, const char *heading);
-
-/* The same for each of the headings, which are parted by '|'. */
+/* Headings are parted by '|'. One that starts with '>' is aligned to the right, as for numbers. */
 void table_columns(struct table *table, const char *headings);
 
 void table_cell(struct table *table, enum style style, const char *format, ...) PRINTF_LIKE(3);

@@ -1,0 +1,95 @@
+/* damper explain */
+#include "cli/lookup.h"
+#include "cli/show.h"
+
+static void print_steps(struct client *client, const json_t *profile)
+{
+    struct table table = {0};
+    table_columns(&table, "||>|");
+    double before = 0;
+    size_t i;
+    json_t *step;
+    json_array_foreach (json_object_get(profile, "steps"), i, step) {
+        double count = number_at(step, "count");
+        enum style style = count < before ? STYLE_WARN : STYLE_PLAIN;
+        table_text(&table, "");
+        table_cell(&table, style, "%s", text_at(step, "name"));
+        table_cell(&table, style, "%.0f", count);
+        table_text(&table, text_at(step, "reason"));
+        before = count;
+    }
+    print_table(client, &table);
+}
+
+static void print_profile(struct client *client, const char *id, const json_t *profile)
+{
+    putchar('\n');
+    terminal_line(stdout, STYLE_BOLD, "Profile %s", id);
+    print_steps(client, profile);
+    if (number_at(profile, "place") > 0)
+        printf("  It is number %.0f of %.0f in its queue's line.\n", number_at(profile, "place"),
+               number_at(profile, "line"));
+    if (*text_at(profile, "rival"))
+        terminal_line(stdout, STYLE_PLAIN, "  It competes with %s.", text_at(profile, "rival"));
+    if (*text_at(profile, "warning"))
+        terminal_line(stdout, STYLE_WARN, "  Warning: %s", text_at(profile, "warning"));
+}
+
+static void print_opinions(struct client *client, const json_t *opinions)
+{
+    if (json_array_size(opinions) == 0)
+        return;
+    putchar('\n');
+    terminal_line(stdout, STYLE_BOLD, "Policies");
+    struct table table = {0};
+    table_columns(&table, "|||");
+    size_t i;
+    json_t *opinion;
+    json_array_foreach (opinions, i, opinion) {
+        bool dry_run = json_is_true(json_object_get(opinion, "dry_run"));
+        const char *profile = text_at(opinion, "profile"), *error = text_at(opinion, "error");
+        const char *executor = text_at(opinion, "executor");
+        table_text(&table, "");
+        table_cell(&table, dry_run ? STYLE_DIM : STYLE_PLAIN, "%s%s", text_at(opinion, "policy"),
+                   dry_run ? " (dry run)" : "");
+        table_cell(&table, STYLE_PLAIN, "%s%s%s", text_at(opinion, "hook"),
+                   *executor  ? " executor "
+                   : *profile ? " profile "
+                              : "",
+                   *executor ? executor : profile);
+        if (*error)
+            table_cell(&table, STYLE_BAD, "failed: %s", error);
+        else
+            table_text(&table, text_at(opinion, "answer"));
+    }
+    print_table(client, &table);
+}
+
+static void print_explanation(struct client *client, json_t *answer)
+{
+    print_standing(client, answer);
+    const char *id;
+    json_t *profile;
+    json_object_foreach (json_object_get(answer, "profiles"), id, profile)
+        print_profile(client, id, profile);
+    print_opinions(client, json_object_get(answer, "policies"));
+}
+
+static void ask_explain(struct client *client)
+{
+    print_answer(client, call_for_app(client, "GET", "/v1/apps/*/explain", NULL),
+                 print_explanation);
+}
+
+const struct command explain_command = {
+    .name = "explain",
+    .operands = "APP",
+    .summary = "Say why an application has the executors that it has",
+    .details = "Follows each count from requested to running, with the policy, limit or cluster "
+               "error behind it, and shows what each policy says.",
+    .min_operands = 1,
+    .max_operands = 1,
+    .flags = (const struct flag[]){OUTPUT_FLAG, {0}},
+    .is_client = true,
+    .ask = ask_explain,
+};
