@@ -72,7 +72,7 @@ static bool may_take(const struct hunt *hunt, const struct seat *holding)
     if (holding->protect)
         return false;
     if (!hunt->theirs)
-        return outranks_in_queue(hunt, holding, &taken);
+        return hunt->claim && outranks_in_queue(hunt, holding, &taken);
     for (const struct queue *queue = app->work.queue; queue != hunt->theirs->parent;
          queue = queue->parent)
         if (!keeps_guarantee(hunt, queue, &taken))

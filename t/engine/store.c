@@ -5,39 +5,23 @@
 
 #include "world.h"
 
-#define EXECUTOR_NUMBERS(X)                                                                        \
-    X(state)                                                                                       \
-    X(created_ms)                                                                                  \
-    X(started_ms)                                                                                  \
-    X(ended_ms) X(deadline_ms) X(registered) X(removing) X(memory) X(resize_to) X(resize_refused)
+/* clang-format off */
+#define EXECUTOR_NUMBERS(X) X(state) X(created_ms) X(started_ms) X(ended_ms) X(deadline_ms) \
+    X(registered) X(removing) X(memory) X(resize_to) X(resize_refused)
 #define EXECUTOR_TEXTS(X) X(reason) X(host) X(resize_error)
-#define PROFILE_NUMBERS(X)                                                                         \
-    X(min)                                                                                         \
-    X(max)                                                                                         \
-    X(max_memory)                                                                                  \
-    X(inferred)                                                                                    \
-    X(explicit)                                                                                    \
-    X(override)                                                                                    \
-    X(quota)                                                                                       \
-    X(target)                                                                                      \
-    X(granted) X(failures) X(retry_ms) X(scaling.cap) X(scaling.drain_cap) X(scaling.floor)        \
-        X(scaling.failed)
-#define PROFILE_TEXTS(X)                                                                           \
-    X(last_error) X(scaling.cap_policy) X(scaling.floor_policy) X(scaling.reason)
+#define PROFILE_NUMBERS(X) X(min) X(max) X(max_memory) X(inferred) X(explicit) X(override) \
+    X(quota) X(target) X(granted) X(failures) X(retry_ms) \
+    X(scaling.cap) X(scaling.drain_cap) X(scaling.floor) X(scaling.failed)
+#define PROFILE_TEXTS(X) X(last_error) \
+    X(scaling.cap_policy) X(scaling.floor_policy) X(scaling.reason)
 #define HOLD_NUMBERS(X) X(active) X(force) X(since_ms)
 #define HOLD_TEXTS(X) X(by) X(reason)
-#define APP_NUMBERS(X)                                                                             \
-    X(priority)                                                                                    \
-    X(decommission)                                                                                \
-    X(shuffle)                                                                                     \
-    X(phase)                                                                                       \
-    X(version)                                                                                     \
-    X(hold_generation)                                                                             \
-    X(arrival)                                                                                     \
-    X(created_ms)                                                                                  \
-    X(ended_ms) X(lost_ms) X(idle_since_ms) X(starved_since_ms) X(active_jobs) X(seq[0]) X(seq[1]) \
-        X(seq[2]) X(last_executor) X(rank.priority) X(rank.weight) X(rank.protect)
+#define APP_NUMBERS(X) X(priority) X(decommission) X(shuffle) X(phase) X(version) \
+    X(hold_generation) X(arrival) X(created_ms) X(ended_ms) X(lost_ms) X(idle_since_ms) \
+    X(starved_since_ms) X(active_jobs) X(seq[0]) X(seq[1]) X(seq[2]) X(last_executor) \
+    X(rank.priority) X(rank.weight) X(rank.protect)
 #define APP_TEXTS(X) X(tenant) X(user) X(allocator) X(asked_queue) X(queue) X(reason)
+/* clang-format on */
 
 #define COPY_NUMBER(field) a->field = b->field;
 #define COPY_TEXT(field) text_set(&a->field, b->field);
