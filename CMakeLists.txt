@@ -37,7 +37,7 @@ target_link_libraries(damper_core PUBLIC damper_engine PkgConfig::libraries llht
 
 include(cmake/Embed.cmake)
 damper_embed(damper_core policies/*.lua bindings/lua/*.lua core/*.html core/*.css core/*.js
-             core/*.svg core/*.json)
+             core/*.svg core/*.json conf/starter/*.lua)
 
 add_executable(damper core/main.c)
 target_link_libraries(damper PRIVATE damper_core)

@@ -3,7 +3,7 @@
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   function(damper_embed target)
     file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${ARGN})
-    list(FILTER files EXCLUDE REGEX "_test\\.lua$")
+    list(FILTER files EXCLUDE REGEX "^policies/.*_test\\.lua$")
     set(output ${PROJECT_BINARY_DIR}/embedded_files.c)
     add_custom_command(
       OUTPUT ${output}

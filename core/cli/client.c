@@ -22,7 +22,7 @@ void client_report(struct client *client, enum exit_status status, const char *f
     va_end(arguments);
     client->status = status;
     bool prefixed = client->subject && !strstr(message, client->subject);
-    if (!client->quiet)
+    if (!client->quiet && (!client->patient || status == EXIT_DENIED))
         command_fail(status, "%s%s%s", prefixed ? client->subject : "", prefixed ? ": " : "",
                      message);
 }
@@ -205,7 +205,6 @@ struct call {
     const char *method;
     struct route route;
     const struct buffer *body;
-    const char *header;
     client_reader *take; /* gets a good answer in place of `answer` */
     void *context;
 
@@ -282,7 +281,6 @@ static bool send_call(struct call *call)
     bool ready = !call->route.text.failed && !(call->body && call->body->failed) &&
                  buffer_printf(&url, "%s%s", client->url, call->route.text.data) &&
                  add_header(&headers, "Content-Type: ", "application/json") &&
-                 (!call->header || add_header(&headers, call->header, "")) &&
                  (!client->token || add_header(&headers, "Authorization: Bearer ", client->token));
     bool ok = ready ? perform(call, url.data, headers) : client_fail_memory(client);
     curl_slist_free_all(headers);
@@ -352,10 +350,9 @@ json_t *client_find(struct client *client, struct route route)
     return missing ? json_null() : answer;
 }
 
-bool client_stream(struct client *client, struct route route, const char *header,
-                   client_reader *take, void *context)
+bool client_stream(struct client *client, struct route route, client_reader *take, void *context)
 {
-    struct call call = {client, "GET", route, .header = header, .take = take, .context = context};
+    struct call call = {client, "GET", route, .take = take, .context = context};
     json_t *answer = finish_call(&call, send_call(&call));
     bool ok = answer;
     json_decref(answer);

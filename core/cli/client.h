@@ -15,6 +15,7 @@ struct client {
     const char *ca_file;     /* or NULL */
     const char *subject;     /* what the next failure is about, where it may not say; or NULL */
     bool quiet;              /* failures are not told */
+    bool patient;            /* only a refused token is told, since the caller will try again */
     long timeout_ms;         /* of one call */
     enum exit_status status; /* of the last failure */
     void *curl;
@@ -54,7 +55,6 @@ json_t *client_call(struct client *client, const char *method, struct route rout
 json_t *client_find(struct client *client, struct route route);
 
 /* A GET whose answer is handed over piece by piece, with no time limit, until it ends or `take`
- * returns false. `header` is one more line for the request, or NULL. */
+ * returns false. */
 typedef bool client_reader(void *context, const char *bytes, size_t size);
-bool client_stream(struct client *client, struct route route, const char *header,
-                   client_reader *take, void *context);
+bool client_stream(struct client *client, struct route route, client_reader *take, void *context);

@@ -7,12 +7,14 @@ extern const struct command check_command;
 extern const struct command complete_command;
 extern const struct command completion_command;
 extern const struct command connector_command;
+extern const struct command events_command;
 extern const struct command executors_command;
 extern const struct command explain_command;
 extern const struct command fact_command;
 extern const struct command finish_command;
 extern const struct command help_command;
 extern const struct command hold_command;
+extern const struct command init_command;
 extern const struct command manual_command;
 extern const struct command policies_command;
 extern const struct command queues_command;
@@ -25,6 +27,7 @@ extern const struct command simulate_command;
 extern const struct command supervise_command;
 extern const struct command test_command;
 extern const struct command types_command;
+extern const struct command usage_command;
 extern const struct command version_command;
 
 /* clang-format off */
@@ -41,10 +44,14 @@ const struct command *const commands[] = {
     &finish_command,
     &fact_command,
     &policies_command,
+    &events_command,
+    &usage_command,
     &reload_command,
     &serve_command,
+    &init_command,
     &check_command,
     &test_command,
+    &types_command,
     &simulate_command,
     &connector_command,
     &completion_command,
@@ -53,7 +60,6 @@ const struct command *const commands[] = {
     &supervise_command,
     &complete_command,
     &manual_command,
-    &types_command,
     NULL,
 };
 /* clang-format on */
