@@ -70,12 +70,9 @@ struct app *call_app(const struct call *call, struct error *error)
     return caller_find_app(&call->caller, call->server->engine, call->id, error);
 }
 
-bool query_integer(const struct call *call, const char *name, int64_t least, int64_t most,
-                   int64_t *out, struct error *error)
+bool parse_integer(const char *name, const char *text, int64_t least, int64_t most, int64_t *out,
+                   struct error *error)
 {
-    const char *text = http_request_query(call->request, name);
-    if (!text)
-        return true;
     char *end;
     errno = 0;
     int64_t number = strtoll(text, &end, 10);
@@ -85,6 +82,13 @@ bool query_integer(const struct call *call, const char *name, int64_t least, int
                     least, most, text);
     *out = number;
     return true;
+}
+
+bool query_integer(const struct call *call, const char *name, int64_t least, int64_t most,
+                   int64_t *out, struct error *error)
+{
+    const char *text = http_request_query(call->request, name);
+    return !text || parse_integer(name, text, least, most, out, error);
 }
 
 static bool check_parameter(const struct route *route, const char *name, struct error *error)
@@ -206,7 +210,8 @@ void api_handle(struct api *api, struct http_request *request)
     const char *variables[2] = {0};
     const struct route *route = find_route(request, variables);
     if (!route) {
-        refuse_path(api, request);
+        if (!serve_file(request))
+            refuse_path(api, request);
         return;
     }
     struct call *call = calloc(1, sizeof *call);
@@ -230,28 +235,49 @@ void api_handle(struct api *api, struct http_request *request)
 struct api *api_create(struct server *server, struct error *error)
 {
     struct api *api = calloc(1, sizeof *api);
-    if (!api || !(api->polls = polls_create(server))) {
-        free(api);
-        (void)fail_memory(error);
-        return NULL;
+    if (api) {
+        api->server = server;
+        journal_start(&api->journal, server);
+        history_start(&api->history, &api->journal);
+        if ((api->polls = polls_create(server)) && (api->events = events_create(server)))
+            return api;
     }
-    api->server = server;
-    return api;
+    api_close(api);
+    api_destroy(api);
+    (void)fail_memory(error);
+    return NULL;
+}
+
+void free_handle_data(uv_handle_t *handle)
+{
+    free(handle->data);
 }
 
 void api_stop(struct api *api)
 {
-    if (api)
-        polls_stop(api->polls);
+    if (!api)
+        return;
+    polls_stop(api->polls);
+    events_stop(api->events);
 }
 
 void api_close(struct api *api)
 {
-    if (api)
+    if (!api)
+        return;
+    list_remove(&api->journal.observer.link);
+    list_remove(&api->history.observer.link);
+    if (api->polls)
         polls_close(api->polls);
+    if (api->events)
+        events_close(api->events);
 }
 
 void api_destroy(struct api *api)
 {
+    if (!api)
+        return;
+    history_clear(&api->history);
+    journal_clear(&api->journal);
     free(api);
 }

@@ -101,6 +101,27 @@ bool apply_finish(struct call *call, struct engine *engine, struct error *error)
     return true;
 }
 
+bool answer_history(struct call *call, struct buffer *out, struct error *error)
+{
+    size_t count;
+    if (!call_app(call, error))
+        return false;
+    const struct sample *samples = history_samples(&call->api->history, call->id, &count);
+    put_object(out, NULL);
+    put_array(out, "samples");
+    for (size_t i = 0; i < count; i++) {
+        put_object(out, NULL);
+        put_time(out, "time", samples[i].at_ms);
+        put_integer(out, "requested", samples[i].requested);
+        put_integer(out, "granted", samples[i].granted);
+        put_integer(out, "running", samples[i].running);
+        end_object(out);
+    }
+    end_array(out);
+    end_object(out);
+    return true;
+}
+
 /* ---- Evaluating ---- */
 
 static bool set_demand(struct app *app, const json_t *value, struct error *error)

@@ -3,6 +3,7 @@
 
 #include "api/api.h"
 #include "api/caller.h"
+#include "monitor/history.h"
 #include "server/server.h"
 #include "json/fields.h"
 #include "json/writer.h"
@@ -10,6 +11,10 @@
 struct api {
     struct server *server;
     struct polls *polls;
+    struct events *events;
+    struct journal journal;
+    struct history history;
+    uint64_t dropped_readers;
     uint64_t answers[6]; /* by the first digit of the status */
 };
 
@@ -73,17 +78,30 @@ void call_destroy(struct call *call);
 /* The app that the path names. */
 struct app *call_app(const struct call *call, struct error *error);
 
+bool parse_integer(const char *name, const char *text, int64_t least, int64_t most, int64_t *out,
+                   struct error *error);
+
 /* A query parameter that is absent leaves *out alone. */
 bool query_integer(const struct call *call, const char *name, int64_t least, int64_t most,
                    int64_t *out, struct error *error);
+
+/* For uv_close(). */
+void free_handle_data(uv_handle_t *handle);
 
 /* api.c: for a route that needs no engine. */
 call_start start_at_once;
 
 /* apps.c */
-call_answer answer_app, answer_apps, answer_evaluate;
+call_answer answer_app, answer_apps, answer_evaluate, answer_history;
 call_apply apply_register, apply_demand, apply_override, apply_automatic, apply_hold, apply_resume,
     apply_finish;
+
+/* events.c */
+call_start start_events;
+struct events *events_create(struct server *server);
+void events_stop(struct events *events);
+void events_close(struct events *events);
+size_t events_count(const struct events *events);
 
 /* executors.c */
 call_answer answer_executors;
@@ -95,6 +113,13 @@ call_answer answer_explain;
 /* facts.c */
 call_answer answer_fact, answer_facts, answer_fact_written;
 call_apply apply_put_fact, apply_delete_fact;
+
+/* files.c: false, with no answer, for a request that names none. */
+bool serve_file(struct http_request *request);
+
+/* metrics.c */
+call_start start_metrics;
+call_answer answer_metrics;
 
 /* polls.c */
 call_start start_get_app;
@@ -110,3 +135,6 @@ call_answer answer_queues;
 call_answer answer_health, answer_ready, answer_whoami, answer_policies;
 call_start start_reload;
 call_apply apply_nothing;
+
+/* usage.c */
+call_answer answer_usage;

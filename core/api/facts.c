@@ -77,10 +77,16 @@ bool apply_put_fact(struct call *call, struct engine *engine, struct error *erro
     bool ok =
         value ? engine_put_fact(engine, call->id, value, expires_ms, error) : fail_memory(error);
     free(value);
+    if (ok)
+        journal_fact(&call->api->journal, call->id, engine_fact(engine, call->id),
+                     call->caller.user);
     return ok;
 }
 
 bool apply_delete_fact(struct call *call, struct engine *engine, struct error *error)
 {
-    return find_fact(call, error) && engine_put_fact(engine, call->id, NULL, 0, error);
+    if (!find_fact(call, error) || !engine_put_fact(engine, call->id, NULL, 0, error))
+        return false;
+    journal_fact(&call->api->journal, call->id, NULL, call->caller.user);
+    return true;
 }

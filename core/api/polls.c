@@ -154,15 +154,10 @@ void polls_stop(struct polls *polls)
         end_wait(call);
 }
 
-static void on_closed(uv_handle_t *timer)
-{
-    free(timer->data);
-}
-
 void polls_close(struct polls *polls)
 {
     list_remove(&polls->observer.link);
-    uv_close((uv_handle_t *)&polls->timer, on_closed);
+    uv_close((uv_handle_t *)&polls->timer, free_handle_data);
 }
 
 size_t polls_count(const struct polls *polls)

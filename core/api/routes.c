@@ -20,10 +20,15 @@ const struct route routes[] = {
     {"PUT",    APP "/override",           FOR_ADMIN,   .answer = answer_app, .apply = apply_override},
     {"DELETE", APP "/override",           FOR_ADMIN,   .answer = answer_app, .apply = apply_automatic},
     {"GET",    APP "/explain",            FOR_READERS, .answer = answer_explain},
+    {"GET",    APP "/history",            FOR_READERS, .answer = answer_history},
     {"GET",    "v1/apps",                 FOR_READERS, .answer = answer_apps,
         .query = KEYS("limit", "after", "state", "queue", "user", "name", "label", "search")},
     {"POST",   "v1/evaluate",             FOR_DRIVERS, .answer = answer_evaluate},
     {"GET",    "v1/queues",               FOR_READERS, .answer = answer_queues},
+    {"GET",    "v1/usage",                FOR_READERS, .answer = answer_usage,
+        .query = KEYS("by", "since", "until", "queue", "user", "after")},
+    {"GET",    "v1/events",               FOR_READERS, .start = start_events,
+        .query = KEYS("after", "app", "follow")},
 
     {"GET",    "v1/facts",    FOR_OVERSEERS | FOR_FACT_WRITERS, .answer = answer_facts},
     {"GET",    "v1/facts/*",  FOR_OVERSEERS | FOR_FACT_WRITERS, .answer = answer_fact},
@@ -39,6 +44,8 @@ const struct route routes[] = {
                               .start = start_at_once},
     {"GET",    "healthz",     FOR_ANYONE, .answer = answer_health, .start = start_at_once},
     {"GET",    "readyz",      FOR_ANYONE, .answer = answer_ready, .start = start_at_once},
+    {"GET",    "metrics",     FOR_ANYONE, .answer = answer_metrics, .start = start_metrics,
+                              .content_type = "text/plain; version=0.0.4; charset=utf-8"},
     {0},
 };
 /* clang-format on */

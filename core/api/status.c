@@ -41,6 +41,10 @@ static void put_policy(struct buffer *out, struct policy_stats policy)
     put_text(out, "name", policy.name);
     put_text(out, "source", policy.source);
     put_boolean(out, "dry_run", policy.dry_run);
+    put_array(out, "hooks");
+    for (size_t i = 0; policy.hooks[i]; i++)
+        put_text(out, NULL, policy.hooks[i]);
+    end_array(out);
     put_integer(out, "calls", policy.calls);
     put_integer(out, "errors", policy.errors);
     put_number(out, "seconds", (double)policy.time_ns / 1e9);

@@ -3,6 +3,7 @@
 
 extern const struct command app_command;
 extern const struct command apps_command;
+extern const struct command backup_command;
 extern const struct command check_command;
 extern const struct command complete_command;
 extern const struct command completion_command;
@@ -50,6 +51,7 @@ const struct command *const commands[] = {
     &serve_command,
     &init_command,
     &check_command,
+    &backup_command,
     &test_command,
     &types_command,
     &simulate_command,

@@ -27,6 +27,14 @@ static const struct option_spec log_options[] = {
     {0},
 };
 
+static const struct option_spec decision_log_options[] = {
+    {.name = "enabled", .type = OPTION_BOOLEAN},
+    {.name = "file", .type = OPTION_PATH},
+    {.name = "max_size", .type = OPTION_BYTES},
+    {.name = "keep", .type = OPTION_COUNT},
+    {0},
+};
+
 static const struct option_spec queue_options[] = {
     {.name = "guaranteed", .type = OPTION_AMOUNTS},
     {.name = "max", .type = OPTION_AMOUNTS},
@@ -62,6 +70,7 @@ const struct option_spec config_options[] = {
     {.name = "http", .type = OPTION_TABLE, .fields = http_options},
     {.name = "state_dir", .type = OPTION_PATH},
     {.name = "log", .type = OPTION_TABLE, .fields = log_options},
+    {.name = "decision_log", .type = OPTION_TABLE, .fields = decision_log_options},
 
     {.name = "capacity", .type = OPTION_AMOUNTS},
     {.name = "resource_aliases", .type = OPTION_STRING, .shape = OPTION_MAP},

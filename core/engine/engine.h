@@ -222,6 +222,7 @@ struct decision {
     int64_t from, to;                /* NO_COUNT where there is none */
     const char *by;                  /* a user, "policy P", "app A", "queue Q" or "damper" */
     const char *reason;
+    enum hold_owner owner; /* of a hold or a resume */
 };
 
 /* Called as each decision is made, which is before it is stored. */

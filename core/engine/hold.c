@@ -41,7 +41,9 @@ static void record_hold(struct engine *engine, struct app *app, enum decision_ki
     char policy[REASON_SIZE];
     if (owner == HOLD_POLICY)
         by = text_format(policy, sizeof policy, "policy %s", text_or_empty(by));
-    engine_record(engine, (struct decision){.kind = kind, .app = app, .by = by, .reason = reason});
+    engine_record(
+        engine,
+        (struct decision){.kind = kind, .app = app, .by = by, .reason = reason, .owner = owner});
 }
 
 static void place_hold(struct engine *engine, struct app *app, const struct hold_request *request)

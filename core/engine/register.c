@@ -169,6 +169,9 @@ static bool move_new_profiles(struct engine *engine, struct app *app, struct app
         app_mark_changed(engine, app);
         app_touch(engine, app);
     }
+    if (kept < repeat->profile_count)
+        engine_record(engine,
+                      (struct decision){.kind = DECISION_REGISTERED, .app = app, .by = app->user});
     repeat->profiles[repeat->profile_count = kept] = NULL;
     return true;
 }

@@ -90,7 +90,8 @@ static void drop_state(struct server *server)
     server->cycle.stage = STAGE_EMPTY;
     server->cycle.outdated = false;
     hosting_forget(&server->hosting);
-    each_observer(observer, server, state_dropped) observer->state_dropped(observer);
+    each_observer (observer, server, state_dropped)
+        observer->state_dropped(observer);
     engine_destroy(server->engine);
     server->engine = NULL;
 }
@@ -156,6 +157,8 @@ static void begin_serving(struct server *server)
     engine_set_time(server->engine, server_now_ms());
     engine_set_advisor(server->engine, &advisor);
     engine_start(server->engine);
+    each_observer (observer, server, state_loaded)
+        observer->state_loaded(observer);
     server->cycle.stage = STAGE_IDLE;
     server->cycle.just_loaded = true;
     log_info("ready");
@@ -167,7 +170,8 @@ static void announce(struct server *server, const struct app *app)
 {
     if (!app_is_forgotten(app))
         hosting_app_changed(&server->hosting, app);
-    each_observer(observer, server, app_stored) observer->app_stored(observer, app);
+    each_observer (observer, server, app_stored)
+        observer->app_stored(observer, app);
 }
 
 static void end_pass(struct server *server)
@@ -184,7 +188,8 @@ static void end_pass(struct server *server)
     cycle->just_loaded = false;
     engine_committed(engine, hosting_act, &server->hosting);
     hosting_remove_strays(&server->hosting);
-    each_observer(observer, server, pass_stored) observer->pass_stored(observer);
+    each_observer (observer, server, pass_stored)
+        observer->pass_stored(observer);
     finish_jobs(&cycle->applied, NEVER, NULL);
 }
 

@@ -26,6 +26,9 @@ struct job {
 
 /* Hears of what was stored. It may read the engine and submit jobs. Each member may be NULL. */
 struct observer {
+    /* There is a new engine, which has decided nothing yet. */
+    void (*state_loaded)(struct observer *observer);
+
     /* An app changed or is forgotten; after a load, each app. */
     void (*app_stored)(struct observer *observer, const struct app *app);
     void (*pass_stored)(struct observer *observer);

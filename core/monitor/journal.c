@@ -1,0 +1,242 @@
+#include "monitor/journal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/views.h"
+#include "server/server.h"
+#include "util/text.h"
+#include "json/writer.h"
+
+enum { PENDING_BYTES_MAX = 64 << 20, KEPT_BYTES_MAX = 16 << 20 };
+
+/* ---- Entries ---- */
+
+static const char *pack(char **at, const char *text)
+{
+    const char *start = *at;
+    *at = stpcpy(*at, text_or_empty(text)) + 1;
+    return start;
+}
+
+/* Takes the lines. `app` may be NULL, and `redacted` empty. */
+static struct entry *add_entry(struct journal *journal, const struct app *app, struct buffer *line,
+                               struct buffer *redacted)
+{
+    size_t size = sizeof(struct entry) + line->size + redacted->size + 4;
+    size += app ? strlen(app->id) + strlen(text_or_empty(app->tenant)) : 0;
+    bool fits =
+        !line->failed && !redacted->failed && journal->pending_bytes + size <= PENDING_BYTES_MAX;
+    struct entry *entry = fits ? malloc(size) : NULL;
+    if (entry) {
+        char *at = (char *)(entry + 1);
+        *entry = (struct entry){.kind = DECISION_KINDS, .logged = true, .size = size};
+        entry->app = pack(&at, app ? app->id : "");
+        entry->tenant = app && app->tenant ? pack(&at, app->tenant) : NULL;
+        entry->line = pack(&at, line->data);
+        entry->tenant_line = redacted->size ? pack(&at, redacted->data) : entry->line;
+        list_append(&journal->pending, &entry->link);
+        journal->pending_bytes += size;
+    }
+    journal->lost += !entry;
+    buffer_clear(line);
+    buffer_clear(redacted);
+    return entry;
+}
+
+static struct buffer begin_line(int64_t at_ms, const char *kind, const struct app *app)
+{
+    struct buffer out = {0};
+    put_object(&out, NULL);
+    put_time(&out, "time", at_ms);
+    put_text(&out, "kind", kind);
+    if (app)
+        put_text(&out, "app", app->id);
+    return out;
+}
+
+static struct entry *end_line(struct journal *journal, const struct app *app, struct buffer *line)
+{
+    end_object(line);
+    return add_entry(journal, app, line, &(struct buffer){0});
+}
+
+static void put_subject(struct buffer *out, const struct profile *profile,
+                        const struct executor *executor)
+{
+    if (profile)
+        put_text(out, "profile", profile->id);
+    if (executor)
+        put_text(out, "executor", executor->id);
+}
+
+/* ---- What is recorded ---- */
+
+/* All that `damper simulate` needs to register the app again. */
+static void put_registration(struct buffer *out, const struct app *app)
+{
+    put_app_identity(out, app);
+    put_text_or_null(out, "queue", app->asked_queue);
+    put_object(out, "profiles");
+    app_each_profile (profile, app) {
+        put_object(out, profile->id);
+        put_profile_shape(out, profile);
+        end_object(out);
+    }
+    end_object(out);
+}
+
+static struct buffer decision_line(const struct decision *decision, const char *by)
+{
+    const struct app *app = decision->app;
+    struct buffer out = begin_line(decision->at_ms, decision_names[decision->kind], app);
+    put_subject(&out, decision->profile, decision->executor);
+    if (decision->from != NO_COUNT || decision->to != NO_COUNT) {
+        put_count(&out, "from", decision->from);
+        put_count(&out, "to", decision->to);
+    }
+    put_text(&out, "by", by);
+    put_text(&out, "reason", decision->reason);
+    if (decision->kind == DECISION_REGISTERED)
+        put_registration(&out, app);
+    if (decision->kind == DECISION_ADMITTED)
+        put_text(&out, "queue", app->queue);
+    if (decision->kind == DECISION_HOLD || decision->kind == DECISION_RESUME) {
+        put_text(&out, "owner", hold_owner_names[decision->owner]);
+        put_boolean(&out, "force", app->holds[decision->owner].force);
+    }
+    end_object(&out);
+    return out;
+}
+
+static bool names_stranger(const struct engine *engine, const struct decision *decision)
+{
+    static const char prefix[] = "app ";
+    if (!decision->app->tenant || !text_starts_with(decision->by, prefix))
+        return false;
+    const struct app *other = engine_app(engine, decision->by + strlen(prefix));
+    return other && !text_equal(other->tenant, decision->app->tenant);
+}
+
+static void on_decision(void *context, const struct decision *decision)
+{
+    struct journal *journal = context;
+    struct buffer line = decision_line(decision, decision->by), redacted = {0};
+    if (names_stranger(journal->server->engine, decision))
+        redacted = decision_line(decision, "another app");
+    struct entry *entry = add_entry(journal, decision->app, &line, &redacted);
+    if (entry)
+        entry->kind = (int)decision->kind;
+}
+
+static void on_dry_run(void *context, const struct opinion *opinion)
+{
+    struct journal *journal = context;
+    struct buffer line = begin_line(engine_now(journal->server->engine), "dry_run", opinion->app);
+    put_subject(&line, opinion->profile, opinion->executor);
+    put_text(&line, "policy", opinion->policy);
+    put_text(&line, "hook", opinion->hook);
+    put_text(&line, "answer", opinion->answer);
+    put_text_or_null(&line, "error", opinion->error);
+    end_line(journal, opinion->app, &line);
+}
+
+void journal_fact(struct journal *journal, const char *name, const struct fact *fact,
+                  const char *by)
+{
+    struct buffer line = begin_line(engine_now(journal->server->engine), "fact", NULL);
+    put_text(&line, "name", name);
+    put_json(&line, "value", fact ? fact->value : "null");
+    put_time(&line, "expires", fact ? fact->expires_ms : 0);
+    put_text(&line, "by", by);
+    end_line(journal, NULL, &line);
+}
+
+void journal_running(struct journal *journal, const struct app *app, int from, int to)
+{
+    struct buffer line = begin_line(engine_now(journal->server->engine), "running", app);
+    put_integer(&line, "from", from);
+    put_integer(&line, "to", to);
+    struct entry *entry = end_line(journal, app, &line);
+    if (entry)
+        entry->logged = false;
+}
+
+static void on_reloaded(struct observer *observer, const struct config *before)
+{
+    (void)before;
+    struct journal *journal = container_of(observer, struct journal, observer);
+    struct buffer line = begin_line(server_now_ms(), "reload", NULL);
+    end_line(journal, NULL, &line);
+}
+
+/* ---- Publishing ---- */
+
+const struct entry *journal_entry(const struct journal *journal, int64_t id)
+{
+    return journal->kept[id % JOURNAL_KEPT_MAX];
+}
+
+static void drop_oldest(struct journal *journal)
+{
+    struct entry *entry = journal->kept[journal->first_id++ % JOURNAL_KEPT_MAX];
+    journal->kept_bytes -= entry->size;
+    free(entry);
+}
+
+static void keep(struct journal *journal, struct entry *entry)
+{
+    while (journal->next_id - journal->first_id == JOURNAL_KEPT_MAX ||
+           (journal->kept_bytes && journal->kept_bytes + entry->size > KEPT_BYTES_MAX))
+        drop_oldest(journal);
+    journal->kept[journal->next_id++ % JOURNAL_KEPT_MAX] = entry;
+    journal->kept_bytes += entry->size;
+}
+
+static void on_pass_stored(struct observer *observer)
+{
+    struct journal *journal = container_of(observer, struct journal, observer);
+    for (struct link *link; (link = list_shift(&journal->pending));) {
+        struct entry *entry = container_of(link, struct entry, link);
+        if (entry->kind < DECISION_KINDS)
+            journal->decisions[entry->kind]++;
+        if (entry->logged)
+            decision_log_add(&journal->log, entry->line);
+        keep(journal, entry);
+    }
+    journal->pending_bytes = 0;
+    decision_log_flush(&journal->log);
+}
+
+static void on_state_dropped(struct observer *observer)
+{
+    struct journal *journal = container_of(observer, struct journal, observer);
+    for (struct link *link; (link = list_shift(&journal->pending));)
+        free(container_of(link, struct entry, link));
+    journal->pending_bytes = 0;
+}
+
+static void on_state_loaded(struct observer *observer)
+{
+    struct journal *journal = container_of(observer, struct journal, observer);
+    engine_set_recorder(journal->server->engine, on_decision, journal);
+    chain_on_dry_run(journal->server->setup.chain, on_dry_run, journal);
+}
+
+void journal_start(struct journal *journal, struct server *server)
+{
+    journal->server = journal->log.server = server;
+    journal->first_id = journal->next_id = server->started_ms * 1000;
+    journal->observer = (struct observer){.state_loaded = on_state_loaded,
+                                          .pass_stored = on_pass_stored,
+                                          .state_dropped = on_state_dropped,
+                                          .reloaded = on_reloaded};
+    server_observe(server, &journal->observer);
+}
+
+void journal_clear(struct journal *journal)
+{
+    on_state_dropped(&journal->observer);
+    while (journal->first_id < journal->next_id)
+        drop_oldest(journal);
+}
