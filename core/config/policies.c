@@ -5,7 +5,8 @@
 #include "config/loader.h"
 #include "util/text.h"
 
-/* Notes the line of each key of a table, and of the keys in the tables that it holds. */
+/* Notes the line of each key of a table, and of the keys in the tables and lists of tables that it
+ * holds: "cap", "match.queue", "windows.2.from". */
 static bool note_lines(const struct loader *loader, const struct place *place, json_t *table,
                        const char *prefix, json_t *lines)
 {
@@ -19,6 +20,10 @@ static bool note_lines(const struct loader *loader, const struct place *place, j
             return fail_memory(loader->error);
         if (!*prefix && !note_lines(loader, KEY_AT(place, key), value, path, lines))
             return false;
+        for (size_t i = 0; !*prefix && i < json_array_size(value); i++)
+            if (!note_lines(loader, ITEM_AT(KEY_AT(place, key), i), json_array_get(value, i),
+                            text_format(path, sizeof path, "%s.%zu", key, i + 1), lines))
+                return false;
     }
     return true;
 }

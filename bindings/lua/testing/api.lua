@@ -182,6 +182,13 @@ Cluster.__index = Cluster
 -- Those of the test that is running.
 local clusters = {}
 
+---@param time integer|string
+---@return integer
+local function seconds(time)
+  if type(time) == "string" then return damper.zone("UTC"):time(time) end
+  return time
+end
+
 ---@param config table|string
 ---@return table|string
 local function with_capacity(config)
@@ -195,9 +202,8 @@ end
 ---@param now integer|string|nil
 ---@return table
 function damper.cluster(config, now)
-  if type(now) ~= "number" then now = damper.zone("UTC"):time(now or DEFAULT_NOW) end
   local cluster = setmetatable({ config = with_capacity(config or {}), registered = 0 }, Cluster)
-  clusters[native.create(cluster.config, now)] = cluster
+  clusters[native.create(cluster.config, seconds(now or DEFAULT_NOW))] = cluster
   return cluster
 end
 
@@ -213,7 +219,7 @@ end
 function Cluster:register(registration)
   local details = copy(registration or {})
   self.registered = self.registered + 1
-  local app = setmetatable({ cluster = self, id = details.id or "app-" .. self.registered }, AppHandle)
+  local app = setmetatable({ cluster = self, id = details.id or ("app-" .. self.registered) }, AppHandle)
   local profile = {}
   for _, key in ipairs({ "resources", "min", "max", "max_memory" }) do
     profile[key], details[key] = details[key], nil
@@ -235,9 +241,9 @@ function Cluster:advance(duration) native.send(self:number(), "advance", nil, { 
 function Cluster:restart(downtime) native.send(self:number(), "restart", nil, { duration = downtime }) end
 
 function Cluster:advance_to(time)
-  if type(time) ~= "number" then time = damper.zone("UTC"):time(time) end
-  if time < self:now() then native.fail("the clock cannot go back") end
-  self:advance(time - self:now())
+  local duration = seconds(time) - self:now()
+  if duration < 0 then native.fail("the clock cannot go back") end
+  self:advance(duration)
 end
 
 function Cluster:set_fact(name, value, ttl)

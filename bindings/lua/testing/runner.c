@@ -45,10 +45,13 @@ static struct runner *runner_of(lua_State *lua)
 static int raise_in_test(lua_State *lua, const char *message)
 {
     lua_Debug frame;
-    for (int level = 0; level < FRAMES_SEARCHED && lua_getstack(lua, level, &frame); level++)
+    for (int level = 0; level < FRAMES_SEARCHED && lua_getstack(lua, level, &frame); level++) {
         if (lua_getinfo(lua, "Sl", &frame) && frame.currentline > 0 &&
-            !text_equal(frame.short_src, API_NAME))
-            return luaL_error(lua, "%s:%d: %s", frame.short_src, frame.currentline, message);
+            !text_equal(frame.short_src, API_NAME)) {
+            lua_pushfstring(lua, "%s:%d: %s", frame.short_src, frame.currentline, message);
+            return lua_error(lua);
+        }
+    }
     return luaL_error(lua, "%s", message);
 }
 

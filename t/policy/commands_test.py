@@ -1,0 +1,193 @@
+"""damper check, damper test and damper types."""
+
+import random
+import subprocess
+import tempfile
+from datetime import datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from lib.tap import DAMPER, ROOT, contains, equal, main, test
+
+
+def run(files, *words):
+    """Runs damper in a folder that has these files, and returns its status and all it printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_text(text)
+        done = subprocess.run([DAMPER, *words], cwd=folder, capture_output=True, text=True)
+    assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+    return done.returncode, done.stdout + done.stderr
+
+
+def check(policies, mine="return {}"):
+    """The list of policies starts on line 3."""
+    return run(
+        {"damper.lua": f"return {{\npolicies = {{\n{policies}\n}} }}", "mine.lua": mine}, "check"
+    )
+
+
+def refused(result, message):
+    equal(result[0], 1)
+    contains(result[1], message)
+
+
+@test
+def check_lists_each_policy_with_its_hooks():
+    policies = """'freeze', { 'budget', cpu_hours = 1 }, { 'budget', gpu_hours = 1, dry_run = true },
+        'mine.lua'"""
+    listing = "policy freeze: admit, scale\npolicy budget: hold\npolicy budget-2 (dry run): hold\n"
+    equal(check(policies), (0, listing + "policy mine: no hooks\ndamper.lua is valid\n"))
+
+
+@test
+def check_names_the_line_of_a_mistake_in_the_config():
+    mistakes = {
+        "{ 'budget',\ncpu_hour = 1 }": 'damper.lua:4: policy budget: unknown option "cpu_hour" (did',
+        "{ 'budget', cpu_hours = 1,\n\nper = 'dya' }": 'damper.lua:5: policy budget: per: "dya" is',
+        "\n{ 'price', cap = 1 }": 'damper.lua:4: policy price: the option "above" is missing',
+        "{ 'schedule', windows = {\n{ cap = 1 },\n{ cap = 1,\nfrm = 1 } } }": "damper.lua:6: policy",
+        "{ './mine.lua',\ndryrun = true }": 'damper.lua:4: policy mine: unknown option "dryrun" (did',
+        "{ './mine.lua', limit = 1 }": "it takes none",
+        "\n'budgte'": 'damper.lua:4: no shipped policy is named "budgte" (did you mean "budget"?)',
+        "'mine'": 'or a file such as "./mine.lua"',
+        "\n'./gone.lua'": "damper.lua:4: ",
+        "{ 'freeze', match = {\nqeue = 'a' } }": 'damper.lua:4: unknown key "qeue" in match (did',
+        "{ 'freeze', match = { user = 5 } }": "match.user must be a string or a list of strings",
+        "{ 'freeze', match = { labels = { 'a' } } }": "match.labels must be a table such as",
+        "{ 'freeze', name = 'x' },\n{ 'protect', name = 'x' }": "damper.lua:4: two policies are",
+    }
+    for policies, message in mistakes.items():
+        refused(check(policies), message)
+
+
+@test
+def check_names_the_line_of_a_mistake_in_a_policy():
+    mistakes = {
+        "local p = {}\nfunction p.scael()\nend\nreturn p": "mine.lua:2: the table of hooks has the "
+        'unknown key "scael" (did you mean "scale"?)',
+        "\nreturn { hold = true }": "mine.lua:2: hold must be a function, not a boolean",
+        "local p = {}\n": "mine.lua:1: the policy gave nil in place of its table of hooks",
+        "\nreturn {,}": "mine.lua:2: ",
+        "\nlocal now = os.time()": 'mine.lua:2: the sandbox has no "os": a policy has the time in',
+        "return function(o)\ndamper.options(o, { n = 'cont' })\nend": "mine.lua:2: the rule for n",
+        "return function(o)\ndamper.options(o, { n = { defualt = 1 } })\nend": '"default"?',
+        "\ndamper.zone('Europe')": 'mine.lua:2: "Europe" is not a time zone',
+    }
+    for mine, message in mistakes.items():
+        refused(check("'./mine.lua'", mine), message)
+
+
+@test
+def check_puts_the_queues_to_the_engine():
+    config = "return { capacity = { cpu = 4 }, queues = { etl = { guaranteed = { cpu = 5 } } } }"
+    refused(run({"other.lua": config}, "check", "other.lua"), "other.lua")
+    status, output = check("{ 'freeze', match = { queue = 'defualt' } }")
+    equal(status, 0)
+    contains(output, 'warning: damper.lua:3: there is no queue "defualt" to match (did you mean')
+
+
+FAILING = """test('passes', function() expect({ a = 1, b = 2 }, { a = 1 }) end)
+test('fails # TODO', function()
+  damper.cluster {}:register { demand = 2 }:expect { granted = 3, reason = contains('x'), cap = none }
+end)
+test('misspells a field', function() damper.cluster {}:register():expect { grantd = 0 } end)
+test('misspells a key', function() damper.cluster {}:register { lables = {} } end)
+test('has a broken hook', function() damper.cluster('damper.lua'):register() end)
+test('has a bad option', function() damper.cluster { policies = { { 'freeze', fakt = 'x' } } } end)
+test('expects an error', function() expect_error('x', function() end) end)
+test('has a short list', function() expect({ 1, 2 }, { 1 }) end)
+test('goes on', function() end)
+"""
+
+FAILING_TAP = """ok 1 - sub/a_test.lua: passes
+not ok 2 - sub/a_test.lua: fails \\# TODO
+#   sub/a_test.lua:3: granted: expected 3, got 2
+#   reason: expected text that contains "x", got ""
+not ok 3 - sub/a_test.lua: misspells a field
+#   sub/a_test.lua:5: an app has no "grantd" (did you mean "granted"?)
+not ok 4 - sub/a_test.lua: misspells a key
+#   sub/a_test.lua:6: lables: unknown field (did you mean "labels"?)
+not ok 5 - sub/a_test.lua: has a broken hook
+#   mine.lua:1: boom
+not ok 6 - sub/a_test.lua: has a bad option
+#   sub/a_test.lua:8: policy freeze: unknown option "fakt" (did you mean "fact"?)
+not ok 7 - sub/a_test.lua: expects an error
+#   sub/a_test.lua:9: expected an error that contains "x", got none
+not ok 8 - sub/a_test.lua: has a short list
+#   sub/a_test.lua:10: expected { 1 }, got { 1, 2 }
+ok 9 - sub/a_test.lua: goes on
+1..9
+# 7 of 9 failed
+"""
+
+
+@test
+def test_prints_tap_with_expected_and_actual():
+    files = {
+        "sub/a_test.lua": FAILING,
+        "sub/damper.lua": "return { policies = { './mine.lua' } }",
+        "sub/mine.lua": "return { hold = function() error('boom') end }",
+    }
+    equal(run(files, "test"), (1, FAILING_TAP))
+    equal(
+        run(files, "test", "sub", "--only", "goes"), (0, "ok 1 - sub/a_test.lua: goes on\n1..1\n")
+    )
+
+
+@test
+def test_fails_when_nothing_was_tested():
+    refused(run({}, "test"), "no tests were found")
+    refused(run({}, "test", "gone_test.lua"), "not ok 1 - gone_test.lua: loads")
+    refused(run({"a_test.lua": ""}, "test"), "a_test.lua has no tests")
+    refused(run({"a_test.lua": "\ntest('x', function()"}, "test"), "a_test.lua:2: ")
+
+
+def zone_cases(name, chance):
+    """Lua that checks times around each change of the clocks, and at random, against Python."""
+    zone = ZoneInfo(name)
+    times = [chance.randrange(4_000_000_000) for _ in range(100)]
+    for year in 2018, 2027, 2090:
+        start = int(datetime(year, 1, 1, tzinfo=zone).timestamp())
+        for day in range(start, start + 366 * 86400, 86400):
+            offsets = [datetime.fromtimestamp(t, zone).utcoffset() for t in (day, day + 86400)]
+            if offsets[0] != offsets[1]:
+                times += [t + d for t in range(day - 7200, day + 93600, 1800) for d in (-1, 0)]
+    yield f"test('{name}', function() local zone = damper.zone('{name}')"
+    for time in times:
+        at = datetime.fromtimestamp(time, zone)
+        midnight = at.replace(hour=0, minute=0, second=0, fold=0)
+        starts = [midnight, midnight - timedelta(at.weekday()), midnight.replace(day=1)]
+        numbers = [*at.timetuple()[:6], at.isoweekday(), *(int(s.timestamp()) for s in starts)]
+        numbers.append(int(at.replace(fold=0).timestamp()))
+        yield f"same(zone, {time}, '{at:%Y-%m-%d %H:%M:%S}', {{ {str(numbers)[1:-1]} }})"
+    yield "end)"
+
+
+@test
+def local_time_agrees_with_python():
+    names = ["UTC", "Europe/Berlin", "Europe/Dublin", "America/New_York", "America/Sao_Paulo"]
+    names += ["America/Havana", "America/Santiago", "America/Nuuk", "Australia/Lord_Howe"]
+    names += ["Asia/Kathmandu", "Asia/Jerusalem", "Africa/Casablanca", "Pacific/Chatham"]
+    lines = [
+        """local function same(zone, time, text, expected)
+          local at = zone:date(time)
+          expect({ at.year, at.month, at.day, at.hour, at.minute, at.second, at.weekday,
+            zone:start_of('day', time), zone:start_of('week', time), zone:start_of('month', time),
+            zone:time(text) }, expected)
+        end"""
+    ]
+    chance = random.Random(1)
+    for name in names:
+        lines += zone_cases(name, chance)
+    status, output = run({"zones_test.lua": "\n".join(lines)}, "test")
+    assert status == 0 and f"1..{len(names)}" in output, output
+
+
+@test
+def types_prints_the_definitions():
+    equal(run({}, "types"), (0, (ROOT / "bindings/lua/types/damper.lua").read_text()))
+
+
+main()

@@ -1,0 +1,314 @@
+"""Policies in a running server: runaways, wrong answers, reloads, memos, dry runs and the log."""
+
+import re
+
+from lib.server import FEATURES, PROFILE, Server, counts
+from lib.tap import ROOT, contains, equal, main, test, wait_for
+
+CONFIG = "capacity = { cpu = 1000 }, policies = { './mine.lua' },"
+PRELUDE = (
+    "local function spin() while true do end end "
+    "local sparse = {} for i = 40, 0, -1 do sparse[1 << i] = 'x' end "
+)
+RUNAWAYS = [
+    "while true do end",
+    "while true do pcall(spin) end",
+    "do return pcall(spin) end",
+    "xpcall(error, spin)",
+    "setmetatable({}, { __gc = spin })",
+    "coroutine.wrap(function() local _ <close> = setmetatable({}, { __close = spin }) end)()",
+    "string.find(('a'):rep(253), '.-.-.-b')",
+    "string.find(('a'):rep(2e6), ('a'):rep(1e6) .. 'b', 1, true)",
+    "string.rep('', 1 << 60)",
+    "table.move({}, 1, 1 << 50, 2)",
+    "table.concat(sparse)",
+    "table.insert(sparse, 1, 'x')",
+    "local s = ('x'):rep(2e6) while true do local _ = s .. 'y' end",
+    "local s = 'x' while true do s = s .. s end",
+]
+ENDED = re.compile(r"mine\.lua:1: (stopped|the sandbox)")
+
+
+def serve(policy, config=CONFIG):
+    return Server(config, {"mine.lua": policy})
+
+
+def replace(server, policy):
+    server.write("mine.lua", policy)
+    server.reload()
+
+
+def scale(body):
+    return f"return {{ scale = function(app, profile, ctx) {body} end }}"
+
+
+def stats(server):
+    return server.get("/v1/policies")["policies"][0]
+
+
+def opinions(server, app):
+    return server.get(f"/v1/apps/{app}/explain")["policies"]
+
+
+def evaluate(server, executors=10, **fields):
+    demand = {"source": "inferred", "executors": {"0": executors}}
+    body = {"allocator": "external", "features": FEATURES, "profiles": {"0": PROFILE}}
+    return server.post("/v1/evaluate", body | {"demand": demand} | fields)
+
+
+def shown(server, expression, **fields):
+    """What a Lua expression comes to in an admit hook, or its error."""
+    hook = f"function(app, ctx) return {{ wait = tostring({expression}) }} end"
+    replace(server, f"return {{ admit = {hook} }}")
+    return evaluate(server, **fields)["reason"]
+
+
+@test
+def a_runaway_hook_ends_and_grants_stand():
+    with serve("return {}") as server:
+        for app in "bad", "good":
+            server.register(app)
+        server.demand("bad", 5)
+        for number, script in enumerate(RUNAWAYS, 1):
+            replace(server, PRELUDE + scale(f"if app.id == 'bad' then {script} end"))
+            bad = counts(server.demand("bad", 5 + number))
+            assert ENDED.search(bad["reason"]), (script, bad)
+            equal(bad["granted"], 5)
+            equal(counts(server.demand("good", number))["granted"], number)
+        replace(server, "return {}")
+        server.wait_app("bad", granted=5 + len(RUNAWAYS))
+
+
+@test
+def a_runaway_at_load_ends_and_the_old_policy_stays():
+    with serve(scale("return { cap = 3 }")) as server:
+        server.expect_error("mine.lua")
+        server.register("a")
+        for script in RUNAWAYS:
+            server.write("mine.lua", f"{PRELUDE} {script} return {{}}")
+            answer = server.request("POST", "/v1/reload")
+            assert answer.status == 422 and ENDED.search(str(answer.body)), (script, answer)
+        equal(counts(server.demand("a", 9))["granted"], 3)
+
+
+@test
+def a_policy_that_keeps_running_away_is_not_called_for_every_app():
+    with serve(scale("while ctx.facts.spin do end")) as server:
+        for number in range(200):
+            server.register(f"a{number}")
+        server.put("/v1/facts/spin", True)
+        contains(counts(server.demand("a199", 1))["reason"], "stopped after")
+        wait_for("the suspension", lambda: stats(server)["suspended_until"])
+        assert stats(server)["errors"] < 50, stats(server)
+        server.write("mine.lua", "return {}")
+        server.wait_app("a199", granted=1)
+
+
+@test
+def runaway_evaluations_do_not_suspend_the_policy_for_real_apps():
+    with serve(scale("while app.labels.spin do end")) as server:
+        server.register("a")
+        for _ in range(10):
+            equal(counts(evaluate(server, labels={"spin": "yes"}))["granted"], 0)
+        equal(counts(server.demand("a", 4))["granted"], 4)
+
+
+@test
+def each_answer_has_its_documented_result():
+    caps = {
+        "nil": 10,
+        "false": 10,
+        "{}": 10,
+        "{ cap = 0 }": 0,
+        "{ cap = 8 / 2 }": 4,
+        "{ cap = 1e99 }": 10,
+        "{ reason = 'only' }": 10,
+    }
+    with serve("return {}") as server:
+        for answer, granted in caps.items():
+            replace(server, scale(f"return {answer}"))
+            equal((answer, counts(evaluate(server))["granted"]), (answer, granted))
+        for hook in "admit", "rank", "hold":
+            replace(server, f"return {{ {hook} = function() return {{}} end }}")
+            equal(counts(evaluate(server))["granted"], 10)
+        equal(stats(server)["errors"], 0)
+
+
+@test
+def each_wrong_answer_is_named():
+    mistakes = [
+        ("scale", "{ cap = -1 }", "cap = -1: it must be a whole number from 0"),
+        ("scale", "{ cap = 2.5 }", "cap = 2.5: it must"),
+        ("scale", "{ floor = 0 / 0 }", "floor = NaN: it must"),
+        ("scale", "{ cap = math.huge }", "cap = inf: it must"),
+        ("scale", "{ cap = '3' }", 'cap = "3": it must'),
+        ("scale", "{ cpa = 3 }", 'the unknown key "cpa" (did you mean "cap"?)'),
+        ("scale", "{ 3 }", 'the unknown key "1"; it can have cap, reason, floor, drain'),
+        ("scale", "{ cap = 1, drain = 0 }", "drain = 0: it must be true or false"),
+        ("scale", "-1", "-1: return nil, or a table such as { cap = 10 }"),
+        ("scale", "'3'", '"3": return nil'),
+        ("admit", "false", "false: return nil"),
+        ("admit", "{ reject = true }", "reject = true: it must be a string"),
+        ("admit", "{ reject = 'a', wait = 'b' }", "both reject and wait"),
+        ("rank", "{ weight = 0 }", "weight = 0: it must be a number above 0"),
+        ("rank", "{ priority = 1 << 40 }", "priority = 1099511627776: it must"),
+        ("hold", "true", "true: return nil"),
+        ("hold", "{ force = true }", "no reason"),
+    ]
+    with serve("return {}") as server:
+        for hook, answer, message in mistakes:
+            replace(server, f"return {{\n{hook} = function() return {answer} end }}")
+            app = evaluate(server)
+            contains(stats(server)["last_error"], f"mine.lua:2: {hook} returned {message}")
+            equal(app["state"], "waiting" if hook == "admit" else "running")
+            equal(counts(app)["granted"], 10 if hook in ("rank", "hold") else 0)
+
+
+@test
+def an_app_reads_like_plain_tables():
+    labels = {"b": "2", "a": "caf\u00e9"}
+    joined = "(function(s) for k, v in pairs(%s) do s = s .. k .. v end return s end)('')"
+    with serve("return {}", CONFIG + "queues = { default = { max = { cpu = 2.5 } } }") as server:
+        equal(
+            shown(server, "type(app.labels) .. #app.labels .. tostring(next(app.labels))"),
+            "table0nil",
+        )
+        equal(shown(server, joined % "app.labels", labels=labels), "acaf\u00e9b2")
+        equal(
+            shown(server, "('%s-%03d'):format(app.name:match('^%a+'), 7)", name="etl 1"), "etl-007"
+        )
+        equal(shown(server, joined % "app.profiles['0'].resources"), f"cpu1gpu0memory{1 << 30}")
+        equal(shown(server, joined % "ctx.queues[app.queue].max"), "cpu2.5")
+        equal(shown(server, "ctx.cluster.max.cpu .. math.type(ctx.now)"), "1000integer")
+        server.put("/v1/facts/f", {"list": ["c", "a", "b"], "none": None})
+        equal(shown(server, "#ctx.facts.f.list .. table.concat(ctx.facts.f.list)"), "3cab")
+        equal(shown(server, "ctx.facts.f.none or ctx.facts.g or ctx.facts.f.list[4]"), "nil")
+        sort = "(function(t) table.sort(t) return t[1] end)"
+        equal(shown(server, sort + "({ table.unpack(ctx.facts.f.list) })"), "a")
+        contains(shown(server, sort + "(ctx.facts.f.list)"), "it is read-only: make a copy")
+
+
+@test
+def a_mistake_in_reading_is_named():
+    mistakes = {
+        "app.lables": 'mine.lua:1: app has no field "lables" (did you mean "labels"?)',
+        "app.profiles[0]": "profile ids are strings",
+        "app.profiles['0'].launch": 'profile has no field "launch"',
+        "(function() app.labels.team = 'x' end)()": "is read-only",
+        "ctx.usage { usr = 'x' }": '"usr" (did you mean "user"?)',
+        "ctx.usage { since = 'today' }": "since must be a time in seconds",
+        "ctx:usage {}": "ctx.usage takes a table",
+        "damper.zone('Europe/Paris')": "a hook cannot read files",
+    }
+    with serve("return {}") as server:
+        for expression, message in mistakes.items():
+            contains(shown(server, expression), message)
+        equal(shown(server, "(function() kept = kept or app return kept.state end)()"), "waiting")
+        contains(evaluate(server)["reason"], "app was kept from an earlier call")
+
+
+@test
+def the_definitions_file_has_the_fields_that_hooks_see():
+    text = (ROOT / "bindings/lua/types/damper.lua").read_text()
+    views = {"App": "app", "Profile": "app.profiles['0']", "Context": "ctx", "Queue": "ctx.cluster"}
+    with serve("return {}") as server:
+        for name, view in views.items():
+            block = re.search(rf"damper\.{name}\n(---@field.*\n)+", text)[0]
+            fields = ", ".join(f"{field} = true" for field in re.findall(r"@field (\w+)", block))
+            check = f"""(function(view, fields)
+                for field in pairs(fields) do local _ = view[field] end
+                for field in pairs(view) do assert(fields[field], field) end
+                return 'same' end)({view}, {{ {fields} }})"""
+            equal(shown(server, check), "same")
+
+
+@test
+def one_policy_cannot_alter_what_another_sees():
+    first = "string.upper, shared = nil, 1 " + scale("ctx.memo.x = 1 ctx.cluster.max.cpu = 1")
+    second = scale(
+        "assert(string.upper and not shared and not ctx.memo.x) "
+        "return { cap = ctx.cluster.max.cpu }"
+    )
+    config = "capacity = { cpu = 7 }, policies = { './first.lua', './second.lua' }"
+    with Server(config, {"first.lua": first, "second.lua": second}) as server:
+        server.register("a")
+        equal(counts(server.demand("a", 9))["cap"], 7)
+
+
+@test
+def a_half_written_file_leaves_the_last_good_set_and_shows():
+    whole = "local policy = {}\nfunction policy.scale()\n  return { cap = 5 }\nend\nreturn policy\n"
+    with serve(scale("return { cap = 3 }")) as server:
+        server.expect_error("mine.lua")
+        server.register("a")
+        server.write("mine.lua", whole[:52])
+        server.wait_log("mine.lua:3:")
+        contains(server.get("/v1/policies")["reload"]["error"], "mine.lua:3:")
+        for end in 0, whole.index("return policy"):
+            server.write("mine.lua", whole[:end])
+            server.refused(422, "POST", "/v1/reload", saying="return policy")
+        equal(counts(server.demand("a", 9))["granted"], 3)
+        server.write("mine.lua", whole)
+        server.wait_app("a", granted=5)
+
+
+@test
+def a_byte_order_mark_crlf_and_accents_change_nothing():
+    text = "-- r\u00e8gle\nreturn { admit = function()\nreturn { wait = [[d\u00e9j\u00e0\nvu]] } end }\n"
+    with serve(text) as server:
+        clean = evaluate(server)["reason"]
+        equal(clean, "d\u00e9j\u00e0\nvu")
+        server.write("damper.lua", "\ufeff-- \u00e9\r\n" + server.config_text(CONFIG + "\r"))
+        replace(server, "\ufeff" + text.replace("\n", "\r\n"))
+        equal(evaluate(server)["reason"], clean)
+
+
+MEMO = """
+    local memo = ctx.memo
+    memo.first = memo.first or { profile.requested, 0.5, { ['\\0'] = false } }
+    if profile.requested == 7 then memo.first = nil error('seven') end
+    if profile.requested == 8 then memo.big = ('x'):rep(5000) end
+    if profile.requested == 9 then memo.self = memo end
+    assert(memo.first[2] == 0.5 and memo.first[3]['\\0'] == false)
+    memo.most = math.max(memo.most or 0, profile.requested)
+    return { cap = memo.most }"""
+
+
+@test
+def a_memo_survives_reloads_and_failed_hooks():
+    with serve(scale(MEMO)) as server:
+        for app in "a", "b":
+            server.register(app)
+        server.demand("a", 5)
+        replace(server, "-- edited\n" + scale(MEMO))
+        for count, message in (7, "seven"), (8, "larger than 4096 bytes"), (9, "contains itself"):
+            contains(counts(server.demand("a", count))["reason"], message)
+        equal(counts(server.demand("a", 1))["cap"], 5)
+        equal(counts(server.demand("b", 2))["cap"], 2)
+        equal(counts(evaluate(server, 6))["cap"], 6)
+        equal(counts(evaluate(server, 3))["cap"], 3)
+
+
+@test
+def explaining_changes_nothing():
+    policy = scale("ctx.memo.n = (ctx.memo.n or 0) + 1 print('asked') return { cap = ctx.memo.n }")
+    with serve(policy, CONFIG + "tick = '1h'") as server:
+        server.register("a")
+        cap, calls = counts(server.app("a"))["cap"], stats(server)["calls"]
+        for _ in range(3):
+            equal([said["answer"] for said in opinions(server, "a")], [f"cap {cap + 1}"])
+        equal(stats(server)["calls"], calls)
+        server.stop()
+        equal(server.log().count("policy mine, app a: asked"), calls)
+
+
+@test
+def a_policy_cannot_flood_or_forge_the_log():
+    with serve(scale("for i = 1, 1000 do damper.log('line', i, {}, 'a\\nb') end")) as server:
+        server.register("a")
+        server.stop()
+        contains(server.log(), "policy mine, app a: line 1 table a\\u000ab")
+        assert 20 <= server.log().count("policy mine") < 100, server.log()
+
+
+main()
