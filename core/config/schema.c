@@ -1,5 +1,6 @@
 /* Every key of the config. docs/config.md says what each means. */
 #include "config/loader.h"
+#include "kube/kube.h"
 
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -77,6 +78,7 @@ const struct option_spec config_options[] = {
     {.name = "queues", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = queue_options},
     {.name = "policies", .type = OPTION_ANY, .shape = OPTION_LIST},
     {.name = "allocators", .type = OPTION_ANY},
+    {.name = "kubernetes", .type = OPTION_TABLE, .fields = kube_options},
 
     {.name = "admin_token_file", .type = OPTION_PATH},
     {.name = "tenants", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = tenant_options},
