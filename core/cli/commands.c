@@ -25,6 +25,7 @@ extern const struct command resume_command;
 extern const struct command scale_command;
 extern const struct command serve_command;
 extern const struct command simulate_command;
+extern const struct command submit_command;
 extern const struct command supervise_command;
 extern const struct command test_command;
 extern const struct command types_command;
@@ -59,6 +60,7 @@ const struct command *const commands[] = {
     &completion_command,
     &version_command,
     &help_command,
+    &submit_command,
     &supervise_command,
     &complete_command,
     &manual_command,

@@ -10,7 +10,7 @@ static void serve(void *context)
     pthread_sigmask(SIG_BLOCK, &all, NULL);
 
     uv_mutex_lock(&tasks->lock);
-    while (tasks->ready.count || !tasks->stopping) {
+    while (!tasks->finished) {
         struct task *task = owner_of(list_shift(&tasks->ready), struct task, link);
         if (!task) {
             uv_cond_wait(&tasks->has_work, &tasks->lock);
@@ -28,7 +28,7 @@ static void serve(void *context)
 static void join_threads(struct tasks *tasks)
 {
     uv_mutex_lock(&tasks->lock);
-    tasks->stopping = true;
+    tasks->finished = true;
     uv_cond_broadcast(&tasks->has_work);
     uv_mutex_unlock(&tasks->lock);
     while (tasks->thread_count > 0)
@@ -81,7 +81,7 @@ static void on_wake(uv_async_t *wake)
     }
     while ((task = take_next(tasks)))
         begin(tasks, task);
-    if (tasks->stopping && tasks->busy == 0) {
+    if (tasks->closed && tasks->busy == 0) {
         join_threads(tasks);
         uv_close((uv_handle_t *)wake, on_closed);
     }
@@ -116,9 +116,13 @@ void tasks_add_first(struct tasks *tasks, struct task *task)
     uv_async_send(&tasks->wake);
 }
 
+void tasks_stop(struct tasks *tasks)
+{
+    tasks->stopping = true;
+}
+
 void tasks_close(struct tasks *tasks, void (*closed)(struct tasks *tasks))
 {
     tasks->closed = closed;
-    tasks->stopping = true;
     uv_async_send(&tasks->wake);
 }

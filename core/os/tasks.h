@@ -31,6 +31,7 @@ struct tasks {
     uv_mutex_t lock; /* over the rest */
     uv_cond_t has_work;
     struct list ready, done;
+    bool finished;
 };
 
 /* On zeroed memory. After a failure there is nothing to close. */
@@ -42,5 +43,8 @@ void tasks_add(struct tasks *tasks, struct task *task);
 /* The same, ahead of all that wait. */
 void tasks_add_first(struct tasks *tasks, struct task *task);
 
-/* Skips the work that has not begun, waits for the rest, and calls back. */
+/* From now on, work that has not begun is skipped. */
+void tasks_stop(struct tasks *tasks);
+
+/* After tasks_stop(): waits for every task's end, and calls back. */
 void tasks_close(struct tasks *tasks, void (*closed)(struct tasks *tasks));

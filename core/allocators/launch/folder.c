@@ -20,29 +20,39 @@ struct path folder_path(const char *root, const struct executor_name *name, cons
     return path;
 }
 
-json_t *folder_record(const char *root, const struct executor_name *name)
+bool folder_record(const char *root, const struct executor_name *name, json_t **record,
+                   struct error *error)
 {
-    return json_load_file(folder_path(root, name, "record.json").text, 0, NULL);
+    struct path path = folder_path(root, name, "record.json");
+    *record = json_load_file(path.text, 0, NULL);
+    return *record || (access(path.text, F_OK) != 0 && errno == ENOENT) ||
+           fail(error, ERROR_UNAVAILABLE, "cannot read %s", path.text);
 }
 
 bool folder_is_claimed(const char *root, const struct launch *launch)
 {
-    json_t *record = folder_record(root, &launch->name);
-    bool same = option_integer(record, "created_ms", -1) == launch->created_ms;
+    json_t *record;
+    struct error error;
+    bool is_claimed = !folder_record(root, &launch->name, &record, &error) || /* in doubt, it is */
+                      option_integer(record, "created_ms", -1) == launch->created_ms;
     json_decref(record);
-    return same;
+    return is_claimed;
 }
 
-static void remove_folder(const char *root, const struct executor_name *name)
+void folder_remove_at(const char *path)
 {
-    struct path path = folder_path(root, name, "");
-    DIR *folder = opendir(path.text);
+    DIR *folder = opendir(path);
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)
         unlinkat(dirfd(folder), entry->d_name, 0);
     closedir(folder);
-    rmdir(path.text);
+    rmdir(path);
+}
+
+void folder_remove(const char *root, const struct executor_name *name)
+{
+    folder_remove_at(folder_path(root, name, "").text);
 }
 
 /* Whatever the umask is. */
@@ -58,11 +68,13 @@ static bool make_folder(const char *path, mode_t mode, struct error *error)
 bool folder_claim(const char *root, const struct launch *launch, json_t *record, mode_t mode,
                   struct error *error)
 {
-    char *text = NULL;
-    if (json_object_set_new(record, "created_ms", json_integer(launch->created_ms)) != 0 ||
-        !(text = json_dumps(record, JSON_COMPACT)))
+    bool is_whole =
+        json_object_set_new(record, "created_ms", json_integer(launch->created_ms)) == 0;
+    char *text = is_whole ? json_dumps(record, JSON_COMPACT) : NULL;
+    json_decref(record);
+    if (!text)
         return fail_memory(error);
-    remove_folder(root, &launch->name);
+    folder_remove(root, &launch->name);
     bool ok = make_folder(root, mode, error) &&
               make_folder(folder_path(root, &launch->name, "").text, mode, error) &&
               file_write(folder_path(root, &launch->name, "record.json").text, text, strlen(text),
@@ -91,14 +103,20 @@ static bool read_end(const char *path, off_t size, struct buffer *out)
     return start > 0;
 }
 
+int folder_read_status(const char *path)
+{
+    struct buffer text = {0};
+    read_end(path, 8, &text);
+    int status = text.size > 0 ? (int)strtol(text.data, NULL, 10) & 255 : STATUS_UNKNOWN;
+    buffer_clear(&text);
+    return status;
+}
+
 void folder_read_outcome(const char *root, const struct executor_name *name,
                          struct outcome *outcome)
 {
-    struct buffer status = {0}, *log = &outcome->log_end;
-    read_end(folder_path(root, name, "exit").text, 8, &status);
-    outcome->status = status.size > 0 ? (int)strtol(status.data, NULL, 10) : STATUS_UNKNOWN;
-    buffer_clear(&status);
-
+    struct buffer *log = &outcome->log_end;
+    outcome->status = folder_read_status(folder_path(root, name, "exit").text);
     /* The first line may start within a secret, which could then not be recognised. */
     if (read_end(folder_path(root, name, "log").text, LOG_END_SIZE, log) && log->data)
         buffer_consume(log, strcspn(log->data, "\n"));
@@ -164,7 +182,7 @@ void folder_prune(const char *root, const json_t *options)
         size_t count = found.size / sizeof *entries;
         qsort(entries, count, sizeof *entries, compare_newest_first);
         for (size_t i = kept; i < count && entries[i].ended_ns; i++)
-            remove_folder(root, &entries[i].name);
+            folder_remove(root, &entries[i].name);
     }
     buffer_clear(&found);
 }

@@ -22,17 +22,25 @@ struct path folder_path(const char *root, const struct executor_name *name, cons
 /* Whether this launch has made its folder already, and not an earlier app of the same id. */
 bool folder_is_claimed(const char *root, const struct launch *launch);
 
-/* Makes the folder anew. `record` is an object, to which it adds. */
+/* Makes the folder anew. It takes `record`: an object, or NULL for want of memory. */
 bool folder_claim(const char *root, const struct launch *launch, json_t *record, mode_t mode,
                   struct error *error);
 
-/* NULL if there is none. */
-json_t *folder_record(const char *root, const struct executor_name *name);
+/* Gives NULL for a folder whose making was cut short. */
+bool folder_record(const char *root, const struct executor_name *name, json_t **record,
+                   struct error *error);
+
+/* With the files in it. */
+void folder_remove(const char *root, const struct executor_name *name);
+void folder_remove_at(const char *path);
 
 /* The executors whose end was not seen yet. */
 bool folder_list_open(const char *root, struct names *names, struct error *error);
 
 enum { STATUS_UNKNOWN = -1 };
+
+/* From the file `exit` at this path. */
+int folder_read_status(const char *path);
 
 struct outcome {
     int status;

@@ -27,6 +27,11 @@ static const char *const opened_packages[] = {
     "java.security.jgss/sun.security.krb5",
 };
 
+/* The rest of the server's environment may hold its credentials. */
+static const char *const inherited_variables[] = {
+    "PATH", "JAVA_HOME", "LANG", "LC_ALL", "TZ", "SPARK_CONF_DIR", "HADOOP_CONF_DIR",
+};
+
 int64_t option_integer(const json_t *options, const char *key, int64_t otherwise)
 {
     const json_t *value = json_object_get(options, key);
@@ -59,6 +64,25 @@ bool option_add_map(struct pairs *pairs, const json_t *map)
     return true;
 }
 
+static bool set_default(struct pairs *env, const char *name, const char *value)
+{
+    return !value || pairs_get(env, name) || pairs_set(env, name, value);
+}
+
+bool env_inherit(struct pairs *env, const char *const *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!set_default(env, names[i], getenv(names[i])))
+            return false;
+    return true;
+}
+
+bool env_describe_user(struct pairs *env, const struct user *user)
+{
+    return set_default(env, "HOME", user->home) && set_default(env, "USER", user->name) &&
+           set_default(env, "LOGNAME", user->name);
+}
+
 /* ---- Executors by name ---- */
 
 struct executor_name executor_name(const char *app, const char *id)
@@ -88,6 +112,16 @@ void executor_observe(struct allocator *allocator, const struct executor_name *n
     allocator->host->observe(allocator, &observation);
 }
 
+void executor_report_no_launch(struct allocator *allocator, const struct executor_name *name,
+                               bool was_removed, const struct error *error)
+{
+    if (was_removed)
+        executor_observe(allocator, name, (struct observation){.kind = OBSERVED_EXITED});
+    else if (error->kind != ERROR_NONE)
+        executor_observe(allocator, name,
+                         (struct observation){.kind = OBSERVED_FAILED, .message = error->message});
+}
+
 const struct executor *executor_find(const struct allocator *allocator,
                                      const struct executor_name *name)
 {
@@ -107,25 +141,33 @@ static bool copy_resources(struct amounts *to, const struct engine *engine,
     return amounts_set(to, "gpu", engine_profile_amount(engine, profile, "gpu"));
 }
 
-struct launch *launch_create(const struct engine *engine, const struct executor *executor,
-                             json_t *options, struct error *error)
+const char *launch_run_as(const struct engine *engine, const struct app *app, const json_t *options)
 {
+    if (!app->tenant)
+        return option_text(options, "run_as", NULL);
+    const struct tenant_settings *tenant = settings_tenant(engine_settings(engine), app->tenant);
+    return tenant ? tenant->run_as : NULL;
+}
+
+struct launch *launch_confirm(const struct allocator *allocator, const struct executor_name *name,
+                              int64_t generation, json_t *options, struct error *error)
+{
+    const struct engine *engine = allocator->host->engine(allocator);
+    const struct executor *executor =
+        engine ? engine_confirm_action(engine, ACTION_LAUNCH, name->app, name->id, generation)
+               : NULL;
+    if (!executor)
+        return NULL;
     const struct app *app = executor->app;
-    const char *run_as = option_text(options, "run_as", NULL);
-    if (app->tenant) {
-        const struct tenant_settings *tenant =
-            settings_tenant(engine_settings(engine), app->tenant);
-        run_as = tenant ? tenant->run_as : NULL;
-    }
     struct launch *launch = calloc(1, sizeof *launch);
     if (launch) {
-        launch->name = executor_name(app->id, executor->id);
+        launch->name = *name;
         launch->created_ms = executor->created_ms;
         launch->for_tenant = app->tenant != NULL;
         launch->options = json_incref(options);
         launch->values = json_loads(text_or_empty(executor->profile->launch), 0, NULL);
         if (launch->values && text_set(&launch->profile, executor->profile->id) &&
-            text_set(&launch->run_as, run_as) &&
+            text_set(&launch->run_as, launch_run_as(engine, app, options)) &&
             copy_resources(&launch->resources, engine, executor->profile))
             return launch;
     }
@@ -201,6 +243,7 @@ static bool build_env(struct launch *launch, const char *spark_home)
     text_format(heap, sizeof heap, "%" PRId64 "m", option_integer(launch->values, "heap", 0) >> 20);
     return option_add_map(env, json_object_get(launch->values, "env")) &&
            option_add_map(env, json_object_get(launch->options, "env")) &&
+           env_inherit(env, inherited_variables, COUNT_OF(inherited_variables)) &&
            (!*spark_home || pairs_set(env, "SPARK_HOME", spark_home)) &&
            (!*secret || pairs_set(env, "_SPARK_AUTH_SECRET", secret)) &&
            pairs_set(env, "SPARK_EXECUTOR_MEMORY", heap) && set_java_flags(launch);

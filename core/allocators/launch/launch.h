@@ -25,6 +25,10 @@ const char *option_text(const json_t *options, const char *key, const char *othe
 bool option_add_list(struct names *names, const json_t *list);
 bool option_add_map(struct pairs *pairs, const json_t *map);
 
+/* These two leave alone a variable that is set. */
+bool env_inherit(struct pairs *env, const char *const *names, size_t count);
+bool env_describe_user(struct pairs *env, const struct user *user);
+
 /* What an executor's folder and its batch job are called. */
 struct executor_name {
     char app[64], id[64];
@@ -37,6 +41,10 @@ bool executor_name_parse(const char *text, struct executor_name *name);
 /* Tells the server about the executor. */
 void executor_observe(struct allocator *allocator, const struct executor_name *name,
                       struct observation observation);
+
+/* For a launch that did not happen. With no removal and no error it was stale, and comes again. */
+void executor_report_no_launch(struct allocator *allocator, const struct executor_name *name,
+                               bool was_removed, const struct error *error);
 
 /* NULL if the engine is being loaded or does not know it. */
 const struct executor *executor_find(const struct allocator *allocator,
@@ -57,8 +65,13 @@ struct launch {
     struct pairs env;
 };
 
-struct launch *launch_create(const struct engine *engine, const struct executor *executor,
-                             json_t *options, struct error *error);
+/* The user that the app's executors run as; NULL for Damper's own. */
+const char *launch_run_as(const struct engine *engine, const struct app *app,
+                          const json_t *options);
+
+/* NULL, with the error left alone, if the launch is no longer wanted. */
+struct launch *launch_confirm(const struct allocator *allocator, const struct executor_name *name,
+                              int64_t generation, json_t *options, struct error *error);
 void launch_destroy(struct launch *launch);
 
 /* Finds the user and Spark, and builds the command. It blocks. */

@@ -70,14 +70,13 @@ static bool mask_secrets(char *log, const struct profile *profile, const json_t 
     return true;
 }
 
-static void describe_status(struct buffer *message, int status, const char *vanished)
+static void describe_status(struct buffer *message, int status, const char *remark)
 {
-    if (status == STATUS_UNKNOWN)
-        buffer_append_text(message, vanished);
-    else if (status == 0)
-        buffer_append_text(message, "exited with status 0 before it joined its driver");
-    else
-        buffer_printf(message, "exited with status %d", status);
+    buffer_append_text(message, remark);
+    if (status != STATUS_UNKNOWN)
+        buffer_printf(message, "%sexited with status %d", *remark ? "; " : "", status);
+    if (status == 0)
+        buffer_append_text(message, " before it joined its driver");
     if (status == 128 + SIGKILL)
         buffer_append_text(message, " (killed, perhaps for its memory)");
 }
@@ -89,7 +88,7 @@ static bool left_in_order(const struct executor *executor, int status)
 
 void outcome_report(struct allocator *allocator, const json_t *options,
                     const struct executor_name *name, struct outcome *outcome, bool was_removed,
-                    const char *vanished)
+                    const char *remark)
 {
     const struct executor *executor = executor_find(allocator, name);
     if (was_removed || (executor ? left_in_order(executor, outcome->status) : !outcome->status)) {
@@ -100,7 +99,7 @@ void outcome_report(struct allocator *allocator, const json_t *options,
     char *log = outcome->log_end.data, shown[512];
     if (executor && log && mask_secrets(log, executor->profile, options))
         outcome_find_cause(log, &cause);
-    describe_status(&message, outcome->status, vanished);
+    describe_status(&message, outcome->status, remark);
     text_format(shown, sizeof shown, "%s%s%s", text_or_empty(message.data), cause.size ? ": " : "",
                 text_or_empty(cause.data));
     text_repair_utf8(shown);

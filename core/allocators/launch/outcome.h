@@ -4,10 +4,11 @@
 #include "allocators/launch/folder.h"
 
 /* Reports that the executor is gone: with the cause, unless it was told to go or left in good
- * order. `vanished` is the cause where there is no exit status. It overwrites the log's end. */
+ * order. `remark` is what the allocator knows beyond the status, and is "" only if there is one.
+ * It overwrites the log's end. */
 void outcome_report(struct allocator *allocator, const json_t *options,
                     const struct executor_name *name, struct outcome *outcome, bool was_removed,
-                    const char *vanished);
+                    const char *remark);
 
 /* Appends the line that best says what went wrong, or else the last lines. */
 void outcome_find_cause(const char *log, struct buffer *cause);

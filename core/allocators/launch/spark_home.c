@@ -63,5 +63,5 @@ bool spark_home_find(char home[PATH_MAX], struct error *error)
     return find_pyspark("python3", home) ||
            fail(error, ERROR_NOT_FOUND,
                 "Spark was not found by SPARK_HOME, on PATH or as python3's pyspark: install it, "
-                "or set the allocator's spark_home");
+                "or set SPARK_HOME or the allocator's spark_home");
 }

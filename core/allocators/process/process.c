@@ -6,9 +6,7 @@
 #include "allocators/launch/addresses.h"
 #include "allocators/launch/values.h"
 #include "allocators/process/inventory.h"
-#include "os/log.h"
 #include "util/text.h"
-#include "util/units.h"
 
 #define PROCESS_OF(pointer, member) container_of(pointer, struct process, member)
 
@@ -23,66 +21,35 @@ static const struct option_spec process_options[] = {
 
 /* ---- Finding what an earlier server left ---- */
 
-static void find_runs(struct task *task)
+static bool read_folder(struct listing *listing, const struct executor_name *name,
+                        struct error *error)
 {
-    struct process *process = PROCESS_OF(task, listing);
-    struct error *error = &process->listing_error;
-    struct names open = {0};
-    *error = (struct error){0};
-    folder_list_open(process->root.text, &open, error);
-    for (size_t i = 0; error->kind == ERROR_NONE && i < open.count; i++) {
-        struct executor_name name;
-        executor_name_parse(open.items[i], &name);
-        struct run *run = run_create(process, &name);
-        if (run)
-            list_append(&process->found, &run->link);
-        if (!run)
-            (void)fail_memory(error);
-        else if (!run_recover(run))
-            *error = run->error;
-    }
-    names_clear(&open);
+    struct run *run = run_create(PROCESS_OF(listing, listing), name);
+    if (!run)
+        return fail_memory(error);
+    list_append(&listing->found, &run->link);
+    return run_recover(run, error);
 }
 
-static void on_retry(uv_timer_t *timer)
+static bool adopt_runs(struct listing *listing, bool is_complete)
 {
-    struct process *process = PROCESS_OF(timer, retry);
-    tasks_add_first(&process->tasks, &process->listing);
-}
-
-static void on_found(struct task *task)
-{
-    struct process *process = PROCESS_OF(task, listing);
-    bool complete = !process->tasks.stopping && process->listing_error.kind == ERROR_NONE;
-    if (complete)
-        tree_each (run, &process->runs, struct run, by_name)
-            if (run->phase == RUN_ALIVE)
-                run_report_started(run);
-    list_each (run, &process->found, struct run, link) {
+    struct process *process = PROCESS_OF(listing, listing);
+    tree_each (run, &process->runs, struct run, by_name)
+        if (is_complete && run->phase == RUN_ALIVE)
+            run_report_started(run);
+    list_each (run, &listing->found, struct run, link) {
         list_remove(&run->link);
-        struct run *known = run_find(process, &run->name);
-        if (complete && !known)
+        if (is_complete && !run_find(process, &run->name))
             run_adopt(run);
         else
             run_destroy(run);
     }
-    if (complete) {
-        process->is_listing = false;
-        process->base.host->listed(&process->base);
-    } else if (!process->tasks.stopping) {
-        log_error("cannot list the executors: %s", process->listing_error.message);
-        uv_timer_start(&process->retry, on_retry, SECOND_MS, 0);
-    }
+    return is_complete;
 }
 
 static void process_list(struct allocator *allocator)
 {
-    struct process *process = PROCESS_OF(allocator, base);
-    if (process->is_listing)
-        return;
-    process->is_listing = true;
-    process->listing = (struct task){.work = find_runs, .end = on_found};
-    tasks_add_first(&process->tasks, &process->listing);
+    listing_start(&PROCESS_OF(allocator, base)->listing);
 }
 
 /* ---- Doing what is wanted ---- */
@@ -210,31 +177,36 @@ static struct allocator *process_create(const struct allocator_host *host, json_
     process->drivers.allocator = &process->base;
     text_format(process->root.text, sizeof process->root.text, "%s/executors", host->state_dir);
     gethostname(process->host, sizeof process->host - 1);
-    uv_timer_init(host->loop, &process->retry);
+    process->listing = (struct listing){.allocator = &process->base,
+                                        .tasks = &process->tasks,
+                                        .root = process->root.text,
+                                        .read = read_folder,
+                                        .adopt = adopt_runs};
+    listing_open(&process->listing, host->loop);
     return &process->base;
 }
 
-static void on_closed(uv_handle_t *timer)
+static void on_closed(struct tasks *tasks)
 {
-    struct process *process = PROCESS_OF(timer, retry);
+    struct process *process = PROCESS_OF(tasks, tasks);
     json_decref(process->options);
     free(process);
 }
 
-static void on_tasks_closed(struct tasks *tasks)
+static void on_listing_closed(struct listing *listing)
 {
-    uv_close((uv_handle_t *)&PROCESS_OF(tasks, tasks)->retry, on_closed);
+    tasks_close(listing->tasks, on_closed);
 }
 
 static void process_close(struct allocator *allocator)
 {
     struct process *process = PROCESS_OF(allocator, base);
     drivers_close(&process->drivers);
-    uv_timer_stop(&process->retry);
+    tasks_stop(&process->tasks);
     tree_each (run, &process->runs, struct run, by_name)
         if (run->phase == RUN_ALIVE)
             run_release(run);
-    tasks_close(&process->tasks, on_tasks_closed);
+    listing_close(&process->listing, on_listing_closed);
 }
 
 const struct allocator_type process_allocator = {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "allocators/launch/drivers.h"
+#include "allocators/launch/listing.h"
 #include "allocators/process/supervisor.h"
-#include "os/tasks.h"
 
 struct process {
     struct allocator base;
@@ -13,12 +13,7 @@ struct process {
     struct tasks tasks; /* one thread, so that no two launches pick the same address */
     struct tree runs;   /* by name */
     struct drivers drivers;
-
-    struct task listing;
-    uv_timer_t retry; /* of a listing that failed */
-    bool is_listing;
-    struct list found; /* runs, from the listing's thread */
-    struct error listing_error;
+    struct listing listing;
 };
 
 enum run_phase { RUN_STARTING, RUN_ALIVE, RUN_ENDING };
@@ -55,7 +50,7 @@ struct run *run_find(const struct process *process, const struct executor_name *
 void run_launch(struct run *run);
 
 /* On a thread: looks for what an earlier server left of it. */
-bool run_recover(struct run *run);
+bool run_recover(struct run *run, struct error *error);
 
 /* Enters a recovered run in the table, and reports its start or its end. */
 void run_adopt(struct run *run);

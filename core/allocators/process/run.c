@@ -51,8 +51,9 @@ struct run *run_find(const struct process *process, const struct executor_name *
 
 static void report_end(struct run *run)
 {
+    const char *lost = "lost with its supervisor, or in a restart of the machine";
     outcome_report(&run->process->base, run->process->options, &run->name, &run->outcome,
-                   run->removed, "lost with its supervisor, or in a restart of the machine");
+                   run->removed, run->outcome.status == STATUS_UNKNOWN ? lost : "");
 }
 
 static void collect(struct task *task)
@@ -143,20 +144,21 @@ static void watch(struct run *run)
     run_report_started(run);
 }
 
-bool run_recover(struct run *run)
+bool run_recover(struct run *run, struct error *error)
 {
     const char *root = run->process->root.text;
-    if (!supervisor_find(root, &run->name, &run->supervisor, &run->error))
+    if (!supervisor_find(root, &run->name, &run->supervisor, error))
         return false;
     if (run->supervisor.control < 0) {
         folder_read_outcome(root, &run->name, &run->outcome);
         return true;
     }
-    json_t *record = folder_record(root, &run->name);
-    bool ok = record && option_add_map(&run->picked, json_object_get(record, "addresses"));
+    json_t *record;
+    bool ok =
+        folder_record(root, &run->name, &record, error) &&
+        (option_add_map(&run->picked, json_object_get(record, "addresses")) || fail_memory(error));
     json_decref(record);
-    return ok || fail(&run->error, ERROR_UNAVAILABLE, "cannot read %s",
-                      folder_path(root, &run->name, "record.json").text);
+    return ok;
 }
 
 void run_adopt(struct run *run)
@@ -190,13 +192,10 @@ static bool confirm(struct task *task)
 {
     struct run *run = RUN_OF(task, task);
     struct process *process = run->process;
-    const struct engine *engine = process->base.host->engine(&process->base);
-    const struct executor *executor =
-        engine && !run->removed ? engine_confirm_action(engine, ACTION_LAUNCH, run->name.app,
-                                                        run->name.id, run->generation)
-                                : NULL;
-    if (!executor ||
-        !(run->launch = launch_create(engine, executor, process->options, &run->error)))
+    if (!run->removed)
+        run->launch = launch_confirm(&process->base, &run->name, run->generation, process->options,
+                                     &run->error);
+    if (!run->launch)
         return false;
     tree_each (other, &process->runs, struct run, by_name)
         if (!add_lists(&run->held, &other->assigned) || !add_lists(&run->held, &other->reported))
@@ -207,15 +206,13 @@ static bool confirm(struct task *task)
 static bool claim_folder(struct run *run)
 {
     json_t *addresses = json_object();
-    json_t *record = json_pack("{s:o}", "addresses", addresses);
-    bool ok = record != NULL;
+    bool ok = true;
     for (size_t i = 0; ok && i < run->picked.count; i++)
         ok = json_object_set_new(addresses, run->picked.items[i].key,
                                  json_string(run->picked.items[i].value)) == 0;
-    ok = ok ? folder_claim(run->process->root.text, run->launch, record, 0700, &run->error)
-            : fail_memory(&run->error);
-    json_decref(record);
-    return ok;
+    json_t *record = ok ? json_pack("{s:O}", "addresses", addresses) : NULL;
+    json_decref(addresses);
+    return folder_claim(run->process->root.text, run->launch, record, 0700, &run->error);
 }
 
 static void start(struct task *task)
@@ -223,26 +220,14 @@ static void start(struct task *task)
     struct run *run = RUN_OF(task, task);
     const char *root = run->process->root.text;
     if (folder_is_claimed(root, run->launch)) {
-        run_recover(run);
+        run_recover(run, &run->error);
         return;
     }
-    if (launch_resolve(run->launch, &run->error) &&
-        inventory_assign(run->launch, &run->held, &run->picked, &run->error) && claim_folder(run) &&
-        supervisor_start(root, run->launch, &run->picked, &run->supervisor, &run->error))
-        return;
-    folder_close(root, &run->name);
-    folder_prune(root, run->launch->options);
-}
-
-static void report_no_start(struct run *run)
-{
-    if (run->removed)
-        executor_observe(&run->process->base, &run->name,
-                         (struct observation){.kind = OBSERVED_EXITED});
-    else if (run->error.kind != ERROR_NONE)
-        executor_observe(
-            &run->process->base, &run->name,
-            (struct observation){.kind = OBSERVED_FAILED, .message = run->error.message});
+    if (!launch_resolve(run->launch, &run->error) ||
+        !inventory_assign(run->launch, &run->held, &run->picked, &run->error) ||
+        !claim_folder(run) ||
+        !supervisor_start(root, run->launch, &run->picked, &run->supervisor, &run->error))
+        folder_remove(root, &run->name);
 }
 
 static void on_started(struct task *task)
@@ -258,7 +243,7 @@ static void on_started(struct task *task)
     } else if (task->worked && run->error.kind == ERROR_NONE) {
         start_collecting(run);
     } else {
-        report_no_start(run);
+        executor_report_no_launch(&run->process->base, &run->name, run->removed, &run->error);
         run_destroy(run);
     }
 }

@@ -16,32 +16,11 @@
 
 enum { STOP_TIMEOUT_DEFAULT_MS = 10 * SECOND_MS, LOG_SIZE_DEFAULT = 16 << 20 };
 
-/* The rest of the server's environment may hold its credentials. */
-static const char *const inherited_variables[] = {
-    "PATH",
-    "JAVA_HOME",
-    "LANG",
-    "LC_ALL",
-    "TZ",
-    "SPARK_LOCAL_IP",
-    "SPARK_LOCAL_HOSTNAME",
-    "SPARK_CONF_DIR",
-    "HADOOP_CONF_DIR",
-};
-
-static bool set_default(struct pairs *env, const char *name, const char *value)
-{
-    return !value || pairs_get(env, name) || pairs_set(env, name, value);
-}
-
 static bool add_local_variables(struct launch *launch)
 {
-    for (size_t i = 0; i < COUNT_OF(inherited_variables); i++)
-        if (!set_default(&launch->env, inherited_variables[i], getenv(inherited_variables[i])))
-            return false;
-    return set_default(&launch->env, "HOME", launch->user.home) &&
-           set_default(&launch->env, "USER", launch->user.name) &&
-           set_default(&launch->env, "LOGNAME", launch->user.name);
+    const char *const of_this_host[] = {"SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME"};
+    return env_inherit(&launch->env, of_this_host, COUNT_OF(of_this_host)) &&
+           env_describe_user(&launch->env, &launch->user);
 }
 
 /* Where GPUs are shared out, an executor that was given none sees none. */

@@ -1,0 +1,219 @@
+/* OpenPBS and PBS Professional: qsub, qselect, qstat and qdel. */
+#include <ctype.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "allocators/batch/scheduler.h"
+#include "util/text.h"
+#include "util/units.h"
+
+/* A command's exit status is the low byte of PBS's error number. */
+enum {
+    PBS_FINISHED = 35,
+    PBS_TOO_MANY_QUEUED = 38,
+    PBS_UNKNOWN_JOB = 153,
+    PBS_SERVER_DOWN = 162,
+    PBS_WRONG_STATE = 168,
+};
+
+/* The account string is what qselect can search by. Where the site needs a real one, the list is
+ * longer and the jobs' names tell them apart. */
+static const char *account_string(const struct session *session)
+{
+    return option_text(session->options, "account", session->tag);
+}
+
+/* ---- Submitting ---- */
+
+/* Whole numbers with units: PBS refuses fractions, and reads a bare size as bytes. */
+static bool add_select(const struct session *session, const struct job_request *request,
+                       struct names *arguments)
+{
+    struct buffer select = {0};
+    struct pairs extra = {0};
+    bool ok = session_extra_resources(session, request, &extra);
+    buffer_printf(&select, "select=1:ncpus=%" PRId64, request_cores(request));
+    if (request_mebibytes(request) > 0)
+        buffer_printf(&select, ":mem=%" PRId64 "mb", request_mebibytes(request));
+    for (size_t i = 0; i < extra.count; i++)
+        buffer_printf(&select, ":%s=%s", extra.items[i].key, text_or_empty(extra.items[i].value));
+    ok = ok && !select.failed && names_add_words(arguments, WORDS("-l", select.data));
+    pairs_clear(&extra);
+    buffer_clear(&select);
+    return ok;
+}
+
+/* -f leaves no qsub behind in the background. After `--` the launcher runs directly, where a script
+ * would run under a login shell that any signal kills. */
+static bool pbs_describe(const struct session *session, const struct job_request *request,
+                         struct names *arguments)
+{
+    const char *queue = session_queue(session, request);
+    int64_t seconds = (option_integer(session->options, "walltime", 0) + 999) / SECOND_MS;
+    return names_add_words(arguments,
+                           WORDS("-f", "-N", request->name, "-A", account_string(session), "-r",
+                                 "n", "-m", "n", "-j", "oe", "-koed", "-o", request->log)) &&
+           (!queue || names_add_words(arguments, WORDS("-q", queue))) &&
+           add_select(session, request, arguments) &&
+           (!seconds || (names_add(arguments, "-l") &&
+                         names_add_format(arguments, "walltime=%" PRId64, seconds))) &&
+           option_add_list(arguments, json_object_get(session->options, "submit_options")) &&
+           names_add_words(arguments, WORDS("--", "/bin/sh", request->launcher));
+}
+
+static enum submission pbs_judge(const struct child_result *result)
+{
+    if (result->status == PBS_TOO_MANY_QUEUED || result->status == PBS_SERVER_DOWN)
+        return SUBMISSION_DEFERRED;
+    /* A qsub that says nothing was killed. */
+    return result->errors.size ? SUBMISSION_REFUSED : SUBMISSION_UNSURE;
+}
+
+/* ---- Listing ---- */
+
+/* qstat prints text that looks like a number as one. */
+static int64_t time_in(const json_t *job, const char *group)
+{
+    const json_t *value = json_object_get(json_object_get(job, group), "walltime");
+    if (!json_is_number(value))
+        return clock_text_to_ms(text_or_empty(json_string_value(value)));
+    double seconds = json_number_value(value);
+    return seconds > 0 && seconds < INT32_MAX ? (int64_t)seconds * SECOND_MS : 0;
+}
+
+static enum job_state state_of(char letter)
+{
+    if (letter == 'E')
+        return JOB_ENDING;
+    if (letter == 'F' || letter == 'X')
+        return JOB_ENDED;
+    if (letter == 'R' || letter == 'S' || letter == 'U')
+        return JOB_RUNNING;
+    return letter ? JOB_QUEUED : JOB_UNREADABLE;
+}
+
+static void read_job(const json_t *job, struct sighting *sighting)
+{
+    char letter = option_text(job, "job_state", "")[0];
+    const char *host = option_text(job, "exec_host", "");
+    const char *comment = option_text(job, "comment", letter == 'H' ? "the job is held" : "");
+    sighting->state = state_of(letter);
+    sighting->limit_ms = time_in(job, "Resource_List");
+    sighting->used_ms = time_in(job, "resources_used");
+    text_format(sighting->name, sizeof sighting->name, "%s", option_text(job, "Job_Name", ""));
+    text_format(sighting->host, sizeof sighting->host, "%.*s", (int)strcspn(host, "/+"), host);
+    if (sighting->state == JOB_QUEUED)
+        text_format(sighting->reason, sizeof sighting->reason, "%s", comment);
+}
+
+static bool is_about_gone_jobs(int status)
+{
+    return status == 0 || status == PBS_UNKNOWN_JOB || status == PBS_FINISHED;
+}
+
+/* With the server down qstat still prints a valid, empty listing, so the status decides. Output
+ * that does not parse gives ERROR_INVALID. */
+bool pbs_read_listing(const struct child_result *result, struct tree *sightings,
+                      struct error *error)
+{
+    const char *said = text_or_empty(result->errors.data);
+    if (!is_about_gone_jobs(result->status) || strstr(said, "not configured to maintain"))
+        return child_fail("qstat", result, error);
+    if (result->status != 0 && result->output.size == 0)
+        return true;
+    json_t *listing = json_loadb(text_or_empty(result->output.data), result->output.size,
+                                 JSON_DECODE_INT_AS_REAL, NULL);
+    bool ok = json_is_object(listing) || fail(error, ERROR_INVALID, "qstat printed invalid JSON");
+    const char *id;
+    const json_t *job;
+    json_object_foreach (json_object_get(listing, "Jobs"), id, job) {
+        struct sighting *sighting = sightings_add(sightings, id);
+        if (sighting)
+            read_job(job, sighting);
+        else
+            ok = fail_memory(error);
+    }
+    json_decref(listing);
+    return ok;
+}
+
+/* Without -E some builds show only the first job. One job's odd value can spoil the JSON of all, so
+ * such a list is halved until that job stands alone. */
+static bool stat_jobs(const struct session *session, char *const *ids, size_t count,
+                      struct tree *sightings, struct error *error)
+{
+    if (count == 0)
+        return true;
+    if (count <= IDS_PER_COMMAND) {
+        struct child_result result;
+        bool ok = session_run(session, WORDS("qstat", "-E", "-f", "-F", "json"), ids, count,
+                              &result, error) &&
+                  pbs_read_listing(&result, sightings, error);
+        child_result_clear(&result);
+        if (ok || error->kind != ERROR_INVALID)
+            return ok;
+    }
+    if (count > 1)
+        return stat_jobs(session, ids, count / 2, sightings, error) &&
+               stat_jobs(session, ids + count / 2, count - count / 2, sightings, error);
+    struct sighting *spoiled = sightings_add(sightings, ids[0]);
+    if (spoiled)
+        spoiled->state = JOB_UNREADABLE;
+    return spoiled || fail_memory(error);
+}
+
+static bool select_jobs(const struct session *session, struct tree *selected, struct error *error)
+{
+    struct child_result result;
+    bool ok = session_run(session,
+                          WORDS("qselect", "-u", session->user.name, "-A", account_string(session)),
+                          NULL, 0, &result, error) &&
+              (result.status == 0 || child_fail("qselect", &result, error));
+    char *rest = result.output.data;
+    for (const char *id; ok && (id = strsep(&rest, "\r\n"));)
+        ok = !isdigit((unsigned char)*id) || sightings_add(selected, id) || fail_memory(error);
+    child_result_clear(&result);
+    return ok;
+}
+
+/* Known jobs are asked for by id too, as a site's hook may have changed their account. */
+static bool pbs_list(const struct session *session, const struct names *known,
+                     struct tree *sightings, struct error *error)
+{
+    struct tree selected = {0};
+    struct names ids = {0};
+    bool ok = select_jobs(session, &selected, error);
+    for (size_t i = 0; ok && i < known->count; i++)
+        ok = sightings_add(&selected, known->items[i]) || fail_memory(error);
+    tree_each (job, &selected, struct sighting, by_id)
+        ok = ok && (names_add(&ids, job->id) || fail_memory(error));
+    ok = ok && stat_jobs(session, ids.items, ids.count, sightings, error);
+    names_clear(&ids);
+    sightings_clear(&selected);
+    return ok;
+}
+
+/* ---- Cancelling ---- */
+
+static bool pbs_cancel(const struct session *session, char *const *ids, size_t count,
+                       enum cancellation how, struct error *error)
+{
+    const char *const *words =
+        how == CANCEL_BY_FORCE ? WORDS("qdel", "-W", "force") : WORDS("qdel");
+    struct child_result result;
+    bool ok = session_run(session, words, ids, count, &result, error) &&
+              (is_about_gone_jobs(result.status) || result.status == PBS_WRONG_STATE ||
+               child_fail("qdel", &result, error));
+    child_result_clear(&result);
+    return ok;
+}
+
+const struct scheduler pbs_scheduler = {
+    .name = "pbs",
+    .submit_program = "qsub",
+    .gpu_resource = "ngpus",
+    .describe = pbs_describe,
+    .judge = pbs_judge,
+    .list = pbs_list,
+    .cancel = pbs_cancel,
+};

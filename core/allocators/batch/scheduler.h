@@ -1,0 +1,114 @@
+/* A batch scheduler, through its commands. The allocators and `damper submit` share this. Whatever
+ * takes a session blocks, for each command at most the option `command_timeout`. */
+#pragma once
+
+#include "allocators/launch/launch.h"
+
+/* Who asks, and how. */
+struct session {
+    const struct scheduler *scheduler;
+    const json_t *options;
+    const char *tag; /* marks the jobs of one server */
+    struct user user;
+    const atomic_bool *stop; /* or NULL */
+};
+
+struct job_request {
+    const char *name;
+    const char *launcher, *log; /* paths that the nodes can reach */
+    const struct amounts *resources;
+};
+
+enum submission {
+    SUBMISSION_ACCEPTED,
+    SUBMISSION_REFUSED,
+    SUBMISSION_DEFERRED, /* no job was made, and the same request may pass later */
+    SUBMISSION_UNSURE,   /* the job may exist: look for its name */
+};
+
+enum { JOB_ID_SIZE = 128, JOB_NAME_SIZE = 240 };
+
+enum job_state { JOB_QUEUED, JOB_RUNNING, JOB_ENDING, JOB_ENDED, JOB_UNREADABLE };
+
+/* A job as the scheduler lists it. */
+struct sighting {
+    struct node by_id;
+    char id[JOB_ID_SIZE], name[JOB_NAME_SIZE], host[256];
+    char reason[256]; /* why it waits, or how it ended; may be "" */
+    enum job_state state;
+    int64_t limit_ms; /* its walltime; 0 for none */
+    int64_t used_ms;
+    bool claimed; /* for the caller */
+};
+
+/* The one of that id, which is zeroed if it is new. NULL for want of memory. */
+struct sighting *sightings_add(struct tree *sightings, const char *id);
+struct sighting *sightings_find(const struct tree *sightings, const char *id);
+void sightings_clear(struct tree *sightings);
+
+enum cancellation { CANCEL_QUEUED, CANCEL_ANY, CANCEL_BY_FORCE, CANCELLATIONS };
+
+struct scheduler {
+    const char *name;
+    const char *submit_program;
+    const char *gpu_resource;
+
+    /* Adds the arguments of the submit program. False for want of memory. */
+    bool (*describe)(const struct session *session, const struct job_request *request,
+                     struct names *arguments);
+
+    /* What a failure of the submit program means. */
+    enum submission (*judge)(const struct child_result *result);
+
+    /* Sees the user's jobs that have the tag or one of the ids, and perhaps others. It succeeds
+     * only if a job that it did not see is certainly gone. */
+    bool (*list)(const struct session *session, const struct names *ids, struct tree *sightings,
+                 struct error *error);
+
+    /* A job that is gone already is no error. */
+    bool (*cancel)(const struct session *session, char *const *ids, size_t count,
+                   enum cancellation how, struct error *error);
+};
+
+extern const struct scheduler pbs_scheduler, slurm_scheduler;
+
+/* The error is set unless it was accepted. */
+enum submission session_submit(const struct session *session, const struct job_request *request,
+                               char id[JOB_ID_SIZE], struct error *error);
+
+bool session_cancel(const struct session *session, const struct names *ids, enum cancellation how,
+                    struct error *error);
+
+int64_t command_timeout_ms(const json_t *options);
+
+/* ---- For the schedulers ---- */
+
+enum { IDS_PER_COMMAND = 1000 };
+
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Runs `words`, of which the first is the program, and then `count` more. As child_run(). */
+bool session_run(const struct session *session, const char *const *words, char *const *more,
+                 size_t count, struct child_result *result, struct error *error);
+
+/* The queue for the request, or NULL for the scheduler's default. */
+const char *session_queue(const struct session *session, const struct job_request *request);
+
+/* Adds what the job needs beyond cores and memory, under the scheduler's names. */
+bool session_extra_resources(const struct session *session, const struct job_request *request,
+                             struct pairs *extra);
+
+/* These round up. The memory is 0 if the request leaves it open. */
+int64_t request_cores(const struct job_request *request);
+int64_t request_mebibytes(const struct job_request *request);
+
+bool names_add_format(struct names *names, const char *format, ...) PRINTF_LIKE(2);
+bool names_add_words(struct names *names, const char *const *words);
+
+/* "[[D-]H:]M:S" or "S"; 0 for anything else, such as "UNLIMITED". */
+int64_t clock_text_to_ms(const char *text);
+
+/* The two readers of listings, which tests feed with real output. */
+bool pbs_read_listing(const struct child_result *result, struct tree *sightings,
+                      struct error *error);
+bool slurm_read_listing(const char *output, struct tree *sightings, struct error *error);

@@ -1,0 +1,235 @@
+"""The process allocator: how executors start, fail, drain, stop and outlive the server."""
+
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+from lib.executors import NO_RETRY, Site, is_running, profile
+from lib.server import counts
+from lib.tap import contains, equal, main, test, wait_for
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
+@test
+def an_executor_has_its_own_session_folder_and_log():
+    with Site("process") as site:
+        first, second = site.run("a", 2)
+        equal([os.getsid(first.pid), os.getsid(second.pid)], [first.pid, second.pid])
+        equal(site.executor("a", 1)["host"], socket.gethostname())
+        folder = Path(first.ask("echo to the log >&2; pwd"))
+        assert folder.is_dir() and str(folder) != second.ask("pwd")
+
+        site.release("a", [1])
+        site.wait_app("a", draining=0)
+        assert not first.is_running() and not folder.exists() and second.is_running()
+        contains((site.state_dir / "executors/a.1/log").read_text(), "to the log")
+        equal(counts(site.app("a"))["last_error"], None)
+
+
+@test
+def a_failure_gives_its_status_and_root_cause_and_backs_off():
+    trace = (
+        "INFO starting\n"
+        'Exception in thread "main" java.lang.reflect.UndeclaredThrowableException\n'
+        "\tat org.apache.Main.main(Main.java:1)\n"
+        "Caused by: java.net.ConnectException: refused for $_SPARK_AUTH_SECRET and $DB\n"
+        "\t... 4 more\n"
+        "INFO shutdown hook called\n"
+    )
+    with Site("process", **NO_RETRY) as site:
+        site.at_start(f"cat <<END\n{trace}END\nexit 3")
+        site.ask_for("a", 1, profile(secret="s3", env={"DB": "user:hunter2@db"}))
+        equal(
+            site.wait_error("a"),
+            "executor 1: exited with status 3: "
+            "Caused by: java.net.ConnectException: refused for ** and ***************",
+        )
+        site.restart()
+        equal(counts(site.demand("a", 1, "explicit"))["live"], 0)
+        equal(site.launched("a"), 1)
+
+
+@test
+def launches_recover_once_the_fault_is_mended():
+    with Site("process") as site:
+        site.at_start("printf 'one\\ntwo\\nthree\\nf\\377ur'; exit 1")
+        site.ask_for("a", 1)
+        contains(site.wait_error("a"), "exited with status 1: two; three; f?ur")
+        wait_for("a second try", lambda: site.launched("a") >= 2)
+        site.at_start("")
+        wait_for("one that stays", lambda: list(site.records.glob("a.*.orders")))
+        site.wait_app("a", running=1)
+
+
+@test
+def leaving_before_joining_the_driver_is_a_failure():
+    with Site("process", **NO_RETRY) as site:
+        site.at_start("exit 0")
+        site.ask_for("a", 1)
+        contains(site.wait_error("a"), "status 0 before it joined its driver")
+
+
+@test
+def executors_are_adopted_after_sigterm_and_after_kill_9():
+    with Site("process") as site:
+        executors = site.run("a", 3)
+        for kill in (False, True):
+            site.restart(kill)
+            equal(counts(site.app("a"))["running"], 3)
+            assert all(executor.is_running() for executor in executors)
+        site.finish("a")
+        site.wait_app("a", live=0)
+        assert not any(executor.is_running() for executor in executors)
+        equal(site.launched("a"), 3)
+
+
+@test
+def an_end_while_the_server_is_away_keeps_its_status():
+    with Site("process", **NO_RETRY) as site:
+        first, second = site.run("a", 2)
+        supervisor = parent_of(first.pid)
+        site.kill()
+        first.order("echo out of disk; exit 7")
+        wait_for("the supervisor to end", lambda: not is_running(supervisor))
+        site.start()
+        equal(site.wait_error("a"), "executor 1: exited with status 7: out of disk")
+        equal(counts(site.app("a"))["running"], 1)
+        assert second.is_running()
+
+
+@test
+def a_kill_9_among_launches_starts_none_twice():
+    with Site("process") as site:
+        site.ask_for("a", 12)
+        site.restart(kill=True)
+        site.wait_app("a", running=12)
+        site.join("a", 12)
+        records = [path.read_text().split() for path in site.records.glob("a.*.pids")]
+        equal([len(pids) for pids in records], [1] * 12)
+
+
+@test
+def an_executor_dies_with_its_supervisor():
+    with Site("process", **NO_RETRY) as site:
+        site.set_options(work_dir=site.make_folder("work"))
+        site.reload()
+        (executor,) = site.run("a", 1)
+        executor.order("exec sleep 300")
+        os.kill(parent_of(executor.pid), signal.SIGKILL)
+        contains(site.wait_error("a"), "lost with its supervisor")
+        executor.wait_gone()
+
+
+@test
+def an_executor_that_no_app_owns_is_removed():
+    with Site("process") as site:
+        (executor,) = site.run("a", 1)
+        site.stop()
+        for database in site.state_dir.glob("*.db*"):
+            database.unlink()
+        site.start()
+        executor.wait_gone()
+        executor.file("orders").unlink()
+        executor.file("pids").unlink()
+        (again,) = site.run("a", 1)
+        assert again.is_running()
+
+
+@test
+def removal_is_term_then_kill_and_spares_no_descendant():
+    with Site("process", {"stop_timeout": "300ms"}) as site:
+        (executor,) = site.run("a", 1)
+        stubborn = "sh -c 'trap \"\" TERM; exec sleep 300' >/dev/null & echo $!"
+        pids = executor.ask(f"trap 'touch $self.termed' TERM; {stubborn}; setsid {stubborn}").split()
+        site.finish("a")
+        site.wait_app("a", live=0)
+        assert executor.file("termed").exists()
+        equal([pid for pid in [executor.pid, *pids] if is_running(pid)], [])
+
+
+@test
+def a_drain_waits_for_the_executor_to_leave():
+    with Site("process") as site:
+        executors = site.run("a", 2)
+        equal(sorted(site.hold("a")["drain"]), ["1", "2"])
+        equal([executor.ask("echo alive") for executor in executors], ["alive"] * 2)
+        for executor in executors:
+            executor.order("exit 0")
+        equal(counts(site.wait_app("a", state="held"))["last_error"], None)
+
+
+@test
+def a_forced_drain_that_runs_out_removes_the_executor():
+    with Site("process", drain_timeout="100ms") as site:
+        (executor,) = site.run("a", 1)
+        site.hold("a", force=True)
+        site.wait_app("a", state="held")
+        assert not executor.is_running()
+
+
+@test
+def h6_a_request_during_a_hold_survives_kill_9():
+    with Site("process") as site:
+        first, second = site.run("a", 2)
+        site.hold("a")
+        first.order("exit 0")
+        site.wait_app("a", live=1)
+        site.demand("a", 3, "explicit")
+        site.restart(kill=True)
+        equal(site.app("a")["drain"], ["2"])
+        second.order("exit 0")
+        site.wait_app("a", state="held", explicit=3, last_error=None)
+        site.resume("a")
+        equal([executor.id for executor in site.join("a", 3)], ["3", "4", "5"])
+
+
+@test
+def logs_are_bounded_in_size_and_number():
+    with Site("process", {"kept_logs": 2, "max_log_size": "64Ki"}) as site:
+        executors = site.run("a", 4)
+        site.demand("a", 0, "explicit")
+        executors[3].ask("yes | head -c 1000000 >&2; echo the end >&2")
+        for left, executor in zip((3, 2, 1, 0), executors, strict=True):
+            executor.order("exit 0")
+            site.wait_app("a", live=left)
+        root = site.state_dir / "executors"
+        equal(sorted(path.name for path in root.iterdir()), ["a.3", "a.4"])
+        assert sum(path.stat().st_size for path in root.glob("a.4/log*")) <= 2 * (64 + 16) << 10
+        assert (root / "a.4/log").read_text().endswith("the end\n")
+
+
+def driver_at(process, host=None):
+    return {"pid": process.pid, "host": host or socket.gethostname()}
+
+
+@test
+def the_death_of_a_local_driver_finishes_its_app():
+    with Site("process") as site, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as driver:
+        (executor,) = site.run("local", 1, driver=driver_at(driver))
+        site.run("remote", 1, driver=driver_at(driver, "elsewhere"))
+        site.restart()
+        driver.stdin.close()
+        contains(site.wait_app("local", state="finished", live=0)["reason"], "driver's process")
+        assert not executor.is_running()
+        equal(site.app("remote")["state"], "running")
+
+
+@test
+def a_pid_that_was_never_seen_counts_once_the_driver_is_silent():
+    with subprocess.Popen(["true"]) as driver:
+        pass
+    with Site("process") as site:
+        site.run("a", 1, driver=driver_at(driver))
+        equal(site.app("a")["state"], "running")
+        site.settings["driver_timeout"] = "100ms"
+        site.set_options()
+        site.restart()
+        contains(site.wait_app("a", state="finished")["reason"], "driver's process")
+
+
+main()
