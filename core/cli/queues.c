@@ -12,6 +12,7 @@ struct branch {
     json_t *queue;
     const struct branch *parent;
     bool is_last; /* among its siblings */
+    bool has_children;
 };
 
 static json_t *amount_of(const json_t *queue, const char *key, const char *resource)
@@ -50,6 +51,8 @@ static void add_title(struct table *table, const struct branch *branch, bool is_
     append_lines(&title, branch, is_first_row);
     if (is_first_row)
         buffer_append_text(&title, *name ? name : "(all)");
+    else if (branch->has_children)
+        buffer_append_text(&title, terminal_has_unicode() ? "\u2502" : "|");
     table->failed |= title.failed;
     table_text(table, title.data);
     buffer_clear(&title);
@@ -98,7 +101,8 @@ static void add_branches(struct table *table, const json_t *queues, size_t first
 {
     for (size_t next; first < end; first = next) {
         next = end_of_branch(queues, first);
-        struct branch branch = {json_array_get(queues, first), parent, next >= end};
+        struct branch branch = {json_array_get(queues, first), parent, next >= end,
+                                next > first + 1};
         bool is_first_row = true;
         const char *resource;
         json_t *used;

@@ -65,7 +65,8 @@ static int cell_width(const struct table *table, size_t index, int screen)
     return screen && is_inner && width > CELL_COLUMNS_MAX ? CELL_COLUMNS_MAX : width;
 }
 
-/* Spaces are written only once text follows, so that no line ends in them. */
+/* Spaces are written only once text follows, so that no line ends in them. Where the screen leaves
+ * too little for the last column, that goes on a line of its own. */
 static void print_row(const struct table *table, size_t first, const int *widths, int screen)
 {
     int column = 0, written = 0;
@@ -73,12 +74,18 @@ static void print_row(const struct table *table, size_t first, const int *widths
         const struct cell *cell = &table->cells[first + i];
         int width = cell_width(table, first + i, screen);
         int start = column + (table->right[i] ? widths[i] - width : 0);
-        if (i + 1 == table->columns && screen - start >= LAST_COLUMNS_MIN)
-            width = width < screen - start ? width : screen - start;
-        if (width == 0)
+        bool overflows = screen && i + 1 == table->columns && start + widths[i] > screen;
+        bool folds = overflows && screen - start < LAST_COLUMNS_MIN;
+        if (width == 0 || (folds && first == 0))
             continue;
+        if (folds) {
+            putchar('\n');
+            start = GAP_COLUMNS;
+            written = 0;
+        }
         printf("%*s", start - written, "");
-        terminal_write_cut(stdout, cell->style, cell->text, width);
+        terminal_write_cut(stdout, folds ? STYLE_DIM : cell->style, cell->text,
+                           overflows ? screen - start : width);
         written = start + width;
     }
     putchar('\n');

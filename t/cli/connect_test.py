@@ -1,0 +1,102 @@
+"""How a client command finds its server and its token, and what it says when it cannot."""
+
+import contextlib
+import http.server
+import shutil
+import socket
+import threading
+
+from lib.certificate import make_certificate
+from lib.cli import Shell
+from lib.server import Server
+from lib.tap import contains, equal, main, test
+
+VIEWER = "viewers = { wall = { token_file = 'wall.token' } }", {"wall.token": "looking"}
+
+
+def home_with_token(server):
+    state = server.folder / "home/.local/state/damper"
+    state.mkdir(parents=True)
+    shutil.copy(server.token_file, state)
+    return server.folder / "home"
+
+
+@contextlib.contextmanager
+def other_web_server():
+    """Yields its URL, and the headers of each request that it gets."""
+    seen = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers)
+            self.send_error(502)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as web:
+        threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{web.server_port}", seen
+        finally:
+            web.shutdown()
+
+
+@test
+def the_token_comes_from_the_flag_then_the_environment_then_the_state_dir():
+    with Server(*VIEWER) as server:
+        home, wall = home_with_token(server), server.folder / "wall.token"
+        local = {"DAMPER_URL": f"localhost:{server.port}/", "HOME": home}
+        Shell(**local)("reload")
+        Shell(**local | {"HOME": None, "XDG_STATE_HOME": home / ".local/state"})("reload")
+        Shell(**local, DAMPER_TOKEN_FILE=wall).fails(5, "reload")
+        Shell(**local, DAMPER_TOKEN_FILE=wall, DAMPER_TOKEN=f"{server.token}\n")("reload")
+        Shell(**local, DAMPER_TOKEN=server.token).fails(5, "reload", "--token-file", wall)
+
+
+@test
+def a_bad_token_is_told_but_never_shown():
+    with Server() as server:
+        for token in ("not-the-token", "not-the-token\r\nX: y"):
+            message = Shell(server, DAMPER_TOKEN=token).fails(5, "apps")
+            contains(message, "DAMPER_TOKEN")
+            assert "not-the-token" not in message
+        contains(Shell(server).fails(5, "apps", "--token-file", "/nonexistent"), "/nonexistent")
+
+
+@test
+def the_local_token_goes_to_no_other_host_and_through_no_proxy():
+    with Server() as server, other_web_server() as (proxy, seen):
+        damper = Shell(HOME=home_with_token(server), http_proxy=proxy)
+        damper("apps", "--url", server.url)
+        equal(seen, [])
+        contains(damper.fails(3, "apps", "--url", "http://damper.invalid"), "status 502")
+        equal([headers["Authorization"] for headers in seen], [None])
+
+
+@test
+def a_missing_server_and_a_bad_url_have_their_own_statuses():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        damper = Shell(DAMPER_URL=address, DAMPER_TOKEN="none")
+        contains(damper.fails(3, "apps"), 'start one with "damper serve"')
+        damper.fails(3, "events", "--follow")
+        for url in (f"ftp://{address}", f"http://user:secret@{address}", "http://"):
+            assert "secret" not in damper.fails(2, "apps", "--url", url)
+
+
+@test
+def over_tls_the_server_must_prove_itself():
+    own, other = make_certificate(), make_certificate()
+    files = {"tls.crt": own.cert, "tls.key": own.key, "other.crt": other.cert}
+    config = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }"
+    with Server(config, files, tls=own.trust) as server:
+        damper = Shell(server, cwd=server.folder)
+        damper("queues", "--ca-file", "tls.crt")
+        contains(damper.fails(3, "queues"), "--ca-file")
+        damper.fails(3, "queues", "--ca-file", "other.crt")
+        contains(damper.fails(1, "queues", "--url", f"127.0.0.1:{server.port}"), "use https://")
+
+
+main()
