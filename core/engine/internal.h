@@ -174,8 +174,9 @@ int profile_step_down(const struct profile *profile);
 
 struct room seat_room(const struct seat *seat);
 
-/* The first seat of the kind after that of `seat`; NULL gives the first kind. */
-struct seat *seats_next_kind(const struct tree *line, const struct seat *seat);
+/* The first seat of the first kind; go on through next_kind, until a seat of the line moves. */
+const struct seat *line_kinds(struct lineup *line);
+void seat_vacate(struct seat *seat);
 
 /* Negative if `a` is served before `b`, and so gives up room after it. */
 int seat_rank_compare(const struct seat *a, const struct seat *b);

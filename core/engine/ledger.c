@@ -22,8 +22,8 @@ void ledger_leave(struct app *app)
 {
     app_each_profile (profile, app) {
         struct profile_work *work = &profile->work;
-        tree_remove(&work->claim.node);
-        tree_remove(&work->holding.node);
+        seat_vacate(&work->claim);
+        seat_vacate(&work->holding);
         work->charged = work->planned = (struct charge){0};
         work->wanted = 0;
     }

@@ -17,7 +17,7 @@ bool queue_guarantees(const struct queue *queue, const struct room *need)
 static void choose_in_leaf(const struct engine *engine, struct queue *queue)
 {
     const struct seat *best = NULL;
-    for (const struct seat *seat = NULL; (seat = seats_next_kind(&queue->claims, seat));)
+    for (const struct seat *seat = line_kinds(&queue->claims); seat; seat = seat->next_kind)
         if (seat->profile->work.blocked_round != engine->round &&
             (!best || seat_rank_compare(seat, best) < 0))
             best = seat;

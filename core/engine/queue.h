@@ -23,6 +23,13 @@ struct account {
     struct link overdrawn, saves;
 };
 
+/* Seats sorted by kind and then by rank (work.h). */
+struct lineup {
+    struct tree seats;
+    bool indexed; /* `first` and each `next_kind` after it are up to date */
+    struct seat *first;
+};
+
 struct queue {
     const char *name; /* "" for the root, whose limit is the capacity */
     const struct queue_settings *settings;
@@ -37,7 +44,7 @@ struct queue {
 
     struct room pool; /* the tightest limits from here up: what shares inside it are shares of */
     double share;     /* its dominant share of its parent's pool, over its weight */
-    struct tree claims, holdings;
+    struct lineup claims, holdings;
     struct {
         bool known, guaranteed;
         struct profile *profile;

@@ -84,14 +84,14 @@ static bool may_take(const struct hunt *hunt, const struct seat *holding)
 }
 
 /* The last in rank, in the queue with the largest share, of those that may be taken from. */
-static const struct seat *victim_below(const struct hunt *hunt, const struct queue *queue)
+static const struct seat *victim_below(const struct hunt *hunt, struct queue *queue)
 {
     const struct seat *victim = NULL;
-    for (const struct seat *seat = NULL; (seat = seats_next_kind(&queue->holdings, seat));)
+    for (const struct seat *seat = line_kinds(&queue->holdings); seat; seat = seat->next_kind)
         if ((!victim || seat_rank_compare(seat, victim) > 0) && may_take(hunt, seat))
             victim = seat;
     double share = -1;
-    for (const struct queue *child = queue->first_child; child; child = child->next_sibling) {
+    for (struct queue *child = queue->first_child; child; child = child->next_sibling) {
         const struct seat *found = child->share > share ? victim_below(hunt, child) : NULL;
         if (found) {
             victim = found;
@@ -108,8 +108,7 @@ static const struct seat *victim_beside(struct hunt *hunt, const struct queue *o
     double share = hunt->guaranteed ? -1 : share_of(&after, &ours->parent->pool, ours->weight);
     const struct seat *victim = NULL;
     hunt->ours = ours;
-    for (const struct queue *other = ours->parent->first_child; other;
-         other = other->next_sibling) {
+    for (struct queue *other = ours->parent->first_child; other; other = other->next_sibling) {
         if (other == ours || other->share <= share)
             continue;
         hunt->theirs = other;
@@ -126,7 +125,8 @@ static const struct seat *victim_beside(struct hunt *hunt, const struct queue *o
  * against the queues higher up too. */
 static const struct seat *victim_under(struct hunt *hunt, const struct queue *top, bool inherit)
 {
-    const struct queue *leaf = hunt->claim->profile->app->work.queue, *path[QUEUE_DEPTH_MAX];
+    struct queue *leaf = hunt->claim->profile->app->work.queue;
+    const struct queue *path[QUEUE_DEPTH_MAX];
     bool guaranteed[QUEUE_DEPTH_MAX], below = false;
     int depth = 0;
     for (const struct queue *queue = leaf; queue != top; queue = queue->parent) {

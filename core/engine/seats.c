@@ -63,22 +63,41 @@ static int compare_holding(const void *seat, const struct node *node)
     return order ? order : seat_rank_compare(seat_at(node), seat);
 }
 
-struct seat *seats_next_kind(const struct tree *line, const struct seat *seat)
+const struct seat *line_kinds(struct lineup *line)
 {
-    return owner_of(seat ? tree_after(line, seat, compare_kind) : tree_first(line), struct seat,
-                    node);
+    if (line->indexed)
+        return line->first;
+    line->indexed = true;
+    line->first = owner_of(tree_first(&line->seats), struct seat, node);
+    for (struct seat *seat = line->first; seat; seat = seat->next_kind)
+        seat->next_kind = owner_of(tree_after(&line->seats, seat, compare_kind), struct seat, node);
+    return line->first;
+}
+
+static struct lineup *line_of(const struct seat *seat)
+{
+    return owner_of(seat->node.tree, struct lineup, seats);
+}
+
+void seat_vacate(struct seat *seat)
+{
+    if (seat->node.tree)
+        line_of(seat)->indexed = false;
+    tree_remove(&seat->node);
 }
 
 /* Moves the seat to `wanted` in the line, or with no line takes it out. Says whether it moved. */
-static bool seat_move(struct seat *seat, struct tree *line, const struct seat *wanted,
+static bool seat_move(struct seat *seat, struct lineup *line, const struct seat *wanted,
                       tree_compare *compare)
 {
-    if (seat->node.tree == line && (!line || compare(wanted, &seat->node) == 0))
+    if (line_of(seat) == line && (!line || compare(wanted, &seat->node) == 0))
         return false;
-    tree_remove(&seat->node);
+    seat_vacate(seat);
     *seat = *wanted;
-    if (line)
-        tree_insert(line, &seat->node, seat, compare);
+    if (line) {
+        tree_insert(&line->seats, &seat->node, seat, compare);
+        line->indexed = false;
+    }
     return true;
 }
 
@@ -100,7 +119,7 @@ void seats_update(struct engine *engine, struct profile *profile)
     seat.executors = MAX(up - held, 0);
     seat.hesitant = profile->failures > 0;
     seat.yielded = work->yielded_ms != 0;
-    struct tree *line = up <= work->goal ? &queue->claims : NULL;
+    struct lineup *line = up <= work->goal ? &queue->claims : NULL;
     engine->replan |= seat_move(&work->claim, line, &seat, compare_claim);
 
     seat.executors = held - down;

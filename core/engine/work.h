@@ -20,6 +20,8 @@ struct executor_work {
  * Seats that agree down to `hesitant` are one kind: what holds for the first holds for all. */
 struct seat {
     struct node node;
+    struct seat *next_kind; /* set in the first seat of each kind */
+
     const struct room *size;
     const void *user; /* its per-user account, or NULL */
     int executors;    /* the room that its next step takes or frees */
