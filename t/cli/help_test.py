@@ -32,7 +32,8 @@ DRIVERS = {
         zpty -w prompt 'compadd() { local -a m; builtin compadd -O m "$@"; print -l "<"$^m">" }'
         zpty -w prompt 'comppostfuncs=(exit)'
         zpty -w -n prompt "$LINE"$'\\t'
-        zpty -r prompt | grep -ao '<[-a-z.0-9]*>' | tr -d '<>' | sort -u
+        zpty -r prompt >screen
+        grep -ao '<[-a-z.0-9]*>' screen | tr -d '<>' | sort -u
     """,
 }
 
