@@ -6,7 +6,7 @@
 #include "bindings/lua/clock.h"
 #include "util/text.h"
 
-enum { DRY_RUNS_REMEMBERED_MAX = 256, EXECUTORS_EXPLAINED_MAX = 100 };
+enum { DRY_RUNS_REMEMBERED_MAX = 256, EXECUTORS_EXPLAINED_MAX = 100, SLICE_APPS_MIN = 16 };
 
 #define SLICE_NS (5 * MS_NS)
 
@@ -180,17 +180,18 @@ static void forget(void *context, const struct app *app)
         note_destroy(notes_find(&chain->links[i].policy->history->notes, app->id));
 }
 
-/* The engine does not say when a pass begins, so a slice runs from the last pause. After a quiet
- * spell that costs one early pause. */
+/* A new pass shows by the engine's time. The first few apps are never put off, so that a small
+ * cluster follows a fact or a reload in one pass even on a busy machine. */
 static bool should_pause(void *context)
 {
     struct chain *chain = context;
-    int64_t now_ns = clock_ns(CLOCK_MONOTONIC);
-    if (!chain->slice_ends_ns)
-        chain->slice_ends_ns = now_ns + SLICE_NS;
-    if (now_ns < chain->slice_ends_ns)
+    struct slice *slice = &chain->slice;
+    int64_t pass_ms = engine_now(chain->world.engine), now_ns = clock_ns(CLOCK_MONOTONIC);
+    if (slice->pass_ms != pass_ms)
+        *slice = (struct slice){.pass_ms = pass_ms, .ends_ns = now_ns + SLICE_NS};
+    if (++slice->apps < SLICE_APPS_MIN || now_ns < slice->ends_ns)
         return false;
-    chain->slice_ends_ns = 0;
+    *slice = (struct slice){0};
     return true;
 }
 

@@ -11,11 +11,17 @@ struct trial {
     struct error error; /* ERROR_NONE unless the hook failed */
 };
 
+/* The share of a pass that ticks may take. */
+struct slice {
+    int64_t pass_ms, ends_ns;
+    int apps;
+};
+
 struct chain {
     struct world world;
     bool has_stale_notes; /* it was bound to an engine that may lack some of the apps */
     bool has_dry_run;
-    int64_t slice_ends_ns; /* of the ticks that are under way; 0 after a pause */
+    struct slice slice;
     opinion_listener *listener;
     void *listener_context;
     size_t count;

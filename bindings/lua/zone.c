@@ -46,8 +46,9 @@ struct date date_of_day(int64_t day)
     int year = (int)(1971 + divide_down(day * 400, DAYS_IN_400_YEARS));
     while (day_of_date(year, 1, 1) > day)
         year--;
-    int month = (int)(day - day_of_date(year, 1, 1)) / 31 + 1;
-    month += day_of_date(year, month + 1, 1) <= day;
+    int month = 1;
+    while (month < 12 && day_of_date(year, month + 1, 1) <= day)
+        month++;
     return (struct date){year, month, (int)(day - day_of_date(year, month, 1)) + 1,
                          weekday_of(day)};
 }

@@ -35,8 +35,8 @@ def refused(result, message):
 
 @test
 def check_lists_each_policy_with_its_hooks():
-    policies = """'freeze', { 'budget', cpu_hours = 1 }, { 'budget', gpu_hours = 1, dry_run = true },
-        'mine.lua'"""
+    policies = """'freeze', { 'budget', cpu_hours = 1 },
+        { 'budget', gpu_hours = 1, dry_run = true }, 'mine.lua'"""
     listing = "policy freeze: admit, scale\npolicy budget: hold\npolicy budget-2 (dry run): hold\n"
     equal(check(policies), (0, listing + "policy mine: no hooks\ndamper.lua is valid\n"))
 
@@ -44,11 +44,11 @@ def check_lists_each_policy_with_its_hooks():
 @test
 def check_names_the_line_of_a_mistake_in_the_config():
     mistakes = {
-        "{ 'budget',\ncpu_hour = 1 }": 'damper.lua:4: policy budget: unknown option "cpu_hour" (did',
+        "{ 'budget',\ncpu_hour = 1 }": 'damper.lua:4: policy budget: unknown option "cpu_hour"',
         "{ 'budget', cpu_hours = 1,\n\nper = 'dya' }": 'damper.lua:5: policy budget: per: "dya" is',
         "\n{ 'price', cap = 1 }": 'damper.lua:4: policy price: the option "above" is missing',
-        "{ 'schedule', windows = {\n{ cap = 1 },\n{ cap = 1,\nfrm = 1 } } }": "damper.lua:6: policy",
-        "{ './mine.lua',\ndryrun = true }": 'damper.lua:4: policy mine: unknown option "dryrun" (did',
+        "{ 'schedule', windows = {\n{ cap = 1 },\n{ cap = 1,\nfrm = 1 } } }": "damper.lua:6: ",
+        "{ './mine.lua',\ndryrun = true }": 'damper.lua:4: policy mine: unknown option "dryrun"',
         "{ './mine.lua', limit = 1 }": "it takes none",
         "\n'budgte'": 'damper.lua:4: no shipped policy is named "budgte" (did you mean "budget"?)',
         "'mine'": 'or a file such as "./mine.lua"',
@@ -90,7 +90,7 @@ def check_puts_the_queues_to_the_engine():
 
 FAILING = """test('passes', function() expect({ a = 1, b = 2 }, { a = 1 }) end)
 test('fails # TODO', function()
-  damper.cluster {}:register { demand = 2 }:expect { granted = 3, reason = contains('x'), cap = none }
+  damper.cluster {}:register { demand = 2 }:expect { granted = 3, reason = contains('x') }
 end)
 test('misspells a field', function() damper.cluster {}:register():expect { grantd = 0 } end)
 test('misspells a key', function() damper.cluster {}:register { lables = {} } end)

@@ -78,6 +78,7 @@ def the_examples_of_the_reference_load():
     entries = [text for text in examples if text.startswith("{")]
     shipped = [path.stem for path in (ROOT / "policies").glob("*.lua") if "_test" not in path.name]
     equal(sorted(entry.split('"')[1] for entry in entries), sorted(shipped))
+    entries.append("{ 'options.lua', cap = 1 }")
 
     def example(start):
         return next(text for text in examples if text.startswith(start))
@@ -88,7 +89,7 @@ def the_examples_of_the_reference_load():
         "options.lua": example("return function"),
         "example_test.lua": example("test("),
         "listed.lua": f"return {{ {example('policies =')} }}",
-        "all.lua": f"return {{ policies = {{ {','.join(entries)}, {{ 'options.lua', cap = 1 }} }} }}",
+        "all.lua": f"return {{ policies = {{ {','.join(entries)} }} }}",
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, text in files.items():

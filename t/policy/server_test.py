@@ -244,20 +244,22 @@ def a_half_written_file_leaves_the_last_good_set_and_shows():
         server.write("mine.lua", whole[:52])
         server.wait_log("mine.lua:3:")
         contains(server.get("/v1/policies")["reload"]["error"], "mine.lua:3:")
+        equal(server.metrics()["damper_last_reload_ok"], 0)
         for end in 0, whole.index("return policy"):
             server.write("mine.lua", whole[:end])
             server.refused(422, "POST", "/v1/reload", saying="return policy")
         equal(counts(server.demand("a", 9))["granted"], 3)
         server.write("mine.lua", whole)
         server.wait_app("a", granted=5)
+        equal(server.metrics()["damper_last_reload_ok"], 1)
 
 
 @test
 def a_byte_order_mark_crlf_and_accents_change_nothing():
-    text = "-- r\u00e8gle\nreturn { admit = function()\nreturn { wait = [[d\u00e9j\u00e0\nvu]] } end }\n"
+    text = "-- règle\nreturn { admit = function()\nreturn { wait = [[déjà\nvu]] } end }\n"
     with serve(text) as server:
         clean = evaluate(server)["reason"]
-        equal(clean, "d\u00e9j\u00e0\nvu")
+        equal(clean, "déjà\nvu")
         server.write("damper.lua", "\ufeff-- \u00e9\r\n" + server.config_text(CONFIG + "\r"))
         replace(server, "\ufeff" + text.replace("\n", "\r\n"))
         equal(evaluate(server)["reason"], clean)
