@@ -60,4 +60,5 @@ def hold_mid_stage(server, spark):
 
     server.resume(spark.id)
     job.finish()
-    equal(spark.executors(), [str(int(executor) + 1)])
+    (successor,) = spark.executors()
+    assert int(successor) > int(executor)

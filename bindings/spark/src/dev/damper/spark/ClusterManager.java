@@ -17,7 +17,7 @@ public final class ClusterManager implements ExternalClusterManager {
 
   @Override
   public TaskScheduler createTaskScheduler(SparkContext context, String master) {
-    return new TaskSchedulerImpl(context);
+    return new Scheduler(context);
   }
 
   @Override

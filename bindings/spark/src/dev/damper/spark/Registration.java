@@ -3,9 +3,7 @@ package dev.damper.spark;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.function.Function;
-import org.apache.spark.SparkConf;
 import org.apache.spark.resource.ResourceProfile;
-import org.apache.spark.shuffle.ShuffleDataIOUtils;
 
 /** What the app registers with. It grows as the application uses new resource profiles. */
 final class Registration {
@@ -31,7 +29,7 @@ final class Registration {
     settings.labels().forEach(json.putObject("labels")::put);
     json.putObject("features")
         .put("decommission", driver.canDecommission())
-        .put("shuffle", shuffle(driver.conf));
+        .put("shuffle", Shuffle.feature(driver.conf));
 
     ObjectNode first = add(ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID());
     settings.number("minExecutors").ifPresent(min -> first.put("min", min));
@@ -50,21 +48,5 @@ final class Registration {
     settings.maxMemoryBytes().ifPresent(bytes -> profile.put("max_memory", bytes));
     profiles.<JsonNode>set(Integer.toString(profileId), profile);
     return profile;
-  }
-
-  /** Where shuffle data is once the executor that wrote it has gone. */
-  private String shuffle(SparkConf conf) {
-    if (conf.getBoolean("spark.shuffle.service.enabled", false)) {
-      return "service";
-    }
-    // The context makes its own instance of the plugin only after the scheduler has started.
-    if (ShuffleDataIOUtils.loadShuffleDataIO(conf).driver().supportsReliableStorage()) {
-      return "reliable";
-    }
-    boolean migrates = driver.canDecommission()
-        && conf.getBoolean("spark.storage.decommission.enabled", false)
-        && conf.getBoolean("spark.storage.decommission.shuffleBlocks.enabled", true);
-    return migrates && conf.contains("spark.storage.decommission.fallbackStorage.path") ? "fallback"
-                                                                                        : "local";
   }
 }
