@@ -249,13 +249,14 @@ class Server(Client):
 
     def _answers(self, path):
         if self.process.poll() is not None:
-            raise AssertionError(f"the server ended with {self._wait()}:\n{self.log()}")
+            raise AssertionError(f"the server ended with {self.wait()}:\n{self.log()}")
         try:
             return self.receive(self.send("GET", path)).status == 200
         except (OSError, http.client.HTTPException):
             return False
 
-    def _wait(self):
+    def wait(self):
+        """For a server that is ending: its status."""
         process, self.process = self.process, None
         try:
             return process.wait(60)
@@ -265,12 +266,12 @@ class Server(Client):
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
-        status = self._wait()
+        status = self.wait()
         assert status == 0, f"the server ended with {status}:\n{self.log()[-6000:]}"
 
     def kill(self):
         self.process.kill()
-        self._wait()
+        self.wait()
 
     def restart(self, kill=False):
         self.kill() if kill else self.stop()

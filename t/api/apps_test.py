@@ -1,0 +1,228 @@
+"""An app's life: registration, demand, executors, long polls, listing and losing a driver."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from lib.server import PROFILE, counts
+from lib.tap import contains, equal, main, test, wait_for
+from support import TENANTS, Server, has, profile
+
+POLICY = """
+return {
+  admit = function(app, ctx)
+    if app.labels.banned then return { reject = "banned" } end
+    if ctx.facts.freeze then return { wait = "frozen" } end
+  end,
+  scale = function(app, profile, ctx)
+    if ctx.facts.price then return { cap = ctx.facts.price.cap, reason = "pricey" } end
+  end,
+}
+"""
+WITH_POLICY = ('capacity = { cpu = 10 }, policies = { "./rules.lua" }', {"rules.lua": POLICY})
+
+
+@test
+def an_app_registers_is_granted_what_fits_and_finishes():
+    with Server() as server:
+        app = server.register("a", name="café <b>", labels={"team": 'x"\n'}, priority=3)
+        has(app, state="running", name="café <b>", labels={"team": 'x"\n'}, user="admin")
+        equal(counts(app)["resources"], {"cpu": 1, "memory": 1 << 30})
+        has(counts(server.demand("a", 100)), requested=100, target=100, granted=10, live=0)
+        has(counts(server.report("a", [1, 2])), running=2, live=2)
+        app = server.call("DELETE", "/v1/apps/a", {"reason": "done"})
+        has(app, state="finished", reason="done")
+        has(counts(app), granted=0, live=0)
+        equal(server.finish("a"), app)
+        server.refused(409, "PUT", "/v1/apps/a", {"profiles": {"0": PROFILE}}, "new id")
+
+
+@test
+def registering_again_may_only_add_profiles():
+    with Server() as server:
+        first = server.register("a")
+        equal(server.register("a"), first)
+        both = {"0": PROFILE, "1": {"resources": {"cpu": "500m"}, "max": 3}}
+        server.register("a", profiles=both)
+        has(counts(server.demand("a", {"1": 9}), "1"), granted=3, resources={"cpu": 0.5})
+        server.refused(409, "PUT", "/v1/apps/a", {"name": "other", "profiles": both}, "name")
+
+
+@test
+def an_override_beats_explicit_which_beats_inferred():
+    with Server() as server:
+        server.register("a")
+        server.demand("a", 2, "explicit")
+        equal(counts(server.demand("a", 7))["requested"], 2)
+        equal(counts(server.put("/v1/apps/a/override", {"executors": {"0": 0}}))["requested"], 0)
+        equal(counts(server.delete("/v1/apps/a/override"))["requested"], 2)
+        equal(counts(server.demand("a", None, "explicit"))["requested"], 7)
+        cleared = server.put("/v1/apps/a/demand", {"source": "inferred", "executors": None})
+        has(counts(cleared), inferred=None, requested=0)
+
+
+@test
+def an_old_seq_is_ignored():
+    with Server() as server:
+        server.register("a")
+        server.demand("a", 5, seq=2)
+        equal(counts(server.demand("a", 1, seq=1))["requested"], 5)
+        equal(counts(server.demand("a", 1, "explicit", seq=1))["requested"], 1)
+
+
+@test
+def a_claim_needs_a_granted_slot():
+    with Server() as server:
+        server.register("a")
+        server.demand("a", 3)
+
+        def claim(id):
+            return server.request("PUT", f"/v1/apps/a/executors/{id}", {"state": "launching"})
+
+        with ThreadPoolExecutor(8) as pool:
+            answers = list(pool.map(claim, range(8)))
+        equal(sorted(answer.status for answer in answers), [200] * 3 + [409] * 5)
+        equal({a.body["error"]["code"] for a in answers if a.status == 409}, {"no_room"})
+
+
+@test
+def executors_are_reported_released_and_resynchronised():
+    with Server() as server:
+        server.register("a")
+        server.demand("a", 3)
+        server.report("a", [2, 3])
+        place = {"host": "n1", "addresses": {"gpu": ["0", "3"]}, "idle": True}
+        server.put("/v1/apps/a/executors/1", {"state": "running", "memory_used": "1Ki"} | place)
+        has(server.executors("a")[0], id="1", state="running", memory_used=1024, **place)
+        equal(counts(server.delete("/v1/apps/a/executors/2"))["live"], 2)
+        server.put("/v1/apps/a/executors", {"executors": [{"id": "3"}], "complete": True})
+        equal([e["state"] for e in server.executors("a")], ["gone", "gone", "running"])
+        server.refused(422, "POST", "/v1/apps/a/executors/3/resize", {"memory": "2Gi"}, "external")
+        server.refused(404, "POST", "/v1/apps/a/executors/9/resize", {"memory": "2Gi"})
+
+
+@test
+def a_long_poll_answers_when_its_app_changes():
+    with Server() as server:
+        version = server.register("a")["version"]
+        server.register("aa")
+        polls = [server.send("GET", f"/v1/apps/a?after={version}&wait=1m") for _ in range(3)]
+        server.wait_metric("damper_long_polls", 3)
+        server.demand("aa", 1)
+        polls.pop().close()
+        server.wait_metric("damper_long_polls", 2)
+        changed = server.demand("a", 4)
+        equal([server.receive(poll).body for poll in polls], [changed] * 2)
+        equal(server.get(f"/v1/apps/a?after={version}&wait=1m"), changed)
+        equal(server.get(f"/v1/apps/a?after={changed['version']}&wait=20ms"), changed)
+
+
+@test
+def a_stop_answers_the_long_polls():
+    with Server() as server:
+        app = server.register("a")
+        poll = server.send("GET", "/v1/apps/a?wait=1m")
+        server.wait_metric("damper_long_polls", 1)
+        server.stop()
+        equal(server.receive(poll).body, app)
+
+
+@test
+def only_a_driver_keeps_its_app_from_being_lost():
+    with Server(TENANTS + 'driver_timeout = "300ms"') as server:
+        server.register("a", queue="etl")
+        server.demand("a", 2)
+        viewer = server.as_("oncall")
+        wait_for("a to be lost", lambda: viewer.get("/v1/apps/a?wait=1h")["state"] == "lost")
+        lost = server.app("a")
+        equal(lost["state"], "lost")
+        equal(server.get(f"/v1/apps/a?after={lost['version']}")["state"], "running")
+
+
+@test
+def an_app_is_finished_and_forgotten_after_its_driver_stays_silent():
+    timing = 'driver_timeout = "100ms", lost_timeout = "100ms", ended_retention = "100ms"'
+    with Server(timing) as server:
+        server.register("a")
+        wait_for("a to be forgotten", lambda: server.request("GET", "/v1/apps/a").status == 404)
+        server.restart()
+        equal(server.apps(), [])
+
+
+@test
+def apps_are_listed_in_pages_and_filtered():
+    with Server(TENANTS) as server:
+        server.register("a", queue="etl", labels={"team": "x", "tier": "1"}, name="Nightly")
+        server.register("b", queue="ml.research", labels={"team": "x=y"}, user="zoë")
+        server.register("c", queue="etl", labels={"team": "x"})
+        server.register("d", queue="etl")
+        server.hold("c")
+        server.finish("d")
+
+        def page(query):
+            answer = server.get(f"/v1/apps?{query}")
+            return "".join(app["id"] for app in answer["apps"]), answer["next"]
+
+        equal(page("limit=3"), ("abc", "c"))
+        equal(page("limit=3&after=c"), ("d", None))
+        equal(page("limit=1&label=team=x"), ("a", "a"))
+        equal(page("limit=1&label=team=x&after=a"), ("c", None))
+        for query, ids in {
+            "state=held,finished": "cd",
+            "queue=ml": "b",
+            "user=zo%C3%AB": "b",
+            "name=Nightly": "a",
+            "label=team": "abc",
+            "label=team=x&label=tier": "a",
+            "label=team%3Dx%3Dy": "b",
+            "search=NIGHT": "a",
+            "search=%25": "",
+        }.items():
+            equal(page(query), (ids, None))
+
+
+@test
+def facts_reach_the_policies_and_expire():
+    with Server(*WITH_POLICY) as server:
+        has(server.register("no", labels={"banned": "yes"}), state="rejected")
+        server.put("/v1/facts/freeze", True)
+        equal(server.register("a")["state"], "waiting")
+        server.demand("a", 9)
+        has(server.put("/v1/facts/price", {"cap": 2, "usd": 0.1}), value={"cap": 2, "usd": 0.1})
+        equal([fact["name"] for fact in server.get("/v1/facts")["facts"]], ["freeze", "price"])
+        has(server.delete("/v1/facts/freeze"), value=None)
+        server.wait_app("a", state="running", granted=2)
+        server.put("/v1/facts/price?ttl=50ms", {"cap": 3})
+        server.wait_app("a", granted=9)
+        server.refused(404, "GET", "/v1/facts/price")
+        server.refused(404, "DELETE", "/v1/facts/price")
+
+
+@test
+def evaluate_shows_the_outcome_and_stores_nothing():
+    with Server(*WITH_POLICY) as server:
+        server.put("/v1/facts/price", {"cap": 4})
+        commits = server.metrics()["damper_commits_total"]
+        body = {"profiles": profile(cpu=3), "demand": {"source": "inferred", "executors": {"0": 9}}}
+        has(counts(server.post("/v1/evaluate", body)), requested=9, cap=4, target=4, granted=3)
+        has(server.post("/v1/evaluate", body | {"labels": {"banned": "1"}}), state="rejected")
+        equal(server.apps(), [])
+        equal(server.metrics()["damper_commits_total"], commits)
+
+
+@test
+def explain_names_the_policy_the_limit_and_the_rival():
+    with Server(*WITH_POLICY) as server:
+        server.put("/v1/facts/price", {"cap": 8})
+        for app in "ab":
+            server.register(app, features={})
+            server.demand(app, 20)
+            server.report(app, range(counts(server.app(app))["granted"]))
+        explained = server.get("/v1/apps/b/explain")
+        steps = counts(explained)["steps"]
+        equal([step["count"] for step in steps], [20, 8, 2, 2])
+        contains(steps[1]["reason"], "pricey")
+        has(counts(explained), rival="a", place=1)
+        has(counts(explained)["limit"], queue="", resource="cpu")
+        has(explained["policies"][0], policy="rules", hook="scale", answer="cap 8: pricey")
+
+
+main()

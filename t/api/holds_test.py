@@ -1,0 +1,117 @@
+"""Holds never lose or invent a target, whatever arrives late and whenever the server dies."""
+
+from lib.server import counts
+from lib.tap import equal, main, test
+from support import Server, has, events
+
+
+def running(server, executors, source="inferred", **fields):
+    server.register("a", **fields)
+    server.demand("a", executors, source)
+    return server.report("a", range(1, executors + 1))
+
+
+@test
+def a_hold_drains_and_a_drain_survives_the_resume():
+    with Server() as server:
+        running(server, 2)
+        app = server.hold("a", reason="maintenance")
+        has(app, state="draining", drain=["1", "2"], hold_generation=1)
+        has(app["holds"][0], owner="operator", by="admin", reason="maintenance", force=False)
+        server.release("a", [1])
+        has(server.resume("a"), state="running", drain=["2"], hold_generation=2, holds=[])
+
+
+@test
+def an_executor_that_turns_up_during_a_hold_is_drained():
+    with Server() as server:
+        server.register("a")
+        server.demand("a", 2)
+        equal(server.hold("a")["state"], "held")
+        server.refused(409, "PUT", "/v1/apps/a/executors/1", {"state": "launching"})
+        has(server.report("a", [1]), state="draining", drain=["1"])
+
+
+@test
+def a_report_delayed_past_the_resume_leaves_the_target():
+    with Server() as server:
+        server.register("a")
+        server.demand("a", 2)
+        server.hold("a")
+        server.resume("a")
+        app = server.report("a", [1])
+        has(app, state="running", drain=[])
+        server.refused(409, "POST", "/v1/apps/a/hold", {"hold_generation": 0}, "hold_generation 2")
+        equal([e["to"] for _, e in events(server) if e["kind"] == "target"], [2, 0, 2])
+
+
+@test
+def an_explicit_number_comes_back_rather_than_the_live_count():
+    for explicit in [2, 0]:
+        with Server() as server:
+            running(server, 10)
+            has(counts(server.demand("a", explicit, "explicit")), running=10, draining=0)
+            server.hold("a")
+            server.release("a", range(1, 11))
+            has(counts(server.resume("a")), explicit=explicit, target=explicit, granted=explicit)
+
+
+@test
+def a_static_app_that_killed_one_of_three_comes_back_with_two():
+    with Server() as server:
+        running(server, 3, "explicit")
+        server.release("a", [3])
+        server.demand("a", 2, "explicit")
+        server.demand("a", 0)
+        server.hold("a")
+        server.release("a", [1, 2])
+        has(counts(server.resume("a")), target=2, granted=2)
+
+
+@test
+def a_hold_just_after_registration_survives():
+    with Server() as server:
+        server.register("a")
+        server.hold("a")
+        server.register("a")
+        has(server.demand("a", 3), state="held")
+        equal(counts(server.resume("a"))["granted"], 3)
+
+
+@test
+def a_hold_just_after_the_start_survives():
+    with Server() as server:
+        running(server, 2)
+        server.kill()
+        server.start(until="/healthz")
+        server.hold("a")
+        server.restart()
+        has(server.app("a"), state="draining", hold_generation=1)
+        server.release("a", [1, 2])
+        equal(counts(server.resume("a"))["granted"], 2)
+
+
+@test
+def a_request_during_a_hold_applies_after_it_even_across_a_kill():
+    with Server() as server:
+        running(server, 2)
+        server.hold("a", reason="wait")
+        server.release("a", [1, 2])
+        held = server.demand("a", 7, "explicit")
+        has(counts(held), requested=7, target=0)
+        server.restart(kill=True)
+        equal(server.app("a"), held)
+        equal(counts(server.resume("a"))["granted"], 7)
+
+
+@test
+def an_unsafe_hold_is_refused_with_the_reason():
+    with Server() as server:
+        running(server, 1, features={"decommission": True})
+        server.refused(422, "POST", "/v1/apps/a/hold", saying="force")
+        equal(server.hold("a", force=True)["state"], "draining")
+        server.register("b", features={})
+        server.refused(422, "POST", "/v1/apps/b/hold", {"force": True}, "decommission")
+
+
+main()

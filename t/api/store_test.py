@@ -1,0 +1,238 @@
+"""Durability: kills, failing and stalled commits, stores that cannot be trusted, and backups."""
+
+import itertools
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.client import HTTPException
+
+from lib.server import PROFILE, Client, counts
+from lib.tap import DAMPER, contains, equal, free_port, main, test, wait_for
+from support import TENANTS, Server, events, has, only_sqlite
+
+POLICY = """
+return {
+  rank = function() return { priority = 7, weight = 2.5 } end,
+  scale = function() return { cap = 6, floor = 1, reason = "why not" } end,
+}
+"""
+DEMAND = {"source": "inferred", "executors": {"0": 9}}
+
+
+def everything(server):
+    apps = server.apps()
+    executors = [server.executors(app["id"]) for app in apps]
+    return apps, executors, server.get("/v1/facts"), server.get("/v1/queues")
+
+
+def fill(server):
+    hub = server.as_("hub")
+    profiles = {"z": PROFILE | {"min": 1, "max": 9, "max_memory": "2Gi"}, "0": PROFILE}
+    hub.register("a", queue="ml.research", user="zoë", labels={"k": "é\n"}, profiles=profiles)
+    hub.demand("a", {"0": 3, "z": 0}, seq=5, active_jobs=0)
+    hub.report("a", [1, 2, 3], profile="0", host="n1", addresses={"gpu": ["0", "1"]})
+    hub.release("a", [2])
+    server.put("/v1/apps/a/override", {"executors": {"0": 1}})
+    server.register("held", queue="etl")
+    server.hold("held", reason="later", force=True)
+    server.register("done", queue="etl")
+    server.finish("done")
+    server.put("/v1/facts/price?ttl=1h", {"usd": [0.25, None]})
+    server.put("/v1/facts/gone", 1)
+    server.delete("/v1/facts/gone")
+    return everything(server)
+
+
+@test
+def everything_reads_the_same_after_a_kill():
+    with Server(TENANTS + 'policies = { "./p.lua" }', {"p.lua": POLICY}) as server:
+        before = fill(server)
+        server.restart(kill=True)
+        equal(everything(server), before)
+        equal(counts(server.demand("a", 8, seq=5))["inferred"], 3)
+        equal(server.metrics()["damper_commits_total"], 0)
+
+
+@test
+def no_answered_write_is_lost_to_a_kill_under_load():
+    with Server() as server:
+        client, answered = Client(server.port, server.token), {}
+
+        def drive(app):
+            with suppress(OSError, HTTPException):
+                for number in itertools.count(1):
+                    answered[app] = counts(client.demand(app, number))["inferred"]
+
+        for app in "abcd":
+            server.register(app)
+        with ThreadPoolExecutor(4) as pool:
+            drivers = [pool.submit(drive, app) for app in "abcd"]
+            wait_for("some writes", lambda: len(answered) == 4 and min(answered.values()) > 10)
+            server.kill()
+        equal([driver.result() for driver in drivers], [None] * 4)
+        server.start()
+        for app, number in answered.items():
+            contains([number, number + 1], counts(server.app(app))["inferred"])
+
+
+@test
+def the_servers_downtime_does_not_count_against_a_driver():
+    with Server() as server:
+        server.register("a")
+        server.demand("a", 2)
+        server.report("a", [1, 2])
+        server.kill()
+        server.configure('capacity = { cpu = 10 }, driver_timeout = "2s", lost_timeout = "100ms"')
+        time.sleep(2.3)
+        started = time.time()
+        server.start()
+        server.wait_app("a", state="finished")
+        (lost,) = [event for _, event in events(server) if event["kind"] == "lost"]
+        assert lost["time"] >= started + 2, (lost, started)
+
+
+@test
+def a_failed_commit_answers_503_and_leaves_no_trace():
+    with Server() as server, server.database() as store:
+        server.expect_error("the store failed.*disk on fire")
+        server.register("a")
+        before = server.demand("a", 2)
+        poll = server.send("GET", f"/v1/apps/a?after={before['version']}&wait=1m")
+        server.wait_metric("damper_long_polls", 1)
+        store.execute(
+            "CREATE TRIGGER fault BEFORE INSERT ON apps"
+            " BEGIN SELECT raise(ABORT, 'disk on fire'); END"
+        )
+        server.refused(503, "PUT", "/v1/apps/a/demand", DEMAND, "not stored")
+        server.refused(503, "PUT", "/v1/apps/b", {"profiles": {"0": PROFILE}}, "disk on fire")
+        equal(server.apps(), [before])
+        equal(server.metrics()["damper_store_errors_total"], 2)
+        store.execute("DROP TRIGGER fault")
+        after = server.demand("a", 3)
+        equal(server.receive(poll).body, after)
+        equal([e["to"] for _, e in events(server) if e["kind"] == "demand"], [2, 3])
+        equal(store.execute("SELECT app FROM registrations").fetchall(), [("a",)])
+
+
+@test
+def a_store_that_breaks_makes_the_server_unready_until_it_mends():
+    with Server() as server, server.database() as store:
+        server.expect_error("the store failed")
+        before = server.register("a")
+        store.execute("ALTER TABLE apps RENAME TO elsewhere")
+        server.refused(503, "PUT", "/v1/apps/a/demand", DEMAND)
+        server.refused(503, "GET", "/v1/apps/a", saying="the store is failing")
+        server.refused(503, "GET", "/readyz")
+        server.get("/healthz")
+        equal(server.metrics()["damper_ready"], 0)
+        store.execute("ALTER TABLE elsewhere RENAME TO apps")
+        wait_for("readiness", lambda: server.request("GET", "/readyz").status == 200)
+        equal(server.app("a"), before)
+
+
+@test
+def requests_wait_for_a_slow_commit_share_the_next_and_are_bounded():
+    with Server("max_pending_requests = 4") as server, server.database() as store:
+        for app in "abcde":
+            server.register(app)
+        commits = server.metrics()["damper_commits_total"]
+        store.execute("BEGIN IMMEDIATE")
+        waiting = []
+        for app in "abcde":
+            waiting.append(server.send("PUT", f"/v1/apps/{app}/demand", DEMAND))
+            server.get("/healthz")  # by now the server has taken the write
+        server.refused(429, "GET", "/v1/apps/a", saying="try again")
+        equal([event for _, event in events(server) if event["kind"] == "demand"], [])
+        store.execute("ROLLBACK")
+        equal([server.receive(connection).status for connection in waiting], [200] * 5)
+        equal(server.metrics()["damper_commits_total"], commits + 2)
+
+
+@test
+def a_stop_finishes_the_writes_that_it_has_taken():
+    with Server() as server, server.database() as store:
+        server.register("a")
+        store.execute("BEGIN IMMEDIATE")
+        write = server.send("PUT", "/v1/apps/a/demand", DEMAND)
+        server.get("/healthz")
+        server.process.terminate()
+        server.wait_log("stopping")
+        store.execute("ROLLBACK")
+        equal(server.receive(write).status, 200)
+        equal(server.wait(), 0)
+        server.start()
+        has(counts(server.app("a")), inferred=9)
+
+
+@test
+def a_second_server_refuses_the_same_state_dir_or_port():
+    with Server() as server, Server() as other:
+        other.stop()
+        other.port = server.port
+        contains(other.fails_to_start(), str(server.port))
+        other.port, other.state_dir = free_port(), server.state_dir
+        contains(other.fails_to_start(), f"another server (process {server.process.pid})")
+        server.register("a")
+
+
+@test
+def a_store_that_cannot_be_trusted_is_refused_and_left_alone():
+    with Server() as server:
+        only_sqlite()
+        server.register("a")
+        server.stop()
+        path = server.state_dir / "damper.db"
+        equal(path.stat().st_mode & 0o777, 0o600)
+        sound = path.read_bytes()
+
+        def refuses(saying):
+            before = path.read_bytes()
+            contains(server.fails_to_start(), saying)
+            equal(path.read_bytes() == before, True)
+            path.write_bytes(sound)
+
+        for sql, saying in {
+            "PRAGMA user_version = 99": "has format 99",
+            "PRAGMA application_id = 1": "not Damper's",
+            "UPDATE apps SET record = '{'": "the record of a is not JSON",
+            """UPDATE apps SET record = '{"phase": "odd"}'""": "app a: state.phase",
+            "DELETE FROM registrations": "is damaged",
+        }.items():
+            with server.database() as store:
+                store.execute(sql)
+            refuses(saying)
+        for damaged in [b"not a database" * 99, sound[:8192], sound[:8192] + b"\xff" * 9999]:
+            path.write_bytes(damaged)
+            refuses("restore a backup")
+        server.configure("queues = { other = {} }")
+        refuses("queue default still has apps")
+
+
+def backup(*words):
+    return subprocess.run([DAMPER, "backup", *words], capture_output=True, text=True, timeout=60)
+
+
+@test
+def a_backup_of_a_running_server_restores():
+    with Server(TENANTS) as server:
+        only_sqlite()
+        before = fill(server)
+        copy = server.folder / "copy's.db"
+        equal(backup("--state-dir", server.state_dir, copy).returncode, 0)
+        equal(copy.stat().st_mode & 0o777, 0o600)
+        contains(backup("--state-dir", server.state_dir, copy).stderr, "exists already")
+        contains(backup("--state-dir", server.folder, f"{copy}2").stderr, "cannot read")
+        contains(backup("--state-dir", server.state_dir, copy / "x").stderr, "cannot write")
+        server.finish("a")
+        server.register("later", queue="etl")
+        server.kill()
+        for file in server.state_dir.glob("damper.db*"):
+            file.unlink()
+        shutil.copy(copy, server.state_dir / "damper.db")
+        server.start()
+        equal(everything(server), before)
+
+
+main()
