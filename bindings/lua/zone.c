@@ -1,6 +1,7 @@
 /* The TZif format of RFC 8536, version 2 and later, and the calendar. */
 #include "bindings/lua/zone.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,6 +31,7 @@ static int64_t leap_years_through(int64_t year)
 int64_t day_of_date(int year, int month, int day)
 {
     static const int days_before[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
+    assert(month >= 1 && month <= 13);
     int64_t leap_days = leap_years_through(year - (month <= 2)) - leap_years_through(1969);
     return (year - INT64_C(1970)) * 365 + leap_days + days_before[month - 1] + day - 1;
 }
