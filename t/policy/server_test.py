@@ -1,5 +1,6 @@
 """Policies in a running server: runaways, wrong answers, reloads, memos, dry runs and the log."""
 
+import json
 import re
 
 from lib.server import FEATURES, PROFILE, Server, counts
@@ -302,6 +303,28 @@ def explaining_changes_nothing():
         equal(stats(server)["calls"], calls)
         server.stop()
         equal(server.log().count("policy mine, app a: asked"), calls)
+
+
+@test
+def a_dry_run_is_recorded_when_what_it_would_change_changes():
+    def recorded():
+        lines = (server.state_dir / "decisions.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines if "dry_run" in line]
+
+    policy = scale("return { cap = ctx.facts.cap or 5, reason = 'for ' .. profile.requested }")
+    config = "capacity = { cpu = 99 }, policies = { { './mine.lua', dry_run = true } }"
+    with serve(policy, config) as server:
+        server.register("a")
+        for count in 3, 8, 9:
+            equal(counts(server.demand("a", count))["granted"], count)
+        equal(
+            [(o["dry_run"], o["answer"]) for o in opinions(server, "a")], [(True, "cap 5: for 9")]
+        )
+        server.reload()
+        server.put("/v1/facts/cap", 2)
+        server.demand("a", 1)
+        server.stop()
+        equal([line["answer"] for line in recorded()], ["cap 5: for 8", "cap 2: for 9", ""])
 
 
 @test
