@@ -42,8 +42,7 @@ static void put_entry(struct buffer *out, const struct stream *stream, int64_t i
     const struct entry *entry = journal_entry(&stream->call->api->journal, id);
     const struct caller *caller = &stream->call->caller;
     if (caller_sees(caller, entry->tenant) && (!stream->app || text_equal(stream->app, entry->app)))
-        buffer_printf(out, "id: %" PRId64 "\ndata: %s\n\n", id,
-                      caller->role == ROLE_TENANT ? entry->tenant_line : entry->line);
+        buffer_printf(out, "id: %" PRId64 "\ndata: %s\n\n", id, entry->line);
 }
 
 static bool has_gap(const struct stream *stream)

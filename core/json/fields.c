@@ -25,6 +25,13 @@ static bool nests_too_deep(const char *bytes, size_t size)
     return depth > JSON_DEPTH_MAX;
 }
 
+/* jansson ends its message with a piece of the input, which may be a secret. */
+static int unquoted_length(const char *message)
+{
+    const char *quote = strstr(message, " near '");
+    return (int)(quote ? (size_t)(quote - message) : strlen(message));
+}
+
 json_t *json_parse(const char *bytes, size_t size, struct error *error)
 {
     if (size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0) {
@@ -45,9 +52,8 @@ json_t *json_parse(const char *bytes, size_t size, struct error *error)
     else if (json_error_code(&why) == json_error_null_character)
         error_set(error, ERROR_INVALID, "a string at line %d holds \\u0000: remove it", why.line);
     else
-        error_set(error, ERROR_INVALID, "malformed JSON at line %d, column %d: %s", why.line,
-                  why.column, why.text);
-    text_repair_utf8(error->message);
+        error_set(error, ERROR_INVALID, "malformed JSON at line %d, column %d: %.*s", why.line,
+                  why.column, unquoted_length(why.text), why.text);
     return NULL;
 }
 

@@ -19,14 +19,13 @@ static const char *pack(char **at, const char *text)
     return start;
 }
 
-/* Takes the lines. `app` may be NULL, and `redacted` empty. */
-static struct entry *add_entry(struct journal *journal, const struct app *app, struct buffer *line,
-                               struct buffer *redacted)
+/* Takes the line. `app` may be NULL. */
+static struct entry *end_line(struct journal *journal, const struct app *app, struct buffer *line)
 {
-    size_t size = sizeof(struct entry) + line->size + redacted->size + 4;
+    end_object(line);
+    size_t size = sizeof(struct entry) + line->size + 3;
     size += app ? strlen(app->id) + strlen(text_or_empty(app->tenant)) : 0;
-    bool fits =
-        !line->failed && !redacted->failed && journal->pending_bytes + size <= PENDING_BYTES_MAX;
+    bool fits = !line->failed && journal->pending_bytes + size <= PENDING_BYTES_MAX;
     struct entry *entry = fits ? malloc(size) : NULL;
     if (entry) {
         char *at = (char *)(entry + 1);
@@ -34,13 +33,11 @@ static struct entry *add_entry(struct journal *journal, const struct app *app, s
         entry->app = pack(&at, app ? app->id : "");
         entry->tenant = app && app->tenant ? pack(&at, app->tenant) : NULL;
         entry->line = pack(&at, line->data);
-        entry->tenant_line = redacted->size ? pack(&at, redacted->data) : entry->line;
         list_append(&journal->pending, &entry->link);
         journal->pending_bytes += size;
     }
     journal->lost += !entry;
     buffer_clear(line);
-    buffer_clear(redacted);
     return entry;
 }
 
@@ -53,12 +50,6 @@ static struct buffer begin_line(int64_t at_ms, const char *kind, const struct ap
     if (app)
         put_text(&out, "app", app->id);
     return out;
-}
-
-static struct entry *end_line(struct journal *journal, const struct app *app, struct buffer *line)
-{
-    end_object(line);
-    return add_entry(journal, app, line, &(struct buffer){0});
 }
 
 static void put_subject(struct buffer *out, const struct profile *profile,
@@ -86,7 +77,7 @@ static void put_registration(struct buffer *out, const struct app *app)
     end_object(out);
 }
 
-static struct buffer decision_line(const struct decision *decision, const char *by)
+static void on_decision(void *journal, const struct decision *decision)
 {
     const struct app *app = decision->app;
     struct buffer out = begin_line(decision->at_ms, decision_names[decision->kind], app);
@@ -95,7 +86,7 @@ static struct buffer decision_line(const struct decision *decision, const char *
         put_count(&out, "from", decision->from);
         put_count(&out, "to", decision->to);
     }
-    put_text(&out, "by", by);
+    put_text(&out, "by", decision->by);
     put_text(&out, "reason", decision->reason);
     if (decision->kind == DECISION_REGISTERED)
         put_registration(&out, app);
@@ -105,26 +96,7 @@ static struct buffer decision_line(const struct decision *decision, const char *
         put_text(&out, "owner", hold_owner_names[decision->owner]);
         put_boolean(&out, "force", app->holds[decision->owner].force);
     }
-    end_object(&out);
-    return out;
-}
-
-static bool names_stranger(const struct engine *engine, const struct decision *decision)
-{
-    static const char prefix[] = "app ";
-    if (!decision->app->tenant || !text_starts_with(decision->by, prefix))
-        return false;
-    const struct app *other = engine_app(engine, decision->by + strlen(prefix));
-    return other && !text_equal(other->tenant, decision->app->tenant);
-}
-
-static void on_decision(void *context, const struct decision *decision)
-{
-    struct journal *journal = context;
-    struct buffer line = decision_line(decision, decision->by), redacted = {0};
-    if (names_stranger(journal->server->engine, decision))
-        redacted = decision_line(decision, "another app");
-    struct entry *entry = add_entry(journal, decision->app, &line, &redacted);
+    struct entry *entry = end_line(journal, app, &out);
     if (entry)
         entry->kind = (int)decision->kind;
 }

@@ -9,12 +9,11 @@ enum { JOURNAL_KEPT_MAX = 16384 };
 
 struct entry {
     struct link link;
-    int kind;                /* a decision_kind, or DECISION_KINDS for another */
-    bool logged;             /* it belongs in the decision log */
-    const char *app;         /* "" if it concerns none */
-    const char *tenant;      /* NULL unless it concerns a tenant's app */
-    const char *line;        /* with no newline */
-    const char *tenant_line; /* the same, less any other tenant's app */
+    int kind;           /* a decision_kind, or DECISION_KINDS for another */
+    bool logged;        /* it belongs in the decision log */
+    const char *app;    /* "" if it concerns none */
+    const char *tenant; /* NULL unless it concerns a tenant's app */
+    const char *line;   /* with no newline */
     size_t size;
 };
 

@@ -35,7 +35,7 @@ static const char *text_at(sqlite3_stmt *row, int column)
     return text_or_empty((const char *)sqlite3_column_text(row, column));
 }
 
-/* The first column names the record. The parser's own message is dropped: it may quote a secret. */
+/* The first column names the record. */
 static json_t *record_at(const struct loading *loading, sqlite3_stmt *row, int column)
 {
     const char *text = text_at(row, column);

@@ -1,7 +1,9 @@
 """Tokens, roles and what keeps tenants apart."""
 
+import json
 import re
 
+from lib.executors import DRIVER_URL
 from lib.server import PROFILE, counts
 from lib.tap import equal, main, test
 from support import SPEC, TENANTS, TOKENS, Server, events, has
@@ -129,11 +131,31 @@ def a_rival_of_another_tenant_is_never_named():
         hub.demand("claimant", 4)
         equal(len(data.app("victim")["drain"]), 4)
         equal(counts(server.get("/v1/apps/victim/explain"))["rival"], "claimant")
-        equal({e["by"] for _, e in events(server) if e["kind"] == "reclaim"}, {"app claimant"})
-        equal({e["by"] for _, e in events(data) if e["kind"] == "reclaim"}, {"another app"})
+        equal({e["by"] for _, e in events(data) if e["kind"] == "reclaim"}, {"queue shared"})
         for client, own, other in [(data, "victim", "claimant"), (hub, "claimant", "victim")]:
             seen = [client.get(f"/v1/apps/{own}{tail}") for tail in ["", "/explain", "/executors"]]
             assert other not in str([seen, events(client), client.metrics()]), seen
+
+
+@test
+def launch_secrets_reach_no_answer_event_or_log():
+    launch = {"driver_url": DRIVER_URL, "secret": "hunter2", "env": {"KEY": "hunter2"}}
+    body = {"allocator": "process", "profiles": {"0": PROFILE | {"launch": launch}}}
+    with Server(
+        "allocators = { external = {}, process = { command = { '/bin/true' } } }"
+    ) as server:
+        seen = [server.put("/v1/apps/a", body), server.post("/v1/evaluate", body)]
+        seen += [server.get(f"/v1/apps{tail}") for tail in ["", "/a/explain", "/a/executors"]]
+        text = json.dumps(body).encode()
+        for broken in [
+            text[: text.index(b"hunter2") + 7],
+            text.replace(b': "hunter2', b' "hunter2'),
+        ]:
+            seen.append(server.refused(400, "PUT", "/v1/apps/b", broken))
+        seen.append(events(server))
+        server.stop()
+        seen += [server.log(), (server.state_dir / "decisions.jsonl").read_text()]
+        assert "hunter2" not in str(seen), seen
 
 
 @test

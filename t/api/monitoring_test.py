@@ -3,12 +3,14 @@
 import json
 import socket
 import subprocess
+from importlib import import_module
+from importlib.util import find_spec
 
 from lib.server import PROFILE, Client, counts
 from lib.tap import CACHE, DAMPER, ROOT, contains, equal, main, need, test, wait_for
 from support import SPEC, TENANTS, Server, events, has, validate_event
 
-PROMTOOL = CACHE / "prometheus/usr/bin/promtool"
+PROMTOOL = CACHE / "prometheus/bin/promtool"
 TRIAL = {"trial.lua": "return { scale = function() return { cap = 1, reason = 'try' } end }"}
 
 
@@ -156,7 +158,7 @@ def simulate_replays_the_decision_log():
 
 
 def promtool(*words, text=None):
-    need(PROMTOOL.exists(), "run tools/setup/api")
+    need(PROMTOOL.exists(), "run tools/setup/prometheus")
     run = subprocess.run([PROMTOOL, *words], input=text, capture_output=True, text=True, timeout=60)
     assert run.returncode == 0, run.stdout + run.stderr
 
@@ -233,9 +235,8 @@ def the_openapi_document_is_valid_served_and_names_only_real_routes():
     with Server() as server:
         served = server.get("/v1/openapi.json")
         equal(served, json.loads((ROOT / "core/api/openapi.json").read_text()))
-        from openapi_spec_validator import OpenAPIV31SpecValidator
-
-        OpenAPIV31SpecValidator(served).validate()
+        need(find_spec("openapi_spec_validator"), "run tools/setup/api")
+        import_module("openapi_spec_validator").validate(served)
         for path, item in SPEC["paths"].items():
             if path != "/v1/openapi.json":
                 answer = server.request("PATCH", path.replace("{", "").replace("}", ""))

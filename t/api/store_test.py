@@ -117,6 +117,20 @@ def a_failed_commit_answers_503_and_leaves_no_trace():
 
 
 @test
+def a_registration_is_not_written_again_with_each_change():
+    with Server() as server, server.database() as store:
+        server.register("a")
+        store.execute(
+            "CREATE TRIGGER fault BEFORE INSERT ON registrations"
+            " BEGIN SELECT raise(ABORT, 'written again'); END"
+        )
+        server.register("a")
+        server.demand("a", 2)
+        server.report("a", [1])
+        server.finish("a")
+
+
+@test
 def a_store_that_breaks_makes_the_server_unready_until_it_mends():
     with Server() as server, server.database() as store:
         server.expect_error("the store failed")
