@@ -1,0 +1,201 @@
+"""Real Spark on the process allocator: caps, holds, floors, and a server that goes away."""
+
+import socket
+import subprocess
+from contextlib import contextmanager
+
+from lib.server import Server, counts
+from lib.spark import (
+    DYNAMIC,
+    HOLDABLE,
+    PATIENCE,
+    SMALL_JVM,
+    SPARK_3,
+    SPARK_4,
+    Spark,
+    process_allocator,
+)
+from lib.spark_scenarios import CAP_FILES, CAP_POLICY, follow_an_edited_cap, hold_mid_stage
+from lib.tap import contains, equal, free_port, main, test, wait_for
+
+ROOM = 'capacity = { cpu = 8, memory = "16Gi" },'
+SECRET = "only-executors-may-know-this"
+AUTHENTICATED = {"spark.authenticate": "true", "spark.authenticate.secret": SECRET}
+
+FLOOR = "return { scale = function(app, profile, ctx) return { floor = ctx.facts.floor } end }"
+
+
+@contextmanager
+def shuffle_service(port):
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    options = [*SMALL_JVM, f"-Dspark.shuffle.service.port={port}", "-cp", f"{SPARK_4.home}/jars/*"]
+    command = ["java", *options, "org.apache.spark.deploy.ExternalShuffleService"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as service:
+        try:
+            wait_for("the shuffle service", listens, PATIENCE)
+            yield
+        finally:
+            service.kill()
+
+
+def executor(server, spark, id):
+    return next(each for each in server.executors(spark.id) if each["id"] == id)
+
+
+def await_executor(server, spark, id, **wanted):
+    spark.wait_for(
+        f"executor {id} to have {wanted}",
+        lambda: wanted.items() <= executor(server, spark, id).items(),
+    )
+
+
+@test
+def a_job_follows_an_edited_cap_and_loses_no_work_to_a_hold():
+    with Server(ROOM + CAP_POLICY + process_allocator(), CAP_FILES) as server:
+        with Spark(server.url, server.token_file, DYNAMIC | HOLDABLE | AUTHENTICATED) as spark:
+            follow_an_edited_cap(server, spark)
+            hold_mid_stage(server, spark)
+
+            spark.stop()
+            app = spark.await_app(server, state="finished", live=0)
+            assert "process has ended" not in app["reason"], "the driver did not finish it"
+            for secret in (SECRET, server.token):
+                assert secret not in spark.log() + server.log()
+
+
+@test
+def a_shuffle_service_keeps_the_work_of_a_held_job():
+    port = free_port()
+    conf = {
+        "spark.decommission.enabled": "true",
+        "spark.shuffle.service.enabled": "true",
+        "spark.shuffle.service.port": port,
+    }
+    with (
+        shuffle_service(port),
+        Server(ROOM + CAP_POLICY + process_allocator(), CAP_FILES) as server,
+    ):
+        with Spark(server.url, server.token_file, DYNAMIC | conf) as spark:
+            hold_mid_stage(server, spark)
+
+
+@test
+def spark_3_loses_no_work_to_a_hold():
+    with Server(ROOM + CAP_POLICY + process_allocator(SPARK_3), CAP_FILES) as server:
+        with Spark(server.url, server.token_file, DYNAMIC | HOLDABLE, SPARK_3) as spark:
+            hold_mid_stage(server, spark)
+            contains(spark.log(), "Running Spark version 3.5")
+
+
+@test
+def a_static_app_of_three_that_kills_one_resumes_with_two():
+    """H3. The executors of the resume are then held again before they can register."""
+    with Server(ROOM) as server:
+        gate = server.write("gate", "")
+        script = f'until [ -e {gate} ]; do sleep 0.1; done; exec "$0" "$@"'
+        command = ["/bin/sh", "-c", script, str(SPARK_4.home / "bin/spark-class")]
+        server.configure(ROOM + process_allocator(command=command))
+        server.restart()
+        conf = HOLDABLE | {"spark.executor.instances": 3}
+        with Spark(server.url, server.token_file, conf) as spark:
+            spark.await_executors(3)
+            assert spark.call("kill", "2")
+            app = spark.await_app(server, explicit=2, live=2)
+            equal(counts(app)["inferred"], None)
+            equal(spark.executors(), ["1", "3"])
+
+            server.hold(spark.id)
+            spark.await_app(server, state="held", live=0)
+            gate.unlink()
+            equal(counts(server.resume(spark.id))["target"], 2)
+
+            spark.await_app(server, running=2)
+            equal(server.hold(spark.id)["drain"], ["4", "5"])
+            job = spark.run(tasks=2)
+            gate.touch()
+            spark.await_log("with ID 4")
+            spark.await_log("with ID 5")
+            job.release()
+            spark.await_app(server, state="held", live=0)
+
+            assert spark.call("request_more", 1)
+            spark.await_app(server, explicit=3, target=0)
+            server.put(f"/v1/apps/{spark.id}/override", {"executors": {"0": 1}})
+            server.resume(spark.id)
+            job.finish()
+
+
+@test
+def a_floor_outlasts_the_idle_timeout():
+    config = ROOM + process_allocator() + 'policies = { "./floor.lua" }'
+    conf = DYNAMIC | {"spark.dynamicAllocation.executorIdleTimeout": "1s"}
+    with Server(config, {"floor.lua": FLOOR}) as server:
+        server.put("/v1/facts/floor", 2)
+        with Spark(server.url, server.token_file, conf) as spark:
+            oldest_first = spark.await_executors(2)
+
+            # That the timeout takes one shows that it has run out for the other too.
+            server.put("/v1/facts/floor", 1)
+            app = spark.await_app(server, live=1)
+            equal(counts(app)["inferred"], 0)
+            spark.await_log("removed due to idle timeout")
+            (kept,) = spark.executors()
+            assert kept in oldest_first
+            spark.run(tasks=1).finish()
+            equal(len(server.executors(spark.id)), 2)
+
+
+@test
+def an_app_runs_on_while_the_server_is_away():
+    conf = {"spark.executor.instances": 2, "spark.executor.heartbeatInterval": "1s"}
+    with Server(ROOM + process_allocator()) as server:
+        with Spark(server.url, server.token_file, conf) as spark:
+            spark.await_executors(2)
+            assert spark.await_app(server, active_jobs=0)["idle_since"]
+            assert spark.call("kill", "1")
+            spark.await_app(server, explicit=1, live=1)
+            first = spark.run(tasks=1)
+            spark.await_app(server, active_jobs=1, idle_since=None)
+            first.await_started(1)
+            await_executor(server, spark, "2", idle=False, host="127.0.0.1")
+            spark.wait_for("its memory", lambda: executor(server, spark, "2")["memory_used"])
+
+            server.kill()
+            spark.await_log(f"Cannot follow Damper at {server.url}")
+            first.finish()
+            assert spark.call("request_more", 1)
+            server.start()
+            spark.await_app(server, explicit=2, active_jobs=0)
+            await_executor(server, spark, "2", state="running", idle=True)
+            assert executor(server, spark, "2")["memory_used"] > 1 << 20
+            equal(spark.await_executors(2), ["2", "3"])
+
+
+@test
+def without_decommissioning_a_drain_waits_until_the_executor_is_idle():
+    with Server(ROOM + process_allocator()) as server:
+        with Spark(server.url, server.token_file, {"spark.executor.instances": 1}) as spark:
+            job = spark.run(tasks=1)
+            job.await_started(1)
+            hold = f"/v1/apps/{spark.id}/hold"
+            server.refused(422, "POST", hold, {}, saying="spark.decommission.enabled")
+
+            equal(server.report(spark.id, ["1"], "draining")["drain"], ["1"])
+            equal(spark.await_executors(2), ["1", "2"])
+            job.release()
+            await_executor(server, spark, "1", state="gone")
+            equal(job.finished()[0], 0)
+            equal(spark.await_executors(1), ["2"])
+
+            doomed = spark.run(tasks=1)
+            doomed.await_started(1)
+            server.finish(spark.id)
+            spark.await_log("Damper finished the app")
+            assert doomed.error()
+            spark.await_log("Successfully stopped SparkContext")
+
+
+main()
