@@ -153,6 +153,9 @@ static bool load_bounds(const struct loader *loader)
         settings->max_apps = (size_t)json_integer_value(apps);
     if (ended)
         settings->max_ended_apps = (size_t)json_integer_value(ended);
+    json_t *pending = config_value(loader->config, "max_pending_requests", NULL);
+    if (pending && json_integer_value(pending) == 0)
+        return fail_at(loader, KEY_AT(NULL, "max_pending_requests"), "it must be above 0");
     return settings->max_apps > 0 ||
            fail_at(loader, KEY_AT(NULL, "max_apps"), "it must be above 0");
 }

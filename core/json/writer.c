@@ -9,7 +9,7 @@
  * space lets one buffer hold lines of JSON, or JSON after a prefix such as "data: ". */
 static void separate(struct buffer *out)
 {
-    char last = out->size ? out->data[out->size - 1] : ' ';
+    int last = out->size ? out->data[out->size - 1] : ' ';
     if (last != '{' && last != '[' && last != ' ' && last != '\n')
         buffer_append(out, ",", 1);
 }

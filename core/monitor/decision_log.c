@@ -47,7 +47,7 @@ static bool rotate(const struct log_batch *batch)
 
 static int open_log(const char *path)
 {
-    return open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0640);
+    return open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
 }
 
 static bool write_all(int file, const struct buffer *text)

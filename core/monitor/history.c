@@ -75,14 +75,16 @@ static bool same_counts(const struct sample *a, const struct sample *b)
 /* Without memory the chart misses a sample. */
 static void add_sample(struct timeline *timeline, struct sample sample)
 {
-    struct sample *last = timeline->count ? &timeline->samples[timeline->count - 1] : NULL;
-    if (last && (same_counts(last, &sample) || sample.at_ms - last->at_ms < SAMPLE_GAP_MS)) {
-        sample.at_ms = last->at_ms;
-        *last = sample;
-        return;
+    if (timeline->samples) {
+        struct sample *last = &timeline->samples[timeline->count - 1];
+        if (same_counts(last, &sample) || sample.at_ms - last->at_ms < SAMPLE_GAP_MS) {
+            sample.at_ms = last->at_ms;
+            *last = sample;
+            return;
+        }
+        if (timeline->count == SAMPLES_MAX)
+            thin_out(timeline);
     }
-    if (timeline->count == SAMPLES_MAX)
-        thin_out(timeline);
     struct sample *samples = realloc(timeline->samples, (timeline->count + 1) * sizeof *samples);
     if (!samples)
         return;

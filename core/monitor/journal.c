@@ -8,7 +8,7 @@
 #include "util/text.h"
 #include "json/writer.h"
 
-enum { PENDING_BYTES_MAX = 64 << 20, KEPT_BYTES_MAX = 16 << 20 };
+enum { PENDING_BYTES_MAX = 64 << 20, KEPT_BYTES_MAX = 16 << 20, MESSAGE_SIZE = 1024 };
 
 /* ---- Entries ---- */
 
@@ -20,10 +20,11 @@ static const char *pack(char **at, const char *text)
 }
 
 /* Takes the line. `app` may be NULL. */
-static struct entry *end_line(struct journal *journal, const struct app *app, struct buffer *line)
+static struct entry *end_line(struct journal *journal, const struct app *app, struct buffer *line,
+                              const char *message)
 {
     end_object(line);
-    size_t size = sizeof(struct entry) + line->size + 3;
+    size_t size = sizeof(struct entry) + line->size + strlen(message) + 4;
     size += app ? strlen(app->id) + strlen(text_or_empty(app->tenant)) : 0;
     bool fits = !line->failed && journal->pending_bytes + size <= PENDING_BYTES_MAX;
     struct entry *entry = fits ? malloc(size) : NULL;
@@ -33,6 +34,7 @@ static struct entry *end_line(struct journal *journal, const struct app *app, st
         entry->app = pack(&at, app ? app->id : "");
         entry->tenant = app && app->tenant ? pack(&at, app->tenant) : NULL;
         entry->line = pack(&at, line->data);
+        entry->message = pack(&at, message);
         list_append(&journal->pending, &entry->link);
         journal->pending_bytes += size;
     }
@@ -77,9 +79,27 @@ static void put_registration(struct buffer *out, const struct app *app)
     end_object(out);
 }
 
+/* The server's log tells of an app's life and its troubles, and leaves the counts to the journal.
+ */
+static const char *describe(const struct decision *decision, char out[MESSAGE_SIZE])
+{
+    static const bool quiet[DECISION_KINDS] = {
+        [DECISION_ADMITTED] = true, [DECISION_DEMAND] = true, [DECISION_TARGET] = true,
+        [DECISION_GRANT] = true,    [DECISION_DRAIN] = true,  [DECISION_RECLAIM] = true,
+    };
+    if (quiet[decision->kind])
+        return "";
+    bool by_damper = text_equal(decision->by, "damper");
+    return text_format(out, MESSAGE_SIZE, "app %s: %s%s%s%s%s", decision->app->id,
+                       decision_names[decision->kind], by_damper ? "" : " by ",
+                       by_damper ? "" : decision->by, *decision->reason ? ": " : "",
+                       decision->reason);
+}
+
 static void on_decision(void *journal, const struct decision *decision)
 {
     const struct app *app = decision->app;
+    char message[MESSAGE_SIZE];
     struct buffer out = begin_line(decision->at_ms, decision_names[decision->kind], app);
     put_subject(&out, decision->profile, decision->executor);
     if (decision->from != NO_COUNT || decision->to != NO_COUNT) {
@@ -96,7 +116,7 @@ static void on_decision(void *journal, const struct decision *decision)
         put_text(&out, "owner", hold_owner_names[decision->owner]);
         put_boolean(&out, "force", app->holds[decision->owner].force);
     }
-    struct entry *entry = end_line(journal, app, &out);
+    struct entry *entry = end_line(journal, app, &out, describe(decision, message));
     if (entry)
         entry->kind = (int)decision->kind;
 }
@@ -110,7 +130,7 @@ static void on_dry_run(void *context, const struct opinion *opinion)
     put_text(&line, "hook", opinion->hook);
     put_text(&line, "answer", opinion->answer);
     put_text_or_null(&line, "error", opinion->error);
-    end_line(journal, opinion->app, &line);
+    end_line(journal, opinion->app, &line, "");
 }
 
 void journal_fact(struct journal *journal, const char *name, const struct fact *fact,
@@ -121,7 +141,7 @@ void journal_fact(struct journal *journal, const char *name, const struct fact *
     put_json(&line, "value", fact ? fact->value : "null");
     put_time(&line, "expires", fact ? fact->expires_ms : 0);
     put_text(&line, "by", by);
-    end_line(journal, NULL, &line);
+    end_line(journal, NULL, &line, "");
 }
 
 void journal_running(struct journal *journal, const struct app *app, int from, int to)
@@ -129,7 +149,7 @@ void journal_running(struct journal *journal, const struct app *app, int from, i
     struct buffer line = begin_line(engine_now(journal->server->engine), "running", app);
     put_integer(&line, "from", from);
     put_integer(&line, "to", to);
-    struct entry *entry = end_line(journal, app, &line);
+    struct entry *entry = end_line(journal, app, &line, "");
     if (entry)
         entry->logged = false;
 }
@@ -139,7 +159,7 @@ static void on_reloaded(struct observer *observer, const struct config *before)
     (void)before;
     struct journal *journal = container_of(observer, struct journal, observer);
     struct buffer line = begin_line(server_now_ms(), "reload", NULL);
-    end_line(journal, NULL, &line);
+    end_line(journal, NULL, &line, "");
 }
 
 /* ---- Publishing ---- */
@@ -172,6 +192,8 @@ static void on_pass_stored(struct observer *observer)
         struct entry *entry = container_of(link, struct entry, link);
         if (entry->kind < DECISION_KINDS)
             journal->decisions[entry->kind]++;
+        if (*entry->message)
+            log_write(entry->kind == DECISION_FAILURE ? LOG_WARN : LOG_INFO, "%s", entry->message);
         if (entry->logged)
             decision_log_add(&journal->log, entry->line);
         keep(journal, entry);

@@ -9,11 +9,12 @@ enum { JOURNAL_KEPT_MAX = 16384 };
 
 struct entry {
     struct link link;
-    int kind;           /* a decision_kind, or DECISION_KINDS for another */
-    bool logged;        /* it belongs in the decision log */
-    const char *app;    /* "" if it concerns none */
-    const char *tenant; /* NULL unless it concerns a tenant's app */
-    const char *line;   /* with no newline */
+    int kind;            /* a decision_kind, or DECISION_KINDS for another */
+    bool logged;         /* it belongs in the decision log */
+    const char *app;     /* "" if it concerns none */
+    const char *tenant;  /* NULL unless it concerns a tenant's app */
+    const char *line;    /* with no newline */
+    const char *message; /* for the server's log; or "" */
     size_t size;
 };
 

@@ -10,6 +10,7 @@ enum {
     PATIENCE_MS = 10000, /* of a job, while the state is not loaded */
     RETRY_FIRST_MS = 50,
     RETRY_MAX_MS = 5000,
+    SLEEP_MIN_MS = 10,   /* so that the ticks of many apps share a pass */
     SLEEP_MAX_MS = 1000, /* so that a jump of the wall clock is noticed */
 };
 
@@ -22,7 +23,7 @@ enum {
 static size_t pending_max(const struct server *server)
 {
     const json_t *most = config_value(server->setup.config, "max_pending_requests", NULL);
-    return json_integer_value(most) > 0 ? (size_t)json_integer_value(most) : PENDING_DEFAULT;
+    return most ? (size_t)json_integer_value(most) : PENDING_DEFAULT;
 }
 
 bool server_submit(struct server *server, struct job *job, struct error *error)
@@ -315,7 +316,7 @@ static int64_t sleep_ms(const struct server *server)
         ms = engine_next_due(server->engine) - server_now_ms();
     else if (cycle->stage == STAGE_EMPTY)
         ms = cycle->retry_ms - (int64_t)uv_now(&server->loop);
-    return ms < SLEEP_MAX_MS ? ms : SLEEP_MAX_MS;
+    return ms < SLEEP_MIN_MS ? SLEEP_MIN_MS : ms < SLEEP_MAX_MS ? ms : SLEEP_MAX_MS;
 }
 
 static void on_timer(uv_timer_t *timer)
@@ -335,7 +336,7 @@ static void on_soon(uv_idle_t *soon)
         return;
     }
     int64_t ms = sleep_ms(server);
-    if (ms <= 0)
+    if (ms == 0)
         cycle_wake(server);
     else
         uv_timer_start(&cycle->timer, on_timer, (uint64_t)ms, 0);

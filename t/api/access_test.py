@@ -3,10 +3,11 @@
 import json
 import re
 
+from support import SPEC, TENANTS, TOKENS, Server, events, has
+
 from lib.executors import DRIVER_URL
 from lib.server import PROFILE, counts
 from lib.tap import equal, main, test
-from support import SPEC, TENANTS, TOKENS, Server, events, has
 
 DEMAND = {"source": "inferred", "executors": {"0": 1}}
 APP_ROUTES = [

@@ -2,9 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from support import TENANTS, Server, has, profile
+
 from lib.server import PROFILE, counts
 from lib.tap import contains, equal, main, test, wait_for
-from support import TENANTS, Server, has, profile
 
 POLICY = """
 return {

@@ -4,8 +4,9 @@ import os
 import subprocess
 import sys
 
-from lib.tap import ROOT, equal, main, test, wait_for
 from support import Server
+
+from lib.tap import ROOT, equal, main, test, wait_for
 
 
 @test

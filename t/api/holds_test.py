@@ -1,8 +1,9 @@
 """Holds never lose or invent a target, whatever arrives late and whenever the server dies."""
 
+from support import Server, events, has
+
 from lib.server import counts
 from lib.tap import equal, main, test
-from support import Server, has, events
 
 
 def running(server, executors, source="inferred", **fields):

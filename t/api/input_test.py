@@ -2,9 +2,10 @@
 
 import json
 
+from support import Server, has
+
 from lib.server import PROFILE, counts
 from lib.tap import equal, main, test
-from support import Server, has
 
 
 def app(**fields):

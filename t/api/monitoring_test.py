@@ -6,11 +6,12 @@ import subprocess
 from importlib import import_module
 from importlib.util import find_spec
 
-from lib.server import PROFILE, Client, counts
-from lib.tap import CACHE, DAMPER, ROOT, contains, equal, main, need, test, wait_for
 from support import SPEC, TENANTS, Server, events, has, validate_event
 
-PROMTOOL = CACHE / "prometheus/bin/promtool"
+from lib.server import PROFILE, Client, counts
+from lib.tap import CACHE, DAMPER, ROOT, contains, equal, main, need, test, wait_for
+
+PROMTOOL = CACHE / "promtool/usr/bin/promtool"
 TRIAL = {"trial.lua": "return { scale = function() return { cap = 1, reason = 'try' } end }"}
 
 
@@ -158,7 +159,7 @@ def simulate_replays_the_decision_log():
 
 
 def promtool(*words, text=None):
-    need(PROMTOOL.exists(), "run tools/setup/prometheus")
+    need(PROMTOOL.exists(), "run tools/setup/api")
     run = subprocess.run([PROMTOOL, *words], input=text, capture_output=True, text=True, timeout=60)
     assert run.returncode == 0, run.stdout + run.stderr
 
@@ -210,11 +211,13 @@ def history_keeps_each_change_of_the_counts():
 
 
 @test
-def the_log_can_be_json():
+def the_log_tells_of_an_apps_life_and_can_be_json():
     with Server('log = { format = "json" }') as server:
+        server.register("a")
+        server.hold("a", reason='x"\ny')
         server.stop()
-        lines = [json.loads(line) for line in server.log().splitlines()]
-        contains([line["message"] for line in lines], "ready")
+        messages = [json.loads(line)["message"] for line in server.log().splitlines()]
+        contains(messages, 'app a: hold by admin: x"\ny')
 
 
 @test

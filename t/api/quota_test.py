@@ -2,9 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from support import TENANTS, Server, has, profile
+
 from lib.server import counts
 from lib.tap import equal, main, test, wait_for
-from support import TENANTS, Server, has, profile
 
 
 @test

@@ -2,9 +2,10 @@
 
 import signal
 
+from support import Server, has
+
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
-from support import Server, has
 
 CONFIG = 'capacity = { cpu = 10 }, policies = { "./rules/cap.lua" },'
 
@@ -30,8 +31,10 @@ def the_route_a_signal_and_an_edit_each_reload():
         server.write("rules/cap.lua", cap(3))
         has(server.reload()["reload"], error=None)
         server.wait_app("a", granted=3)
+        name = 'damper_reloads_total{result="ok"}'
+        reloads = server.metrics()[name]
         server.process.send_signal(signal.SIGHUP)
-        server.wait_metric('damper_reloads_total{result="ok"}', 2)
+        wait_for("another reload", lambda: server.metrics()[name] > reloads)
         (server.folder / "rules/cap.lua").write_text(cap(40))
         server.wait_app("a", granted=10)
         server.configure(CONFIG.replace("10", "20"))
@@ -86,8 +89,9 @@ def what_cannot_change_is_refused_with_the_reason():
         server.write("rules/cap.lua", cap(2))
         for config, saying in {
             "queues = { other = {} }": "queue default still has apps",
+            "max_pending_requests = 0": "must be above 0",
             "wieght = 1": "damper.lua:1",
-            "allocators = { external = {}, process = {} }": "adding allocator process needs a restart",
+            "allocators = { external = {}, process = {} }": "process needs a restart",
         }.items():
             server.configure(CONFIG + config)
             server.refused(422, "POST", "/v1/reload", saying=saying)

@@ -1,6 +1,7 @@
 """Durability: kills, failing and stalled commits, stores that cannot be trusted, and backups."""
 
 import itertools
+import os
 import shutil
 import subprocess
 import time
@@ -8,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.client import HTTPException
 
+from support import TENANTS, Server, events, has, only_sqlite
+
 from lib.server import PROFILE, Client, counts
 from lib.tap import DAMPER, contains, equal, free_port, main, test, wait_for
-from support import TENANTS, Server, events, has, only_sqlite
 
 POLICY = """
 return {
@@ -178,6 +180,20 @@ def a_stop_finishes_the_writes_that_it_has_taken():
         equal(server.wait(), 0)
         server.start()
         has(counts(server.app("a")), inferred=9)
+
+
+@test
+def with_no_config_it_shares_this_machine_from_the_default_state_dir():
+    only_sqlite()
+    server = Server()
+    server.env = {"XDG_STATE_HOME": str(server.folder)}
+    server.token_file = server.folder / "damper/admin.token"
+    server.command = lambda: [DAMPER, "serve", "--listen", f"127.0.0.1:{server.port}"]
+    with server:
+        server.register("a", profiles={"0": {"resources": {"cpu": 1}}})
+        cores = server.get("/v1/queues")["queues"][0]["max"]["cpu"]
+        assert 1 <= counts(server.demand("a", 9999))["granted"] == int(cores) <= os.cpu_count()
+        server.reload()
 
 
 @test

@@ -1,0 +1,165 @@
+/* What takes hours or hundreds of executors to show, on an engine with a clock of the test's own:
+ * that the database keeps and drops usage and executors as the engine does, and a long history. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "monitor/history.h"
+#include "server/server.h"
+#include "store/database.h"
+#include "tap.h"
+#include "util/text.h"
+#include "util/units.h"
+
+#define MIDNIGHT_MS (20000 * DAY_MS)
+
+static struct allocator_settings external = {"external", {.drains = true}};
+static struct settings settings;
+static struct database database;
+static struct engine *engine;
+static struct error error;
+static char path[64];
+
+static void restart(int64_t at_ms)
+{
+    char instance[INSTANCE_SIZE];
+    engine_destroy(engine);
+    database_close(&database);
+    engine = engine_create(MIDNIGHT_MS + at_ms);
+    CHECK(engine_configure(engine, &settings, &error) &&
+          database_open(&database, path, true, &error) &&
+          database_load(&database, engine, instance, &error));
+    engine_start(engine);
+}
+
+static void commit(void)
+{
+    engine_decide(engine);
+    CHECK(database_save(&database, engine_changes(engine), &error));
+    engine_committed(engine, NULL, NULL);
+}
+
+/* With an app "a" of 5-core executors. */
+static void begin(void)
+{
+    settings = settings_defaults();
+    settings.allocators = &external;
+    settings.allocator_count = 1;
+    settings.timing.usage_retention_ms = 2 * DAY_MS;
+    close(mkstemp(text_format(path, sizeof path, "/tmp/damper-test-XXXXXX")));
+    restart(0);
+    struct app *app = app_create("a");
+    app->unattended = true;
+    CHECK(text_set(&app->allocator, "external") && text_set(&app->user, "ana") &&
+          amounts_set(&app_add_profile(app, "0")->resources, "cpu", 5000) &&
+          engine_register(engine, app, &error));
+    commit();
+}
+
+static void end(void)
+{
+    engine_destroy(engine);
+    engine = NULL;
+    database_close(&database);
+    unlink(path);
+}
+
+static void report(int64_t at_ms, int number, enum executor_state state)
+{
+    char id[16];
+    const struct report one = {
+        .id = text_format(id, sizeof id, "%d", number), .has_state = true, .state = state};
+    engine_set_time(engine, MIDNIGHT_MS + at_ms);
+    CHECK(engine_report(engine, engine_app(engine, "a"), &one, 1, false, &error));
+    commit();
+}
+
+static int64_t core_minutes_since(struct usage_key key, int64_t since_ms)
+{
+    return llround(60 * engine_usage(engine, key, MIDNIGHT_MS + since_ms).of[RESOURCE_CPU]);
+}
+
+static int rows(const char *table)
+{
+    char sql[64];
+    sqlite3_stmt *query;
+    text_format(sql, sizeof sql, "SELECT count(*) FROM %s", table);
+    sqlite3_prepare_v2(database.handle, sql, -1, &query, NULL);
+    int count = sqlite3_step(query) == SQLITE_ROW ? sqlite3_column_int(query, 0) : -1;
+    sqlite3_finalize(query);
+    return count;
+}
+
+static void usage_since_any_quarter_hour_is_exact_after_restarts(void)
+{
+    begin();
+    report(10 * MINUTE_MS, 1, EXECUTOR_RUNNING);
+    restart(HOUR_MS);
+    report(70 * MINUTE_MS, 2, EXECUTOR_RUNNING);
+    report(130 * MINUTE_MS, 1, EXECUTOR_GONE);
+    restart(3 * HOUR_MS);
+    const struct usage_key keys[] = {{.app = "a"}, {.user = "ana"}, {.queue = "default"}, {0}};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        CHECK_INT(core_minutes_since(keys[i], 0), 5 * (120 + 110));
+        CHECK_INT(core_minutes_since(keys[i], HOUR_MS), 5 * (70 + 110));
+        CHECK_INT(core_minutes_since(keys[i], 2 * HOUR_MS), 5 * (10 + 60));
+    }
+    end();
+}
+
+static void the_database_does_not_grow_with_time(void)
+{
+    int marks = 0;
+    begin();
+    for (int hour = 0; hour < GONE_EXECUTORS_MAX + 20; hour++) {
+        report(hour * HOUR_MS, hour, EXECUTOR_RUNNING);
+        report(hour * HOUR_MS + 20 * MINUTE_MS, hour, EXECUTOR_GONE);
+        marks = hour == 100 ? rows("marks") : marks;
+    }
+    CHECK(marks > 0);
+    CHECK_INT(rows("marks"), marks);
+    CHECK_INT(rows("executors"), GONE_EXECUTORS_MAX);
+
+    engine_finish(engine, engine_app(engine, "a"), "done", "ana");
+    commit();
+    restart(100 * DAY_MS);
+    commit();
+    CHECK_INT(rows("registrations") + rows("apps") + rows("executors"), 0);
+    CHECK_INT(rows("series") + rows("marks"), 0);
+    end();
+}
+
+static void a_long_history_keeps_its_start_and_its_recent_past(void)
+{
+    static struct server server;
+    static struct journal journal = {.server = &server};
+    struct history history = {0};
+    begin();
+    server.engine = engine;
+    history_start(&history, &journal);
+    for (int second = 1; second <= 1000; second++) {
+        const struct demand demand = {
+            .counts = {{"0", second}}, .count = 1, .active_jobs = NO_COUNT, .seq = -1};
+        engine_set_time(engine, MIDNIGHT_MS + second * SECOND_MS);
+        CHECK(engine_demand(engine, engine_app(engine, "a"), &demand, &error));
+        history.observer.app_stored(&history.observer, engine_app(engine, "a"));
+    }
+    size_t count;
+    const struct sample *samples = history_samples(&history, "a", &count);
+    if (CHECK(count > SAMPLES_MAX / 2 && count <= SAMPLES_MAX)) {
+        CHECK_INT(samples[0].requested, 1);
+        for (size_t back = 0; back < SAMPLES_MAX / 2; back++)
+            CHECK_INT(samples[count - 1 - back].requested, 1000 - (int64_t)back);
+    }
+    history_clear(&history);
+    end();
+}
+
+int main(void)
+{
+    RUN(usage_since_any_quarter_hour_is_exact_after_restarts);
+    RUN(the_database_does_not_grow_with_time);
+    RUN(a_long_history_keeps_its_start_and_its_recent_past);
+    return tap_done();
+}
