@@ -1,0 +1,8 @@
+apiVersion: v2
+name: damper
+description: A policy server for Spark executors
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.27.0-0"
+keywords: [spark, autoscaling, quota, kueue]

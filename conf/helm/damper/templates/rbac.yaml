@@ -1,0 +1,79 @@
+{{- $global := include "damper.global" . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "damper.metadata" (list . "damper") | nindent 2 }}
+---
+# In its own namespace: the election, facts, usage, templates, and apps that have no namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "damper.metadata" (list . "damper") | nindent 2 }}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [damper]
+  verbs: [get, update]
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch, create, patch, delete]}
+{{ include "damper.objectRules" . }}
+---
+{{ include "damper.binding" (list . "Role" "damper" .Release.Namespace) }}
+---
+# For what has no namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $global }}:cluster
+  labels:
+    {{- include "damper.labels" . | nindent 4 }}
+rules:
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- if .Values.rbac.kueue }}
+- {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors], verbs: [list, watch]}
+{{- end }}
+---
+{{ include "damper.binding" (list . "ClusterRole" (print $global ":cluster") "*") }}
+---
+# Bound only where executors run.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $global }}:executors
+  labels:
+    {{- include "damper.labels" . | nindent 4 }}
+rules:
+{{ include "damper.objectRules" . }}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+{{- if .Values.rbac.resize }}
+- {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+- {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+{{- end }}
+{{- if .Values.rbac.controllers }}
+- apiGroups: [apps]
+  resources: [deployments, statefulsets]
+  verbs: [get, list, watch, create, patch, delete]
+{{- end }}
+{{- if .Values.rbac.kueue }}
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads]
+  verbs: [list, watch, create, patch, delete]
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
+{{- end }}
+{{- range .Values.namespaces }}
+---
+{{ include "damper.binding" (list $ "ClusterRole" (print $global ":executors") .) }}
+{{- end }}
+---
+# For you to bind to those who make ExecutorScalings. It leaves out the status on purpose.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $global }}:user
+  labels:
+    {{- include "damper.labels" . | nindent 4 }}
+rules:
+- apiGroups: [damper.dev]
+  resources: [executorscalings]
+  verbs: [get, list, watch, create, update, patch, delete]
