@@ -30,6 +30,9 @@ struct allocator_host {
 
     /* To read from, at once. NULL while the state is being loaded. */
     const struct engine *(*engine)(const struct allocator *allocator);
+
+    /* Gives an executor's pod its owner and what Kueue assigned it. False: not now, ask again. */
+    bool (*complete_pod)(struct allocator *allocator, const struct executor *executor, json_t *pod);
 };
 
 /* A registration, for the allocator to check and complete. */

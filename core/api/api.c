@@ -128,8 +128,7 @@ static bool apply_route(struct job *job, struct engine *engine, struct error *er
     return call->route->apply(call, engine, error);
 }
 
-/* The caller is known. */
-static void call_proceed(struct call *call)
+void call_proceed(struct call *call)
 {
     const struct route *route = call->route;
     struct error error;
@@ -148,6 +147,10 @@ static void call_authenticate(struct call *call)
     if (call->route->access == FOR_ANYONE ||
         (token && caller_from_token(call->server, token, &call->caller))) {
         call_proceed(call);
+        return;
+    }
+    if (token && accounts_may_know(call->server, token)) {
+        accounts_authenticate(call);
         return;
     }
     error_set(&error, ERROR_UNAUTHORIZED, "%s",
@@ -214,6 +217,9 @@ void api_handle(struct api *api, struct http_request *request)
             refuse_path(api, request);
         return;
     }
+    if (route->access != FOR_ANYONE &&
+        forwarder_take(api->forwarder, request, route->start == start_events))
+        return;
     struct call *call = calloc(1, sizeof *call);
     if (!call) {
         struct error error;
@@ -239,7 +245,8 @@ struct api *api_create(struct server *server, struct error *error)
         api->server = server;
         journal_start(&api->journal, server);
         history_start(&api->history, &api->journal);
-        if ((api->polls = polls_create(server)) && (api->events = events_create(server)))
+        if ((api->polls = polls_create(server)) && (api->events = events_create(server)) &&
+            (api->pacer = pacer_create(server)) && (api->forwarder = forwarder_create(server)))
             return api;
     }
     api_close(api);
@@ -259,6 +266,7 @@ void api_stop(struct api *api)
         return;
     polls_stop(api->polls);
     events_stop(api->events);
+    forwarder_stop(api->forwarder);
 }
 
 void api_close(struct api *api)
@@ -271,6 +279,9 @@ void api_close(struct api *api)
         polls_close(api->polls);
     if (api->events)
         events_close(api->events);
+    pacer_close(api->pacer);
+    forwarder_close(api->forwarder);
+    reviews_destroy(api->reviews);
 }
 
 void api_destroy(struct api *api)

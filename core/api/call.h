@@ -4,6 +4,7 @@
 #include "api/api.h"
 #include "api/caller.h"
 #include "monitor/history.h"
+#include "kube/review.h"
 #include "server/server.h"
 #include "json/fields.h"
 #include "json/writer.h"
@@ -15,6 +16,9 @@ struct api {
     struct journal journal;
     struct history history;
     uint64_t dropped_readers;
+    struct pacer *pacer;
+    struct forwarder *forwarder;
+    struct reviews *reviews; /* NULL until a token needs one */
     uint64_t answers[6]; /* by the first digit of the status */
 };
 
@@ -25,6 +29,7 @@ struct call {
     struct http_request *request;
     const struct route *route;
     struct caller caller;
+    struct review_waiter review;
     const char *id, *executor; /* the path's first and second variable parts */
     json_t *body;              /* NULL for none */
 
@@ -67,6 +72,9 @@ struct route {
 /* Ends with a NULL method. */
 extern const struct route routes[];
 
+/* Goes on with a call whose caller is known. */
+void call_proceed(struct call *call);
+
 /* These three answer the request and free the call. */
 void call_respond(struct call *call);
 void call_fail(struct call *call, const struct error *error);
@@ -87,6 +95,10 @@ bool query_integer(const struct call *call, const char *name, int64_t least, int
 
 /* For uv_close(). */
 void free_handle_data(uv_handle_t *handle);
+
+/* accounts.c: whether the token may be a ServiceAccount's; and finding out, for a call. */
+bool accounts_may_know(const struct server *server, const char *token);
+void accounts_authenticate(struct call *call);
 
 /* api.c: for a route that needs no engine. */
 call_start start_at_once;
@@ -120,6 +132,17 @@ bool serve_file(struct http_request *request);
 /* metrics.c */
 call_start start_metrics;
 call_answer answer_metrics;
+
+/* forward.c: on a standby, forwarder_take() is true and sees the request answered. */
+struct forwarder *forwarder_create(struct server *server);
+bool forwarder_take(struct forwarder *forwarder, struct http_request *request, bool streams);
+void forwarder_stop(struct forwarder *forwarder);
+void forwarder_close(struct forwarder *forwarder);
+
+/* pace.c */
+call_start start_demand;
+struct pacer *pacer_create(struct server *server);
+void pacer_close(struct pacer *pacer);
 
 /* polls.c */
 call_start start_get_app;

@@ -5,7 +5,8 @@
 
 /* clang-format off */
 const struct route routes[] = {
-    {"PUT",    APP "/demand",             FOR_DRIVERS, .answer = answer_app, .apply = apply_demand},
+    {"PUT",    APP "/demand",             FOR_DRIVERS, .answer = answer_app, .apply = apply_demand,
+                                          .start = start_demand},
     {"GET",    APP,                       FOR_READERS, .answer = answer_app, .start = start_get_app,
                                           .query = KEYS("after", "wait")},
     {"PUT",    APP,                       FOR_DRIVERS, .answer = answer_app, .apply = apply_register},

@@ -4,6 +4,7 @@
 
 #include "config/loader.h"
 #include "engine/engine.h"
+#include "kube/kube.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -47,6 +48,19 @@ static bool check_guarantee(const struct loader *loader, const struct place *pla
     return true;
 }
 
+static bool load_kueue(const struct loader *loader, const struct place *place, json_t *kueue,
+                       struct queue_settings *queue)
+{
+    queue->outside_quota = kueue != NULL;
+    if (kueue && !kube_name_is_valid(kube_text(kueue, "local_queue")))
+        return fail_at(loader, KEY_AT(place, "local_queue"), "expected the name of a LocalQueue");
+    json_int_t priority = json_integer_value(json_object_get(kueue, "priority"));
+    if (priority < INT32_MIN || priority > INT32_MAX)
+        return fail_at(loader, KEY_AT(place, "priority"), "it must fit in 32 bits");
+    return !kueue || settings_allocator(&loader->config->settings, "direct") ||
+           fail_at(loader, place, "Kueue admits the direct allocator's pods: add it to allocators");
+}
+
 static bool load_queue(const struct loader *loader, const struct place *place, json_t *table,
                        struct queue_settings *queue)
 {
@@ -60,6 +74,7 @@ static bool load_queue(const struct loader *loader, const struct place *place, j
            load_amounts(loader, place, table, "max", &queue->max) &&
            load_amounts(loader, place, table, "per_user", &queue->user_max) &&
            check_guarantee(loader, place, queue) &&
+           load_kueue(loader, KEY_AT(place, "kueue"), json_object_get(table, "kueue"), queue) &&
            load_names(loader, json_object_get(table, "allocators"), &queue->allocators) &&
            check_allocator_names(loader, KEY_AT(place, "allocators"), &queue->allocators);
 }

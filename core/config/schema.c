@@ -1,6 +1,7 @@
 /* Every key of the config. docs/config.md says what each means. */
 #include "config/loader.h"
 #include "kube/kube.h"
+#include "kueue/kueue.h"
 
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -42,6 +43,7 @@ static const struct option_spec queue_options[] = {
     {.name = "weight", .type = OPTION_NUMBER},
     {.name = "per_user", .type = OPTION_AMOUNTS},
     {.name = "allocators", .type = OPTION_STRING, .shape = OPTION_LIST},
+    {.name = "kueue", .type = OPTION_TABLE, .fields = kueue_options},
     {.name = "queues", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = queue_options},
     {0},
 };
@@ -70,6 +72,7 @@ const struct option_spec config_options[] = {
     {.name = "insecure", .type = OPTION_BOOLEAN},
     {.name = "http", .type = OPTION_TABLE, .fields = http_options},
     {.name = "state_dir", .type = OPTION_PATH},
+    {.name = "store", .type = OPTION_STRING, .choices = CHOICES("sqlite", "kubernetes")},
     {.name = "log", .type = OPTION_TABLE, .fields = log_options},
     {.name = "decision_log", .type = OPTION_TABLE, .fields = decision_log_options},
 

@@ -86,6 +86,10 @@ bool engine_resume(struct engine *engine, struct app *app, const struct hold_req
 
 void engine_finish(struct engine *engine, struct app *app, const char *reason, const char *by);
 
+/* Frees the id of an app that has ended and has no live executors, ahead of ended_retention. False
+ * if it is too soon, as in the pass that changed it. */
+bool engine_forget(struct engine *engine, struct app *app);
+
 /* What a driver says about one of its executors. */
 struct report {
     const char *id;

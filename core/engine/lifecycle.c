@@ -209,16 +209,21 @@ int64_t apps_next_expiry(const struct engine *engine)
 }
 
 /* One that changed in this pass stays for the next, so that its last answer can be given. */
+bool engine_forget(struct engine *engine, struct app *app)
+{
+    if (!app->work.ended.tree || app->work.changed.list)
+        return false;
+    app_mark_changed(engine, app);
+    app->work.forgotten = true;
+    tree_remove(&app->work.ended);
+    tree_remove(&app->work.by_id);
+    tree_remove(&app->work.reviewing);
+    return true;
+}
+
 void apps_expire(struct engine *engine)
 {
-    while (apps_next_expiry(engine) <= engine->now_ms) {
-        struct app *app = oldest_ended(engine);
-        if (app->work.changed.list)
-            return;
-        app_mark_changed(engine, app);
-        app->work.forgotten = true;
-        tree_remove(&app->work.ended);
-        tree_remove(&app->work.by_id);
-        tree_remove(&app->work.reviewing);
-    }
+    while (apps_next_expiry(engine) <= engine->now_ms &&
+           engine_forget(engine, oldest_ended(engine)))
+        continue;
 }

@@ -95,6 +95,11 @@ struct http_tls;
 struct http_tls *http_tls_load(const char *cert_file, const char *key_file, struct error *error);
 void http_tls_free(struct http_tls *tls);
 
+enum { HTTP_PIN_SIZE = 64 };
+
+/* The hash of its public key, as curl takes it: "sha256//BASE64". False for want of memory. */
+bool http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE]);
+
 struct http_server;
 
 struct http_server_options {

@@ -66,6 +66,17 @@ struct http_tls *http_tls_load(const char *cert_file, const char *key_file, stru
     return NULL;
 }
 
+bool http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE])
+{
+    unsigned char *key = NULL, hash[SHA256_DIGEST_LENGTH];
+    int size = i2d_X509_PUBKEY(X509_get_X509_PUBKEY(SSL_CTX_get0_certificate(tls->context)), &key);
+    bool ok = size > 0 && SHA256(key, (size_t)size, hash);
+    OPENSSL_free(key);
+    if (ok)
+        EVP_EncodeBlock((unsigned char *)stpcpy(out, "sha256//"), hash, sizeof hash);
+    return ok;
+}
+
 struct http_tls *tls_share(const struct http_tls *tls)
 {
     struct http_tls *shared = (struct http_tls *)tls;

@@ -205,6 +205,8 @@ static bool try_start(struct kube_call *call)
         call_end(call, (struct kube_reply){.withdrawn = true, .message = "no longer wanted"});
         return true;
     }
+    if (kube->guard)
+        kube->guard(kube->guard_context);
     kube->allowance -= !call->request.urgent;
     list_append(call->request.urgent ? &kube->sent_urgent : &kube->sent, &call->link);
     call->credential_serial = serial;

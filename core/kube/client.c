@@ -17,6 +17,10 @@ const struct option_spec kube_options[] = {
     {.name = "request_timeout", .type = OPTION_DURATION},
     {.name = "watch_timeout", .type = OPTION_DURATION},
     {.name = "exec_timeout", .type = OPTION_DURATION},
+    /* The Kubernetes store reads these. */
+    {.name = "lease_duration", .type = OPTION_DURATION},
+    {.name = "advertise_url", .type = OPTION_STRING},
+    {.name = "demand_interval", .type = OPTION_DURATION},
     {0},
 };
 
@@ -118,8 +122,20 @@ static void on_closed(uv_handle_t *timer)
 
 void kube_close(struct kube *kube)
 {
-    if (kube)
+    if (kube && kube->shares-- == 0)
         uv_close((uv_handle_t *)&kube->timer, on_closed);
+}
+
+struct kube *kube_share(struct kube *kube)
+{
+    kube->shares++;
+    return kube;
+}
+
+void kube_set_guard(struct kube *kube, void (*guard)(void *context), void *context)
+{
+    kube->guard = guard;
+    kube->guard_context = context;
 }
 
 const char *kube_namespace(const struct kube *kube)

@@ -10,6 +10,9 @@ struct kube {
     uv_timer_t timer; /* sends what is due */
     struct transfers *transfers;
     struct credential *credential;
+    int shares;
+    void (*guard)(void *context);
+    void *guard_context;
 
     char *namespace;
     struct names namespaces;

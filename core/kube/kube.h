@@ -23,6 +23,12 @@ struct kube *kube_create(uv_loop_t *loop, const json_t *options, struct error *e
  * closed. Takes NULL. */
 void kube_close(struct kube *kube);
 
+/* For a user that outlives the client's maker. It then takes one more kube_close(). */
+struct kube *kube_share(struct kube *kube);
+
+/* `guard` is called before each try of any request, and may end the process. NULL removes it. */
+void kube_set_guard(struct kube *kube, void (*guard)(void *context), void *context);
+
 /* Damper's own: the option, else the context's or the pod's, else "default". */
 const char *kube_namespace(const struct kube *kube);
 
@@ -43,6 +49,16 @@ const char *kube_text(const json_t *object, const char *path);
 
 /* The same for any value, which is borrowed. */
 json_t *kube_field(const json_t *object, const char *path);
+
+/* A time as the API writes it, to the second. */
+struct kube_time {
+    char text[32];
+};
+
+struct kube_time kube_time(int64_t ms);
+
+/* Its resourceVersion, which rises with each write; 0 for NULL. */
+int64_t kube_version(const json_t *object);
 
 /* The entry of status.conditions with this type, or NULL. */
 json_t *kube_condition(const json_t *object, const char *type);

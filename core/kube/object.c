@@ -1,7 +1,9 @@
 /* Reading Kubernetes objects, and naming them in paths. */
 #include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "kube/kube.h"
 #include "util/text.h"
@@ -75,4 +77,17 @@ bool kube_path_query(char path[KUBE_PATH_MAX], const char *key, const char *valu
         size += (size_t)sprintf(path + size, isalnum(c) || strchr("-._", c) ? "%c" : "%%%02X", c);
     }
     return true;
+}
+
+int64_t kube_version(const json_t *object)
+{
+    return strtoll(text_or_empty(kube_text(object, "metadata.resourceVersion")), NULL, 10);
+}
+
+struct kube_time kube_time(int64_t ms)
+{
+    struct kube_time time;
+    struct tm parts;
+    strftime(time.text, sizeof time.text, "%FT%TZ", gmtime_r(&(time_t){ms / 1000}, &parts));
+    return time;
 }

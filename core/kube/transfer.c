@@ -93,7 +93,9 @@ static bool set_security(struct transfer *transfer, const struct transfer_securi
         (void)SET(transfer, CAINFO, NULL);
         (void)SET(transfer, CAPATH, NULL);
     }
-    if (security->unverified &&
+    if (security->pinned_key && !SET(transfer, PINNEDPUBLICKEY, security->pinned_key))
+        return false;
+    if ((security->unverified || security->pinned_key) &&
         !(SET(transfer, SSL_VERIFYPEER, 0L) && SET(transfer, SSL_VERIFYHOST, 0L)))
         return false;
     return set_pem(transfer, CURLOPT_CAINFO_BLOB, security->authority) &&

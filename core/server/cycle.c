@@ -212,6 +212,7 @@ static void begin_pass(struct server *server)
     uint64_t began_ns = uv_hrtime();
     hosting_report(&server->hosting, server->engine, cycle->just_loaded);
     apply_writes(server);
+    admitter_plan(&server->admitter);
     engine_decide(server->engine);
     cycle->passes++;
     cycle->commit_began_ns = uv_hrtime();
@@ -268,7 +269,7 @@ static bool pass_is_due(const struct server *server)
     const struct cycle *cycle = &server->cycle;
     if (cycle->writes.count)
         return true;
-    return !server->stopping && (cycle->just_loaded || hosting_has_news(&server->hosting) ||
+    return !server->stopping && (cycle->just_loaded || hosting_has_news(&server->hosting) || server->admitter.wants_pass ||
                                  engine_next_due(server->engine) <= engine_now(server->engine));
 }
 

@@ -102,6 +102,14 @@ static void take_listed(struct allocator *allocator)
     cycle_wake(hosted->hosting->server);
 }
 
+static bool complete_pod(struct allocator *allocator, const struct executor *executor, json_t *pod)
+{
+    struct server *server = ((struct hosted *)allocator->host->context)->hosting->server;
+    struct store *store = server->store;
+    return (!store->type->own_pod || store->type->own_pod(store, executor->app, pod)) &&
+           admitter_place_pod(&server->admitter, executor, pod);
+}
+
 /* ---- Making and changing them ---- */
 
 static json_t *options_of(const struct config *config, const char *name)
@@ -122,6 +130,7 @@ static bool host_one(struct server *server, const struct allocator_type *type, s
         .observe = take_observation,
         .listed = take_listed,
         .engine = lend_engine,
+        .complete_pod = complete_pod,
     };
     hosted->allocator =
         type->create(&hosted->host, options_of(server->setup.config, type->name), error);

@@ -149,6 +149,7 @@ static bool serve(struct server *server, struct error *error)
         return fail(error, ERROR_UNAVAILABLE, "cannot start the loop: %s", uv_strerror(status));
     cycle_start(server);
     reload_start(server);
+    admitter_start(server);
     if (!catch_signals(server, error) || !open_store(server, error) ||
         !(server->api = api_create(server, error)) || !start_listening(server, error))
         server_stop(server, error);

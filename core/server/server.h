@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "server/admitter.h"
 #include "server/cycle.h"
 #include "server/hosting.h"
 #include "server/reload.h"
@@ -20,6 +21,7 @@ struct server {
     struct engine *engine; /* read it only where cycle.h allows */
     struct cycle cycle;
     struct hosting hosting;
+    struct admitter admitter;
     struct reload reload;
     struct http_server *http; /* NULL once it has closed */
     struct api *api;

@@ -2,11 +2,12 @@
 
 #include "util/text.h"
 
-extern const struct store_type sqlite_store;
+extern const struct store_type sqlite_store, kubernetes_store;
 
 /* The first is the default. */
 static const struct store_type *const store_types[] = {
     &sqlite_store,
+    &kubernetes_store,
 };
 
 const struct store_type *store_type_find(const char *name)

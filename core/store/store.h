@@ -5,6 +5,7 @@
  * nobody else changes the engine, so the store may work on it from another thread. */
 #pragma once
 
+#include <jansson.h>
 #include <uv.h>
 
 #include "engine/engine.h"
@@ -31,6 +32,12 @@ struct store_host {
     void (*outdated)(struct server *server, const char *reason);
 };
 
+/* Where a standby sends its requests. The strings hold until the loop goes on. */
+struct leader {
+    const char *url; /* NULL while there is none */
+    const char *key; /* as http_tls_pin() gives it */
+};
+
 struct store;
 
 struct store_type {
@@ -48,6 +55,13 @@ struct store_type {
     /* Stores engine_changes(), which are not empty. */
     void (*commit)(struct store *store, const struct engine *engine);
 
+    /* NULL for a store with no standbys. Asked before each request is served, so that a leader
+     * whose time is up can stop. */
+    struct leader (*leader)(struct store *store);
+
+    /* May be NULL. Makes the app's stored form the owner of one of its pods. */
+    bool (*own_pod)(struct store *store, const struct app *app, json_t *pod);
+
     /* May be NULL. At a stop: ends the load or commit under way soon, if need be with an error. */
     void (*interrupt)(struct store *store);
 
@@ -59,6 +73,7 @@ struct store_type {
 struct store {
     const struct store_type *type;
     char instance[INSTANCE_SIZE]; /* a DNS label that marks this server's executors */
+    int64_t demand_interval_ms; /* the least between two writes of inferred demand for one app */
     bool standby; /* its load() waits for the lead, and leaves the engine alone meanwhile */
 };
 

@@ -62,6 +62,12 @@ class Cluster:
     def apply(self, *objects):
         self.kubectl("apply", "-f", "-", input="\n".join(map(json.dumps, objects)))
 
+    def read_manifests(self, path, input=None):
+        """The objects in a YAML file or folder, or with "-" in `input`."""
+        options = ["--dry-run=client", "--validate=false", "-o", "jsonpath={@}{'\\n'}"]
+        lines = self.kubectl("create", *options, "-f", path, input=input).splitlines()
+        return [json.loads(line) for line in lines]
+
     def request(self, method, path, body=None, content_type="application/json", token=None):
         """Returns the status and the JSON."""
         address = urlsplit(self.url)

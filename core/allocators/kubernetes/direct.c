@@ -19,11 +19,14 @@ static void launch(struct member *member)
     const struct executor *executor = member_confirm_launch(member);
     if (!executor)
         return;
-    json_t *pod = template_render(&member->fleet->allocator, executor->profile, executor->id);
-    if (pod)
+    struct allocator *allocator = &member->fleet->allocator;
+    json_t *pod = template_render(allocator, executor->profile, executor->id);
+    if (pod && allocator->host->complete_pod(allocator, executor, pod)) {
         member_request_pod(member, KUBE_CREATE, kube_text(pod, "metadata.name"), pod);
-    else
+    } else {
+        json_decref(pod);
         chore_retry(&member->chore);
+    }
 }
 
 static bool start(struct fleet *fleet)

@@ -1,0 +1,109 @@
+"""The Helm chart: it lints, installs on a real API server, and gives Damper files that it runs on."""
+
+import base64
+import ssl
+
+from lib.chart import CHART, await_rights, helm
+from lib.cluster import control_plane, runnable
+from lib.server import Server
+from lib.tap import contains, equal, main, test, wait_for
+
+POLICY = "\ufeffreturn { scale = function() return { cap = 2, reason = 'déjà vu' } end }\r\n"
+
+
+def install(cluster, own, values):
+    helm(cluster, "upgrade", "--install", "damper", CHART, "--namespace", own, values=values)
+
+
+def mounted_files(cluster, own, pod):
+    """What the kubelet would put in /etc/damper."""
+    (volume,) = [v for v in pod["spec"]["volumes"] if v["name"] == "config"]
+    files = {}
+    for source in volume["projected"]["sources"]:
+        ((kind, reference),) = source.items()
+        data = cluster.get(f"/api/v1/namespaces/{own}/{kind.lower()}s/{reference['name']}")["data"]
+        for item in reference.get("items") or [{"key": key, "path": key} for key in data]:
+            text = data[item["key"]]
+            files[item["path"]] = base64.b64decode(text) if kind == "secret" else text
+    return files
+
+
+def may(cluster, own, verb, resource, namespace):
+    account = f"--as=system:serviceaccount:{own}:damper"
+    return (
+        cluster.kubectl(
+            "auth", "can-i", verb, resource, "-n", namespace, account, check=False
+        ).stdout
+        == "yes\n"
+    )
+
+
+@test
+def it_lints_with_each_option():
+    everything = {
+        "namespaces": ["*"],
+        "rbac": {"resize": True, "controllers": True, "kueue": True},
+        "tls": {"enabled": False},
+        "adminSecret": "mine",
+        "tokensSecret": "tokens",
+    }
+    for values in ({}, everything):
+        contains(
+            helm(control_plane(), "lint", "--strict", CHART, values=values), "0 chart(s) failed"
+        )
+
+
+@test
+def it_installs_and_damper_runs_on_what_its_pods_get():
+    cluster = control_plane()
+    own, work = cluster.namespace("damper"), cluster.namespace("work")
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.patch(f"/api/v1/namespaces/{own}", {"metadata": {"labels": restricted}})
+    kubeconfig = cluster.dir / "installed"
+    config = f"""return {{
+      kubernetes = {{ kubeconfig = "{kubeconfig}" }},
+      allocators = {{ direct = {{}} }},
+      policies = {{ "./cap.lua" }},
+    }}"""
+    values = {"namespaces": [work], "config": config, "policies": {"cap.lua": POLICY}}
+    install(cluster, own, values)
+    pods = wait_for("the pods", lambda: len(cluster.pods(own)) == 2 and cluster.pods(own))
+    assert cluster.get(f"/apis/policy/v1/namespaces/{own}/poddisruptionbudgets/damper")
+
+    token = cluster.account_token(own, "damper")
+    await_rights(cluster, token, own, work)
+    cluster.write_kubeconfig(kubeconfig, {"token": token})
+    files = mounted_files(cluster, own, pods[0])
+    authority = cluster.get(f"/api/v1/namespaces/{own}/secrets/damper-tls")["data"]["ca.crt"]
+    server = Server(tls=ssl.create_default_context(cadata=base64.b64decode(authority).decode()))
+    for name, content in files.items():
+        server.write(name, content)
+    with server:
+        (container,) = pods[0]["spec"]["containers"]
+        for probe in ("livenessProbe", "readinessProbe"):
+            server.client(None).get(container[probe]["httpGet"]["path"])
+        admin = server.client(files["admin/token"].decode())
+        admin.register(
+            "a", allocator="direct", namespace=work, profiles={"0": {"template": runnable()}}
+        )
+        contains(admin.demand("a", 5)["profiles"]["0"]["reason"], "déjà vu")
+        wait_for("the executors", lambda: len(cluster.pods(work)) == 2)
+
+    for verb, resource, namespace in [
+        ("create", "pods", "kube-system"),
+        ("list", "pods", "kube-system"),
+        ("create", "pods", own),
+        ("list", "secrets", work),
+        ("create", "deployments", work),
+    ]:
+        assert not may(cluster, own, verb, resource, namespace), (verb, resource, namespace)
+    assert may(cluster, own, "create", "pods", work)
+
+    path = f"/apis/apps/v1/namespaces/{own}/deployments/damper"
+    template = cluster.get(path)["spec"]["template"]
+    install(cluster, own, values | {"policies": {"cap.lua": POLICY, "more.lua": "return {}"}})
+    equal(mounted_files(cluster, own, pods[0]), files | {"more.lua": "return {}"})
+    equal(cluster.get(path)["spec"]["template"], template)
+
+
+main()

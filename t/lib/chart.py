@@ -1,0 +1,167 @@
+"""Damper on a test cluster, with the Helm chart's CRD and exactly the chart's rights.
+
+site = Site(control_plane())
+with site.server("capacity = { cpu = 8 }") as server:
+    site.declare("a", executors=2)
+"""
+
+import functools
+import json
+import secrets
+import subprocess
+
+from lib.cluster import runnable
+from lib.server import Server
+from lib.tap import CACHE, ROOT, need, wait_for
+
+CHART = ROOT / "conf/helm/damper"
+API = "/apis/damper.dev/v1alpha1"
+FEATURES = {"decommission": True, "shuffle": "service"}
+
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_RBAC = "/apis/rbac.authorization.k8s.io/v1"
+
+
+def helm(cluster, *arguments, values=None):
+    program = CACHE / "helm/bin/helm"
+    need(program.exists(), "install micromamba, then run tools/setup/helm")
+    command = [program, *map(str, arguments), f"--kubeconfig={cluster.kubeconfig}"]
+    command += [] if values is None else ["--values", "-"]
+    done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+    assert done.returncode == 0, f"helm {arguments}: {done.stdout}{done.stderr}"
+    return done.stdout
+
+
+@functools.cache
+def install_crd(cluster):
+    if not cluster.get(f"{_CRDS}/executorscalings.damper.dev"):
+        cluster.kubectl("apply", "-f", CHART / "crds")
+        cluster.kubectl("wait", "--for=condition=Established", "-f", CHART / "crds")
+
+
+@functools.cache
+def _rbac(cluster, rights):
+    """As JSON text, for the namespaces own-namespace and work-namespace."""
+    values = {"namespaces": ["work-namespace"], "rbac": dict.fromkeys(rights, True)}
+    options = ["--namespace", "own-namespace", "--show-only", "templates/rbac.yaml"]
+    manifests = helm(cluster, "template", "damper", CHART, *options, values=values)
+    return json.dumps(cluster.read_manifests("-", manifests))
+
+
+def _create(cluster, item):
+    api = "/api/v1" if item["kind"] == "ServiceAccount" else _RBAC
+    namespace = item["metadata"].get("namespace")
+    place = f"/namespaces/{namespace}" if namespace else ""
+    cluster.create(f"{api}{place}/{item['kind'].lower()}s", item)
+
+
+def await_rights(cluster, token, own, namespace):
+    """The API server learns of new bindings a moment after it has stored them."""
+    for place, resource in [(own, "secrets"), (namespace, "pods")]:
+        path = f"/api/v1/namespaces/{place}/{resource}"
+        wait_for(
+            "the rights", lambda path=path: cluster.request("GET", path, token=token)[0] == 200
+        )
+
+
+def condition(item, kind):
+    conditions = item.get("status", {}).get("conditions", [])
+    return next((found for found in conditions if found["type"] == kind), {})
+
+
+class Site:
+    """One installation: Damper's namespace `own`, and `namespace` for the apps of tenant "team".
+
+    `rights` are the chart's optional ones, such as "kueue".
+    """
+
+    def __init__(self, cluster, *rights):
+        install_crd(cluster)
+        self.cluster = cluster
+        self.own = cluster.namespace(f"damper-{secrets.token_hex(3)}")
+        self.namespace = cluster.namespace(f"team-{secrets.token_hex(3)}")
+        self.objects = f"{API}/namespaces/{self.namespace}/executorscalings"
+        text = _rbac(cluster, rights).replace("own-namespace", self.own)
+        for item in json.loads(text.replace("work-namespace", self.namespace)):
+            _create(cluster, item)
+        token = cluster.account_token(self.own, "damper")
+        await_rights(cluster, token, self.own, self.namespace)
+        self.user = {"token": token}
+        self.kubeconfig = cluster.write_kubeconfig(cluster.dir / f"{self.own}.config", self.user)
+        self.first_version = cluster.get(self.objects)["metadata"]["resourceVersion"]
+        self.admin_token = secrets.token_hex(16)
+
+    def config(self, store="kubernetes", **options):
+        """`options` are more keys of the `kubernetes` table."""
+        options = {"kubeconfig": self.kubeconfig, "namespace": self.own} | options
+        keys = "".join(f'{key} = "{value}", ' for key, value in options.items())
+        return f'store = "{store}", kubernetes = {{ {keys}namespaces = {{ "{self.namespace}" }} }},'
+
+    def tenants(self, more=""):
+        return f"""tenants = {{ team = {{
+            namespaces = {{ "{self.namespace}" }}, service_accounts = {{ "{self.namespace}/spark" }},
+            queues = {{ "*" }}, allocators = {{ "direct", "external" }}, host_access = true }},
+            {more} }},"""
+
+    def server(self, config="", files=None, tenants=None, tls=None, **options):
+        """Not started yet. All of a site's servers take `admin_token`."""
+        usual = "allocators = { direct = {}, external = {} }, admin_token_file = 'admin.shared',"
+        text = self.config(**options) + usual + (tenants or self.tenants()) + config
+        return Server(text, {"admin.shared": self.admin_token} | (files or {}), tls=tls)
+
+    def declare(self, name, executors, cpu="1", **spec):
+        """Makes an ExecutorScaling as a user would."""
+        profiles = {"0": {"executors": executors, "template": runnable(cpu=cpu)}}
+        spec = {"features": FEATURES, "profiles": profiles} | spec
+        head = {"apiVersion": "damper.dev/v1alpha1", "kind": "ExecutorScaling"}
+        return self.cluster.create(self.objects, head | {"metadata": {"name": name}, "spec": spec})
+
+    def register(self, client, name, template=None, **fields):
+        """Registers an app of the direct allocator as a driver would."""
+        profiles = {"0": {"template": template or runnable(cpu="1")}}
+        usual = {"allocator": "direct", "namespace": self.namespace, "profiles": profiles}
+        return client.register(name, **usual | fields)
+
+    def get(self, name):
+        return self.cluster.get(f"{self.objects}/{name}")
+
+    def edit(self, name, **spec):
+        return self.cluster.patch(f"{self.objects}/{name}", {"spec": spec})
+
+    def await_status(self, name, **wanted):
+        """Returns the object once its status has these values and speaks of its latest spec."""
+        seen = {}
+
+        def matches():
+            item = self.get(name)
+            seen.update(item["status"])
+            current = seen.get("observedGeneration") == item["metadata"]["generation"]
+            return current and all(seen.get(key) == wanted[key] for key in wanted) and item
+
+        try:
+            return wait_for(f"{name} to have {wanted}", matches)
+        except AssertionError as error:
+            raise AssertionError(f"{error}; last seen: {seen | {'record': '...'}}") from None
+
+    def history(self):
+        """Each state that the ExecutorScalings have had, in etcd's order."""
+        query = f"watch=1&timeoutSeconds=1&resourceVersion={self.first_version}"
+        lines = self.cluster.kubectl("get", "--raw", f"{self.objects}?{query}").splitlines()
+        return [json.loads(line)["object"] for line in lines]
+
+    def pods(self, app=None):
+        return self.cluster.pods(self.namespace, "damper.dev/app" + (f"={app}" if app else ""))
+
+    def await_pods(self, count, app=None):
+        wait_for(f"{count} pods", lambda: len(self.pods(app)) == count, interval=0.1)
+        return self.pods(app)
+
+    def await_event(self, name, reason):
+        fields = f"involvedObject.name={name},reason={reason}"
+        path = f"/api/v1/namespaces/{self.namespace}/events?fieldSelector={fields}"
+        return wait_for(f"the Event {reason}", lambda: self.cluster.get(path)["items"])[0]
+
+    def stored(self, plural, kind):
+        """Damper's own ConfigMaps or Secrets of one kind."""
+        path = f"/api/v1/namespaces/{self.own}/{plural}?labelSelector=damper.dev/stored={kind}"
+        return self.cluster.get(path)["items"]

@@ -1,0 +1,149 @@
+"""The real Kueue controller, with its webhooks, on a test cluster."""
+
+import atexit
+import base64
+import functools
+import json
+import subprocess
+
+from lib.tap import CACHE, free_port, need, wait_for
+
+API_VERSION = "kueue.x-k8s.io/v1beta2"
+API = f"/apis/{API_VERSION}"
+
+_HOME = CACHE / "kueue"
+_NAMESPACE = "kueue-system"
+
+
+def _install(cluster, url):
+    # Kueue's certificate manager wants a conversion to write into. With one version it is not used.
+    definitions = cluster.read_manifests(_HOME / "crds")
+    for definition in definitions:
+        spec = definition["spec"]
+        spec["versions"] = [version for version in spec["versions"] if version["storage"]]
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": f"{url}/convert"}}
+        spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+        cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+    cluster.kubectl("wait", "--for=condition=Established", "crd", "--all", "--timeout=120s")
+
+    cluster.create("/api/v1/namespaces", {"metadata": {"name": _NAMESPACE}})
+    secret = {"metadata": {"name": "kueue-webhook-server-cert"}}
+    cluster.create(f"/api/v1/namespaces/{_NAMESPACE}/secrets", secret)
+
+    authority = base64.b64encode(cluster.ca_file.read_bytes()).decode()
+    for hooks in cluster.read_manifests(_HOME / "webhooks.yaml"):
+        groups = (["kueue.x-k8s.io"], ["batch"])
+        hooks["webhooks"] = [h for h in hooks["webhooks"] if h["rules"][0]["apiGroups"] in groups]
+        for hook in hooks["webhooks"]:
+            path = hook["clientConfig"]["service"]["path"]
+            hook["clientConfig"] = {"url": url + path, "caBundle": authority}
+        cluster.apply(hooks)
+
+
+def _stop(process):
+    process.kill()
+    process.wait()
+
+
+@functools.cache
+def start_kueue(cluster):
+    """Runs it until the test file ends."""
+    need((_HOME / ".has").exists(), "run tools/setup/kueue")
+    port = free_port()
+    _install(cluster, f"https://127.0.0.1:{port}")
+    config = {
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "namespace": _NAMESPACE,
+        "health": {"healthProbeBindAddress": "0"},
+        "metrics": {"bindAddress": "0"},
+        "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(cluster.dir)},
+        "leaderElection": {"leaderElect": False},
+        "clientConnection": {"qps": 100, "burst": 200},
+        "integrations": {"frameworks": ["batch/job"]},
+        "featureGates": {"VisibilityOnDemand": False},
+    }
+    config_file, log_file = cluster.dir / "kueue.yaml", cluster.dir / "kueue.log"
+    config_file.write_text(json.dumps(config))
+    with open(log_file, "w") as log:
+        command = [_HOME / "kueue", "--config", config_file, "--kubeconfig", cluster.kubeconfig]
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    atexit.register(_stop, process)
+
+    def serves():
+        assert process.poll() is None, log_file.read_text()[-2000:]
+        probe = _object("ResourceFlavor", "probe", {})
+        return cluster.request("POST", f"{API}/resourceflavors?dryRun=All", probe)[0] == 201
+
+    wait_for("Kueue's webhooks", serves, timeout=180, interval=0.5)
+
+
+def _object(kind, name, spec):
+    return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+class Quota:
+    """A ClusterQueue that preempts lower priorities, behind the namespace's LocalQueue "spark".
+
+    `cores` gives each flavor's quota. A flavor's nodes have the label and taint pool=FLAVOR.
+    """
+
+    def __init__(self, cluster, namespace, **cores):
+        start_kueue(cluster)
+        self.cluster = cluster
+        self.namespace = namespace
+        self.path = f"{API}/clusterqueues/{namespace}"
+        for flavor in cores:
+            taint = {"key": "pool", "operator": "Equal", "value": flavor, "effect": "NoSchedule"}
+            spec = {"nodeLabels": {"pool": flavor}, "tolerations": [taint]}
+            cluster.request(
+                "POST", f"{API}/resourceflavors", _object("ResourceFlavor", flavor, spec)
+            )
+        spec = {"namespaceSelector": {}, "preemption": {"withinClusterQueue": "LowerPriority"}}
+        queue = _object("ClusterQueue", namespace, spec | self._groups(cores))
+        cluster.create(f"{API}/clusterqueues", queue)
+        local = _object("LocalQueue", "spark", {"clusterQueue": namespace})
+        cluster.create(f"{API}/namespaces/{namespace}/localqueues", local)
+
+    @staticmethod
+    def _groups(cores):
+        memory = {"name": "memory", "nominalQuota": "1Ti"}
+        flavors = [
+            {"name": flavor, "resources": [{"name": "cpu", "nominalQuota": quota}, memory]}
+            for flavor, quota in cores.items()
+        ]
+        return {"resourceGroups": [{"coveredResources": ["cpu", "memory"], "flavors": flavors}]}
+
+    def resize(self, **cores):
+        self.cluster.patch(self.path, {"spec": self._groups(cores)})
+
+    def used(self):
+        """The cpu that Kueue has reserved, by flavor, as it writes it."""
+        flavors = self.cluster.get(self.path).get("status", {}).get("flavorsReservation", [])
+        totals = {f["name"]: {r["name"]: r["total"] for r in f["resources"]} for f in flavors}
+        return {flavor: total["cpu"] for flavor, total in totals.items() if total["cpu"] != "0"}
+
+    def await_used(self, **cores):
+        wait_for(f"Kueue to reserve {cores}", lambda: self.used() == cores, interval=0.1)
+
+    def workloads(self):
+        """Damper's."""
+        path = f"{API}/namespaces/{self.namespace}/workloads?labelSelector=damper.dev/app"
+        return self.cluster.get(path)["items"]
+
+    def submit_job(self, name, pod, priority):
+        """An ordinary Job of one pod. Returns its path."""
+        priority_class = _object("WorkloadPriorityClass", f"p{priority}", None)
+        del priority_class["spec"]
+        self.cluster.apply(priority_class | {"value": priority})
+        labels = {
+            "kueue.x-k8s.io/queue-name": "spark",
+            "kueue.x-k8s.io/priority-class": f"p{priority}",
+        }
+        job = {
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"template": {"spec": pod["spec"]}},
+        }
+        jobs = f"/apis/batch/v1/namespaces/{self.namespace}/jobs"
+        self.cluster.create(jobs, job)
+        return f"{jobs}/{name}"
