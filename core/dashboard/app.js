@@ -88,7 +88,7 @@ function explainProfile(id, profile, { steps, warning, rival, place, line }) {
         "p",
         {},
         place !== null && `It is number ${place} of ${line} in its queue's line. `,
-        rival && ["The room goes to ", appLink(rival), "."],
+        rival && ["Its main rival for the room is ", appLink(rival), "."],
       ),
     warning && notice("warn", warning),
     profile.last_error && notice("bad", profile.last_error),

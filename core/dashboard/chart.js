@@ -35,15 +35,14 @@ export function chart(samples, end) {
   const top = roundUp(Math.max(...samples.flatMap((sample) => SERIES.map((name) => sample[name]))));
   const edges = [...samples.map(({ time }) => (SIZE * (time - start)) / span), SIZE];
 
-  const lines = SERIES.map((name) => {
-    const steps = samples.map(
-      (sample, at) => `V${SIZE * (1 - sample[name] / top)}H${edges[at + 1]}`,
-    );
-    return svg("path", {
-      class: name,
-      d: `M0 ${SIZE}${steps.join("")}${name === "running" ? `V${SIZE}` : ""}`,
-    });
-  });
+  const outline = (/** @type {typeof SERIES[number]} */ name) =>
+    samples
+      .map((sample, at) => `${at ? "V" : "M0 "}${SIZE * (1 - sample[name] / top)}H${edges[at + 1]}`)
+      .join("");
+  const lines = [
+    svg("path", { class: "area running", d: `${outline("running")}V${SIZE}H0Z` }),
+    ...SERIES.map((name) => svg("path", { class: name, d: outline(name) })),
+  ];
   const tips = samples.map((sample, at) =>
     svg(
       "rect",

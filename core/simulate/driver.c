@@ -182,6 +182,11 @@ static void set_level(struct driver *driver, const struct app *app)
     driver->level = level;
 }
 
+static void set_reason(struct driver *driver, const char *reason)
+{
+    driver->outcome->out_of_memory |= !text_set(&driver->result->reason, reason);
+}
+
 static void note_ending(struct driver *driver, const struct app *app)
 {
     if (!app_has_ended(app) || driver->result->ending != ENDING_UNFINISHED)
@@ -189,7 +194,7 @@ static void note_ending(struct driver *driver, const struct app *app)
     driver->cue = NULL;
     driver->result->ending = app->phase == PHASE_REJECTED ? ENDING_REJECTED : ENDING_FINISHED;
     if (app->phase == PHASE_REJECTED)
-        notes_add(&driver->outcome->notes, "rejected: %s", app_reason(app));
+        set_reason(driver, app_reason(app));
 }
 
 int64_t driver_review(struct driver *driver)
@@ -214,5 +219,5 @@ void driver_give_up(struct driver *driver)
         if (!*reason)
             reason = engine_profile_reason(driver->engine, profile, text);
     count_time(driver);
-    notes_add(&driver->outcome->notes, "never finished: %s", reason);
+    set_reason(driver, reason);
 }

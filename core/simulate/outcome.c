@@ -56,6 +56,8 @@ void outcome_clear(struct outcome *outcome)
 {
     for (size_t i = 0; i < outcome->row_count; i++)
         free(outcome->rows[i].name);
+    for (size_t i = 0; i < outcome->result_count; i++)
+        free(outcome->results[i].reason);
     free(outcome->rows);
     free(outcome->results);
     *outcome = (struct outcome){0};
@@ -204,8 +206,17 @@ static void close_results(const struct outcome *outcome, struct row *row, double
     row->figures[FIGURE_FAIRNESS] = fairness(outcome, row);
 }
 
+static void note_endings(struct outcome *outcome, enum ending ending, const char *title)
+{
+    for (size_t i = 0; i < outcome->result_count; i++)
+        if (outcome->results[i].ending == ending)
+            notes_add(&outcome->notes, "%s: %s", title, text_or_empty(outcome->results[i].reason));
+}
+
 bool outcome_close(struct outcome *outcome)
 {
+    if (outcome->out_of_memory)
+        return false;
     double *scratch = calloc(2 * outcome->result_count + 1, sizeof *scratch);
     if (!scratch)
         return false;
@@ -214,5 +225,8 @@ bool outcome_close(struct outcome *outcome)
         close_results(outcome, &outcome->rows[i], scratch, scratch + outcome->result_count);
     }
     free(scratch);
+    /* Last, because many reasons could crowd out the other notes. */
+    note_endings(outcome, ENDING_UNFINISHED, "never finished");
+    note_endings(outcome, ENDING_REJECTED, "rejected");
     return true;
 }

@@ -43,6 +43,7 @@ struct result {
     const struct job *job;
     struct row *row;
     enum ending ending;
+    char *reason; /* why it was rejected or is unfinished */
     int64_t wait_ms, run_ms;
     int reclaimed, killed, holds;
 };
@@ -56,12 +57,13 @@ struct outcome {
     struct result *results; /* in order of arrival */
     size_t result_count;
     struct notes notes;
+    bool out_of_memory; /* something is missing from it, so it must not be shown */
 };
 
 /* Makes a row for each of the engine's queues, and room for that many results. */
 bool outcome_open(struct outcome *outcome, const struct engine *engine, size_t jobs);
 
-/* Works out the figures. False for want of memory. */
+/* Works out the figures, and notes why apps did not finish. False for want of memory. */
 bool outcome_close(struct outcome *outcome);
 
 void outcome_clear(struct outcome *outcome);

@@ -34,7 +34,6 @@ struct replay {
     int64_t next_tick_ms, last_motion_ms;
     struct tree drivers, due;
     struct list changed, moving;
-    bool out_of_memory;
 };
 
 static int64_t earlier(int64_t a_ms, int64_t b_ms)
@@ -77,7 +76,7 @@ static void take_action(void *context, const struct action *action)
 {
     struct replay *replay = context;
     struct driver *driver = find_driver(replay, action->executor->app);
-    replay->out_of_memory |= !fleet_adopt(&driver->fleet, action->executor);
+    replay->outcome->out_of_memory |= !fleet_adopt(&driver->fleet, action->executor);
     list_append(&replay->changed, &driver->changed);
 }
 
@@ -110,8 +109,7 @@ static bool arrive(struct replay *replay, const struct job *job)
     if (engine_register(replay->engine, app, &error))
         return start_driver(replay, result);
     result->ending = ENDING_REJECTED;
-    notes_add(&outcome->notes, "rejected: %s", error.message);
-    return error.kind != ERROR_UNAVAILABLE;
+    return error.kind != ERROR_UNAVAILABLE && text_set(&result->reason, error.message);
 }
 
 static void put_facts(struct replay *replay, int64_t now_ms)
@@ -146,7 +144,7 @@ static void send_events(struct replay *replay, int64_t now_ms)
         driver_advance(driver);
     }
     for (const struct job *job; (job = replay->next_job) && job->arrival_ms <= now_ms;) {
-        replay->out_of_memory |= !arrive(replay, job);
+        replay->outcome->out_of_memory |= !arrive(replay, job);
         replay->next_job = owner_of(tree_next(&job->by_arrival), struct job, by_arrival);
     }
     tick(replay, now_ms);
@@ -172,7 +170,7 @@ static void run_pass(struct replay *replay, int64_t now_ms)
         replay->last_motion_ms = now_ms;
     engine_set_time(replay->engine, now_ms);
     send_events(replay, now_ms);
-    if (replay->out_of_memory)
+    if (replay->outcome->out_of_memory)
         return;
     engine_decide(replay->engine);
     list_each (app, &engine_changes(replay->engine)->apps, struct app, work.changed) {
@@ -215,7 +213,7 @@ static bool run_passes(struct replay *replay, size_t jobs, struct progress *prog
         if (due_ms > 2 * TRACE_TIME_MAX_MS)
             return fail(error, ERROR_TOO_LARGE, "the replay would last for thousands of years");
         run_pass(replay, due_ms);
-        if (replay->out_of_memory)
+        if (replay->outcome->out_of_memory)
             return fail_memory(error);
         progress_show(progress, "replaying", replay->outcome->result_count - replay->drivers.count,
                       jobs);

@@ -34,6 +34,7 @@ static void put_result(struct buffer *out, const struct result *result)
     put_text_or_null(out, "user", app->user);
     put_text_or_null(out, "queue", result->row->name);
     put_text(out, "state", endings[result->ending]);
+    put_text(out, "reason", result->reason);
     put_time(out, "arrived", result->job->arrival_ms);
     put_number(out, "wait", (double)result->wait_ms / SECOND_MS);
     put_number(out, "run", (double)result->run_ms / SECOND_MS);

@@ -88,6 +88,7 @@ def policies_cap_route_and_reject():
         equal((times(run)["job-1"], run["apps"][0]["queue"]), ((0, 400), "ml"))
         equal((run["total"]["rejected"], run["total"]["finished"]), (1, 1))
         contains(notes(run), "1 x rejected: not today")
+        equal(run["apps"][1]["reason"], "not today")
 
 
 @test

@@ -1,0 +1,134 @@
+"""Replaying the server's decision log."""
+
+import json
+import time
+
+from lib.server import Server
+from lib.simulate import Scratch, json_lines, notes, swf_job, times
+from lib.tap import contains, equal, main, test, wait_for
+
+START = 1_800_000_000
+
+
+def line(second, kind, app="a", **fields):
+    return {"time": START + second, "kind": kind, "app": app} | fields
+
+
+def arrival(second, app="a", **fields):
+    profiles = {"0": {"resources": {"cpu": 1}, "min": 0, "max": None}}
+    features = {"decommission": True, "shuffle": "service"}
+    yield line(second, "registered", app, profiles=profiles, features=features, **fields)
+    yield line(second, "admitted", app)
+
+
+def demand(second, count, source="inferred"):
+    return line(second, "demand", profile="0", to=count, reason=source)
+
+
+def grant(second, count):
+    return line(second, "grant", profile="0", to=count)
+
+
+# It waits 50 s, has 2 of the 8 that it wants for 400 s, and rests for 30 s.
+SQUEEZED = [
+    *arrival(0, user="zoë"),
+    demand(0, 8),
+    grant(50, 2),
+    line(60, "some_new_kind"),
+    demand(450, 0),
+    grant(450, 0),
+    line(480, "finished"),
+]
+
+
+@test
+def more_room_does_the_recorded_work_sooner():
+    with Scratch() as scratch:
+        run = scratch.replay(scratch.write("log", json_lines(SQUEEZED)))
+        equal((times(run), run["apps"][0]["user"]), ({"a": (0, 100 + 30)}, "zoë"))
+
+
+@test
+def rotated_files_may_come_in_any_order():
+    with Scratch() as scratch:
+        old = scratch.write("log.1", json_lines(SQUEEZED[:4]))
+        new = scratch.write("log", "\ufeff" + json_lines(SQUEEZED[4:]).replace("\n", "\r\n"))
+        equal(times(scratch.replay(new, old)), {"a": (0, 130)})
+        scratch.refuses("registered before the recording starts", new)
+        contains(notes(scratch.report(old)), "outlasts the recording")
+
+
+@test
+def an_operators_hold_and_override_are_replayed_and_a_policys_hold_is_not():
+    def with_lines(*lines):
+        log = [*arrival(0), demand(0, 4), grant(0, 4), *lines, line(1000, "finished")]
+        run = scratch.replay("--drain-time", "0s", scratch.write("log", json_lines(log)))
+        return run["apps"][0]["run"]
+
+    def hold(owner):
+        yield from [line(100, "hold", owner=owner), grant(100, 0)]
+        yield from [line(400, "resume", owner=owner), grant(400, 4)]
+
+    with Scratch() as scratch:
+        equal(with_lines(*hold("operator")), 1000)
+        equal(with_lines(*hold("policy")), 700)
+        equal(with_lines(demand(100, 1, "override"), grant(100, 1)), 1000)
+
+
+@test
+def facts_can_go_with_another_trace():
+    facts = [
+        {"time": START - 5, "kind": "fact", "name": "price", "value": 0.9, "expires": START + 100},
+        {"time": START + 150, "kind": "fact", "name": "price", "value": 0.8},
+        {"time": START + 200, "kind": "fact", "name": "price", "value": None},
+    ]
+    policy = '{ "price", above = 0.5, cap = 0, cooldown = "0s", drain = true }'
+    with Scratch(f"capacity = {{ cpu = 10 }}, policies = {{ {policy} }}") as scratch:
+        trace = scratch.write("t", f"; UnixStartTime: {START}\n" + swf_job(1, 0, 100, 4))
+        run = scratch.replay("--drain-time", "0s", trace, scratch.write("f", json_lines(facts)))
+        equal(times(run), {"job-1": (100, 150)})
+
+
+@test
+def a_bad_line_is_named():
+    head = json_lines(SQUEEZED[:3])
+    cases = {
+        "log:4: the line is cut off": '{"time": 1800000050, "kind": "gra',
+        'log:4: expected "time" and "kind"': "{}",
+        "log:4: time: expected seconds since 1970": '{"time": "noon", "kind": "grant"}',
+        "log:4: to: expected an integer": json_lines([grant(5, -3)]),
+        'log:4: profile: app a registered no profile "7"': json_lines(
+            [grant(5, 1) | {"profile": "7"}]
+        ),
+    }
+    with Scratch() as scratch:
+        for message, text in cases.items():
+            scratch.refuses(message, scratch.write("log", head + text))
+
+
+@test
+def a_real_servers_log_replays_as_it_happened_and_faster_with_more_room():
+    def queues(cores):
+        return f"capacity = {{ cpu = {cores} }}, queues = {{ etl = {{}}, ml = {{}} }}"
+
+    with Server(queues(2)) as server, Scratch(queues(2)) as scratch:
+        server.register("a", queue="ml", name="nightly", labels={"team": "data"})
+        server.demand("a", 8)
+        server.hold("a")
+        server.resume("a")
+        time.sleep(0.1)  # so that there is some work to record, however much
+        server.put("/v1/facts/price", 0.5)
+        server.finish("a")
+        log = server.state_dir / "decisions.jsonl"
+        wait_for("the app's end in the log", lambda: '"finished"' in log.read_text())
+        at = {}
+        for entry in map(json.loads, log.read_text().splitlines()):
+            at.setdefault(entry["kind"], entry["time"])
+        words = ["--drain-time", "0s", "--against", scratch.config("big.lua", queues(8)), log]
+        same, bigger = (run["apps"][0] for run in scratch.report(*words)["runs"])
+    equal((same["name"], same["queue"], same["holds"]), ("nightly", "ml", 1))
+    equal(round(same["wait"] + same["run"], 3), round(at["finished"] - at["registered"], 3))
+    assert bigger["run"] < same["run"], (bigger, same)
+
+
+main()
