@@ -24,7 +24,8 @@ install(TARGETS damper DESTINATION bin)
 install(FILES ${PROJECT_BINARY_DIR}/damper-spark_2.13.jar ${PROJECT_BINARY_DIR}/damper-spark_2.12.jar
         DESTINATION share/damper OPTIONAL)
 install(DIRECTORY policies DESTINATION share/damper)
-install(DIRECTORY conf DESTINATION share/damper REGEX "conf/(debian|starter|systemd)$" EXCLUDE)
+install(DIRECTORY conf DESTINATION share/damper USE_SOURCE_PERMISSIONS
+        REGEX "conf/(debian|starter|systemd)$" EXCLUDE)
 install(DIRECTORY docs/ DESTINATION share/doc/damper)
 install(FILES conf/systemd/damper.service DESTINATION lib/systemd/system)
 install(FILES conf/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME damper.conf)

@@ -32,8 +32,7 @@ static bool choose_scheduler(const char *name, struct session *session, struct e
             session->scheduler = schedulers[i];
     return session->scheduler ||
            fail(error, ERROR_INVALID,
-                name ? "--scheduler is pbs or slurm"
-                     : "neither qsub nor sbatch is on PATH: run this where jobs are submitted");
+                "neither qsub nor sbatch is on PATH: run this where jobs are submitted");
 }
 
 static bool set_text(json_t *options, const char *key, const char *value)

@@ -144,6 +144,10 @@ class Site(Server):
     def wait_error(self, app):
         return wait_for("last_error", lambda: counts(self.app(app))["last_error"], interval=0.02)
 
+    def wait_explained(self, app, text):
+        path = f"/v1/apps/{app}/explain"
+        wait_for(f"{text!r} in {path}", lambda: text in json.dumps(self.get(path)))
+
     def executor(self, app, id):
         return next(found for found in self.executors(app) if found["id"] == str(id))
 

@@ -18,6 +18,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from lib.executors import lua
 from lib.tap import CACHE, ROOT, equal, need, wait_for
 
 PATIENCE = 300  # seconds, for whatever starts a JVM on a busy machine
@@ -80,15 +81,6 @@ def launch_options(release=SPARK_4):
         "java_options": SMALL_JVM,
         "env": {"SPARK_LOCAL_IP": "127.0.0.1"},
     }
-
-
-def lua(value):
-    """A dict, list or scalar as the config would write it."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {lua(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "{" + ", ".join(map(lua, value)) + "}"
-    return json.dumps(value)
 
 
 def process_allocator(release=SPARK_4, **options):

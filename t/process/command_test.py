@@ -10,7 +10,7 @@ from lib.executors import DRIVER_URL, NO_RETRY, Site, other_user, profile
 from lib.tap import ROOT, contains, equal, main, test
 
 BACKEND = "org.apache.spark.executor.CoarseGrainedExecutorBackend"
-ODD = "it's \"é\" $(touch x) `y` \\ ;"
+ODD = 'it\'s "é" $(touch x) `y` \\ ;'
 
 
 @test

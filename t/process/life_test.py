@@ -133,7 +133,9 @@ def an_executor_that_no_app_owns_is_removed():
         for database in site.state_dir.glob("*.db*"):
             database.unlink()
         site.start()
-        executor.wait_gone()
+        wait_for("its end to be seen", (site.state_dir / "executors/a.1/ended").exists)
+        assert not executor.is_running()
+        site.restart()
         executor.file("orders").unlink()
         executor.file("pids").unlink()
         (again,) = site.run("a", 1)
@@ -145,7 +147,9 @@ def removal_is_term_then_kill_and_spares_no_descendant():
     with Site("process", {"stop_timeout": "300ms"}) as site:
         (executor,) = site.run("a", 1)
         stubborn = "sh -c 'trap \"\" TERM; exec sleep 300' >/dev/null & echo $!"
-        pids = executor.ask(f"trap 'touch $self.termed' TERM; {stubborn}; setsid {stubborn}").split()
+        pids = executor.ask(
+            f"trap 'touch $self.termed' TERM; {stubborn}; setsid {stubborn}"
+        ).split()
         site.finish("a")
         site.wait_app("a", live=0)
         assert executor.file("termed").exists()

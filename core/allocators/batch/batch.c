@@ -7,6 +7,7 @@
 
 #include "allocators/launch/addresses.h"
 #include "allocators/launch/values.h"
+#include "os/log.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -187,6 +188,13 @@ static bool batch_prepare(struct allocator *allocator, const struct preparation 
 static void batch_configure(struct allocator *allocator, json_t *options)
 {
     struct batch *batch = BATCH_OF(allocator, base);
+    const char *const fixed[] = {"shared_dir", "max_commands"};
+    for (size_t i = 0; i < COUNT_OF(fixed); i++) {
+        const json_t *before = json_object_get(batch->options, fixed[i]);
+        const json_t *after = json_object_get(options, fixed[i]);
+        if ((before || after) && !json_equal(before, after))
+            log_warn("allocators.%s.%s changes at the next start", allocator->type->name, fixed[i]);
+    }
     json_incref(options);
     json_decref(batch->options);
     batch->options = options;

@@ -1,0 +1,372 @@
+"""The pbs allocator, and so the batch layer, against the stand-in PBS."""
+
+import contextlib
+import json
+import os
+import signal
+
+from stand_in import MASTER, RELEASE, Pbs, submitter
+
+from lib.executors import NO_RETRY, Executor, Site, other_user, profile
+from lib.server import counts
+from lib.tap import contains, equal, main, test, wait_for
+
+GIVE_UP_SOON = {"command_timeout": "1s"}
+
+
+@contextlib.contextmanager
+def cluster(options=(), build=MASTER, **settings):
+    with Pbs(build) as pbs:
+        usual = {"bin_dir": pbs.bin, "poll_interval": "50ms", "run_as": submitter().pw_name}
+        site = Site("pbs", usual | dict(options), **settings)
+        site.set_options(shared_dir=site.make_folder("shared's é"))
+        with site:
+            try:
+                yield site, pbs
+            finally:
+                pbs.is_down, pbs.frozen, pbs.lingers = False, set(), False
+
+
+def wait_surveys(pbs, count=2):
+    """After two, one has begun and ended since the call."""
+    before = len(pbs.called("qselect"))
+    wait_for("more surveys", lambda: len(pbs.called("qselect")) > before + count)
+
+
+@test
+def a_job_asks_for_the_profile_in_pbs_terms_and_holds_no_secret():
+    options = {
+        "queue": "workq",
+        "gpu_queue": "gpuq",
+        "account": "physics",
+        "walltime": "2h",
+        "resource_names": {"fpga": "nfpgas"},
+        "extra_resources": {"scratch": "3"},
+        "submit_options": ["-l", "place=pack"],
+    }
+    odd = 'it\'s "é", $(touch x) \\\n`y`'
+    resources = {"cpu": "1500m", "memory": "1.5Gi", "nvidia.com/gpu": 2, "fpga": 1}
+    with cluster(options, env={"CLOUD_KEY": "sesame"}) as (site, pbs):
+        pbs.has |= {"ngpus": 2, "nfpgas": 1, "scratch": 9}
+        (executor,) = site.run("a", 1, profile(resources, secret="sesame", env={"ODD": odd}))
+        equal([executor.env["_SPARK_AUTH_SECRET"], executor.env["ODD"]], ["sesame", odd])
+        equal(site.executor("a", 1)["host"], "pbs1")
+
+        (job,) = pbs.live()
+        folder = job.log.parent
+        equal(
+            job.arguments,
+            [
+                *f"-f -N {job.name} -A physics -r n -m n -j oe -koed -o".split(),
+                str(folder / "log"),
+                *"-q gpuq -l select=1:ncpus=2:mem=1536mb:nfpgas=1:ngpus=2:scratch=3".split(),
+                *"-l walltime=7200 -l place=pack -- /bin/sh".split(),
+                str(folder / "launch.sh"),
+            ],
+        )
+        assert "sesame" not in json.dumps([pbs.calls, job.variables, executor.arguments])
+        for path in folder.iterdir():
+            assert path.stat().st_mode & 0o077 == 0 or "sesame" not in path.read_text()
+
+        site.run("b", 1)
+        equal(pbs.named(".b.1")[0].options["-q"], "workq")
+        site.finish("a")
+        site.wait_app("a", live=0)
+        assert not (folder / "launch.sh").exists() and not os.path.exists(executor.env["PWD"])
+
+
+@test
+def an_app_scales_up_and_down_is_held_and_resumes():
+    for build in MASTER, RELEASE:
+        with cluster(build=build) as (site, pbs):
+            pbs.keeps_history = build == RELEASE
+            site.run("a", 1)
+            site.demand("a", 4, "explicit")
+            executors = site.join("a", 4)
+            equal(len(pbs.called("qstat")[-1]), len("qstat -E -f -F json".split()) + 4)
+
+            site.demand("a", 2, "explicit")
+            site.release("a", [3, 4])
+            site.wait_app("a", live=2)
+            equal([executor.is_running() for executor in executors], [True, True, False, False])
+
+            equal(sorted(site.hold("a")["drain"]), ["1", "2"])
+            wait_surveys(pbs)
+            for executor in executors[:2]:
+                executor.order("exit 0")
+            site.wait_app("a", state="held", last_error=None)
+            equal(pbs.live(), [])
+            site.resume("a")
+            equal([executor.id for executor in site.join("a", 2)], ["5", "6"])
+
+
+@test
+def a_queued_job_shows_why_and_is_deleted_once_unwanted():
+    with cluster() as (site, pbs):
+        site.ask_for("huge", 1, profile({"cpu": 99}))
+        site.wait_explained("huge", "pbs job 1.pbs1 waits: Can Never Run: Insufficient amount")
+        site.finish("huge")
+
+        site.ask_for("a", 4, profile({"cpu": 4}))
+        executors = site.join("a", 2)
+        site.wait_explained("a", "Not Running: Insufficient amount of resource: ncpus")
+        site.demand("a", 3, "explicit")
+        site.wait_app("a", live=3)
+        site.hold("a")
+        site.wait_app("a", live=2)
+        equal([job.state for job in pbs.live()], ["R", "R"])
+        assert all(executor.is_running() for executor in executors)
+
+
+@test
+def a_job_that_started_unseen_is_not_cancelled():
+    with cluster() as (site, pbs):
+        pbs.frozen = {"qselect"}
+        site.ask_for("a", 1)
+        executor = Executor(site, "a", 1)
+        site.demand("a", 0, "explicit")
+        pbs.frozen = set()
+        wait_for("its start to be seen", lambda: site.executor("a", 1)["host"])
+        wait_surveys(pbs)
+        assert executor.is_running()
+        equal(pbs.called("qdel"), [])
+
+
+@test
+def a_refusal_is_the_last_error():
+    with cluster(**NO_RETRY) as (site, pbs):
+        for app, options, resources, saying in [
+            ("a", {"queue": "nosuch"}, {}, "qsub exited with status 170: qsub: Unknown queue"),
+            ("b", {"queue": "small"}, {"cpu": 4}, "status 188: qsub: Job violates queue"),
+            ("c", {"queue": None}, {"gpu": 1}, "status 187: qsub: Unknown resource: ngpus"),
+        ]:
+            site.set_options(**options)
+            site.reload()
+            site.ask_for(app, 1, profile(resources))
+            contains(site.wait_error(app), saying)
+        equal([pbs.jobs, list(site.options["shared_dir"].glob("*/*"))], [{}, []])
+
+
+@test
+def root_and_an_unreachable_folder_are_named():
+    other_user()
+    with cluster(**NO_RETRY) as (site, _):
+        site.options["shared_dir"].chmod(0o700)
+        site.ask_for("a", 1)
+        contains(site.wait_error("a"), "set shared_dir to a folder that this user may enter")
+        site.set_options(run_as=None)
+        site.reload()
+        site.ask_for("b", 1)
+        contains(site.wait_error("b"), "Bad UID for job execution")
+
+
+@test
+def too_many_queued_jobs_is_waited_out():
+    with cluster({"queue": "small"}, **NO_RETRY) as (site, pbs):
+        site.ask_for("a", 3)
+        first, _ = site.join("a", 2)
+        site.wait_explained("a", "would exceed queue generic's per-user limit")
+        site.demand("a", 2, "explicit")
+        site.wait_app("a", live=2)
+
+        site.ask_for("b", 1)
+        site.wait_explained("b", "per-user limit")
+        site.demand("a", 1, "explicit")
+        first.order("exit 0")
+        equal(site.join("b", 1)[0].id, "1")
+        equal([counts(site.app(app))["last_error"] for app in "ab"], [None, None])
+
+
+@test
+def a_failed_job_gives_its_status_and_cause_with_history_off():
+    with cluster(**NO_RETRY) as (site, pbs):
+        site.at_start("echo 'ERROR no route to the driver'; exit 3")
+        site.ask_for("a", 1)
+        equal(
+            site.wait_error("a"), "executor 1: exited with status 3: ERROR no route to the driver"
+        )
+
+        site.at_start("")
+        site.run("b", 1)
+        pbs.named(".b.1")[0].signal(signal.SIGKILL)
+        contains(site.wait_error("b"), "pbs job 2.pbs1 ended with no exit status")
+
+
+@test
+def a_server_that_is_down_or_frozen_makes_no_executor_look_dead():
+    with cluster(GIVE_UP_SOON) as (site, pbs):
+        first, second = site.run("a", 2)
+        pbs.is_down = True
+        site.demand("a", 3, "explicit")
+        site.wait_explained("a", "cannot connect to server pbs1")
+        site.restart(kill=True)
+        site.release("a", [1])
+        wait_surveys(pbs)
+
+        pbs.frozen, pbs.is_down = {"qsub", "qselect", "qstat", "qdel"}, False
+        site.wait_explained("a", "gave no answer within 1s")
+        site.wait_app("a", running=1, draining=1, last_error=None)
+        assert first.is_running()
+
+        pbs.frozen = set()
+        site.wait_app("a", running=3, draining=0)
+        assert second.is_running() and not first.is_running()
+
+
+@test
+def a_qsub_that_timed_out_is_found_by_its_name():
+    with cluster({"command_timeout": "2s"}) as (site, pbs):
+        pbs.frozen = {"qsub"}
+        site.ask_for("a", 1)
+        site.wait_explained("a", "qsub gave no answer")
+        pbs.frozen = set()
+        equal(site.join("a", 1)[0].id, "1")
+        equal([len(pbs.called("qsub")), counts(site.app("a"))["last_error"]], [1, None])
+
+
+@test
+def a_job_that_appears_after_it_was_given_up_is_deleted():
+    with cluster(GIVE_UP_SOON, **NO_RETRY) as (site, pbs):
+        pbs.frozen, pbs.has["ncpus"] = {"qsub"}, 0
+        site.ask_for("a", 1)
+        contains(site.wait_error("a"), "its job never appeared: qsub gave no answer within 1s")
+        pbs.frozen = set()
+        wait_for("its deletion", lambda: [job for job in pbs.named(".a.1") if job.deletions])
+
+
+@test
+def a_restart_adopts_every_job_and_submits_none_twice():
+    with cluster() as (site, pbs):
+        site.ask_for("a", 3, profile({"cpu": 4}))
+        site.join("a", 2)
+        wait_for("the third job", lambda: len(pbs.jobs) == 3)
+        for app, kill in ("b", False), ("c", True):
+            pbs.frozen = {"qsub"}
+            site.ask_for(app, 1)
+            wait_for("qsub to hang", lambda: "qsub" in pbs.under_way)
+            site.restart(kill)
+            pbs.frozen = set()
+            site.wait_explained(app, "Not Running")
+        site.wait_app("a", running=2, launching=1, last_error=None)
+        equal(len(pbs.jobs), 5)
+        site.finish("a")
+        equal([site.join(app, 1)[0].id for app in "bc"], ["1", "1"])
+
+
+@test
+def commands_are_bounded_and_the_server_answers_meanwhile():
+    with cluster({"max_commands": 2}) as (site, pbs):
+        pbs.frozen = {"qsub"}
+        site.ask_for("a", 6)
+        wait_for("two to hang", lambda: pbs.under_way.count("qsub") == 2)
+        site.wait_app("a", launching=6)
+        pbs.frozen = set()
+        site.join("a", 6)
+        equal(pbs.most_at_once, 2)
+
+
+@test
+def a_deleted_job_stays_charged_while_it_is_listed():
+    with cluster() as (site, pbs):
+        (executor,) = site.run("a", 1)
+        executor.ask("trap 'echo told to stop; exit 143' TERM")
+        pbs.lingers = True
+        site.finish("a")
+        executor.wait_gone()
+        wait_surveys(pbs, 3)
+        equal([counts(site.app("a"))["live"], len(pbs.called("qdel"))], [1, 1])
+        pbs.lingers = False
+        site.wait_app("a", live=0)
+        contains(pbs.jobs["1.pbs1"].log.read_text(), "told to stop")
+
+
+@test
+def a_job_that_is_stuck_exiting_is_deleted_by_force():
+    with cluster(GIVE_UP_SOON, **NO_RETRY) as (site, pbs):
+        (executor,) = site.run("a", 1)
+        (job,) = pbs.live()
+        job.options["-o"] = "/nosuch/dir/log"
+        executor.order("exit 5")
+        contains(site.wait_error("a"), "exited with status 5")
+        equal(job.deletions, [["-W", "force", job.id]])
+
+
+@test
+def a_job_that_spoils_the_json_hides_no_other():
+    with cluster({"account": "shared"}, RELEASE) as (site, pbs):
+        pbs.run(submitter(), *"qsub -h -A shared -v V=nan -- /bin/true".split())
+        pbs.run(submitter(), *"qsub -h -A shared -N 005 -- /bin/true".split())
+        site.run("a", 2)
+        site.finish("a")
+        site.wait_app("a", live=0)
+        equal([job.id for job in pbs.live()], ["1.pbs1", "2.pbs1"])
+
+
+@test
+def a_job_whose_account_was_rewritten_is_still_followed():
+    with cluster() as (site, pbs):
+        pbs.forced_account = "by-the-hook"
+        (executor,) = site.run("a", 1)
+        site.restart()
+        wait_surveys(pbs)
+        site.wait_app("a", running=1, last_error=None)
+        site.finish("a")
+        executor.wait_gone()
+
+
+@test
+def an_executor_drains_ahead_of_its_walltime_and_is_replaced():
+    with cluster({"walltime": "1h", "drain_before": "5m"}) as (site, pbs):
+        (executor,) = site.run("a", 1)
+        (job,) = pbs.live()
+        job.started -= 50 * 60
+        wait_surveys(pbs)
+        equal(site.app("a")["drain"], [])
+        job.started -= 6 * 60
+        site.wait_app("a", drain=["1"])
+        contains(site.executor("a", 1)["reason"], "nears its walltime of 1h")
+        equal(site.join("a", 1)[0].id, "2")
+        executor.order("exit 0")
+        site.wait_app("a", live=1, last_error=None)
+        equal(job.deletions, [])
+
+
+@test
+def too_few_addresses_remove_the_job():
+    with cluster(**NO_RETRY) as (site, pbs):
+        pbs.has["ngpus"] = 2
+        (executor,) = site.run("a", 1, profile({"gpu": 2}))
+        site.report("a", [1], addresses={"gpu": ["0"]})
+        contains(site.wait_error("a"), "too few gpu addresses")
+        executor.wait_gone()
+
+
+@test
+def a_tenants_jobs_are_its_users():
+    user = other_user()
+    tenant = {"token_file": "data.token", "queues": ["*"], "allocators": ["pbs"]}
+    tenants = {"data": tenant | {"run_as": user.pw_name}}
+    files = {"data.token": "data-" + "0" * 32}
+    with cluster({"run_as": "daemon"}, files=files, tenants=tenants) as (site, pbs):
+        (theirs,) = site.run("a", 1, client=site.client(files["data.token"]))
+        site.run("b", 1, profile(secret="sesame"))
+        equal([job.user.pw_name for job in pbs.live()], [user.pw_name, "daemon"])
+        launcher = pbs.live()[1].command[-1]
+        equal(theirs.ask(f'test -r "{launcher}" || echo unreadable'), "unreadable")
+        site.restart()
+        site.finish("a")
+        site.wait_app("a", live=0)
+        site.wait_app("b", running=1)
+
+
+@test
+def a_missing_shared_dir_stops_the_start():
+    with cluster() as (site, _):
+        shared = site.options["shared_dir"]
+        site.stop()
+        site.set_options(shared_dir="/no/such/mount")
+        contains(site.fails_to_start(), "shared_dir /no/such/mount: No such file")
+        site.set_options(shared_dir=shared)
+
+
+main()

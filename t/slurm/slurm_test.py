@@ -1,0 +1,195 @@
+"""The slurm allocator and damper submit on a real one-host Slurm, also with real PySpark."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from lib.executors import NO_RETRY, Site, config_of, other_user, profile
+from lib.server import Server
+from lib.spark import DYNAMIC, HOLDABLE, PATIENCE, Spark, launch_options
+from lib.tap import CACHE, DAMPER, ROOT, contains, equal, main, need, test, wait_for
+
+HERE = Path("/run/slurm")
+IS_INSIDE = "--inside" in sys.argv
+QUICK_POLLS = {"poll_interval": "200ms"}
+
+
+def slurm(*words):
+    return subprocess.run(words, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def queue(columns="%T"):
+    return slurm("squeue", "--noheader", "--sort=i", f"--format={columns}").splitlines()
+
+
+def need_slurm():
+    need(IS_INSIDE, "run tools/setup/slurm, and this test as root")
+
+
+def site_on_slurm(options=(), **settings):
+    need_slurm()
+    site = Site("slurm", QUICK_POLLS | dict(options), **settings)
+    site.set_options(shared_dir=site.make_folder("100%j 'shared'"))
+    return site
+
+
+@test
+def a_job_asks_for_the_profile_in_slurms_terms_and_holds_no_secret():
+    options = {"queue": "main", "account": "physics", "walltime": "30m"}
+    shape = profile({"cpu": 2, "memory": "1.5Gi", "nvidia.com/gpu": 1}, secret="sesame")
+    with site_on_slurm(options | {"submit_options": ["--comment=extra"]}) as site:
+        executors = site.run("a", 2, shape)
+        equal(queue("%P %a %l %C %m %k"), ["main physics 30:00 2 1.50G extra"] * 2)
+        equal(site.executor("a", 1)["host"], "node1")
+        equal(executors[0].env["_SPARK_AUTH_SECRET"], "sesame")
+        found = [json.loads(e.ask(f"{ROOT}/conf/discover-gpus.sh"))["addresses"] for e in executors]
+        equal(sorted(found), [["0"], ["1"]])
+
+        kept = [path for path in HERE.glob("s[tp]*/**/*") if path.is_file()]
+        contains([path.name for path in kept], "environment")
+        assert not any(b"sesame" in path.read_bytes() for path in kept)
+
+        site.restart(kill=True)
+        executors[0].ask("trap 'echo told to stop; exit 143' TERM")
+        site.finish("a")
+        site.wait_app("a", live=0)
+        equal([queue(), site.launched("a")], [[], 2])
+        (log,) = site.options["shared_dir"].glob("*/a.1/log")
+        contains(log.read_text(), "told to stop")
+
+
+@test
+def a_waiting_job_shows_slurms_reason_and_is_cancelled_once_unwanted():
+    with site_on_slurm({"walltime": "2h"}) as site:
+        site.ask_for("a", 2)
+        site.wait_explained("a", "waits: PartitionTimeLimit")
+        site.hold("a")
+        site.wait_app("a", state="held", last_error=None)
+        equal(queue(), [])
+
+
+@test
+def refusals_failures_and_outside_cancellations_are_named():
+    with site_on_slurm(**NO_RETRY) as site:
+        site.ask_for("refused", 1, profile({"gpu": 9}))
+        contains(site.wait_error("refused"), "Requested node configuration is not available")
+
+        site.run("cancelled", 1)
+        slurm("scancel", *queue("%i"))
+        contains(site.wait_error("cancelled"), "ended as CANCELLED")
+
+        site.at_start("echo 'ERROR no route to the driver'; exit 3")
+        site.ask_for("failed", 1)
+        contains(site.wait_error("failed"), "exited with status 3: ERROR no route to the driver")
+
+
+@test
+def an_executor_drains_when_its_time_limit_draws_near():
+    with site_on_slurm({"walltime": "1h", "drain_before": "10m"}) as site:
+        (executor,) = site.run("a", 1)
+        slurm("scontrol", "update", f"JobId={queue('%i')[0]}", "TimeLimit=1")
+        site.wait_app("a", drain=["1"], timeout=120)
+        executor.order("exit 0")
+        site.wait_app("a", draining=0, running=1, last_error=None)
+
+
+@test
+def a_controller_that_is_frozen_or_down_makes_no_executor_look_dead():
+    with site_on_slurm({"command_timeout": "3s"}) as site:
+        (executor,) = site.run("a", 1)
+        controller = int((HERE / "slurmctld.pid").read_text())
+        os.kill(controller, signal.SIGSTOP)
+        try:
+            site.demand("a", 2, "explicit")
+            site.wait_log("squeue gave no answer")
+            site.wait_app("a", running=1, launching=1)
+        finally:
+            os.kill(controller, signal.SIGCONT)
+        site.join("a", 2)
+
+        os.kill(controller, signal.SIGTERM)
+        wait_for("the controller to stop", lambda: not Path(f"/proc/{controller}").exists())
+        try:
+            site.restart()
+            wait_for("a failed listing", lambda: site.log().count("cannot list the jobs") >= 2)
+            site.wait_app("a", running=2)
+        finally:
+            slurm("slurmctld")
+        site.demand("a", 3, "explicit")
+        site.join("a", 3)
+        assert executor.is_running()
+        equal(queue(), ["RUNNING"] * 3)
+
+
+@test
+def a_tenants_job_is_its_users():
+    tenant = {"token_file": "data.token", "queues": ["*"], "allocators": ["slurm"]}
+    tenants = {"data": tenant | {"run_as": other_user().pw_name}}
+    files = {"data.token": "data-" + "0" * 32}
+    with site_on_slurm(files=files, tenants=tenants) as site:
+        (executor,) = site.run("a", 1, client=site.client(files["data.token"]))
+        equal([queue("%u"), executor.ask("id -un")], [["nobody"], "nobody"])
+
+
+class SubmittedSpark(Spark):
+    """Its driver is a job too, and finds the connector and the allocator by itself."""
+
+    def command(self):
+        self.conf["spark.jars"] = None
+        return [DAMPER, "submit", "--wait", "--walltime", "30m", *self.arguments()]
+
+    def log(self):
+        logs = self.folder.glob("damper-driver-*/log")
+        return super().log() + "".join(path.read_text(errors="replace") for path in logs)
+
+
+@test
+def a_pyspark_job_scales_up_is_held_resumes_and_finishes():
+    need_slurm()
+    config = config_of(allocators={"slurm": launch_options() | QUICK_POLLS})
+    conf = {**DYNAMIC, **HOLDABLE, "spark.dynamicAllocation.maxExecutors": 2}
+    conf |= {"spark.authenticate": "true", "spark.authenticate.secret": "sesame"}
+    with Server(config) as server, SubmittedSpark(server.url, server.token_file, conf) as spark:
+        app = spark.id
+        assert re.match(r"job: \d+\nlog: /", spark.log())
+        equal([server.app(app)["allocator"], queue("%m")], ["slurm", ["896M"]])
+
+        job = spark.run(tasks=3)
+        started = job.await_started(2)
+        equal(queue(), ["RUNNING"] * 3)
+
+        server.wait_app(app, running=2)
+        equal(server.hold(app)["drain"], ["1", "2"])
+        spark.await_log("Damper drains the executors [1, 2]")
+        job.release(*started)
+        server.wait_app(app, state="held", timeout=PATIENCE)
+        equal([job.finished(), job.started(), len(queue())], [started, started, 1])
+
+        server.resume(app)
+        job.finish()
+        spark.stop()
+        server.wait_app(app, state="finished", live=0, last_error=None)
+        wait_for("an empty queue", lambda: not queue())
+
+
+@test
+def submit_returns_the_status_of_a_driver_that_fails():
+    need_slurm()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "app.py").write_text("print('giving up'); raise SystemExit(7)")
+        env = os.environ | {"PATH": f"{CACHE}/venv/bin:{os.environ['PATH']}", "SPARK_HOME": ""}
+        command = [DAMPER, "submit", "--wait", "--master", "local", "app.py"]
+        run = subprocess.run(command, cwd=folder, env=env, capture_output=True, timeout=PATIENCE)
+        equal(run.returncode, 7)
+        contains(Path(run.stdout.decode().split()[-1]).read_text(), "giving up")
+
+
+if not IS_INSIDE and os.geteuid() == 0 and (CACHE / "slurm/.ready").exists():
+    one_host = ROOT / "t/slurm/one-host"
+    os.execv(one_host, [one_host, sys.executable, __file__, "--inside"])
+main()
