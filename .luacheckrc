@@ -9,3 +9,7 @@ exclude_files = { "build" }
 files["**/*_test.lua"] = { read_globals = { "test", "expect", "expect_error", "contains", "none" } }
 files["bindings/lua/testing"] = { globals = { "damper", "print", "test", "expect", "expect_error", "contains", "none" } }
 files["bindings/lua/types"] = { allow_defined_top = true, globals = { "damper" }, unused = false }
+files["t/bench/inputs"] = { -- for wrk, which has LuaJIT's whole library
+  std = "luajit", read_globals = { "wrk" }, not_globals = {},
+  globals = { "os", "require", "setup", "init", "request", "response", "done", "checked", "wrong" },
+}

@@ -1,0 +1,112 @@
+"""What the benchmarks share: wrk, readings from /proc, a populated server, and the report."""
+
+import http.client
+import json
+import os
+import subprocess
+from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from lib.server import FEATURES
+from lib.tap import ROOT
+
+INPUTS = ROOT / "t/bench/inputs"
+SECONDS = int(os.environ.get("BENCH_SECONDS", "5"))
+CORES = sorted(os.sched_getaffinity(0))
+SERVER_CORE, CLIENT_CORE = CORES[0], CORES[-1]
+QUEUES = 100
+
+Load = namedtuple("Load", "rate p99_ms cpu_us")
+
+
+def pin(pid, core=SERVER_CORE):
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        os.sched_setaffinity(int(thread.name), {core})
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_mb(pid):
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def wrk(pid, url, script, connections, *arguments, seconds=SECONDS):
+    """Loads the process from another core. The script checks every answer."""
+    before = cpu_seconds(pid)
+    command = ["taskset", "-c", CLIENT_CORE, "wrk", "-t1", f"-c{connections}", f"-d{seconds}s"]
+    command += ["--timeout", "30s", "-s", script, url, "--", *arguments]
+    output = subprocess.check_output(list(map(str, command)), cwd=INPUTS, text=True)
+    result = json.loads(output.splitlines()[-1])
+    assert result["checked"] and not result["wrong"] and not result["errors"], output
+    cpu_us = (cpu_seconds(pid) - before) * 1e6 / result["requests"]
+    return Load(result["requests"] / result["seconds"], result["p99_ms"], cpu_us)
+
+
+def median_load(measure, rounds=3):
+    """The round with the median rate, after one to warm up."""
+    return sorted([measure() for _ in range(rounds + 1)][1:])[rounds // 2]
+
+
+def contended_config(apps):
+    """100 queues, with room for about a quarter of what so many apps ask for."""
+    queues = ", ".join(f"q{n} = {{ weight = {1 + n % 3} }}" for n in range(QUEUES))
+    return f"""capacity = {{ cpu = {5 * apps}, memory = "{20 * apps}Gi" }}, queues = {{ {queues} }},
+        allocators = {{ external = {{}} }}, driver_timeout = "1h","""
+
+
+def for_each_app(server, apps, requests, threads=32):
+    """Sends requests(n), a list of (path, body) to PUT, for each app, on kept connections."""
+
+    def send_share(first):
+        connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=120)
+        for n in range(first, apps, threads):
+            for path, body in requests(n):
+                headers = {"Authorization": f"Bearer {server.token}"}
+                connection.request(
+                    "PUT", f"/v1/apps/a{n}{path}", json.dumps(body).encode(), headers
+                )
+                answer = connection.getresponse()
+                text = answer.read()
+                assert answer.status == 200, text
+        connection.close()
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(send_share, range(threads)))
+
+
+def registration(n):
+    resources = {"cpu": 1 + n // QUEUES % 3, "memory": "4Gi"}
+    profiles = {"0": {"resources": resources}}
+    labels = {"team": f"team-{n % 50}"}
+    return {"queue": f"q{n % QUEUES}", "labels": labels, "features": FEATURES, "profiles": profiles}
+
+
+def populate(server, apps):
+    """Apps a0, a1, ... of three sizes, each asking for up to 20 executors."""
+
+    def requests(n):
+        demand = {"source": "inferred", "executors": {"0": n * 7 % 21}}
+        return [("", registration(n)), ("/demand", demand)]
+
+    for_each_app(server, apps, requests)
+
+
+def change_demand(server, apps):
+    """One round of durable demand changes to random apps, on 64 connections."""
+    load = wrk(server.process.pid, server.url, "demand.lua", 64, server.token, apps)
+    root = server.get("/v1/queues")["queues"][0]
+    assert root["wanted"]["cpu"] > root["max"]["cpu"] >= root["used"]["cpu"], root
+    return load
+
+
+def verdict(what, ratio, at_least=None, at_most=None):
+    met = ratio >= at_least if at_least else ratio <= at_most
+    target = f"at least {at_least}" if at_least else f"at most {at_most}"
+    print(
+        f"  {what}: {ratio:.2f} times (target {target}: {'met' if met else 'MISSED'})", flush=True
+    )
