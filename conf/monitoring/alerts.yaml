@@ -1,0 +1,68 @@
+# Prometheus alerts to start from. They expect Damper's /metrics to be scraped as job="damper".
+groups:
+  - name: damper
+    rules:
+      - alert: DamperDown
+        expr: absent(damper_ready{job="damper"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No Damper server is making decisions.
+          description: >-
+            Running apps keep their executors, but none gets more and none is admitted.
+            Read the server's log.
+
+      - alert: DamperStoreFailing
+        expr: increase(damper_store_errors_total{job="damper"}[5m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Damper cannot commit to its store.
+          description: Writes get 503. Check the disk under state_dir, or the Kubernetes API.
+
+      - alert: DamperReloadFailed
+        expr: damper_last_reload_ok{job="damper"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The config on disk is not the one in force.
+          description: A restart may fail. `damper policies` shows the error.
+
+      - alert: DamperPolicyFailing
+        expr: increase(damper_policy_errors_total{job="damper"}[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy {{ $labels.policy }} keeps failing.
+          description: >-
+            Unless it is a dry run, its apps wait or stop growing. `damper policies` shows the error.
+
+      - alert: DamperQueueBelowGuarantee
+        expr: >-
+          damper_queue_used{job="damper"} < 0.8 * damper_queue_guaranteed{job="damper"}
+          and damper_queue_used{job="damper"} < 0.8 * damper_queue_wanted{job="damper"}
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The queue {{ $labels.queue }} is not getting its guaranteed {{ $labels.resource }}.
+          description: >-
+            Other apps may be protected or unable to drain, or launches may be failing.
+            Run `damper explain` on one of its apps.
+
+      - alert: DamperAppsLost
+        expr: damper_apps{job="damper", state="lost"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The drivers of {{ $value }} apps are silent, and their executors are still charged.
+          description: "`damper apps --state lost` lists them."
+
+      - alert: DamperOverloaded
+        expr: >-
+          rate(damper_pass_seconds_total{job="damper"}[5m]) > 0.8
+          or increase(damper_busy_refusals_total{job="damper"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Damper cannot keep up.
+          description: "`damper policies` shows which policy takes the time."
