@@ -1,8 +1,8 @@
 # What `cmake --install` installs, and the Debian package that `cpack` makes of it.
 # CPack runs the same file as a script, to add what only the package has.
 if(CPACK_TEMPORARY_DIRECTORY)
-  file(INSTALL ${CMAKE_CURRENT_LIST_DIR}/../conf/damper.lua NO_SOURCE_PERMISSIONS
-       DESTINATION ${CPACK_TEMPORARY_DIRECTORY}/etc/damper)
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/../conf/damper.lua
+                 ${CPACK_TEMPORARY_DIRECTORY}/etc/damper/damper.lua COPYONLY NO_SOURCE_PERMISSIONS)
   execute_process(COMMAND gzip -9n ${CPACK_TEMPORARY_DIRECTORY}/usr/share/man/man1/damper.1
                   COMMAND_ERROR_IS_FATAL ANY)
   return()

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from lib.server import Client, Server
 from lib.tap import CACHE, ROOT, equal, free_port, main, need, test, wait_for
 
-PROMETHEUS = CACHE / "prometheus/bin/prometheus"
+PROMETHEUS = CACHE / "promtool/usr/bin/prometheus"
 ALERTS = ROOT / "conf/monitoring/alerts.yaml"
 DASHBOARD = json.loads((ROOT / "conf/monitoring/grafana.json").read_text())
 VARIABLES = {"job": "damper", "resource": "cpu", "queue": ".*", "__rate_interval": "1m"}
@@ -24,7 +24,7 @@ FUSSY = "return { rank = function(app) assert(not app.labels.bad) end }"
 @contextlib.contextmanager
 def prometheus_of(server):
     """Yields a function that asks its API."""
-    need(PROMETHEUS.exists(), "run tools/setup/prometheus")
+    need(PROMETHEUS.exists(), "run tools/setup/api")
     config = {
         "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
         "rule_files": [str(ALERTS)],
