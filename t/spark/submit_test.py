@@ -1,0 +1,181 @@
+"""How a submit begins: what it registers, why it waits, and how it fails. No executor starts."""
+
+import json
+import ssl
+import subprocess
+import tempfile
+from pathlib import Path
+
+from lib.server import Server, counts
+from lib.spark import DYNAMIC, HOLDABLE, Spark, process_allocator
+from lib.tap import ROOT, contains, equal, free_port, main, test
+
+CONFIG = process_allocator() + 'policies = { "./gate.lua" }, queues = { default = {}, etl = {} },'
+FILES = {
+    "gate.lua": """return { admit = function(app, ctx)
+        if app.labels.mood == "bad" then return { reject = "bad moods stay out" } end
+        if app.labels.mood == "early" and not ctx.facts.open then
+            return { wait = "we open at nine" }
+        end
+    end }"""
+}
+
+
+class Attempts(Spark):
+    program = ROOT / "t/spark/attempts_driver.py"
+
+
+def attempt(server, attempts, conf=(), env=()):
+    """One JVM tries them all. Returns the outcomes by name, and the log."""
+    spark = Attempts(server.url, server.token_file, DYNAMIC | dict(conf), env=env)
+    (spark.folder / "attempts").write_text(json.dumps(attempts))
+    with spark:
+        equal(spark.await_exit(), 0)
+        return spark.read("outcomes"), spark.log()
+
+
+def self_signed(folder, name):
+    certificate, key = Path(folder, f"{name}.crt"), Path(folder, f"{name}.key")
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+    names = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *names, *files], check=True, capture_output=True)
+    return certificate, key
+
+
+@test
+def a_rejection_fails_the_submit_with_the_reason():
+    with Server(CONFIG, FILES) as server:
+        with Spark(server.url, server.token_file, {"spark.damper.label.mood": "bad"}) as spark:
+            equal(spark.await_exit(), 1)
+            contains(spark.log(), "Damper rejected the app: bad moods stay out")
+        (app,) = server.apps()
+        equal((app["state"], server.executors(app["id"])), ("rejected", []))
+
+
+@test
+def a_submit_waits_for_the_server_and_then_for_admission():
+    with Server(CONFIG, FILES) as server:
+        server.stop()
+        conf = DYNAMIC | {"spark.damper.label.mood": "early", "spark.damper.startTimeout": "1h"}
+        with Spark(server.url, server.token_file, conf) as spark:
+            spark.await_log(f"Waiting up to 3600s for Damper at {server.url}: cannot connect")
+            server.start()
+            spark.await_log("Damper: the app is waiting: we open at nine")
+            assert not (spark.folder / "id").exists()
+            server.put("/v1/facts/open", True)
+            equal(server.app(spark.id)["state"], "running")
+
+
+@test
+def the_registration_says_what_the_properties_say():
+    holdable = {name: value.replace("{folder}", "/nowhere") for name, value in HOLDABLE.items()}
+    migrating = {name: value for name, value in holdable.items() if "fallback" not in name}
+    features = {
+        "plain": ({}, False, "local"),
+        "service": ({"spark.shuffle.service.enabled": "true"}, False, "service"),
+        "fallback": (holdable, True, "fallback"),
+        "no fallback path": (migrating, True, "local"),
+        "no shuffle blocks": (
+            holdable | {"spark.storage.decommission.shuffleBlocks.enabled": "false"},
+            True,
+            "local",
+        ),
+        "no decommissioning": (holdable | {"spark.decommission.enabled": "false"}, False, "local"),
+    }
+    described = {
+        "spark.app.name": "Café «nightly»",
+        "spark.damper.queue": "etl",
+        "spark.damper.priority": "-3",
+        "spark.damper.user": "ana",
+        "spark.damper.label.team": "data",
+        "spark.damper.minExecutors": "1",
+        "spark.damper.maxMemory": "6g",
+        "spark.dynamicAllocation.maxExecutors": "7",
+        "spark.executor.cores": "2",
+        "spark.executor.memory": "4g",
+        "spark.executor.pyspark.memory": "100m",
+        "spark.executor.extraJavaOptions": "-Dmine=1",
+    }
+    attempts = {name: case[0] for name, case in features.items()} | {"described": described}
+    with Server(CONFIG + 'capacity = { cpu = 8, memory = "16Gi" }', FILES) as server:
+        from_environment = {"spark.master": "spark+damper://", "spark.damper.tokenFile": None}
+        outcomes, log = attempt(server, attempts, from_environment, server.client_env())
+        assert all("id" in outcome for outcome in outcomes.values()), outcomes
+        apps = {name: server.app(outcome["id"]) for name, outcome in outcomes.items()}
+
+    equal({app["state"] for app in apps.values()}, {"finished"})
+    for name, (_, decommission, shuffle) in features.items():
+        expected = {"decommission": decommission, "shuffle": shuffle}
+        equal((name, apps[name]["features"]), (name, expected))
+    equal(counts(apps["plain"])["resources"], {"cpu": 1, "memory": (512 + 384) << 20})
+    equal(counts(apps["plain"])["max"], None)
+    app, profile = apps["described"], counts(apps["described"])
+    equal([app[key] for key in ("name", "queue", "user")], ["Café «nightly»", "etl", "ana"])
+    equal((app["priority"], app["labels"]), (-3, {"team": "data"}))
+    equal(profile["resources"], {"cpu": 2, "memory": (4096 + 409 + 100) << 20})
+    equal((profile["min"], profile["max"], profile["max_memory"]), (1, 7, 6 << 30))
+    equal(log.count("spark.executor.extraJavaOptions is ignored"), 1)
+
+
+@test
+def each_mistake_is_named_and_no_token_is_logged():
+    with Server(CONFIG, FILES) as server:
+        wrong = server.write("wrong.token", "a-wrong-token-of-a-plausible-length")
+        two_lines = server.write("two.token", "first-half-of-a-token\nsecond-half-of-a-token")
+        windows = server.write("windows.token", f"\ufeff{server.token}\r\n")
+        closed = f"spark+damper://127.0.0.1:{free_port()}"
+        mistakes = {
+            "unknown property spark.damper.qeue": {"qeue": "etl"},
+            'priority must be a whole number, not "high"': {"priority": "high"},
+            "startTimeout must be a time": {"startTimeout": "soon"},
+            "one of process, pbs, slurm": {"allocator": "direct"},
+            "nonesuch": {"queue": "nonesuch"},
+            "HTTP 401": {"tokenFile": str(wrong)},
+            "must hold one token": {"tokenFile": str(two_lines)},
+            "cannot read the token file": {"tokenFile": str(server.folder / "absent")},
+            "cannot use the CA file": {"caFile": str(wrong)},
+            "startTimeout (1s): we open at nine": {"label.mood": "early", "startTimeout": "1s"},
+            "gave up after 1s": {"spark.master": closed, "startTimeout": "1s"},
+            "address must look like": {"spark.master": "spark+damper://ftp://127.0.0.1:1"},
+            "LD_PRELOAD": {"spark.executorEnv.LD_PRELOAD": "mine.so"},
+        }
+        attempts = {
+            name: {k if k.startswith("spark.") else f"spark.damper.{k}": v for k, v in conf.items()}
+            for name, conf in (mistakes | {"windows": {"tokenFile": str(windows)}}).items()
+        }
+        outcomes, log = attempt(server, attempts)
+        for message in mistakes:
+            contains(outcomes[message].get("error", ""), message)
+        assert "id" in outcomes["windows"], outcomes["windows"]
+        assert not [app for app in server.apps() if app["state"] in ("waiting", "running")]
+        for token in (server.token, wrong.read_text(), "half-of-a-token"):
+            assert token not in log
+
+
+@test
+def tls_trusts_the_ca_file_and_the_local_token_is_found():
+    with tempfile.TemporaryDirectory() as folder:
+        certificate, key = self_signed(folder, "damper")
+        other, _ = self_signed(folder, "other")
+        tls = f'tls = {{ cert_file = "{certificate}", key_file = "{key}" }}'
+        with Server(
+            CONFIG + tls, FILES, tls=ssl.create_default_context(cafile=certificate)
+        ) as server:
+            Path(folder, "damper").symlink_to(server.state_dir)
+            no_scheme = f"spark+damper://127.0.0.1:{server.port}"
+            attempts = {
+                "trusted": {"spark.damper.caFile": str(certificate)},
+                "no scheme": {"spark.damper.caFile": str(certificate), "spark.master": no_scheme},
+                "another CA": {"spark.damper.caFile": str(other)},
+                "no CA": {},
+            }
+            no_token = {"spark.damper.tokenFile": None}
+            outcomes, _ = attempt(server, attempts, no_token, {"XDG_STATE_HOME": folder})
+            admitted = {outcomes[name].get("id") for name in ("trusted", "no scheme")}
+            equal({app["id"] for app in server.apps()}, admitted)
+            for name in ("another CA", "no CA"):
+                contains(outcomes[name]["error"], "check spark.damper.caFile")
+
+
+main()
