@@ -180,7 +180,11 @@ void fleet_close(struct allocator *allocator)
 
 void fleet_configure(struct allocator *allocator, json_t *options)
 {
-    fleet_of(allocator)->retention_ms = option_ms(options, "ended_pod_retention", 10 * MINUTE_MS);
+    struct fleet *fleet = fleet_of(allocator);
+    fleet->retention_ms = option_ms(options, "ended_pod_retention", 10 * MINUTE_MS);
+    tree_each (member, &fleet->members, struct member, by_key)
+        if (pod_has_ended(member->pod.state))
+            chore_schedule(&member->chore, 0);
 }
 
 void fleet_list(struct allocator *allocator)

@@ -1,0 +1,156 @@
+"""The deployment and statefulset allocators, with real controllers and a real kubelet."""
+
+from lib.cluster import main_on_node, node, runnable
+from lib.kube_proxy import is_write
+from lib.kube_site import Site
+from lib.server import counts
+from lib.tap import contains, equal, test, wait_for
+
+
+def test_both(case):
+    for allocator in ("deployment", "statefulset"):
+
+        def run(allocator=allocator):
+            with Site(node(), allocator=allocator) as site:
+                case(site)
+
+        run.__name__ = f"{allocator}_{case.__name__}"
+        test(run)
+
+
+def executor_pod(script="exec sleep 3600"):
+    pod = runnable(f'echo "EXECID $SPARK_EXECUTOR_ID"; {script}')
+    pod["metadata"] = {"name": "job-exec-EXECID", "labels": {"spark-exec-id": "EXECID"}}
+    pod["spec"]["hostname"] = "job-exec-EXECID"
+    pod["spec"]["containers"][0]["env"] = [{"name": "SPARK_EXECUTOR_ID", "value": "EXECID"}]
+    return pod
+
+
+def controllers_path(site):
+    return f"/apis/apps/v1/namespaces/{site.namespace}/{site.allocator}s"
+
+
+def controllers(site):
+    return site.cluster.get(controllers_path(site))["items"]
+
+
+def wait_replicas(site, count):
+    def settled():
+        (controller,) = controllers(site)
+        return controller["spec"]["replicas"] == count == len(site.cluster.pods(site.namespace))
+
+    wait_for(f"{count} replicas", settled)
+
+
+def uids(site):
+    return {id: pod["metadata"]["uid"] for id, pod in site.pods("a").items()}
+
+
+def start(site, count):
+    site.launch("a", count, executor_pod())
+    site.wait_app("a", running=count)
+
+
+@test_both
+def gives_ids_removes_just_the_released_and_cleans_up(site):
+    start(site, 3)
+    pods = site.wait_pods("a", [1, 2, 3])
+    for id, pod in pods.items():
+        equal(pod["metadata"]["labels"]["spark-exec-id"], id)
+        logs = ["logs", f"--namespace={site.namespace}", pod["metadata"]["name"]]
+        equal(wait_for("a log", lambda logs=logs: site.cluster.kubectl(*logs)), f"{id} {id}\n")
+
+    # The first by name is the last that either controller would choose.
+    released = min(pods, key=lambda id: pods[id]["metadata"]["name"])
+    kept = {id: uid for id, uid in uids(site).items() if id != released}
+    equal(counts(site.demand("a", 2))["running"], 3)
+    site.release("a", [released])
+    site.wait_app("a", live=2)
+    wait_replicas(site, 2 if site.allocator == "deployment" else 3)
+    equal(uids(site), kept)
+    equal(sum("nodeName" in pod["spec"] for pod in site.cluster.pods(site.namespace)), 2)
+
+    site.restart(kill=True)
+    site.demand("a", 3)
+    site.wait_app("a", running=3)
+    wait_replicas(site, 3)
+    equal(uids(site), kept | {"4": uids(site)["4"]})
+
+    site.finish("a")
+    site.wait_app("a", live=0)
+    wait_for("the clean-up", lambda: not controllers(site) + site.cluster.pods(site.namespace))
+
+
+@test_both
+def h4_refuses_a_hold_and_a_resize_and_touches_nothing(site):
+    start(site, 1)
+    writes, generation = site.proxy.seen(is_write), controllers(site)[0]["metadata"]["generation"]
+    for body in ({}, {"force": True}):
+        site.refused(422, "POST", "/v1/apps/a/hold", body, site.allocator)
+    site.refused(422, "POST", "/v1/apps/a/executors/1/resize", {"memory": "1Gi"}, "only direct")
+    site.restart()  # which would also carry out anything that had been stored
+    site.demand("a", 2)
+    site.wait_app("a", state="running", holds=[], running=2)
+    equal(controllers(site)[0]["metadata"]["generation"], generation + 1)
+    equal([r.command for r in site.proxy.seen(is_write)[len(writes) :]], ["PATCH", "PATCH"])
+
+
+@test_both
+def cannot_be_scaled_past_the_grant_and_replaces_an_exited_executor(site):
+    site.launch("a", 1, executor_pod("[ EXECID != 1 ] || exit 3; exec sleep 3600"))
+    site.wait_error("a", "executor 1: container main exited with code 3")
+    site.wait_pods("a", [2])
+    site.wait_executor("a", 2, state="running")
+    kept = uids(site)
+
+    site.stop()
+    path = f"{controllers_path(site)}/{controllers(site)[0]['metadata']['name']}"
+    site.cluster.patch(path, {"spec": {"replicas": 4}})
+    wait_replicas(site, 4)
+    equal(sum("schedulingGates" in pod["spec"] for pod in site.cluster.pods(site.namespace)), 3)
+    site.start()
+    wait_for("fewer replicas", lambda: controllers(site)[0]["spec"]["replicas"] <= 2)
+    equal(uids(site), kept)
+
+
+@test
+def a_binding_whose_answer_is_lost_gives_one_pod_the_id():
+    def binds(request):
+        return request.command == "PATCH" and "/pods/" in request.route
+
+    with Site(node(), allocator="deployment") as site:
+        site.proxy.on(binds, lambda request: request.answer(500), times=5)
+        site.proxy.on(binds, lambda request: request.land(), times=2)
+        start(site, 2)
+        site.wait_pods("a", [1, 2])
+        wait_replicas(site, 2)
+
+
+@test
+def a_deployments_failure_is_shown_and_a_deleted_one_is_made_again():
+    with Site(node(), allocator="deployment") as site:
+        template = executor_pod()
+        template["spec"]["serviceAccountName"] = "late"
+        site.launch("a", 1, template)
+        site.wait_executor("a", 1, reason='serviceaccount "late" not found')
+        site.cluster.account_token(site.namespace, "late")
+        site.wait_app("a", running=1)
+        site.cluster.delete(controllers_path(site))
+        site.wait_executor("a", 1, state="gone")
+        site.wait_app("a", running=1)
+
+
+@test
+def templates_that_a_controller_cannot_serve_are_refused():
+    claims, timed, invalid = executor_pod(), executor_pod(), executor_pod()
+    claims["spec"]["volumes"] = [{"name": "v", "persistentVolumeClaim": {"claimName": "v-EXECID"}}]
+    timed["spec"]["activeDeadlineSeconds"] = 60
+    invalid["spec"]["dnsPolicy"] = "hunter2"
+    with Site(node(), allocator="statefulset") as site:
+        for template, field in ((claims, "volumes.0.persistentVolumeClaim"), (timed, "activeDead")):
+            contains(site.refused(422, "PUT", "/v1/apps/a", site.registration(template)), field)
+        site.launch("a", 1, invalid)
+        assert "hunter2" not in site.wait_error("a", "dnsPolicy") + site.log()
+
+
+main_on_node()

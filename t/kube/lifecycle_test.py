@@ -1,0 +1,186 @@
+"""The direct allocator with a real kubelet: pods that start, end and are taken away."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from lib.cluster import NODE_NAME, main_on_node, node, runnable
+from lib.kube_proxy import Gate, deletes_pod, is_watch, is_write
+from lib.kube_site import Site
+from lib.server import counts
+from lib.tap import contains, equal, test, wait_for
+
+
+class Switch:
+    """Lets a test say when each executor exits, and with what code. They ignore SIGTERM."""
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp())
+
+    def pod(self, name="EXECID", **sizes):
+        script = f"until [ -s /switch/{name} ]; do sleep 0.1; done; exit $(cat /switch/{name})"
+        pod = runnable(script, **sizes)
+        pod["spec"]["volumes"] = [{"name": "switch", "hostPath": {"path": str(self.folder)}}]
+        pod["spec"]["containers"][0]["volumeMounts"] = [{"name": "switch", "mountPath": "/switch"}]
+        return pod
+
+    def exit(self, name, code=0):
+        (self.folder / str(name)).write_text(str(code))
+
+
+def phase(site, app, id):
+    return site.pods(app)[str(id)]["status"]["phase"]
+
+
+@test
+def k6_a_deleted_drivers_executors_stay_charged_until_they_are_gone():
+    switch = Switch()
+    with Site(node(), 'capacity = { cpu = "20m" }') as site:
+        uid = site.create_pod("driver", runnable())["metadata"]["uid"]
+        site.launch("a", 2, switch.pod(grace=600), driver={"pod": "driver", "uid": uid})
+        site.wait_app("a", running=2)
+        equal(site.executor("a", 1)["host"], NODE_NAME)
+        site.launch("b", 2, runnable())
+
+        site.cluster.delete(f"{site.pods_path}/driver")
+        app = site.wait_app("a", state="finished", draining=2)
+        contains(app["reason"], "its driver's pod driver")
+        wait_for("the deletes", lambda: "deletionTimestamp" in site.pods("a")["2"]["metadata"])
+        equal(counts(site.app("b"))["granted"], 0)
+        switch.exit(1)
+        site.wait_app("b", granted=1)
+        equal(counts(site.app("a"))["live"], 1)
+        switch.exit(2)
+        site.wait_app("b", running=2)
+        site.wait_pods("a", 0)
+
+
+@test
+def a_driver_that_completes_finishes_its_app():
+    switch = Switch()
+    with Site(node()) as site:
+        uid = site.create_pod("driver", switch.pod("driver"))["metadata"]["uid"]
+        site.launch("a", 1, runnable(), driver={"pod": "driver", "uid": uid})
+        site.wait_app("a", running=1)
+        switch.exit("driver")
+        contains(site.wait_app("a", state="finished", live=0)["reason"], "completed")
+
+
+@test
+def k7_an_ended_pod_is_charged_nothing_and_is_deleted_later():
+    switch = Switch()
+    with Site(node(), 'capacity = { cpu = "20m" }') as site:
+        site.launch("a", 2, switch.pod())
+        site.wait_app("a", running=2)
+        site.report("a", [1, 2])
+        site.demand("a", 0)
+        site.launch("b", 2, runnable())
+        switch.exit(1)
+        switch.exit(2, 3)
+        site.wait_app("b", running=2)
+        equal([phase(site, "a", id) for id in (1, 2)], ["Succeeded", "Failed"])
+        site.wait_error("a", "executor 2: container main exited with code 3")
+
+        site.restart()
+        equal((counts(site.app("a"))["live"], len(site.pods("a"))), (0, 2))
+        text = site.config_file.read_text()
+        site.write(
+            "damper.lua", text.replace("direct = {", 'direct = { ended_pod_retention = "1s"')
+        )
+        site.reload()
+        site.wait_pods("a", 0)
+
+
+@test
+def k8_after_a_long_absence_running_pods_are_adopted_and_ended_ones_replaced():
+    switch = Switch()
+    with Site(node(), 'driver_timeout = "3s", lost_timeout = "1h"') as site:
+        site.launch("a", 3, switch.pod())
+        wait_for("three to run", lambda: counts(site.demand("a", 3))["running"] == 3)
+        before = site.pods("a")
+        site.kill()
+        away = time.monotonic()
+        switch.exit(2)
+        site.cluster.delete(f"{site.pods_path}/a-exec-3")
+        wait_for("the ends", lambda: phase(site, "a", 2) == "Succeeded" and len(site.pods("a")) < 3)
+        wait_for("driver_timeout to pass", lambda: time.monotonic() > away + 3)
+
+        site.start()
+        equal(site.app("a")["state"], "running")
+        wait_for("three again", lambda: counts(site.demand("a", 3))["running"] == 3)
+        states = {executor["id"]: executor["state"] for executor in site.executors("a")}
+        equal(states, {"1": "running", "2": "gone", "3": "gone", "4": "running", "5": "running"})
+        equal(site.pods("a")["1"]["metadata"]["uid"], before["1"]["metadata"]["uid"])
+
+
+@test
+def a_hold_deletes_no_running_pod_before_its_executor_exits():
+    switch = Switch()
+    with Site(node()) as site:
+        site.launch("a", 1, switch.pod())
+        site.wait_app("a", running=1)
+        writes = len(site.proxy.seen(is_write))
+        equal(site.hold("a")["drain"], ["1"])
+        switch.exit(1)
+        site.wait_app("a", state="held", live=0)
+        equal((len(site.proxy.seen(is_write)), phase(site, "a", 1)), (writes, "Succeeded"))
+
+
+@test
+def h1_a_delayed_cancel_spares_a_pod_that_started_meanwhile():
+    switch = Switch()
+    template = switch.pod()
+    template["spec"]["schedulingGates"] = [{"name": "test/wait"}]
+    with Site(node()) as site:
+        site.launch("a", 1, template)
+        site.wait_executor("a", 1, reason="SchedulingGated")
+        wait_for("a watch", lambda: site.proxy.seen(is_watch))[-1].silent = True
+        gate = site.proxy.on(deletes_pod, Gate())
+        site.hold("a")
+        gate.wait_held()
+        site.cluster.patch(f"{site.pods_path}/a-exec-1", {"spec": {"schedulingGates": None}})
+        wait_for("its start", lambda: phase(site, "a", 1) == "Running")
+        site.resume("a")
+        gate.open()
+
+        wait_for("the news", lambda: site.executor("a", 1)["started"])
+        equal([request.status for request in gate.held], [409])
+        assert "deletionTimestamp" not in site.pods("a")["1"]["metadata"]
+        app = site.app("a")
+        equal((app["drain"], counts(app)["target"]), (["1"], 1))
+
+
+@test
+def a_sidecar_does_not_keep_an_exited_executors_pod():
+    switch = Switch()
+    template = switch.pod(memory="64Mi")
+    sidecar = runnable()["spec"]["containers"][0] | {"name": "sidecar"}
+    template["spec"]["containers"].insert(0, sidecar)
+    with Site(node()) as site:
+        site.launch("a", 1, template)
+        site.wait_app("a", running=1)
+        site.report("a", [1])
+        site.demand("a", 0)
+        switch.exit(1)
+        site.wait_pods("a", 0)
+        equal(counts(site.wait_app("a", live=0))["last_error"], None)
+
+
+@test
+def the_kubelets_and_schedulers_reasons_are_shown():
+    no_image, no_secret, no_program = runnable(), runnable(), runnable()
+    no_image["spec"]["containers"][0]["image"] = "localhost/absent:1"
+    no_secret["spec"]["containers"][0]["envFrom"] = [{"secretRef": {"name": "absent"}}]
+    no_program["spec"]["containers"][0]["command"] = ["/no/such/program"]
+    with Site(node()) as site:
+        site.launch("image", 1, no_image)
+        site.launch("secret", 1, no_secret)
+        site.launch("program", 1, no_program)
+        site.launch("large", 1, runnable(cpu="1000"))
+        site.wait_error("image", "ErrImageNeverPull")
+        site.wait_executor("secret", 1, state="launching", reason='secret "absent" not found')
+        site.wait_error("program", "/no/such/program")
+        site.wait_executor("large", 1, state="launching", reason="Insufficient cpu")
+
+
+main_on_node()

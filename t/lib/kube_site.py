@@ -1,0 +1,129 @@
+"""Damper at work in a namespace of its own on a real cluster, through lib.kube_proxy, with just the
+rights that docs/kubernetes.md lists."""
+
+import functools
+import re
+
+from lib.cluster import runnable
+from lib.kube_proxy import Proxy
+from lib.server import Server
+from lib.tap import ROOT, wait_for
+
+ROLE = "damper-executors"
+QUICK = 'launch_backoff = "100ms", max_launch_backoff = "400ms"'
+
+
+@functools.cache
+def _apply_role(cluster):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.S)
+    cluster.kubectl("apply", "-f", "-", input=next(block for block in blocks if ROLE in block))
+
+
+def grant(cluster, namespace, subject):
+    """Gives the subject Damper's role: in one namespace, or with None in all."""
+    _apply_role(cluster)
+    place = f"namespaces/{namespace}/rolebindings" if namespace else "clusterrolebindings"
+    binding = {
+        "metadata": {"generateName": "damper-"},
+        "roleRef": {"kind": "ClusterRole", "name": ROLE},
+        "subjects": [subject],
+    }
+    cluster.create(f"/apis/rbac.authorization.k8s.io/v1/{place}", binding)
+
+
+def unschedulable(**sizes):
+    """A pod that stays pending on any cluster."""
+    pod = runnable(**sizes)
+    pod["spec"] |= {"hostNetwork": False, "nodeSelector": {"no": "such-node"}}
+    return pod
+
+
+class Site(Server):
+    """`config`, `kubernetes` and `options` are the insides of those tables of the config."""
+
+    def __init__(self, cluster, config="", kubernetes="", allocator="direct", options="", **rest):
+        self.cluster, self.allocator = cluster, allocator
+        self.namespace = cluster.namespace()
+        self.pods_path = f"/api/v1/namespaces/{self.namespace}/pods"
+        self.proxy = Proxy(cluster)
+        self._fixed = f"""{QUICK}, allocators = {{ {allocator} = {{ {options} }} }},
+            kubernetes = {{ kubeconfig = "kubeconfig", namespaces = {{ "{self.namespace}" }},
+                            {kubernetes} }},"""
+        super().__init__(config, **rest)
+        self.use({"token": self.new_token("damper")})
+
+    def __exit__(self, *failure):
+        try:
+            super().__exit__(*failure)
+        finally:
+            self.proxy.close()
+            for kind in ("deployments", "statefulsets"):
+                self.cluster.delete(f"/apis/apps/v1/namespaces/{self.namespace}/{kind}")
+            self.cluster.delete(self.pods_path, {"gracePeriodSeconds": 0})
+
+    def config_text(self, config):
+        return super().config_text(self._fixed + config)
+
+    def new_token(self, account):
+        """Of a new account with Damper's role."""
+        subject = {"kind": "ServiceAccount", "name": account, "namespace": self.namespace}
+        grant(self.cluster, self.namespace, subject)
+        return self.cluster.account_token(self.namespace, account)
+
+    def use(self, user, url=None):
+        self.cluster.write_kubeconfig(self.folder / "kubeconfig", user, url or self.proxy.url)
+
+    def registration(self, template, **fields):
+        profiles = {"0": {"template": template}}
+        usual = {"allocator": self.allocator, "namespace": self.namespace, "profiles": profiles}
+        return usual | fields
+
+    def launch(self, app, count, template=None, **fields):
+        self.register(app, **self.registration(template or unschedulable(), **fields))
+        return self.demand(app, count)
+
+    def pods(self, app):
+        """The app's pods that have an executor's id, by that id."""
+        pods = self.cluster.pods(self.namespace, f"damper.dev/app={app},damper.dev/executor")
+        by_id = {pod["metadata"]["labels"]["damper.dev/executor"]: pod for pod in pods}
+        assert len(by_id) == len(pods), "two pods have one id"
+        return by_id
+
+    def wait_pods(self, app, ids):
+        """Returns the pods once they are just these, or with a number just so many."""
+
+        def found():
+            pods = self.pods(app)
+            matches = len(pods) == ids if isinstance(ids, int) else set(pods) == set(map(str, ids))
+            return matches and [pods]
+
+        return wait_for(f"{app} to have pods {ids}", found)[0]
+
+    def executor(self, app, id):
+        return next(item for item in self.executors(app) if item["id"] == str(id))
+
+    def wait_executor(self, app, id, **wanted):
+        """A text need only be part of the value."""
+
+        def matches(value, want):
+            return want in (value or "") if isinstance(want, str) else value == want
+
+        def found():
+            item = self.executor(app, id)
+            return all(matches(item[key], want) for key, want in wanted.items()) and item
+
+        try:
+            return wait_for(f"executor {id} of {app} to have {wanted}", found)
+        except AssertionError as error:
+            raise AssertionError(f"{error}; last seen: {self.executor(app, id)}") from None
+
+    def wait_error(self, app, part):
+        def found():
+            error = self.app(app)["profiles"]["0"]["last_error"] or ""
+            return part in error and error
+
+        return wait_for(f"{part!r} in the last error of {app}", found)
+
+    def create_pod(self, name, pod, labels=None):
+        pod["metadata"] = {"name": name, "labels": labels or {}}
+        return self.cluster.create(self.pods_path, pod)
