@@ -65,10 +65,8 @@ static void call_unlink(struct kube_call *call)
     tree_remove(&call->in_paused);
 }
 
-void kube_cancel(struct kube_call *call)
+static void call_destroy(struct kube_call *call)
 {
-    if (!call)
-        return;
     advance_soon(call->kube); /* it may have held a place */
     call_unlink(call);
     transfer_cancel(call->transfer);
@@ -77,13 +75,25 @@ void kube_cancel(struct kube_call *call)
     free(call);
 }
 
+/* The watch often overtakes an answer. Ending such a call would close its connection, so it is left
+ * to finish unheard. */
+void kube_cancel(struct kube_call *call)
+{
+    if (!call)
+        return;
+    if (call->transfer && !call->received && transfer_was_sent(call->transfer))
+        call->request = (struct kube_request){.tries = 1};
+    else
+        call_destroy(call);
+}
+
 static void call_end(struct kube_call *call, struct kube_reply reply)
 {
     reply.uncertain = call->uncertain && !reply.ok;
     call_unlink(call);
     if (call->request.done)
         call->request.done(call->request.context, &reply);
-    kube_cancel(call);
+    call_destroy(call);
 }
 
 static void call_enqueue(struct kube_call *call)
@@ -193,14 +203,14 @@ static struct transfer *call_transfer(struct kube_call *call, const struct secre
     return transfer;
 }
 
-/* False if it must wait for the credential. */
-static bool try_start(struct kube_call *call)
+/* Starts the first call of a queue. False if it must wait for the credential. */
+static bool try_start(struct kube *kube, struct list *queue)
 {
-    struct kube *kube = call->kube;
     uint64_t serial;
     const struct secrets *secrets = credential_get(kube->credential, &serial);
     if (!secrets)
         return false;
+    struct kube_call *call = container_of(list_shift(queue), struct kube_call, link);
     if (call->request.wanted && !call->request.wanted(call->request.context)) {
         call_end(call, (struct kube_reply){.withdrawn = true, .message = "no longer wanted"});
         return true;
@@ -231,7 +241,7 @@ struct kube_call *kube_stream(struct kube *kube, const struct kube_request *requ
     const char *server = credential_access(kube->credential)->server;
     if (!buffer_printf(&call->url, "%s%s", server, request->path) ||
         (request->body && !(call->body = json_dumps(request->body, JSON_COMPACT)))) {
-        kube_cancel(call);
+        call_destroy(call);
         return NULL;
     }
     call_enqueue(call);
@@ -245,22 +255,17 @@ struct kube_call *kube_send(struct kube *kube, const struct kube_request *reques
 
 /* ---- All of them ---- */
 
-static struct kube_call *first_of(const struct list *list)
-{
-    return owner_of(list->first, struct kube_call, link);
-}
-
 static struct kube_call *first_paused(const struct kube *kube)
 {
     return owner_of(tree_first(&kube->paused), struct kube_call, in_paused);
 }
 
-static struct kube_call *next_to_send(const struct kube *kube)
+static struct list *next_to_send(struct kube *kube)
 {
     if (kube->urgent.first)
-        return first_of(&kube->urgent);
+        return &kube->urgent;
     bool allowed = kube->allowance >= 1 && kube->sent.count < kube->parallel;
-    return allowed ? first_of(&kube->ordinary) : NULL;
+    return allowed && kube->ordinary.first ? &kube->ordinary : NULL;
 }
 
 static void refill_allowance(struct kube *kube)
@@ -293,9 +298,9 @@ static void on_timer(uv_timer_t *timer)
     while ((call = first_paused(kube)) && call->due_ms <= now_ms(kube))
         call_enqueue(call);
     refill_allowance(kube);
-    do
-        call = next_to_send(kube);
-    while (call && try_start(call));
+    for (struct list *queue; (queue = next_to_send(kube));)
+        if (!try_start(kube, queue))
+            break;
     set_timer(kube);
 }
 
@@ -305,8 +310,9 @@ void calls_credential_renewed(void *context, const char *failure)
     struct list failed = {0}; /* apart from those that the callbacks send */
     while (failure && (kube->urgent.first || kube->ordinary.first))
         list_append(&failed, kube->urgent.first ? kube->urgent.first : kube->ordinary.first);
-    while (failed.first)
-        try_end(first_of(&failed), (struct kube_reply){.message = failure});
+    for (struct link *link; (link = list_shift(&failed));)
+        try_end(container_of(link, struct kube_call, link),
+                (struct kube_reply){.message = failure});
     advance_soon(kube);
 }
 
@@ -315,7 +321,7 @@ void calls_drop(struct kube *kube)
     struct list *lists[] = {&kube->urgent, &kube->ordinary, &kube->sent, &kube->sent_urgent};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_each (call, lists[i], struct kube_call, link)
-            kube_cancel(call);
+            call_destroy(call);
     tree_each (call, &kube->paused, struct kube_call, in_paused)
-        kube_cancel(call);
+        call_destroy(call);
 }

@@ -177,6 +177,11 @@ static bool set_conduct(struct transfer *transfer, int64_t timeout_ms)
            SET(transfer, PREREQDATA, transfer);
 }
 
+bool transfer_was_sent(const struct transfer *transfer)
+{
+    return transfer->sends > 0;
+}
+
 static void transfer_detach(struct transfer *transfer)
 {
     if (transfer->in_all.list)
@@ -246,7 +251,7 @@ static void transfer_finish(struct transfer *transfer, CURLcode code)
     struct transfer_result result = {
         .status = code == CURLE_OK ? transfer_status(transfer) : 0,
         .failure = code == CURLE_OK ? NULL : transfer_failure(transfer, code),
-        .sent = transfer->sends > 0,
+        .sent = transfer_was_sent(transfer),
         .repeated = transfer->sends > 1,
         .body = text_or_empty(transfer->body.data),
         .body_size = transfer->body.size,

@@ -55,5 +55,8 @@ struct transfer_request {
 struct transfer *transfer_start(struct transfers *transfers,
                                 const struct transfer_request *request);
 
+/* Whether the request has begun to go out. */
+bool transfer_was_sent(const struct transfer *transfer);
+
 /* For a transfer whose done() has not begun. No callback follows. Takes NULL. */
 void transfer_cancel(struct transfer *transfer);

@@ -413,8 +413,6 @@ def requests_run_in_parallel_up_to_the_limit():
             request.answer(*answer)
 
         gate = Gate(finish)
-        watch = open_watch(site)
-        watch.silent = True  # or a create ends early, when the watch shows its pod
         site.proxy.on(creates_pod, count)
         site.launch("a", 20)
         gate.wait_held(4)

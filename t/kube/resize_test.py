@@ -6,9 +6,7 @@ from lib.kube_site import Site
 from lib.tap import contains, equal, test
 
 MI, GI = 1 << 20, 1 << 30
-GROW = (
-    'policies = { { "grow_memory", threshold = 0.5, factor = 2, maximum = "%s" } }'
-)
+GROW = 'policies = { { "grow_memory", threshold = 0.5, factor = 2, maximum = "%s" } }'
 
 
 def resizes(request):

@@ -175,7 +175,7 @@ static struct lookout *lookout_create(struct fleet *fleet, const char *namespace
         return NULL;
     }
     lookout->fleet = fleet;
-    memcpy(lookout->namespace, namespace, strlen(namespace));
+    memcpy(lookout->namespace, namespace, strlen(namespace) + 1);
     tree_insert(&fleet->drivers, &lookout->by_namespace, namespace, compare_namespace);
     return lookout;
 }

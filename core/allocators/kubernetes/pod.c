@@ -117,6 +117,16 @@ static void read_resize(const json_t *pod, const json_t *executor, struct pod_vi
     view->resize_infeasible = text_equal(kube_text(pending, "reason"), "Infeasible");
 }
 
+static bool outlives_executor(const json_t *pod)
+{
+    json_t *statuses = kube_field(pod, "status.containerStatuses"), *status;
+    size_t i;
+    json_array_foreach (statuses, i, status)
+        if (!termination(status))
+            return true;
+    return !text_equal(kube_text(pod, "spec.restartPolicy"), "Never");
+}
+
 void pod_read(const json_t *pod, struct pod_view *view)
 {
     const char *phase = kube_text(pod, "status.phase");
@@ -132,7 +142,9 @@ void pod_read(const json_t *pod, struct pod_view *view)
     } else if (text_equal(phase, "Failed")) {
         read_failed(pod, executor, view);
     } else if (termination(executor)) {
-        view->state = has_failed(executor) ? POD_FAULTY : POD_SPENT;
+        /* Otherwise the pod's own end is about to be told, and its logs are worth keeping. */
+        if (outlives_executor(pod))
+            view->state = has_failed(executor) ? POD_FAULTY : POD_SPENT;
         describe_exit(executor, view);
     } else if (text_equal(phase, "Running") || kube_field(executor, "state.running")) {
         view->state = POD_RUNNING;
