@@ -24,7 +24,8 @@ def measure(apps):
         cost = Cost(apps, load.cpu_us, memory_mb, (time.monotonic() - began) * 1000)
         assert server.get("/v1/queues")["queues"][0]["apps"] == before["queues"][0]["apps"] == apps
     print(
-        f"{apps:,} apps: {cost.request_us:.1f} µs of CPU for a demand change, {cost.memory_mb:.0f} MB, restart in {cost.restart_ms:.0f} ms",
+        f"{apps:,} apps: {cost.request_us:.1f} µs of CPU for a demand change, "
+        f"{cost.memory_mb:.0f} MB, restart in {cost.restart_ms:.0f} ms",
         flush=True,
     )
     return cost

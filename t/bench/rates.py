@@ -63,7 +63,8 @@ def measure_demand():
 
 def show(title, load):
     print(
-        f"{title}: {load.rate:,.0f} a second, p99 {load.p99_ms:.2f} ms, {load.cpu_us:.1f} µs of CPU each"
+        f"{title}: {load.rate:,.0f} a second, p99 {load.p99_ms:.2f} ms, "
+        f"{load.cpu_us:.1f} µs of CPU each"
     )
     return load
 
