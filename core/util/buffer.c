@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool reserve(struct buffer *buffer, size_t more)
+bool buffer_reserve(struct buffer *buffer, size_t more)
 {
     if (buffer->limit && more > buffer->limit - buffer->size)
         buffer->failed = true;
@@ -16,6 +16,8 @@ static bool reserve(struct buffer *buffer, size_t more)
     size_t capacity = buffer->capacity ? buffer->capacity : 128;
     while (capacity <= buffer->size + more)
         capacity *= 2;
+    if (buffer->limit && capacity > buffer->limit) /* so that what fits is within the limit */
+        capacity = buffer->limit + 1;
     char *data = realloc(buffer->data, capacity);
     if (!data) {
         buffer->failed = true;
@@ -26,22 +28,6 @@ static bool reserve(struct buffer *buffer, size_t more)
     return true;
 }
 
-bool buffer_append(struct buffer *buffer, const void *bytes, size_t size)
-{
-    if (!reserve(buffer, size))
-        return false;
-    if (size)
-        memcpy(buffer->data + buffer->size, bytes, size);
-    buffer->size += size;
-    buffer->data[buffer->size] = '\0';
-    return true;
-}
-
-bool buffer_append_text(struct buffer *buffer, const char *text)
-{
-    return buffer_append(buffer, text, text ? strlen(text) : 0);
-}
-
 bool buffer_printf(struct buffer *buffer, const char *format, ...)
 {
     va_list arguments;
@@ -49,7 +35,7 @@ bool buffer_printf(struct buffer *buffer, const char *format, ...)
     int length = vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
     buffer->failed |= length < 0;
-    if (!reserve(buffer, (size_t)length))
+    if (!buffer_reserve(buffer, (size_t)length))
         return false;
     va_start(arguments, format);
     vsnprintf(buffer->data + buffer->size, (size_t)length + 1, format, arguments);

@@ -3,18 +3,38 @@
 #pragma once
 
 #include <stddef.h>
+#include <string.h>
 
 #include "util/error.h"
 
 struct buffer {
     char *data; /* NULL while nothing was appended, else NUL-terminated */
     size_t size, capacity;
-    size_t limit; /* the most it may hold; 0 for no bound of its own */
+    size_t limit; /* the most it may hold, set before any append; 0 for no bound */
     bool failed;
 };
 
-bool buffer_append(struct buffer *buffer, const void *bytes, size_t size);
-bool buffer_append_text(struct buffer *buffer, const char *text);
+/* Makes room for `more` bytes, and the NUL after them. */
+bool buffer_reserve(struct buffer *buffer, size_t more);
+
+/* Inline, as an answer is made of hundreds of these. */
+static inline bool buffer_append(struct buffer *buffer, const void *bytes, size_t size)
+{
+    bool fits = !buffer->failed && size < buffer->capacity - buffer->size;
+    if (!fits && !buffer_reserve(buffer, size))
+        return false;
+    if (size)
+        memcpy(buffer->data + buffer->size, bytes, size);
+    buffer->size += size;
+    buffer->data[buffer->size] = '\0';
+    return true;
+}
+
+static inline bool buffer_append_text(struct buffer *buffer, const char *text)
+{
+    return buffer_append(buffer, text, text ? strlen(text) : 0);
+}
+
 bool buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
 
 /* Drops bytes from the front. */
