@@ -37,9 +37,10 @@ def prometheus_of(server):
         PROMETHEUS,
         f"--config.file={server.write('prometheus.yaml', json.dumps(config))}",
         f"--web.listen-address=127.0.0.1:{client.port}",
+        f"--storage.tsdb.path={server.folder}/data",
         "--log.level=error",
     ]
-    with subprocess.Popen(command, cwd=server.folder) as process:
+    with subprocess.Popen(command) as process:
 
         def is_ready():
             assert process.poll() is None, "Prometheus exited"
@@ -84,7 +85,10 @@ def the_alerts_are_quiet_until_their_faults_happen():
             def raised():
                 return {alert["labels"]["alertname"] for alert in ask("alerts")["alerts"]}
 
-            wait_for(f"just the alerts {names}", lambda: raised() == set(names))
+            try:
+                wait_for(f"just the alerts {names}", lambda: raised() == set(names))
+            except AssertionError as error:
+                raise AssertionError(f"{error}; raised: {raised()}") from None
 
         rules = ask("rules")["groups"][0]["rules"]
         for series in {s for rule in rules for s in re.findall(r"damper_\w+{.*?}", rule["query"])}:
