@@ -3,8 +3,8 @@
 
 #include "api/api.h"
 #include "api/caller.h"
-#include "monitor/history.h"
 #include "kube/review.h"
+#include "monitor/history.h"
 #include "server/server.h"
 #include "json/fields.h"
 #include "json/writer.h"
@@ -19,7 +19,7 @@ struct api {
     struct pacer *pacer;
     struct forwarder *forwarder;
     struct reviews *reviews; /* NULL until a token needs one */
-    uint64_t answers[6]; /* by the first digit of the status */
+    uint64_t answers[6];     /* by the first digit of the status */
 };
 
 struct call {

@@ -269,7 +269,8 @@ static bool pass_is_due(const struct server *server)
     const struct cycle *cycle = &server->cycle;
     if (cycle->writes.count)
         return true;
-    return !server->stopping && (cycle->just_loaded || hosting_has_news(&server->hosting) || server->admitter.wants_pass ||
+    return !server->stopping && (cycle->just_loaded || hosting_has_news(&server->hosting) ||
+                                 server->admitter.wants_pass ||
                                  engine_next_due(server->engine) <= engine_now(server->engine));
 }
 

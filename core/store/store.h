@@ -73,7 +73,7 @@ struct store_type {
 struct store {
     const struct store_type *type;
     char instance[INSTANCE_SIZE]; /* a DNS label that marks this server's executors */
-    int64_t demand_interval_ms; /* the least between two writes of inferred demand for one app */
+    int64_t demand_interval_ms;   /* the least between two writes of inferred demand for one app */
     bool standby; /* its load() waits for the lead, and leaves the engine alone meanwhile */
 };
 
