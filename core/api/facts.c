@@ -5,6 +5,7 @@
 #include "api/input.h"
 #include "util/text.h"
 #include "util/units.h"
+#include "json/codec.h"
 
 static void put_fact(struct buffer *out, const struct fact *fact)
 {
@@ -72,8 +73,8 @@ bool apply_put_fact(struct call *call, struct engine *engine, struct error *erro
     if (!call->body || json_is_null(call->body))
         return fail(error, ERROR_INVALID,
                     "the body must be the fact's value, as JSON; DELETE takes a fact away");
-    char *value = json_dumps(call->body, JSON_COMPACT | JSON_ENCODE_ANY | JSON_SORT_KEYS |
-                                             JSON_REAL_PRECISION(15));
+    char *value = json_encode(call->body, JSON_COMPACT | JSON_ENCODE_ANY | JSON_SORT_KEYS |
+                                              JSON_REAL_PRECISION(15));
     bool ok =
         value ? engine_put_fact(engine, call->id, value, expires_ms, error) : fail_memory(error);
     free(value);

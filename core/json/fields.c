@@ -7,23 +7,9 @@
 
 #include "util/text.h"
 #include "util/units.h"
+#include "json/codec.h"
 
 enum { KEY_SIZE_MAX = 317 }; /* the longest name that Kubernetes gives a label or a resource */
-
-/* Short of memory, jansson's parser may blame the input, or even drop a character and succeed. */
-static _Thread_local bool allocation_failed;
-
-static void *watched_malloc(size_t size)
-{
-    void *memory = malloc(size);
-    allocation_failed |= !memory;
-    return memory;
-}
-
-__attribute__((constructor)) static void watch_allocations(void)
-{
-    json_set_alloc_funcs(watched_malloc, free);
-}
 
 /* Looks at the bytes, so that a deep document is refused before anything recurses into it. */
 static bool nests_too_deep(const char *bytes, size_t size)
@@ -59,13 +45,10 @@ json_t *json_parse(const char *bytes, size_t size, struct error *error)
         return NULL;
     }
     json_error_t why;
-    allocation_failed = false;
-    json_t *value =
-        json_loadb(bytes ? bytes : "", size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &why);
-    if (value && !allocation_failed)
+    json_t *value = json_decode(bytes, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &why);
+    if (value)
         return value;
-    json_decref(value);
-    if (allocation_failed)
+    if (!why.text[0])
         (void)fail_memory(error);
     else if (json_error_code(&why) == json_error_null_character)
         error_set(error, ERROR_INVALID, "a string at line %d holds \\u0000: remove it", why.line);

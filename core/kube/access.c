@@ -10,6 +10,7 @@
 #include "kube/yaml.h"
 #include "os/file.h"
 #include "util/text.h"
+#include "json/codec.h"
 
 #define ACCOUNT_FOLDER "/var/run/secrets/kubernetes.io/serviceaccount"
 
@@ -182,7 +183,7 @@ static bool set_exec_info(const struct reading *reading, const json_t *exec)
     bool ok = !json_is_true(json_object_get(exec, "provideClusterInfo")) ||
               json_object_set_new(json_object_get(info, "spec"), "cluster",
                                   describe_cluster(reading)) == 0;
-    char *text = ok ? json_dumps(info, JSON_COMPACT) : NULL;
+    char *text = ok ? json_encode(info, JSON_COMPACT) : NULL;
     ok = text && pairs_set(&reading->access->plugin.environment, "KUBERNETES_EXEC_INFO", text);
     free(text);
     json_decref(info);

@@ -6,6 +6,7 @@
 #include "kube/status.h"
 #include "util/buffer.h"
 #include "util/text.h"
+#include "json/codec.h"
 
 enum {
     CALLS_MAX = 65536,
@@ -150,7 +151,7 @@ static void on_result(void *context, const struct transfer_result *result)
     struct kube_reply reply = {
         .status = result->status,
         .ok = result->status / 100 == 2,
-        .body = json_loadb(result->body, result->body_size, JSON_ALLOW_NUL, NULL),
+        .body = json_decode(result->body, result->body_size, JSON_ALLOW_NUL, NULL),
         .message = "",
         .retry_after_ms = result->retry_after_ms < RETRY_AFTER_MAX_MS ? result->retry_after_ms
                                                                       : RETRY_AFTER_MAX_MS,
@@ -240,7 +241,7 @@ struct kube_call *kube_stream(struct kube *kube, const struct kube_request *requ
     call->request.timeout_ms = request->timeout_ms ? request->timeout_ms : kube->request_timeout_ms;
     const char *server = credential_access(kube->credential)->server;
     if (!buffer_printf(&call->url, "%s%s", server, request->path) ||
-        (request->body && !(call->body = json_dumps(request->body, JSON_COMPACT)))) {
+        (request->body && !(call->body = json_encode(request->body, JSON_COMPACT)))) {
         call_destroy(call);
         return NULL;
     }

@@ -11,6 +11,7 @@
 #include "util/list.h"
 #include "util/text.h"
 #include "util/units.h"
+#include "json/codec.h"
 
 enum { ANSWER_MAX = 1 << 20, COMPLAINT_MAX = 4096 };
 
@@ -68,7 +69,7 @@ static void run_answer(struct plugin_run *run)
 {
     struct plugin_answer answer = {.lifetime_ms = INT64_MAX};
     char failure[512];
-    json_t *credential = json_loads(text_or_empty(run->answer.text.data), 0, NULL);
+    json_t *credential = json_decode_text(run->answer.text.data, 0);
     const char *fault = run->fault[0] ? run->fault : read_credential(credential, &answer);
     json_decref(credential);
     if (fault) {

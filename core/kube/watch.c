@@ -9,6 +9,7 @@
 #include "util/buffer.h"
 #include "util/text.h"
 #include "util/units.h"
+#include "json/codec.h"
 
 #define PAGE_OBJECTS "200" /* a page is parsed on the loop */
 
@@ -183,7 +184,7 @@ static void on_stream(void *context, const char *bytes, size_t size)
     for (const char *end; (end = memchr(bytes, '\n', size)); bytes = end + 1) {
         size -= (size_t)(end + 1 - bytes);
         json_t *event = buffer_append(&watch->line, bytes, (size_t)(end - bytes))
-                            ? json_loadb(watch->line.data, watch->line.size, JSON_ALLOW_NUL, NULL)
+                            ? json_decode(watch->line.data, watch->line.size, JSON_ALLOW_NUL, NULL)
                             : NULL;
         buffer_clear(&watch->line);
         bool goes_on = take_event(watch, event);

@@ -4,6 +4,7 @@
 #include "kueue/internal.h"
 #include "util/text.h"
 #include "util/units.h"
+#include "json/codec.h"
 
 const char *workload_name(const struct workload *workload)
 {
@@ -89,7 +90,7 @@ static json_t *render_requests(const struct profile *profile)
 /* Only what Kueue needs to choose a flavor: the rest of a template may be secret. */
 static json_t *render_pod_spec(const struct profile *profile)
 {
-    json_t *template = json_loads(text_or_empty(profile->launch), 0, NULL);
+    json_t *template = json_decode_text(profile->launch, 0);
     json_t *spec = json_object_get(template, "spec"), *requests = render_requests(profile);
     json_t *pod =
         !spec ? NULL

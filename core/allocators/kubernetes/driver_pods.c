@@ -6,6 +6,7 @@
 #include "allocators/kubernetes/template.h"
 #include "os/log.h"
 #include "util/text.h"
+#include "json/codec.h"
 
 /* The drivers of one namespace. */
 struct lookout {
@@ -107,7 +108,7 @@ static bool driver_add(struct lookout *lookout, const struct app *app)
     struct driver *driver = calloc(1, sizeof *driver);
     if (!driver)
         return false;
-    json_t *given = json_loads(app->driver, 0, NULL);
+    json_t *given = json_decode_text(app->driver, 0);
     driver->lookout = lookout;
     driver->check = (struct chore){.chores = &lookout->fleet->chores, .run = check};
     text_set(&driver->app, app->id);

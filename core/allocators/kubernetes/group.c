@@ -9,6 +9,7 @@
 #include "allocators/kubernetes/template.h"
 #include "os/log.h"
 #include "util/text.h"
+#include "json/codec.h"
 
 /* Changes are gathered, so that an executor's end and its replacement make no write. */
 enum { GATHER_MS = 100, LABEL_SIZE = 64 };
@@ -265,7 +266,7 @@ static json_t *new_controller(const struct group *group, const struct profile *p
                   "matchLabels", labels, "template", gate_template(allocator, profile));
     if (controller && json_object_set_new(metadata, "name", json_string(group->name)) == 0 &&
         json_object_update_new(json_object_get(controller, "spec"),
-                               json_loads(kind->spec, 0, NULL)) == 0)
+                               json_decode_text(kind->spec, 0)) == 0)
         return controller;
     json_decref(controller);
     return NULL;

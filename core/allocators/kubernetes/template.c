@@ -7,6 +7,7 @@
 #include "allocators/kubernetes/size.h"
 #include "kube/kube.h"
 #include "util/text.h"
+#include "json/codec.h"
 #include "json/fields.h"
 
 enum { TEMPLATE_MAX = 512 << 10, UID_MAX = 63 };
@@ -29,7 +30,7 @@ bool template_substitute(struct buffer *out, const char *text, const char *id)
 /* Sorted, so that the same registration gives the same text. */
 static bool keep_json(char **slot, json_t *value, struct error *error)
 {
-    char *text = value ? json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    char *text = value ? json_encode(value, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     bool ok = text && text_set(slot, text);
     free(text);
     json_decref(value);
@@ -154,7 +155,7 @@ json_t *template_load(const struct profile *profile, const char *id)
 {
     struct buffer text = {0};
     json_t *template = template_substitute(&text, text_or_empty(profile->launch), id)
-                           ? json_loadb(text.data, text.size, 0, NULL)
+                           ? json_decode(text.data, text.size, 0, NULL)
                            : NULL;
     buffer_clear(&text);
     return template;
@@ -162,7 +163,7 @@ json_t *template_load(const struct profile *profile, const char *id)
 
 static json_t *driver_as_owner(const struct app *app)
 {
-    json_t *driver = json_loads(app->driver, 0, NULL);
+    json_t *driver = json_decode_text(app->driver, 0);
     json_t *owners =
         json_pack("[{ss ss ss ss sb}]", "apiVersion", "v1", "kind", "Pod", "name",
                   kube_text(driver, "pod"), "uid", kube_text(driver, "uid"), "controller", true);

@@ -8,6 +8,7 @@
 
 #include "allocators/launch/launch.h"
 #include "util/text.h"
+#include "json/codec.h"
 
 /* Each takes a descriptor. Drivers beyond these are left to lost_timeout. */
 enum { WATCHES_MAX = 512 };
@@ -74,7 +75,7 @@ static pid_t local_pid(const struct app *app)
 {
     char here[256] = "";
     gethostname(here, sizeof here - 1);
-    json_t *driver = json_loads(app->driver, 0, NULL);
+    json_t *driver = json_decode_text(app->driver, 0);
     bool is_local = text_equal(option_text(driver, "host", NULL), here);
     pid_t pid = is_local ? (pid_t)option_integer(driver, "pid", 0) : 0;
     json_decref(driver);

@@ -7,6 +7,7 @@
 
 #include "allocators/launch/spark_home.h"
 #include "util/text.h"
+#include "json/codec.h"
 
 /* Spark 4 gives these to an executor by itself. Spark 3.5 does not, and fails on Java 17. */
 static const char *const opened_packages[] = {
@@ -165,7 +166,7 @@ struct launch *launch_confirm(const struct allocator *allocator, const struct ex
         launch->created_ms = executor->created_ms;
         launch->for_tenant = app->tenant != NULL;
         launch->options = json_incref(options);
-        launch->values = json_loads(text_or_empty(executor->profile->launch), 0, NULL);
+        launch->values = json_decode_text(executor->profile->launch, 0);
         if (launch->values && text_set(&launch->profile, executor->profile->id) &&
             text_set(&launch->run_as, launch_run_as(engine, app, options)) &&
             copy_resources(&launch->resources, engine, executor->profile))

@@ -6,6 +6,7 @@
 
 #include "allocators/launch/values.h"
 #include "util/text.h"
+#include "json/codec.h"
 
 enum { LAST_LINES = 3, SECRET_SIZE_MIN = 8 };
 
@@ -60,7 +61,7 @@ static void mask_variables(char *log, json_t *env, size_t size_min)
 
 static bool mask_secrets(char *log, const struct profile *profile, const json_t *options)
 {
-    json_t *values = json_loads(text_or_empty(profile->launch), 0, NULL);
+    json_t *values = json_decode_text(profile->launch, 0);
     if (!values)
         return false;
     mask(log, option_text(values, "secret", ""));

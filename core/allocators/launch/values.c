@@ -7,6 +7,7 @@
 
 #include "util/text.h"
 #include "util/units.h"
+#include "json/codec.h"
 #include "json/fields.h"
 
 enum { ENTRIES_MAX = 256, NAME_SIZE_MAX = 200, VALUE_SIZE_MAX = 8192, TOTAL_SIZE_MAX = 65536 };
@@ -172,7 +173,7 @@ static bool settle_sizes(const struct fields *launch, const struct profile *prof
 
 static bool keep(const json_t *value, char **slot, struct error *error)
 {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
+    char *text = json_encode(value, JSON_COMPACT | JSON_SORT_KEYS);
     bool ok = text && text_set(slot, text);
     free(text);
     return ok || fail_memory(error);

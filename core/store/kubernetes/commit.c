@@ -7,6 +7,7 @@
 #include "os/log.h"
 #include "store/kubernetes/internal.h"
 #include "util/text.h"
+#include "json/codec.h"
 
 static void app_fail(struct step *step, const char *part, const struct kube_reply *reply)
 {
@@ -115,7 +116,7 @@ static void write_app(struct step *step)
 /* False for want of memory. */
 static bool add_driver_as_owner(json_t *metadata, const struct app *app)
 {
-    json_t *driver = app->driver ? json_loads(app->driver, 0, NULL) : json_object();
+    json_t *driver = app->driver ? json_decode_text(app->driver, 0) : json_object();
     const char *pod = kube_text(driver, "pod"), *uid = kube_text(driver, "uid");
     bool ok = driver != NULL;
     if (pod && uid)

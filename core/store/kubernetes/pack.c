@@ -7,6 +7,7 @@
 #include <zstd.h>
 
 #include "util/text.h"
+#include "json/codec.h"
 
 enum { READABLE_MAX = 64 << 10, UNPACKED_MAX = 128 << 20 };
 
@@ -88,8 +89,8 @@ json_t *unpack_json(const char *packed, struct error *error)
     json_t *value = NULL;
     json_error_t problem;
     if (unpack_text(packed, &text, error) &&
-        !(value = json_loads(text_or_empty(text.data), 0, &problem))) {
-        bool starved = json_error_code(&problem) == json_error_out_of_memory || !*problem.text;
+        !(value = json_decode(text.data, text.size, 0, &problem))) {
+        bool starved = !*problem.text;
         error_set(error, starved ? ERROR_UNAVAILABLE : ERROR_INVALID, "its data cannot be read: %s",
                   starved ? "out of memory" : problem.text);
     }

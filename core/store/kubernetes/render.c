@@ -4,6 +4,7 @@
 #include "store/record.h"
 #include "util/text.h"
 #include "util/units.h"
+#include "json/codec.h"
 #include "json/writer.h"
 
 struct totals {
@@ -13,7 +14,7 @@ struct totals {
 /* Clears the buffer. */
 static json_t *parse_written(struct buffer *out)
 {
-    json_t *value = out->failed ? NULL : json_loadb(out->data, out->size, 0, NULL);
+    json_t *value = out->failed ? NULL : json_decode(out->data, out->size, 0, NULL);
     buffer_clear(out);
     return value;
 }
