@@ -86,11 +86,16 @@ static bool send_piece(struct stream *stream)
 static void stream_pump(struct stream *stream)
 {
     struct api *api = stream->call->api;
-    bool ok = !stream->blocked || !has_gap(stream);
-    api->dropped_readers += !ok;
-    while (ok && !stream->blocked && stream->next_id != api->journal.next_id)
-        ok = send_piece(stream);
-    if (!ok || (!stream->follows && !stream->blocked))
+    bool left_behind = stream->blocked && has_gap(stream);
+    api->dropped_readers += left_behind;
+    while (!stream->blocked && stream->next_id != api->journal.next_id) {
+        if (!send_piece(stream)) {
+            http_stream_break(stream->call->request);
+            stream_destroy(stream);
+            return;
+        }
+    }
+    if (left_behind || (!stream->follows && !stream->blocked))
         stream_end(stream);
 }
 

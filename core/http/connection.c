@@ -3,6 +3,7 @@
 #include "http/connection.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 
 /* A client that pipelines is read and served only this far ahead of what it has taken. */
@@ -213,11 +214,21 @@ static void dispatch(struct connection *connection)
     server->options.handle(&connection->exchange.request, server->options.context);
 }
 
+/* A server that is only full must not look dead. It still hangs up as on any client too many. */
+static bool is_probe(const struct connection *connection)
+{
+    const char *probe = connection->server->options.probe;
+    return connection->exchange.begun ||
+           (probe && connection->input.size >= strlen(probe) &&
+            memcmp(connection->input.data, probe, strlen(probe)) == 0);
+}
+
 static void serve_input(struct connection *connection)
 {
     struct buffer *input = &connection->input;
     size_t used = 0;
-    if (connection->over_limit && connection->phase == PHASE_READING && input->size)
+    if (connection->over_limit && connection->phase == PHASE_READING && input->size &&
+        !is_probe(connection))
         response_refuse(connection, 503, "too_many_connections",
                         "the server has no room for another connection (http.max_connections, or "
                         "its limit on open files); try again");

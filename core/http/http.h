@@ -89,6 +89,9 @@ void http_stream_on_drain(struct http_request *request, http_callback *drained);
 /* Frees the request. The backlog is still sent. */
 void http_stream_end(struct http_request *request);
 
+/* The same, but the client can tell that the answer was cut short. */
+void http_stream_break(struct http_request *request);
+
 /* A certificate chain and its key. Loading blocks, and may be done on any thread. */
 struct http_tls;
 
@@ -107,6 +110,7 @@ struct http_server_options {
     int port;         /* 0 for any that is free */
     struct http_limits limits;
     const struct http_tls *tls; /* NULL for plain HTTP; the server takes its own reference */
+    const char *probe;          /* how a request begins that is served even over max_connections */
     void (*handle)(struct http_request *request, void *context);
     void *context;
 };

@@ -232,3 +232,9 @@ void http_stream_end(struct http_request *request)
     put_piece(connection_of(request), NULL, 0);
     connection_finish(connection_of(request));
 }
+
+void http_stream_break(struct http_request *request)
+{
+    connection_of(request)->exchange.keep_alive = false;
+    connection_finish(connection_of(request));
+}

@@ -71,8 +71,10 @@ static void admit(struct http_server *server, struct connection *connection)
     } else if (server->counts.connections > limit) {
         warn_full(server, limit);
         connection->over_limit = true;
-        if (server->counts.connections > limit + REFUSALS_MAX)
-            connection_close(connection);
+        if (server->counts.connections > limit + REFUSALS_MAX) {
+            struct connection *oldest = first_waiting(server, WAIT_HANGUP);
+            connection_close(oldest ? oldest : connection);
+        }
     }
     connection_work(connection);
 }

@@ -130,6 +130,7 @@ static bool start_listening(struct server *server, struct error *error)
         .port = config->listen.port,
         .limits = config->http,
         .tls = server->setup.tls,
+        .probe = "GET /healthz ",
         .handle = on_request,
         .context = server,
     };

@@ -53,8 +53,10 @@ bool database_fail(const struct database *database, struct error *error)
 {
     int code = sqlite3_errcode(database->handle);
     bool damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR;
-    return fail(error, damaged ? ERROR_INVALID : ERROR_UNAVAILABLE, "%s",
-                sqlite3_errmsg(database->handle));
+    bool has_cause = code == SQLITE_IOERR || code == SQLITE_CANTOPEN;
+    int cause = has_cause ? sqlite3_system_errno(database->handle) : 0;
+    return fail(error, damaged ? ERROR_INVALID : ERROR_UNAVAILABLE, "%s%s%s",
+                sqlite3_errmsg(database->handle), cause ? ": " : "", cause ? strerror(cause) : "");
 }
 
 bool database_execute(struct database *database, const char *sql, struct error *error)

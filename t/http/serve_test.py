@@ -112,7 +112,7 @@ def connections_leave_descriptors_for_the_rest_of_the_server():
             server.wait_log("the limit on open files")
             server.configure("capacity = { cpu = 3 }")
             server.wait_log("reloaded")
-        wait_for("room", lambda: server.request("GET", "/healthz").status == 200)
+        wait_for("room", lambda: server.request("GET", "/readyz").status == 200)
 
 
 main()
