@@ -19,3 +19,10 @@ foreach(source IN LISTS test_sources)
                         RUNTIME_OUTPUT_DIRECTORY ${group})
   add_dependencies(tests ${group}_${name})
 endforeach()
+
+# It is loaded before the sanitizers' runtime, so it cannot use them.
+add_library(faults MODULE EXCLUDE_FROM_ALL reliability/faults.c)
+target_compile_options(faults PRIVATE -fno-sanitize=all -fno-builtin)
+set_target_properties(faults PROPERTIES LINK_OPTIONS "" LIBRARY_OUTPUT_DIRECTORY reliability)
+target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(tests faults)

@@ -51,6 +51,18 @@ def wait_for(what, condition, timeout=60, interval=0.05):
     return result
 
 
+def eventually(check, timeout=60):
+    """Repeats check() until its assertions hold. After the timeout the last failure stands."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return check()
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,0 +1,90 @@
+"""What the reliability tests share: their length, their seed, and a server that can be made to fail."""
+
+import ctypes
+import json
+import mmap
+import os
+import socket
+import sys
+import threading
+from contextlib import contextmanager
+
+from lib.server import Answer, Server
+from lib.tap import BUILD, wait_for
+
+LONG = os.environ.get("LONG") == "1"  # set by ./run soak
+SEED = int(os.environ.get("SEED", "1"))
+SANITIZED = "DAMPER_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
+
+
+def note(text):
+    print(f"# {text}", file=sys.stderr if LONG else sys.stdout, flush=True)
+
+
+def wait_ready(server):
+    wait_for("readiness", lambda: server.request("GET", "/readyz").status == 200, interval=0.005)
+
+
+def everything(server):
+    apps = server.apps()
+    executors = {app["id"]: server.executors(app["id"]) for app in apps}
+    return {"apps": apps, "executors": executors} | server.get("/v1/facts")
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", server.port), timeout=60)
+
+
+def read_answer(stream):
+    """The next answer on a connection. Under load http.client would cost more than the server."""
+    first, length = stream.readline(), 0
+    if not first:
+        raise ConnectionResetError("the server closed the connection")
+    while (line := stream.readline()).strip():
+        if line.lower().startswith(b"content-length:"):
+            length = int(line.partition(b":")[2])
+    return Answer(int(first.split()[1]), stream.read(length), None)
+
+
+def request_bytes(token, method, path, body=None):
+    text = "" if body is None else json.dumps(body)
+    head = f"Authorization: Bearer {token}\r\nContent-Length: {len(text)}"
+    return f"{method} {path} HTTP/1.1\r\n{head}\r\n\r\n{text}".encode()
+
+
+class Faults(ctypes.Structure):
+    """struct faults of faults.c."""
+
+    _fields_ = [
+        (name, ctypes.c_int64)
+        for name in ("allocations", "first_failing", "last_failing", "syncs_fail", "failed_syncs")
+    ]
+
+
+class FaultyServer(Server):
+    """The real program with faults.c preloaded, which `faults` steers while it runs."""
+
+    def __init__(self, config="", files=None):
+        super().__init__(config, files)
+        path = self.write("faults", bytes(ctypes.sizeof(Faults)))
+        with path.open("r+b") as file:
+            self.faults = Faults.from_buffer(mmap.mmap(file.fileno(), 0))
+        self.env = {
+            "LD_PRELOAD": str(BUILD / "t/reliability/libfaults.so"),
+            "FAULTS_FILE": str(path),
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+        }
+
+    @contextmanager
+    def failing_allocations(self, first, count):
+        """Afterwards `faults.allocations` says whether the first was reached."""
+        self.faults.allocations, self.faults.first_failing = 0, first
+        self.faults.last_failing = first + count - 1
+        # A server with no memory to accept a connection waits for some.
+        relief = threading.Timer(1, setattr, [self.faults, "last_failing", 0])
+        relief.start()
+        try:
+            yield
+        finally:
+            relief.cancel()
+            self.faults.last_failing = 0
