@@ -1,5 +1,6 @@
 /* damper simulate */
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -101,11 +102,10 @@ static bool simulate(const struct invocation *invocation, struct simulation *sim
 static bool print_summary(const struct summary *summary, const char *format, struct error *error)
 {
     struct buffer json = {0};
-    if (text_equal(format, "json"))
+    bool as_json = text_equal(format, "json");
+    if (as_json)
         summary_write_json(summary, &json);
-    else
-        summary_print_table(summary, stdout);
-    bool ok = !json.failed || fail_memory(error);
+    bool ok = (as_json ? !json.failed : summary_print_table(summary)) || fail_memory(error);
     if (ok && (fputs(text_or_empty(json.data), stdout) < 0 || fflush(stdout) != 0))
         ok = fail(error, ERROR_UNAVAILABLE, "cannot write the report: %s", strerror(errno));
     buffer_clear(&json);

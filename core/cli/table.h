@@ -3,7 +3,7 @@
 
 #include "cli/terminal.h"
 
-enum { TABLE_COLUMNS_MAX = 16 };
+enum { TABLE_COLUMNS_MAX = 24 };
 
 struct table {
     struct cell *cells;

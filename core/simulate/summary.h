@@ -1,8 +1,6 @@
 /* One or two outcomes of the same workload, side by side: as a table, as JSON and as a page. */
 #pragma once
 
-#include <stdio.h>
-
 #include "simulate/outcome.h"
 #include "util/buffer.h"
 #include "util/units.h"
@@ -15,7 +13,8 @@ struct summary {
     size_t count;
 };
 
-void summary_print_table(const struct summary *summary, FILE *stream);
+/* On standard output. False for want of memory. */
+bool summary_print_table(const struct summary *summary);
 
 /* These two leave a failure in the buffer's `failed`. */
 void summary_write_json(const struct summary *summary, struct buffer *out);
