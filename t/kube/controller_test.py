@@ -98,7 +98,7 @@ def h4_refuses_a_hold_and_a_resize_and_touches_nothing(site):
 @test_both
 def cannot_be_scaled_past_the_grant_and_replaces_an_exited_executor(site):
     site.launch("a", 1, executor_pod("[ EXECID != 1 ] || exit 3; exec sleep 3600"))
-    site.wait_error("a", "executor 1: container main exited with code 3")
+    site.wait_executor("a", 1, state="gone", reason="container main exited with code 3")
     site.wait_pods("a", [2])
     site.wait_executor("a", 2, state="running")
     kept = uids(site)

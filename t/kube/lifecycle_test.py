@@ -79,7 +79,7 @@ def k7_an_ended_pod_is_charged_nothing_and_is_deleted_later():
         switch.exit(2, 3)
         site.wait_app("b", running=2)
         equal([phase(site, "a", id) for id in (1, 2)], ["Succeeded", "Failed"])
-        site.wait_error("a", "executor 2: container main exited with code 3")
+        contains(site.executor("a", 2)["reason"], "container main exited with code 3")
 
         site.restart()
         equal((counts(site.app("a"))["live"], len(site.pods("a"))), (0, 2))

@@ -130,21 +130,20 @@ def grow_memory_follows_the_drivers_report_where_no_metrics_are_served():
         equal((cgroup_limit(site), containers(site)), (100 * MI, before))
 
 
+def working_set(site):
+    """As the kubelet defines it."""
+    lines = in_container(site, 1, "cd /sys/fs/cgroup/memory; cat memory.usage_in_bytes memory.stat")
+    used, *stats = lines.splitlines()
+    return int(used) - int(dict(map(str.split, stats))["total_inactive_file"])
+
+
 def serve_metrics(site):
-    """Stands in for metrics-server, with the working sets that the real kubelet measures."""
+    """Stands in for metrics-server, with the running container's real working set."""
 
     def answer(request):
-        summary = site.cluster.get(f"/api/v1/nodes/{NODE_NAME}/proxy/stats/summary")
-        stats = {pod["podRef"]["uid"]: pod.get("containers") or [] for pod in summary["pods"]}
-
-        def usage(pod):
-            measured = [c for c in stats.get(pod["metadata"]["uid"], []) if "memory" in c]
-            sizes = [c["memory"].get("workingSetBytes", 0) for c in measured]
-            return [{"usage": {"memory": f"{size // 1024}Ki"}} for size in sizes]
-
-        pods = site.cluster.pods(site.namespace, request.query["labelSelector"])
-        items = [{"metadata": pod["metadata"], "containers": usage(pod)} for pod in pods]
-        request.answer(200, {"kind": "PodMetricsList", "items": items})
+        (pod,) = site.cluster.pods(site.namespace, request.query["labelSelector"])
+        containers = [{"name": "main", "usage": {"memory": f"{working_set(site) // 1024}Ki"}}]
+        request.answer(200, {"items": [{"metadata": pod["metadata"], "containers": containers}]})
 
     path = f"/apis/metrics.k8s.io/v1beta1/namespaces/{site.namespace}/pods"
     site.proxy.on(lambda request: request.route == path, answer)
@@ -153,12 +152,13 @@ def serve_metrics(site):
 @test
 def grow_memory_follows_the_working_set_from_the_metrics_api():
     fill = "dd if=/dev/zero of=/dev/shm/held bs=1M count=40; exec sleep 3600"
-    with Site(node(), GROW % "1Gi", options='usage_interval = "500ms"') as site:
-        serve_metrics(site)
+    with Site(node(), GROW % "1Gi", options='usage_interval = "300ms"') as site:
         start(site, runnable(fill, memory="64Mi"))
         before = containers(site)
+        serve_metrics(site)
         executor = site.wait_executor("a", 1, memory=128 * MI)
         assert 32 * MI <= executor["memory_used"] < 64 * MI, executor
+        site.proxy.mend()
         equal((cgroup_limit(site), containers(site)), (128 * MI, before))
 
 
