@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lib.executors import NO_RETRY, Site, profile
 from lib.server import counts
-from lib.tap import ROOT, contains, equal, main, test
+from lib.tap import DAMPER, ROOT, contains, equal, main, test, wait_for
 
 SCRIPT = ROOT / "conf/discover-gpus.sh"
 FOUR = {"resources": {"gpu": {"addresses": ["0", "1", "2", "3"]}}}
@@ -36,6 +36,24 @@ def executors_get_disjoint_addresses_and_keep_them_across_a_restart():
         site.wait_app("a", live=0)
         site.demand("b", 4, "explicit")
         equal(visible(site.join("b", 4)), ["2", "3", "0", "1"])
+
+
+SHOW_GPUS = """return { scale = function(app)
+  local first = app.executors[1]
+  return { cap = 1, reason = "on " .. table.concat(first and first.addresses.gpu or {}, "+") }
+end }"""
+
+
+@test
+def policies_and_the_command_line_see_the_addresses():
+    with Site("process", FOUR, files={"show.lua": SHOW_GPUS}, policies=["./show.lua"]) as site:
+        site.ask_for("a", 2, profile({"gpu": 2}))
+        site.join("a", 1)
+        wait_for("the policy's reason", lambda: "on 0+1" in counts(site.app("a"))["reason"])
+        shown = subprocess.check_output(
+            [DAMPER, "executors", "a"], env=site.client_env(), text=True
+        )
+        contains(shown, "0,1")
 
 
 @test

@@ -1,5 +1,7 @@
 /* `app`, `profile` and `executor`. Launch values and the driver's details are secret, and are not
  * here. bindings/lua/types/damper.lua lists the same fields for editors. */
+#include <string.h>
+
 #include "bindings/lua/views/view.h"
 #include "engine/explain.h"
 #include "util/text.h"
@@ -113,6 +115,23 @@ static void push_memory(lua_State *lua, const void *executor)
     lua_pushinteger(lua, executor_memory(executor));
 }
 
+static void push_addresses(lua_State *lua, const void *executor)
+{
+    const struct pairs *lists = &((const struct executor *)executor)->addresses;
+    lua_newtable(lua);
+    for (size_t i = 0; i < lists->count; i++) {
+        lua_newtable(lua);
+        for (const char *rest = lists->items[i].value; *rest; rest += *rest == ',') {
+            size_t size = strcspn(rest, ",");
+            sandbox_charge(lua, 1);
+            lua_pushlstring(lua, rest, size);
+            append_item(lua);
+            rest += size;
+        }
+        lua_setfield(lua, -2, lists->items[i].key);
+    }
+}
+
 #define OF_EXECUTOR(member) .offset = offsetof(struct executor, member)
 
 static const struct view_field executor_fields[] = {
@@ -123,6 +142,7 @@ static const struct view_field executor_fields[] = {
     {"memory_used", FIELD_BYTES, OF_EXECUTOR(memory_used)},
     {"idle", FIELD_BOOLEAN, OF_EXECUTOR(idle)},
     {"host", FIELD_TEXT, OF_EXECUTOR(host)},
+    {"addresses", .push = push_addresses},
     {"created", FIELD_TIME, OF_EXECUTOR(created_ms)},
     {"started", FIELD_TIME, OF_EXECUTOR(started_ms)},
     {"resize_error", FIELD_TEXT, OF_EXECUTOR(resize_error)},
@@ -246,6 +266,19 @@ static void push_drain(lua_State *lua, const void *item)
     }
 }
 
+static void push_executors(lua_State *lua, const void *item)
+{
+    const struct app *app = item;
+    sandbox_charge(lua, (int64_t)app->executors.count);
+    lua_newtable(lua);
+    app_each_executor (executor, app) {
+        if (executor->state != EXECUTOR_GONE) {
+            view_push(lua, &executor_view, executor);
+            append_item(lua);
+        }
+    }
+}
+
 static const struct view_field app_fields[] = {
     {"labels", FIELD_PAIRS, OF_APP(labels)},
     {"queue", .push = push_queue},
@@ -262,6 +295,7 @@ static const struct view_field app_fields[] = {
     {"reason", .push = push_reason},
     {"holds", .push = push_holds},
     {"drain", .push = push_drain},
+    {"executors", .push = push_executors},
     {"version", FIELD_BIG_INTEGER, OF_APP(version)},
     {"hold_generation", FIELD_BIG_INTEGER, OF_APP(hold_generation)},
     {"active_jobs", FIELD_COUNT, OF_APP(active_jobs)},
