@@ -194,7 +194,7 @@ def a_failed_job_gives_its_status_and_cause_with_history_off():
 
 @test
 def a_server_that_is_down_or_frozen_makes_no_executor_look_dead():
-    with cluster(GIVE_UP_SOON) as (site, pbs):
+    with cluster() as (site, pbs):
         first, second = site.run("a", 2)
         pbs.is_down = True
         site.demand("a", 3, "explicit")
@@ -203,11 +203,15 @@ def a_server_that_is_down_or_frozen_makes_no_executor_look_dead():
         site.release("a", [1])
         wait_surveys(pbs)
 
+        site.set_options(**GIVE_UP_SOON)
+        site.reload()
         pbs.frozen, pbs.is_down = {"qsub", "qselect", "qstat", "qdel"}, False
         site.wait_explained("a", "gave no answer within 1s")
         site.wait_app("a", running=1, draining=1, last_error=None)
         assert first.is_running()
 
+        site.set_options(command_timeout=None)
+        site.reload()
         pbs.frozen = set()
         site.wait_app("a", running=3, draining=0)
         assert second.is_running() and not first.is_running()

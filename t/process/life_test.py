@@ -143,16 +143,24 @@ def an_executor_that_no_app_owns_is_removed():
 
 
 @test
-def removal_is_term_then_kill_and_spares_no_descendant():
-    with Site("process", {"stop_timeout": "300ms"}) as site:
+def removal_is_term_to_the_group_and_the_room_is_charged_meanwhile():
+    with Site("process", {"stop_timeout": "1h"}) as site:
         (executor,) = site.run("a", 1)
-        stubborn = "sh -c 'trap \"\" TERM; exec sleep 300' >/dev/null & echo $!"
-        pids = executor.ask(
-            f"trap 'touch $self.termed' TERM; {stubborn}; setsid {stubborn}"
-        ).split()
+        child = executor.ask("""trap ': >"$self.termed"' TERM; sleep 300 & echo $!""")
+        wait_for("the child to start", lambda: Path(f"/proc/{child}/comm").read_text() == "sleep\n")
+        site.finish("a")
+        wait_for("SIGTERM", lambda: executor.file("termed").exists() and not is_running(child))
+        equal([executor.is_running(), counts(site.app("a"))["live"]], [True, 1])
+        os.killpg(executor.pid, signal.SIGKILL)
+
+
+@test
+def then_comes_kill_which_spares_no_descendant():
+    with Site("process", {"stop_timeout": "100ms"}) as site:
+        (executor,) = site.run("a", 1)
+        pids = executor.ask("trap '' TERM; sleep 300 & echo $!; setsid sleep 300 & echo $!").split()
         site.finish("a")
         site.wait_app("a", live=0)
-        assert executor.file("termed").exists()
         equal([pid for pid in [executor.pid, *pids] if is_running(pid)], [])
 
 
