@@ -168,7 +168,9 @@ struct app *registration_read(const struct server *server, const struct caller *
                      error))
         return NULL;
     struct app *app = app_create(id);
-    if (app ? read_app(server, caller, &fields, app) : fail_memory(error))
+    const struct store_type *store = server->store->type;
+    if ((app ? read_app(server, caller, &fields, app) : fail_memory(error)) &&
+        (!store->check || store->check(app, engine_app(server->engine, id), error)))
         return app;
     app_destroy(app);
     return NULL;

@@ -55,6 +55,10 @@ struct store_type {
     /* Stores engine_changes(), which are not empty. */
     void (*commit)(struct store *store, const struct engine *engine);
 
+    /* May be NULL. Refuses a registration that it could not store. `known` is the app that stands
+     * under its id, or NULL. */
+    bool (*check)(const struct app *app, const struct app *known, struct error *error);
+
     /* NULL for a store with no standbys. Asked before each request is served, so that a leader
      * whose time is up can stop. */
     struct leader (*leader)(struct store *store);

@@ -5,9 +5,26 @@ import ssl
 
 from lib.chart import Site
 from lib.cluster import control_plane
+from lib.kube_proxy import Gate, Proxy, Request
 from lib.replicas import Churn, Replicas, lease_of
-from lib.server import Client, counts
+from lib.server import PROFILE, Client, counts
 from lib.tap import contains, equal, main, test, wait_for
+
+
+@contextlib.contextmanager
+def proxied(site):
+    """A proxy that can inject faults, and a kubeconfig that leads through it."""
+    with contextlib.closing(Proxy(site.cluster)) as proxy:
+        path = site.cluster.dir / f"{site.own}.proxied"
+        yield proxy, site.cluster.write_kubeconfig(path, site.user, proxy.url)
+
+
+def writes_status(app):
+    """Matches a commit's write of the app."""
+    return lambda request: (
+        request.route.endswith(f"/{app}/status")
+        and any(operation["path"] == "/status" for operation in request.json)
+    )
 
 
 @test
@@ -75,21 +92,20 @@ def a_killed_leader_loses_nothing_under_churn():
 @test
 def a_paused_leader_exits_as_it_wakes_and_its_late_write_fails():
     site = Site(control_plane())
-    with Replicas(site, Churn.CONFIG) as pair, Churn(pair) as churn:
+    with (
+        proxied(site) as (proxy, kubeconfig),
+        Replicas(site, Churn.CONFIG, kubeconfig=kubeconfig) as pair,
+        Churn(pair) as churn,
+    ):
         pair.leader.register("still", namespace=site.namespace)
-        stamp = site.get("still")["status"]["stamp"]
         churn.await_writes(40)
+        gate = proxy.on(writes_status("still"), Gate(Request.land), times=1)
+        late = pair.leader.send("PUT", "/v1/apps/still/override", {"executors": {"0": 1}})
+        gate.wait_held()
         sleeper = pair.pause_leader()
-        late = sleeper.send("PUT", "/v1/apps/still/override", {"executors": {"0": 1}})
         pair.await_takeover()
-
-        # This is the write that the old leader would have had in flight.
-        patch = [
-            {"op": "test", "path": "/status/stamp", "value": stamp},
-            {"op": "add", "path": "/status/granted", "value": 5},
-        ]
-        path = f"{site.objects}/still/status"
-        equal(site.cluster.request("PATCH", path, patch, "application/json-patch+json")[0], 422)
+        gate.open()
+        equal(wait_for("the late write", lambda: gate.held[0].status), 422)
 
         churn.await_writes(20)
         pair.wake(sleeper)
@@ -98,6 +114,47 @@ def a_paused_leader_exits_as_it_wakes_and_its_late_write_fails():
         except ConnectionError:
             equal(counts(pair.leader.app("still"))["override"], None)
         churn.await_writes(20)
+
+
+@test
+def a_commit_that_is_cut_has_stored_the_decrease_and_not_the_increase():
+    site = Site(control_plane())
+    with (
+        proxied(site) as (proxy, kubeconfig),
+        site.server("capacity = { cpu = 4 }", kubeconfig=kubeconfig) as server,
+    ):
+        for app in ("z-giver", "a-taker"):
+            server.register(app, namespace=site.namespace)
+            server.demand(app, 4, "explicit")
+        giving = proxy.on(writes_status("z-giver"), Gate(), times=1)
+        taking = proxy.on(writes_status("a-taker"), Gate(Request.cut), times=1)
+        server.send("PUT", "/v1/apps/z-giver/override", {"executors": {"0": 0}})
+        giving.wait_held()
+        equal((site.get("z-giver")["status"]["granted"], taking.held), (4, []))
+        giving.open()
+        taking.wait_held()
+        server.kill()
+        equal([site.get(app)["status"]["granted"] for app in ("z-giver", "a-taker")], [0, 0])
+        server.start()
+        equal(counts(server.app("a-taker"))["granted"], 4)
+
+
+@test
+def a_write_whose_answer_is_lost_is_not_acknowledged_and_can_be_repeated():
+    site = Site(control_plane())
+    with proxied(site) as (proxy, kubeconfig), site.server(kubeconfig=kubeconfig) as server:
+        server.expect_error("the store failed")
+        body = {"allocator": "external", "namespace": site.namespace, "profiles": {"0": PROFILE}}
+        proxy.on(lambda r: r.command == "POST" and r.route == site.objects, Request.land, times=1)
+        server.refused(503, "PUT", "/v1/apps/a", body, saying="not stored")
+        server.put("/v1/apps/a", body)
+        equal(site.get("a")["status"]["state"], "running")
+
+        proxy.on(writes_status("a"), lambda request: request.answer(429), times=1)
+        equal(counts(server.demand("a", 2, "explicit"))["granted"], 2)
+        proxy.on(writes_status("a"), Request.land, times=1)
+        server.refused(503, "PUT", "/v1/apps/a/override", {"executors": {"0": 1}})
+        equal(counts(server.app("a"))["granted"], site.get("a")["status"]["granted"])
 
 
 @test

@@ -1,4 +1,4 @@
-"""Queues that take their quota from the real Kueue. No pod runs here, so a test plays the driver."""
+"""Queues that take their quota from the real Kueue. No pod runs: a test plays the driver."""
 
 import json
 

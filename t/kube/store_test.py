@@ -6,7 +6,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from lib.chart import API, Site, condition
+from lib.chart import API, Grants, Site, condition
 from lib.cluster import control_plane, runnable
 from lib.server import PROFILE, counts
 from lib.tap import contains, equal, main, test, wait_for
@@ -147,6 +147,57 @@ def an_invalid_object_gets_a_condition_and_can_be_mended():
 
 
 @test
+def a_restart_does_not_apply_a_spec_again():
+    site = Site(control_plane())
+    with site.server() as server:
+        for name in ("moved", "done", "refused"):
+            site.declare(name, executors=1)
+            site.await_status(name, granted=1)
+        server.demand("moved", 3, "explicit")
+        server.finish("done")
+        site.edit("refused", priority=-1)
+        site.await_status("refused")
+        server.restart(kill=True)
+        server.hold("refused")
+        site.declare("later", executors=0)
+        site.await_status("later", state="running")
+        equal(counts(server.app("moved"))["requested"], 3)
+        equal(condition(site.get("done"), "Accepted")["status"], "True")
+        contains(condition(site.get("refused"), "Accepted")["message"], "different priority")
+
+
+def padded(size):
+    return runnable(cpu="1") | {"metadata": {"annotations": {"padding": "x" * size}}}
+
+
+@test
+def what_etcd_could_not_hold_is_refused_and_fails_no_commit():
+    site = Site(control_plane())
+    with site.server() as server:
+        body = {"allocator": "direct", "namespace": site.namespace}
+        large = {"template": padded(400_000)}
+        server.put("/v1/apps/a", body | {"profiles": {"0": large, "1": large}})
+        more = body | {"profiles": {"2": large}}
+        server.refused(413, "PUT", "/v1/apps/a", more, saying="KiB of templates")
+        labelled = more | {"labels": {f"l{n}": "x" * 4000 for n in range(80)}}
+        server.refused(413, "PUT", "/v1/apps/b", labelled, saying="labels")
+
+        site.declare("brim", executors=1)
+        site.await_status("brim", granted=1)
+        server.stop()
+        size, step = 0, 1 << 20
+        while step >= 16:
+            patch = {"spec": {"profiles": {"0": {"template": padded(size + step)}}}}
+            merge = "application/merge-patch+json"
+            if site.cluster.request("PATCH", f"{site.objects}/brim", patch, merge)[0] == 200:
+                size += step
+            step //= 2
+        server.start()
+        equal(server.hold("brim", reason="r" * 1000)["holds"][0]["owner"], "operator")
+        server.wait_log("too large to hold its status")
+
+
+@test
 def the_schema_refuses_what_is_malformed():
     site = Site(control_plane())
     head = {"apiVersion": "damper.dev/v1alpha1", "kind": "ExecutorScaling"}
@@ -268,6 +319,7 @@ def a_registration_that_was_cut_short_leaves_nothing():
 def decreases_are_stored_before_the_increases_that_they_pay_for():
     site = Site(control_plane())
     with site.server("capacity = { cpu = 8 }", demand_interval="0s") as server:
+        grants = Grants(site, "default")
         holder = server.register("holder", namespace=site.namespace)["id"]
         server.demand(holder, 8)
         for turn in range(8):
@@ -277,11 +329,7 @@ def decreases_are_stored_before_the_increases_that_they_pay_for():
             given, taken = site.get(holder), site.get(taker)
             equal((given["status"]["granted"], taken["status"]["granted"]), (0, 8))
             holder = taker
-        granted = {}
-        for item in site.history():
-            granted[item["metadata"]["name"]] = item["status"].get("granted", 0)
-            assert sum(granted.values()) <= 8, granted
-        equal(len(granted), 9)
+        equal(grants.most(), 8)
 
 
 @test
@@ -309,7 +357,8 @@ def heartbeats_are_not_written_and_demand_is_paced():
 def facts_usage_and_a_large_app_survive_a_restart():
     site = Site(control_plane())
     meter = """return { admit = function(app, ctx)
-        if app.id == 'late' then return { reject = 'used ' .. ctx.usage{ app = 'large' }.cpu_hours } end
+        local used = ctx.usage{ app = 'large' }.cpu_hours
+        if app.id == 'late' then return { reject = 'used ' .. used } end
     end }"""
     with site.server("policies = { './p.lua' }", {"p.lua": meter}) as server:
         server.put("/v1/facts/Price", {"café": 1})
@@ -332,6 +381,7 @@ def facts_usage_and_a_large_app_survive_a_restart():
         assert server.executors("large") == executors
 
         server.put("/v1/apps/large/executors", {"executors": [], "complete": True})
+        wait_for("the history", lambda: len(site.stored("configmaps", "usage")) > 1)
         server.restart()
         assert float(server.register("late")["reason"].split()[-1]) > 0
 

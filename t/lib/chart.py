@@ -5,10 +5,17 @@ with site.server("capacity = { cpu = 8 }") as server:
     site.declare("a", executors=2)
 """
 
+import base64
+import contextlib
 import functools
+import http.client
 import json
 import secrets
+import ssl
 import subprocess
+import threading
+
+from urllib.parse import urlsplit
 
 from lib.cluster import runnable
 from lib.server import Server
@@ -30,6 +37,15 @@ def helm(cluster, *arguments, values=None):
     done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
     assert done.returncode == 0, f"helm {arguments}: {done.stdout}{done.stderr}"
     return done.stdout
+
+
+def install(cluster, own, values):
+    helm(cluster, "upgrade", "--install", "damper", CHART, "--namespace", own, values=values)
+
+
+def trust(cluster, own):
+    authority = cluster.get(f"/api/v1/namespaces/{own}/secrets/damper-tls")["data"]["ca.crt"]
+    return ssl.create_default_context(cadata=base64.b64decode(authority).decode())
 
 
 @functools.cache
@@ -88,7 +104,6 @@ class Site:
         await_rights(cluster, token, self.own, self.namespace)
         self.user = {"token": token}
         self.kubeconfig = cluster.write_kubeconfig(cluster.dir / f"{self.own}.config", self.user)
-        self.first_version = cluster.get(self.objects)["metadata"]["resourceVersion"]
         self.admin_token = secrets.token_hex(16)
 
     def config(self, store="kubernetes", **options):
@@ -99,7 +114,8 @@ class Site:
 
     def tenants(self, more=""):
         return f"""tenants = {{ team = {{
-            namespaces = {{ "{self.namespace}" }}, service_accounts = {{ "{self.namespace}/spark" }},
+            namespaces = {{ "{self.namespace}" }},
+            service_accounts = {{ "{self.namespace}/spark" }},
             queues = {{ "*" }}, allocators = {{ "direct", "external" }}, host_access = true }},
             {more} }},"""
 
@@ -143,12 +159,6 @@ class Site:
         except AssertionError as error:
             raise AssertionError(f"{error}; last seen: {seen | {'record': '...'}}") from None
 
-    def history(self):
-        """Each state that the ExecutorScalings have had, in etcd's order."""
-        query = f"watch=1&timeoutSeconds=1&resourceVersion={self.first_version}"
-        lines = self.cluster.kubectl("get", "--raw", f"{self.objects}?{query}").splitlines()
-        return [json.loads(line)["object"] for line in lines]
-
     def pods(self, app=None):
         return self.cluster.pods(self.namespace, "damper.dev/app" + (f"={app}" if app else ""))
 
@@ -165,3 +175,38 @@ class Site:
         """Damper's own ConfigMaps or Secrets of one kind."""
         path = f"/api/v1/namespaces/{self.own}/{plural}?labelSelector=damper.dev/stored={kind}"
         return self.cluster.get(path)["items"]
+
+
+class Grants:
+    """Follows a site's ExecutorScalings in etcd's order, and adds up what one queue is granted."""
+
+    def __init__(self, site, queue):
+        self.site, self.queue = site, queue
+        self._most = self._version = 0
+        listing = site.cluster.get(site.objects)
+        self._granted = {}
+        for item in listing["items"]:
+            self._see(item)
+        cluster, version = site.cluster, listing["metadata"]["resourceVersion"]
+        connection = http.client.HTTPSConnection(urlsplit(cluster.url).netloc, context=cluster.tls)
+        path = f"{site.objects}?watch=1&resourceVersion={version}"
+        connection.request("GET", path, headers={"Authorization": f"Bearer {cluster.token}"})
+        threading.Thread(target=self._follow, args=[connection.getresponse()], daemon=True).start()
+
+    def _follow(self, lines):
+        with contextlib.suppress(OSError, http.client.HTTPException):  # the cluster has stopped
+            for line in lines:
+                self._see(json.loads(line)["object"])
+
+    def _see(self, item):
+        if item["status"].get("queue") == self.queue:
+            self._granted[item["metadata"]["name"]] = item["status"]["granted"]
+            self._most = max(self._most, sum(self._granted.values()))
+        self._version = max(self._version, int(item["metadata"]["resourceVersion"]))
+
+    def most(self):
+        """The highest sum that was stored at any one time, up to now."""
+        items = self.site.cluster.get(self.site.objects)["items"]
+        latest = max(int(item["metadata"]["resourceVersion"]) for item in items)
+        wait_for("the watch to catch up", lambda: self._version >= latest)
+        return self._most

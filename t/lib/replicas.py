@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 
+from lib.chart import Grants
 from lib.server import counts
 from lib.tap import contains, equal, wait_for
 
@@ -70,6 +71,7 @@ class Churn:
         self.site = pair.site
         self.client = pair.client(pair.standby)
         self.writes = 0
+        self._grants = Grants(pair.site, "churn")
         self._failures = []
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=self._run, args=[n]) for n in range(drivers)]
@@ -85,7 +87,7 @@ class Churn:
             thread.join()
         if not failure:
             equal(self._failures, [])
-            self._check_history()
+            equal(self._grants.most(), self.ROOM)
 
     def await_writes(self, more):
         goal = self.writes + more
@@ -126,11 +128,3 @@ class Churn:
             if self._request("PUT", f"{path}/demand", body):
                 possible = {wanted}
                 self.writes += 1
-
-    def _check_history(self):
-        granted, most = {}, 0
-        for item in self.site.history():
-            if item["status"].get("queue") == "churn":
-                granted[item["metadata"]["name"]] = item["status"]["granted"]
-                most = max(most, sum(granted.values()))
-        equal(most, self.ROOM)

@@ -3,11 +3,40 @@
  * etcd cannot write several objects at once, so apps that give room up are stored before those that
  * take it. Wherever a crash cuts the commit, the same room is not stored as granted twice. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "os/log.h"
 #include "store/kubernetes/internal.h"
 #include "util/text.h"
 #include "json/codec.h"
+
+enum { LAUNCH_BYTES_MAX = 1000 << 10, LABEL_BYTES_MAX = 256 << 10 };
+
+static size_t launch_bytes(const struct app *app, const struct app *except)
+{
+    size_t size = 0;
+    app_each_profile (profile, app)
+        if (!except || !app_profile(except, profile->id))
+            size += strlen(text_or_empty(profile->launch));
+    return size;
+}
+
+/* What etcd refuses fails the commit of every app, so it is refused here first. */
+bool commit_check(const struct app *app, const struct app *known, struct error *error)
+{
+    size_t label_bytes = 0;
+    for (size_t i = 0; i < app->labels.count; i++)
+        label_bytes += strlen(text_or_empty(app->labels.items[i].key)) +
+                       strlen(text_or_empty(app->labels.items[i].value));
+    if (label_bytes > LABEL_BYTES_MAX)
+        return fail(error, ERROR_TOO_LARGE,
+                    "labels: the Kubernetes store keeps up to %d KiB of them",
+                    LABEL_BYTES_MAX >> 10);
+    return launch_bytes(app, known) + (known ? launch_bytes(known, NULL) : 0) <= LAUNCH_BYTES_MAX ||
+           fail(error, ERROR_TOO_LARGE,
+                "profiles: the Kubernetes store keeps up to %d KiB of templates for one app",
+                LAUNCH_BYTES_MAX >> 10);
+}
 
 static void app_fail(struct step *step, const char *part, const struct kube_reply *reply)
 {
@@ -23,6 +52,33 @@ void commit_next_stamp(struct step *step)
                 ++step->store->writes);
 }
 
+static void on_shrunk(struct step *step, const struct kube_reply *reply)
+{
+    if (reply->ok)
+        step->start(step);
+    else
+        commit_on_stamped(step, reply);
+}
+
+/* An edit can fill an object to the brim. Its templates are in the Secret, so they can go. */
+static void shrink_spec(struct step *step)
+{
+    const struct object *object = step->object;
+    log_warn(
+        "%s %s/%s is too large to hold its status, so its spec is put back, less its templates",
+        SCALING_KIND, object->namespace, object->name);
+    step->shrunk = true;
+    step_send(step, KUBE_JSON_PATCH, object_path(object, "").text,
+              patch_add(object_patch(object, false), "add", "/spec", render_spec(step->app)),
+              on_shrunk);
+}
+
+static bool was_too_large(const struct kube_reply *reply)
+{
+    return reply->status == 413 || strstr(reply->message, "too large") ||
+           strstr(reply->message, "larger than max");
+}
+
 void commit_on_stamped(struct step *step, const struct kube_reply *reply)
 {
     struct object *object = step->object;
@@ -31,6 +87,9 @@ void commit_on_stamped(struct step *step, const struct kube_reply *reply)
         kube_events_tell(object, step->app);
     } else if (reply->status == 404) {
         object->gone = true; /* somebody deleted it, and that finishes the app */
+    } else if (was_too_large(reply) && !object->registered && !step->shrunk) {
+        shrink_spec(step);
+        return;
     } else {
         app_fail(step, "status", reply);
         return;
@@ -66,7 +125,7 @@ static json_t *render_secret(const struct object *object, const struct app *app)
     json_t *data = json_object();
     app_each_profile (profile, app)
         if (profile->launch &&
-            json_object_set_new(data, digest_of(profile->id).text, pack_text(profile->launch))) {
+            json_object_set_new(data, digest_of(profile->id).text, json_string(profile->launch))) {
             json_decref(data);
             return NULL;
         }
@@ -244,6 +303,9 @@ void commit_start(struct kube_store *store, const struct engine *engine)
             step->fact = fact;
     }
     list_each (series, &changes->series, struct series, changed)
-        shards_note(store, series);
+        if (!shards_note(store, series))
+            work_fail_memory(store);
+    if (changes->series.count)
+        work_add(store, ROUND_SHRINKING, shards_write_recent);
     work_run(store);
 }

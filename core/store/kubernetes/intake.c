@@ -4,7 +4,7 @@
 #include "util/text.h"
 #include "util/units.h"
 
-enum { INTAKE_BATCH = 256 };
+enum { INTAKE_BATCH = 256, SPEC_BYTES_MAX = 256 << 10 };
 
 #define REJUDGE_MS (10 * SECOND_MS)
 
@@ -81,6 +81,11 @@ static struct app *register_object(struct object *object, struct engine *engine,
                                    const struct caller *caller, struct error *error)
 {
     const struct app *known = engine_app(engine, object->name);
+    if (json_dumpb(object->spec, NULL, 0, JSON_COMPACT) > SPEC_BYTES_MAX) {
+        error_set(error, ERROR_TOO_LARGE, "spec: over %d KiB leaves too little room for the status",
+                  SPEC_BYTES_MAX >> 10);
+        return NULL;
+    }
     if (!object->app && (known || object_of_app(object->store, object->name))) {
         error_set(error, ERROR_CONFLICT, "the id %s is taken: choose another name", object->name);
         return NULL;

@@ -3,7 +3,7 @@
  * Each app is an ExecutorScaling whose status holds its whole record, so one write stores one app.
  * That write is conditional on status.stamp, which users' edits leave alone and which a new leader
  * changes before it decides anything. What need not be durable by the end of a commit (the spec,
- * the finalizer, usage) follows in the background. */
+ * the finalizer) follows in the background. */
 #pragma once
 
 #include "kube/lease.h"
@@ -83,6 +83,7 @@ struct step {
     struct object *object;
     const struct app *app;
     const struct fact *fact;
+    bool shrunk;    /* the spec was cut down to make room for the status */
     bool displaced; /* the app's own namespace would not take its object */
     char stamp[STAMP_SIZE];
 };
@@ -99,7 +100,6 @@ struct kube_store {
     char address[256], url[256]; /* of this replica; the second only if the config gives it */
     uv_timer_t work_timer, upkeep_timer, usage_timer;
     int timers; /* that are not closed */
-    bool closing;
 
     /* The load or commit under way. */
     enum { WORK_NONE, WORK_ELECTION, WORK_LOAD, WORK_COMMIT } work;
@@ -108,8 +108,9 @@ struct kube_store {
     struct engine *loading;
     struct kube_watch *listing;
     const struct engine *committing;
-    json_t *secrets; /* the data of those that no object has claimed yet */
-    json_t *records; /* each object's status, until the listing is over */
+    json_t *secrets;              /* the data of those that no object has claimed yet */
+    json_t *usage, *recent_usage; /* series by key, until the ConfigMaps are listed */
+    json_t *records;              /* each object's status, until the listing is over */
 
     bool loaded;
     uint64_t epoch, writes; /* make the stamps */
@@ -123,6 +124,7 @@ struct kube_store {
     struct shard {
         struct kube_store *store;
         bool changed, creating;
+        json_t *recent; /* the text of each series whose last change it lacks, by key */
         json_t *body;
         struct kube_call *call;
     } shards[USAGE_SHARDS];
@@ -149,7 +151,6 @@ struct kube_call *store_send(struct kube_store *store, struct kube_request reque
 
 /* Fails the load. */
 void store_fail_reading(struct kube_store *store, const char *what, const struct kube_reply *reply);
-void store_close_when_written(struct kube_store *store);
 
 /* ---- work.c ---- */
 
@@ -204,6 +205,8 @@ json_t *render_spec(const struct app *app);
 json_t *render_status(struct object *object, const struct engine *engine, const struct app *app,
                       const char *stamp);
 
+json_t *condition_find(const json_t *conditions, const char *type);
+
 /* Brings the Accepted condition up to date. */
 bool render_verdict(struct object *object);
 
@@ -212,6 +215,7 @@ bool render_verdict(struct object *object);
 void load_start(struct kube_store *store);
 void load_stop(struct kube_store *store);
 
+bool commit_check(const struct app *app, const struct app *known, struct error *error);
 void commit_start(struct kube_store *store, const struct engine *engine);
 
 /* For a write that sets status.stamp: the new one, and what to do with the answer. */
@@ -234,10 +238,14 @@ void fact_write(struct step *step);
 bool fact_restore(struct kube_store *store, const json_t *map, const json_t *record,
                   struct error *error);
 
-void shards_note(struct kube_store *store, const struct series *series);
-bool shards_restore(struct kube_store *store, const json_t *record, struct error *error);
-void shards_flush(struct kube_store *store);
-bool shards_are_writing(const struct kube_store *store);
+/* In a commit: each changed series is noted, and then one step writes them. */
+bool shards_note(struct kube_store *store, const struct series *series);
+void shards_write_recent(struct step *step);
+
+/* In a load: each ConfigMap is gathered, and then all are restored. */
+bool shards_gather(struct kube_store *store, const json_t *record, struct error *error);
+bool shards_restore(struct kube_store *store, struct error *error);
+
 void shards_stop(struct kube_store *store);
 
 void kube_event_send(struct object *object, bool warning, const char *reason, const char *message);

@@ -49,13 +49,10 @@ static bool check_format(const json_t *record, struct error *error)
 static bool restore_launch(struct profile *profile, const json_t *secret, struct error *error)
 {
     const char *encoded = json_string_value(json_object_get(secret, digest_of(profile->id).text));
-    struct buffer packed = {0}, text = {0};
-    bool ok = !encoded || ((base64_decode(encoded, &packed) || fail_memory(error)) &&
-                           unpack_text(packed.data, &text, error) &&
-                           (text_set(&profile->launch, text.data) || fail_memory(error)));
-    buffer_clear(&packed);
+    struct buffer text = {0};
+    bool ok = !encoded || (base64_decode(encoded, &text) && text_set(&profile->launch, text.data));
     buffer_clear(&text);
-    return ok;
+    return ok || fail_memory(error);
 }
 
 static bool fill_app(struct app *app, const json_t *record, const json_t *secret,
@@ -132,23 +129,53 @@ static void load_object(struct object *object, const json_t *status)
     }
 }
 
+static void on_tidied(struct step *step, const struct kube_reply *reply)
+{
+    (void)reply; /* it is tried again later */
+    step_done(step);
+}
+
+static void on_unguarded(struct step *step, const struct kube_reply *reply)
+{
+    if (reply->ok)
+        step_send(step, KUBE_DELETE, object_path(step->object, "").text,
+                  object_deletion(step->object), on_tidied);
+    else
+        on_tidied(step, reply);
+}
+
+/* A registration that was cut short. Its driver is about to try again, and needs the name. */
+static void discard(struct step *step)
+{
+    json_t *patch = object_patch(step->object, true);
+    step_send(step, KUBE_JSON_PATCH, object_path(step->object, "").text,
+              patch_add(patch, "add", "/metadata/finalizers", json_array()), on_unguarded);
+}
+
+/* A spec that is in force is not applied again: the API may have changed the app since. */
+static void load_verdict(struct object *object, json_t *status)
+{
+    json_t *accepted = condition_find(json_object_get(status, "conditions"), "Accepted");
+    if (text_equal(kube_text(accepted, "status"), "False") &&
+        !text_set(&object->problem, kube_text(accepted, "message")))
+        work_fail_memory(object->store);
+    if (!object->app)
+        object->rejudge_ms = store_now_ms(object->store);
+}
+
 static void load_objects(struct kube_store *store, bool terminating)
 {
     tree_each (object, &store->by_uid, struct object, by_uid) {
         json_t *status = json_object_get(store->records, object->uid);
         if (object->terminating != terminating || store->outcome.kind)
             continue;
+        struct step *step = NULL;
         if (kube_text(status, "record"))
             load_object(object, status);
-        if (!object->registered)
-            object->judged_generation = 0; /* judging a spec again changes nothing */
+        else if (object->registered && (step = work_add(store, ROUND_SHRINKING, discard)))
+            step->object = object;
+        load_verdict(object, status);
     }
-}
-
-static void on_orphan_deleted(struct step *step, const struct kube_reply *reply)
-{
-    (void)reply; /* the next load tries again */
-    step_done(step);
 }
 
 /* A Secret whose registration was cut short, or whose object went while no Damper ran. */
@@ -158,7 +185,7 @@ static void delete_orphan(struct step *step)
     const char *name = json_object_iter_key(json_object_iter(secrets));
     struct path path = own_path(step->store, "secrets", name);
     json_object_del(secrets, name);
-    step_send(step, KUBE_DELETE, path.text, json_object(), on_orphan_deleted);
+    step_send(step, KUBE_DELETE, path.text, json_object(), on_tidied);
 }
 
 static void on_objects_listed(void *context)
@@ -225,6 +252,11 @@ static void on_secret(void *context, json_t *secret)
 static void on_maps_listed(void *context)
 {
     struct kube_store *store = context;
+    struct error error;
+    if (!store->outcome.kind && !shards_restore(store, &error)) {
+        error_prefix(&error, "cannot load the ConfigMaps damper-usage-*");
+        work_fail(store, &error);
+    }
     start_listing(store, (struct kube_watcher){.path = own_path(store, "secrets", NULL).text,
                                                .labels = STORED_LABEL "=launch",
                                                .changed = on_secret,
@@ -239,7 +271,7 @@ static bool restore_map(struct kube_store *store, const json_t *map, const json_
     if (text_equal(json_string_value(kind), "fact"))
         return fact_restore(store, map, record, error);
     if (text_equal(json_string_value(kind), "usage"))
-        return shards_restore(store, record, error);
+        return shards_gather(store, record, error);
     return instance_restore(store, record, error);
 }
 
@@ -266,21 +298,29 @@ void load_stop(struct kube_store *store)
     tree_each (object, &store->by_uid, struct object, by_uid)
         object_destroy(object);
     kube_events_stop(store);
+    shards_stop(store);
     json_decref(store->secrets);
     json_decref(store->records);
     json_decref(store->fact_versions);
+    json_decref(store->usage);
+    json_decref(store->recent_usage);
     store->watches = NULL;
     store->secrets = store->records = store->fact_versions = NULL;
+    store->usage = store->recent_usage = NULL;
 }
 
 void load_start(struct kube_store *store)
 {
-    shards_stop(store);
     *store->base.instance = '\0';
+    for (size_t i = 0; i < USAGE_SHARDS; i++)
+        store->shards[i].store = store;
     store->secrets = json_object();
     store->records = json_object();
     store->fact_versions = json_object();
-    if (!store->secrets || !store->records || !store->fact_versions)
+    store->usage = json_object();
+    store->recent_usage = json_object();
+    if (!store->secrets || !store->records || !store->fact_versions || !store->usage ||
+        !store->recent_usage)
         work_fail_memory(store);
     start_listing(store, (struct kube_watcher){.path = own_path(store, "configmaps", NULL).text,
                                                .labels = STORED_LABEL " in (instance,fact,usage)",

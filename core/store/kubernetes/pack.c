@@ -40,11 +40,6 @@ json_t *pack_buffer(const struct buffer *text)
     return text->failed ? NULL : pack_bytes(text->data, text->size);
 }
 
-json_t *pack_text(const char *text)
-{
-    return pack_bytes(text, strlen(text));
-}
-
 bool base64_decode(const char *text, struct buffer *out)
 {
     size_t size = strlen(text);
@@ -70,7 +65,7 @@ static bool decompress(const struct buffer *small, struct buffer *out)
     return ok;
 }
 
-bool unpack_text(const char *packed, struct buffer *out, struct error *error)
+static bool unpack_text(const char *packed, struct buffer *out, struct error *error)
 {
     if (!text_starts_with(packed, PREFIX))
         return buffer_append_text(out, text_or_empty(packed)) || fail_memory(error);

@@ -8,10 +8,8 @@
 /* JSON text as a JSON string: readable while it is small, else compressed. NULL for want of memory,
  * or for a buffer that has failed. */
 json_t *pack_buffer(const struct buffer *text);
-json_t *pack_text(const char *text);
 
-/* The reverse, into an empty buffer. */
-bool unpack_text(const char *packed, struct buffer *out, struct error *error);
+/* The reverse, parsed. */
 json_t *unpack_json(const char *packed, struct error *error);
 
 bool base64_decode(const char *text, struct buffer *out);

@@ -81,11 +81,11 @@ json_t *render_spec(const struct app *app)
 
 /* ---- Conditions ---- */
 
-static json_t *find_condition(const struct object *object, const char *type)
+json_t *condition_find(const json_t *conditions, const char *type)
 {
     size_t index;
     json_t *condition;
-    json_array_foreach (object->conditions, index, condition)
+    json_array_foreach (conditions, index, condition)
         if (text_equal(kube_text(condition, "type"), type))
             return condition;
     return NULL;
@@ -95,7 +95,7 @@ static bool set_condition(struct object *object, const char *type, bool holds, c
                           const char *message)
 {
     const char *status = holds ? "True" : "False";
-    json_t *old = find_condition(object, type);
+    json_t *old = condition_find(object->conditions, type);
     struct buffer out = {0};
     put_object(&out, NULL);
     put_text(&out, "type", type);

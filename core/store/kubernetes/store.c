@@ -181,8 +181,6 @@ static void kube_store_interrupt(struct store *base)
 static void on_state_dropped(struct observer *observer)
 {
     struct kube_store *store = container_of(observer, struct kube_store, observer);
-    if (store->host->server->stopping)
-        shards_flush(store);
     load_stop(store);
 }
 
@@ -194,7 +192,7 @@ static void on_reloaded(struct observer *observer, const struct config *before)
         log_error("out of memory: the other replicas will not accept the new certificate");
 }
 
-/* ---- Closing: usage is written, then the Lease goes back, then the handles close ---- */
+/* ---- Closing: the Lease goes back, then the handles close ---- */
 
 static void on_timer_closed(uv_handle_t *timer)
 {
@@ -206,7 +204,6 @@ static void on_timer_closed(uv_handle_t *timer)
 static void on_lease_closed(void *context)
 {
     struct kube_store *store = context;
-    shards_stop(store);
     kube_set_guard(store->kube, NULL, NULL);
     kube_close(store->kube);
     uv_close((uv_handle_t *)&store->work_timer, on_timer_closed);
@@ -214,24 +211,14 @@ static void on_lease_closed(void *context)
     uv_close((uv_handle_t *)&store->usage_timer, on_timer_closed);
 }
 
-void store_close_when_written(struct kube_store *store)
-{
-    struct lease *lease = store->lease;
-    if (!store->closing || shards_are_writing(store))
-        return;
-    store->lease = NULL;
-    if (lease)
-        lease_close(lease, on_lease_closed);
-    else
-        on_lease_closed(store);
-}
-
 static void kube_store_close(struct store *base)
 {
     struct kube_store *store = store_of(base);
-    store->closing = true;
     list_remove(&store->observer.link);
-    store_close_when_written(store);
+    if (store->lease)
+        lease_close(store->lease, on_lease_closed);
+    else
+        on_lease_closed(store);
 }
 
 /* ---- Opening ---- */
@@ -302,6 +289,7 @@ const struct store_type kubernetes_store = {
     .open = kube_store_open,
     .load = kube_store_load,
     .commit = kube_store_commit,
+    .check = commit_check,
     .leader = kube_store_leader,
     .own_pod = kube_store_own_pod,
     .interrupt = kube_store_interrupt,

@@ -23,7 +23,7 @@ static void on_timer(uv_timer_t *timer);
 void upkeep_schedule(struct kube_store *store)
 {
     const struct object *first = owner_of(tree_first(&store->by_due), struct object, by_due);
-    if (!first || !store->loaded || store->closing || store->chores >= CHORES_MAX)
+    if (!first || !store->loaded || store->chores >= CHORES_MAX)
         return;
     int64_t wait_ms = first->due_ms - store_now_ms(store);
     uv_timer_start(&store->upkeep_timer, on_timer, wait_ms > 0 ? (uint64_t)wait_ms : 0, 0);
