@@ -1,18 +1,15 @@
-"""The Helm chart: it lints, installs on a real API server, and gives Damper files that it runs on."""
+"""The Helm chart: it lints, installs on a real API server, and Damper runs on its files."""
 
 import base64
-import ssl
+from itertools import product
 
-from lib.chart import CHART, await_rights, helm
+from lib.chart import CHART, await_rights, helm, install, trust
 from lib.cluster import control_plane, runnable
+from lib.kube_site import ROLE, grant
 from lib.server import Server
 from lib.tap import contains, equal, main, test, wait_for
 
 POLICY = "\ufeffreturn { scale = function() return { cap = 2, reason = 'déjà vu' } end }\r\n"
-
-
-def install(cluster, own, values):
-    helm(cluster, "upgrade", "--install", "damper", CHART, "--namespace", own, values=values)
 
 
 def mounted_files(cluster, own, pod):
@@ -53,6 +50,27 @@ def it_lints_with_each_option():
         )
 
 
+def rights(role):
+    return {
+        (group, resource, verb)
+        for rule in role["rules"]
+        for group, resource, verb in product(rule["apiGroups"], rule["resources"], rule["verbs"])
+    }
+
+
+@test
+def its_rights_for_executors_are_those_that_the_allocators_are_tested_with():
+    cluster = control_plane()
+    values = {"rbac": {"resize": True, "controllers": True}}
+    text = helm(cluster, "template", CHART, "--show-only", "templates/rbac.yaml", values=values)
+    roles = [item for item in cluster.read_manifests("-", text) if item["kind"] == "ClusterRole"]
+    (role,) = [item for item in roles if item["metadata"]["name"].endswith(":executors")]
+    grant(cluster, cluster.namespace(), {"kind": "User", "name": "nobody"})
+    tested = cluster.get(f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{ROLE}")
+    for_the_store = ("executorscalings", "executorscalings/status", "events")
+    equal({right for right in rights(role) if right[1] not in for_the_store}, rights(tested))
+
+
 @test
 def it_installs_and_damper_runs_on_what_its_pods_get():
     cluster = control_plane()
@@ -74,8 +92,7 @@ def it_installs_and_damper_runs_on_what_its_pods_get():
     await_rights(cluster, token, own, work)
     cluster.write_kubeconfig(kubeconfig, {"token": token})
     files = mounted_files(cluster, own, pods[0])
-    authority = cluster.get(f"/api/v1/namespaces/{own}/secrets/damper-tls")["data"]["ca.crt"]
-    server = Server(tls=ssl.create_default_context(cadata=base64.b64decode(authority).decode()))
+    server = Server(tls=trust(cluster, own))
     for name, content in files.items():
         server.write(name, content)
     with server:

@@ -45,15 +45,16 @@ metadata:
     {{- include "damper.labels" . | nindent 4 }}
 rules:
 {{ include "damper.objectRules" . }}
-- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
 {{- if .Values.rbac.resize }}
 - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 {{- end }}
 {{- if .Values.rbac.controllers }}
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
 - apiGroups: [apps]
   resources: [deployments, statefulsets]
-  verbs: [get, list, watch, create, patch, delete]
+  verbs: [list, watch, create, patch, delete]
 {{- end }}
 {{- if .Values.rbac.kueue }}
 - apiGroups: [kueue.x-k8s.io]
