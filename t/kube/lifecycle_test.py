@@ -74,10 +74,10 @@ def k7_an_ended_pod_is_charged_nothing_and_is_deleted_later():
         site.wait_app("a", running=2)
         site.report("a", [1, 2])
         site.demand("a", 0)
-        site.launch("b", 2, runnable())
         switch.exit(1)
         switch.exit(2, 3)
-        site.wait_app("b", running=2)
+        site.wait_app("a", live=0)
+        equal(counts(site.launch("b", 2, runnable()))["granted"], 2)
         equal([phase(site, "a", id) for id in (1, 2)], ["Succeeded", "Failed"])
         contains(site.executor("a", 2)["reason"], "container main exited with code 3")
 
