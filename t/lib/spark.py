@@ -214,6 +214,19 @@ class Spark:
         equal(self.await_exit(), 0)
 
 
+def attempt(server, attempts, conf=(), env=()):
+    """Makes and stops a context for each set of properties, all in one JVM and with no executor.
+
+    Returns the `id` or the `error` of each under its name, and the log.
+    """
+    spark = Spark(server.url, server.token_file, DYNAMIC | dict(conf), env=env)
+    spark.program = ROOT / "t/lib/spark_attempts.py"
+    (spark.folder / "attempts").write_text(json.dumps(attempts))
+    with spark:
+        equal(spark.await_exit(), 0)
+        return spark.read("outcomes"), spark.log()
+
+
 class Job:
     """A shuffle whose first stage has `tasks` tasks. Each runs until it is released."""
 

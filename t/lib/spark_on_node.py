@@ -47,6 +47,7 @@ class SparkOnNode(Spark):
             "spark.kubernetes.executor.podTemplateFile": "{folder}/pod.json",
             "spark.kubernetes.executor.request.cores": "100m",
             "spark.kubernetes.decommission.script": "/busybox/true",
+            "spark.kubernetes.report.interval": "10s",
             "spark.executor.extraJavaOptions": " ".join(SMALL_JVM),
             "spark.scheduler.minRegisteredResourcesRatio": "0",
             "spark.driver.host": None,

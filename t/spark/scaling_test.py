@@ -170,8 +170,13 @@ def an_app_runs_on_while_the_server_is_away():
             server.start()
             spark.await_app(server, explicit=2, active_jobs=0)
             await_executor(server, spark, "2", state="running", idle=True)
-            assert executor(server, spark, "2")["memory_used"] > 1 << 20
             equal(spark.await_executors(2), ["2", "3"])
+
+            # This is not stored and has not changed, so only a full report can bring it back.
+            used = executor(server, spark, "2")["memory_used"]
+            assert used > 1 << 20
+            server.restart(kill=True)
+            await_executor(server, spark, "2", memory_used=used, idle=True)
 
 
 @test

@@ -1,13 +1,12 @@
 """How a submit begins: what it registers, why it waits, and how it fails. No executor starts."""
 
-import json
 import ssl
 import subprocess
 import tempfile
 from pathlib import Path
 
 from lib.server import Server, counts
-from lib.spark import DYNAMIC, HOLDABLE, Spark, process_allocator
+from lib.spark import DYNAMIC, HOLDABLE, SPARK_4, Spark, attempt, process_allocator
 from lib.tap import ROOT, contains, equal, free_port, main, test
 
 CONFIG = process_allocator() + 'policies = { "./gate.lua" }, queues = { default = {}, etl = {} },'
@@ -19,19 +18,6 @@ FILES = {
         end
     end }"""
 }
-
-
-class Attempts(Spark):
-    program = ROOT / "t/spark/attempts_driver.py"
-
-
-def attempt(server, attempts, conf=(), env=()):
-    """One JVM tries them all. Returns the outcomes by name, and the log."""
-    spark = Attempts(server.url, server.token_file, DYNAMIC | dict(conf), env=env)
-    (spark.folder / "attempts").write_text(json.dumps(attempts))
-    with spark:
-        equal(spark.await_exit(), 0)
-        return spark.read("outcomes"), spark.log()
 
 
 def self_signed(folder, name):
@@ -74,6 +60,7 @@ def the_registration_says_what_the_properties_say():
     features = {
         "plain": ({}, False, "local"),
         "service": ({"spark.shuffle.service.enabled": "true"}, False, "service"),
+        "reliable": ({"spark.shuffle.sort.io.plugin.class": "ReliableShuffle"}, False, "reliable"),
         "fallback": (holdable, True, "fallback"),
         "no fallback path": (migrating, True, "local"),
         "no shuffle blocks": (
@@ -99,8 +86,11 @@ def the_registration_says_what_the_properties_say():
     }
     attempts = {name: case[0] for name, case in features.items()} | {"described": described}
     with Server(CONFIG + 'capacity = { cpu = 8, memory = "16Gi" }', FILES) as server:
+        javac = ["javac", "-proc:none", "-cp", f"{SPARK_4.home}/jars/*", "-d", server.folder]
+        subprocess.run([*javac, ROOT / "t/spark/ReliableShuffle.java"], check=True)
+        conf = {"spark.driver.extraClassPath": server.folder}
         from_environment = {"spark.master": "spark+damper://", "spark.damper.tokenFile": None}
-        outcomes, log = attempt(server, attempts, from_environment, server.client_env())
+        outcomes, log = attempt(server, attempts, conf | from_environment, server.client_env())
         assert all("id" in outcome for outcome in outcomes.values()), outcomes
         apps = {name: server.app(outcome["id"]) for name, outcome in outcomes.items()}
 

@@ -34,10 +34,10 @@ public final class PodsAllocator extends AbstractPodsAllocator {
   private final KubernetesExecutorBuilder builder;
   private final KubernetesClient kubernetes;
   private final String namespace;
-  private final Option<Pod> driverPod;
+  private volatile Option<Pod> driverPod = Option.empty();
   private volatile Session session;
 
-  /** Spark looks for exactly these parameters. */
+  /** Spark looks for exactly these parameters, and would hide the message of a failure here. */
   public PodsAllocator(SparkConf conf, SecurityManager security, KubernetesExecutorBuilder builder,
       KubernetesClient kubernetes, ExecutorPodsSnapshotsStore snapshots, Clock clock) {
     this.conf = conf;
@@ -45,7 +45,6 @@ public final class PodsAllocator extends AbstractPodsAllocator {
     this.builder = builder;
     this.kubernetes = kubernetes;
     namespace = conf.get("spark.kubernetes.namespace", "default");
-    driverPod = conf.getOption("spark.kubernetes.driver.pod.name").map(this::fetchDriverPod);
   }
 
   private Pod fetchDriverPod(String name) {
@@ -64,6 +63,7 @@ public final class PodsAllocator extends AbstractPodsAllocator {
 
   @Override
   public void start(String appId, KubernetesClusterSchedulerBackend backend) {
+    driverPod = conf.getOption("spark.kubernetes.driver.pod.name").map(this::fetchDriverPod);
     Driver driver = new Driver(schedulerOf(backend), backend);
     Settings settings = new Settings(conf);
     URI server = settings.server("");
