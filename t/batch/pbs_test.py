@@ -364,12 +364,14 @@ def a_tenants_jobs_are_its_users():
 
 
 @test
-def a_missing_shared_dir_stops_the_start():
+def a_missing_or_public_shared_dir_stops_the_start():
     with cluster() as (site, _):
         shared = site.options["shared_dir"]
         site.stop()
         site.set_options(shared_dir="/no/such/mount")
         contains(site.fails_to_start(), "shared_dir /no/such/mount: No such file")
+        site.set_options(shared_dir=site.make_folder("scratch", 0o1777))
+        contains(site.fails_to_start(), "scratch: every user may write in it")
         site.set_options(shared_dir=shared)
 
 

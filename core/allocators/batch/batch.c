@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "allocators/launch/addresses.h"
@@ -201,14 +202,27 @@ static void batch_configure(struct allocator *allocator, json_t *options)
 }
 
 /* It is not made here: if its file system is not mounted yet, every job would look gone. */
+static bool check_shared_dir(const char *path, struct error *error)
+{
+    struct stat folder;
+    if (access(path, W_OK | X_OK) != 0 || stat(path, &folder) != 0)
+        return fail(error, ERROR_INVALID,
+                    "shared_dir %s: %s; make it, for Damper's user to write in", path,
+                    strerror(errno));
+    /* Whoever plants a folder there chooses the jobs and files that Damper removes. */
+    return !(folder.st_mode & S_IWOTH) ||
+           fail(error, ERROR_INVALID,
+                "shared_dir %s: every user may write in it; make a folder inside it that only "
+                "Damper's user may write in, and name that",
+                path);
+}
+
 static bool check_options(const json_t *options, struct error *error)
 {
     const char *shared = option_text(options, "shared_dir", NULL);
     int64_t commands = option_integer(options, "max_commands", COMMANDS_DEFAULT);
-    if (shared && access(shared, W_OK | X_OK) != 0)
-        return fail(error, ERROR_INVALID,
-                    "shared_dir %s: %s; make it, for Damper's user to write in", shared,
-                    strerror(errno));
+    if (shared && !check_shared_dir(shared, error))
+        return false;
     return (commands >= 1 && commands <= TASK_THREADS_MAX) ||
            fail(error, ERROR_INVALID, "max_commands must be from 1 to %d", TASK_THREADS_MAX);
 }
