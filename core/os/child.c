@@ -54,8 +54,9 @@ static void reset_signals(void)
 /* Returns only on failure. */
 static void become(const struct child *child, const int streams[3], char *const *env)
 {
-    if (setsid() < 0 || !take_streams(streams) || (child->folder && chdir(child->folder) != 0) ||
-        !take_user(child->user))
+    /* The user first: they may have swapped their folder for a link to one beyond their reach. */
+    if (setsid() < 0 || !take_streams(streams) || !take_user(child->user) ||
+        (child->folder && chdir(child->folder) != 0))
         return;
     if (child->dies_with_parent) /* a change of user would clear it, so it comes after */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
