@@ -110,6 +110,14 @@ void claim_rest(struct claim *claim)
 
 /* ---- Watching ---- */
 
+/* Anybody can copy an app's labels onto an object in a namespace of their own. */
+static bool is_foreign(const struct kueue *kueue, const json_t *object)
+{
+    const char *id = object_label(object, LABEL_APP);
+    const struct app *app = id ? engine_app(kueue->host.engine, id) : NULL;
+    return app && !text_equal(app->namespace, kube_text(object, "metadata.namespace"));
+}
+
 static struct claim *claim_of_object(struct kueue *kueue, const json_t *object)
 {
     return claim_open(kueue, object_label(object, LABEL_APP), object_label(object, LABEL_PROFILE));
@@ -117,6 +125,8 @@ static struct claim *claim_of_object(struct kueue *kueue, const json_t *object)
 
 static void on_workload(void *context, json_t *json)
 {
+    if (is_foreign(context, json))
+        return;
     struct claim *claim = claim_of_object(context, json);
     if (claim && workload_observe(claim, json))
         claim_touch(claim);
@@ -127,7 +137,8 @@ static void on_workload(void *context, json_t *json)
 static void mark_gone(struct claim *claim, const json_t *json)
 {
     struct workload *workload = workload_find(claim, kube_text(json, "metadata.name"));
-    if (!workload)
+    if (!workload ||
+        !text_equal(kube_text(workload->json, "metadata.uid"), kube_text(json, "metadata.uid")))
         return;
     workload->gone = true;
     claim_touch(claim);
@@ -162,7 +173,7 @@ static void ignore_deletion(void *context, json_t *object)
 
 static void on_pod(void *context, json_t *pod)
 {
-    struct claim *claim = claim_of_object(context, pod);
+    struct claim *claim = is_foreign(context, pod) ? NULL : claim_of_object(context, pod);
     if (claim)
         json_object_set_new(claim->seats, object_label(pod, LABEL_EXECUTOR),
                             json_string(object_label(pod, WORKLOAD_LABEL)));

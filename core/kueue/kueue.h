@@ -16,6 +16,7 @@ extern const struct option_spec kueue_options[];
 struct kueue_host {
     uv_loop_t *loop;
     struct kube *kube;
+    const struct engine *engine;
     const char *instance;
     void (*wake)(void *context); /* asks for a pass */
     void *context;

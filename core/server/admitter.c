@@ -64,7 +64,7 @@ void admitter_plan(struct admitter *admitter)
     const struct config *config = server->setup.config;
     if (!admitter->kueue && server->kube && kueue_is_configured(&config->settings))
         admitter->kueue = kueue_create(&(struct kueue_host){
-            &server->loop, server->kube, server->store->instance, wake, admitter});
+            &server->loop, server->kube, server->engine, server->store->instance, wake, admitter});
     if (admitter->kueue)
         kueue_plan(admitter->kueue, server->engine, config);
     admitter->wants_pass = false;
