@@ -207,6 +207,11 @@ void fleet_act(struct allocator *allocator, const struct action *action)
     struct fleet *fleet = fleet_of(allocator);
     const struct executor *executor = action->executor;
     struct member *member = member_find(fleet, executor->app->id, executor->id);
+    /* A pod of another namespace had these labels before the app was registered. */
+    if (member && !text_equal(member->namespace, executor->app->namespace)) {
+        member_destroy(member);
+        member = NULL;
+    }
     if (!member)
         member = member_create(fleet, executor->app->id, executor->id, executor->profile->id,
                                executor->app->namespace);
