@@ -1,5 +1,7 @@
 #include "allocators/kubernetes/chore.h"
 
+#include "util/text.h"
+
 enum { CALLS_MAX = 512, PAUSE_FIRST_MS = 100, PAUSE_MAX_MS = 15000 };
 
 static void on_timer(uv_timer_t *timer);
@@ -126,4 +128,9 @@ void chore_stop(struct chore *chore)
         return;
     kube_cancel(chore->call);
     forget_call(chore);
+}
+
+bool reply_says_missing(const struct kube_reply *reply)
+{
+    return reply->status == 404 && text_equal(kube_text(reply->body, "reason"), "NotFound");
 }

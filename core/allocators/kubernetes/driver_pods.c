@@ -74,8 +74,7 @@ static const char *driver_fate(const struct driver *driver, const json_t *pod)
 static void on_checked(struct chore *chore, const struct kube_reply *reply)
 {
     struct driver *driver = container_of(chore, struct driver, check);
-    bool is_missing =
-        reply->status == 404 && text_equal(kube_text(reply->body, "reason"), "NotFound");
+    bool is_missing = reply_says_missing(reply);
     if (!reply->ok && !is_missing) {
         if (!driver->complained)
             log_warn("kubernetes: cannot read the driver's pod of app %s: %s", driver->app,

@@ -235,7 +235,7 @@ static void on_written(struct chore *chore, const struct kube_reply *reply)
 
 static void on_deleted(struct chore *chore, const struct kube_reply *reply)
 {
-    if (reply->ok || reply->status == 404)
+    if (reply->ok || reply_says_missing(reply))
         group_destroy(group_of(chore));
     else if (!reply->withdrawn)
         fail_write(group_of(chore), reply);

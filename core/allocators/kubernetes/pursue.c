@@ -56,7 +56,7 @@ static void meet_other_pod(struct member *member, const json_t *pod)
 static void on_pod_read(struct chore *chore, const struct kube_reply *reply)
 {
     struct member *member = member_of(chore);
-    if (!reply->ok && reply->status != 404) {
+    if (!reply->ok && !reply_says_missing(reply)) {
         log_warn("kubernetes: cannot read pod %s/%s: %s", member->namespace, member->name,
                  reply->message);
         chore_retry(chore);
@@ -149,7 +149,7 @@ static bool is_removal_wanted(struct chore *chore)
 static void on_pod_deleted(struct chore *chore, const struct kube_reply *reply)
 {
     struct member *member = member_of(chore);
-    if (reply->status == 404) {
+    if (reply_says_missing(reply)) {
         member_end(member, OBSERVED_EXITED, "its pod was deleted");
     } else if (reply->ok && is_its_pod(member, reply->body)) {
         member->pod.terminating = true;
