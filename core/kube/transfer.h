@@ -19,7 +19,7 @@ struct transfer_security {
     const char *certificate, *key;
     const char *server_name; /* to ask for and verify, in place of the URL's host */
     const char *proxy;       /* NULL follows the environment, except to loopback; "" for none */
-    const char *pinned_key; /* "sha256//BASE64": the server needs this key, and no authority */
+    const char *pinned_key;  /* "sha256//BASE64": the server needs this key, and no authority */
     bool unverified;
 };
 

@@ -171,6 +171,13 @@ def the_host_and_privilege_need_host_access():
 
 
 @test
+def a_star_leaves_out_dampers_own_namespace():
+    with Site(control_plane(), TENANTS, 'namespace = "damper"', files=TOKENS) as site:
+        body = site.registration(unschedulable(), namespace="damper")
+        site.client(TOKENS["plain"]).refused(403, "PUT", "/v1/apps/a", body, "Damper's own")
+
+
+@test
 def a_template_that_the_api_server_refuses_is_explained_without_its_values():
     template = changed(unschedulable(), "spec.hostname", 'hunter2": hunter2')
     template["spec"]["containers"][0]["env"] = [{"name": "PASSWORD", "value": "hunter2"}]

@@ -37,8 +37,22 @@ static bool keep_json(char **slot, json_t *value, struct error *error)
     return ok || fail_memory(error);
 }
 
-static bool check_namespace(const struct kube *kube, const char *namespace, struct error *error)
+/* A pod in Damper's namespace could mount its account and every launch secret. "default" is what a
+ * kubeconfig falls back to, and is nobody's own. */
+static bool is_reserved(const struct kube *kube, const char *namespace,
+                        const struct tenant_settings *tenant)
 {
+    return tenant && text_equal(namespace, kube_namespace(kube)) &&
+           !text_equal(namespace, "default") && !names_contain(&tenant->namespaces, namespace);
+}
+
+static bool check_namespace(const struct kube *kube, const char *namespace,
+                            const struct tenant_settings *tenant, struct error *error)
+{
+    if (is_reserved(kube, namespace, tenant))
+        return fail(error, ERROR_FORBIDDEN,
+                    "namespace: \"%s\" is Damper's own, which \"*\" leaves out; use another",
+                    namespace);
     if (!text_is_dns_label(namespace))
         return fail(error, ERROR_INVALID, "namespace: name the one that the pods are to run in");
     if (!kube_works_in(kube, namespace))
@@ -139,7 +153,7 @@ bool template_prepare(struct allocator *allocator, const struct preparation *pre
     struct app *app = preparation->app;
     struct fields profiles;
     bool trusted = !preparation->tenant || preparation->tenant->host_access;
-    if (!check_namespace(allocator->host->kube, app->namespace, error) ||
+    if (!check_namespace(allocator->host->kube, app->namespace, preparation->tenant, error) ||
         !prepare_driver(app, preparation->driver, error) ||
         !fields_open(&profiles, preparation->profiles, "profiles", NULL, error))
         return false;
