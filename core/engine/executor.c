@@ -207,14 +207,15 @@ void executor_set_memory(struct engine *engine, struct executor *executor, int64
     executor_return(engine, executor);
 }
 
-void executor_set_place(struct engine *engine, struct executor *executor, const char *host,
+bool executor_set_place(struct engine *engine, struct executor *executor, const char *host,
                         const struct pairs *addresses)
 {
-    if (host && *host && !text_equal(executor->host, host) && text_set(&executor->host, host))
+    bool new_host = host && *host && !text_equal(executor->host, host);
+    bool new_addresses = addresses && !pairs_equal(&executor->addresses, addresses);
+    if (new_host || new_addresses)
         executor_mark_changed(engine, executor);
-    if (addresses && !pairs_equal(&executor->addresses, addresses) &&
-        pairs_copy(&executor->addresses, addresses))
-        executor_mark_changed(engine, executor);
+    return (!new_host || text_set(&executor->host, host)) &&
+           (!new_addresses || pairs_copy(&executor->addresses, addresses));
 }
 
 void profile_drain_to(struct engine *engine, struct profile *profile, int keep,

@@ -106,7 +106,9 @@ bool engine_hold(struct engine *engine, struct app *app, const struct hold_reque
     place_hold(engine, app, request);
     app_retarget(engine, app); /* at once: a later event of this pass must find no grant */
     app_touch(engine, app);
-    return true;
+    const struct hold *hold = &app->holds[request->owner];
+    return (text_equal(hold->by, request->by) && text_equal(hold->reason, request->reason)) ||
+           fail_memory(error);
 }
 
 bool engine_resume(struct engine *engine, struct app *app, const struct hold_request *request,

@@ -290,7 +290,8 @@ void app_remove_executors(struct engine *engine, struct app *app,
 void executor_set_idle(struct executor *executor, bool idle);
 void executor_set_memory(struct engine *engine, struct executor *executor, int64_t memory,
                          int64_t resize_to);
-void executor_set_place(struct engine *engine, struct executor *executor, const char *host,
+/* False for want of memory. */
+bool executor_set_place(struct engine *engine, struct executor *executor, const char *host,
                         const struct pairs *addresses);
 
 /* Drains until `keep` are launching or running: launching ones first, then idle, then newest. */

@@ -178,10 +178,10 @@ static bool apply_report(struct engine *engine, struct app *app, const struct re
     int64_t measured_ms = executor->work.measured_ms;
     if (report->memory_used && (!measured_ms || engine->now_ms - measured_ms > 2 * MINUTE_MS))
         executor->memory_used = report->memory_used;
-    executor_set_place(engine, executor, report->host, report->addresses);
+    bool placed = executor_set_place(engine, executor, report->host, report->addresses);
     if (report->has_state)
         apply_state(engine, executor, report->state);
-    return true;
+    return placed || fail_memory(error);
 }
 
 /* One that has not registered yet may simply be slow, unless the driver itself launched it. */
