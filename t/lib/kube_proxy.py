@@ -8,6 +8,7 @@ import http.client
 import json
 import socket
 import ssl
+import struct
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -88,6 +89,11 @@ class Request:
     def cut(self):
         with contextlib.suppress(OSError):
             socket.socket.shutdown(self._handler.connection, socket.SHUT_RDWR)
+
+    def reset(self):
+        connection = self._handler.connection
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        connection.close()
 
     def _stream(self):
         with contextlib.closing(self._send_upstream()) as upstream:

@@ -10,11 +10,12 @@ import threading
 from contextlib import contextmanager
 
 from lib.server import Answer, Server
-from lib.tap import BUILD, wait_for
+from lib.tap import BUILD, ROOT, wait_for
 
 LONG = os.environ.get("LONG") == "1"  # set by ./run soak
 SEED = int(os.environ.get("SEED", "1"))
 SANITIZED = "DAMPER_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
+STORES = ROOT / "t/reliability/stores"
 
 
 def note(text):

@@ -1,0 +1,147 @@
+"""Churn over a faulty link to the real API server. Afterwards the ledger equals a recount of the
+pods."""
+
+import os
+import random
+import threading
+import time
+from collections import Counter
+
+from lib.cluster import control_plane
+from lib.kube_proxy import is_watch
+from lib.kube_site import Site, unschedulable
+from lib.server import counts
+from lib.tap import equal, eventually, main, test
+
+LONG = os.environ.get("LONG") == "1"  # set by ./run soak
+SEED = int(os.environ.get("SEED", "1"))
+ROUNDS, STEPS = (12, 150) if LONG else (1, 120)
+CAPACITY = 20
+FAULT_RATE = 0.4
+TIMEOUTS = 'request_timeout = "1s", watch_timeout = "1s"'
+
+
+class Link:
+    """Gives each request a fault, or none."""
+
+    def __init__(self, chance):
+        self.chance, self.injected, self.late = chance, Counter(), []
+
+    def __call__(self, request):
+        faults = [self.reset, self.stall, self.throttle, self.fail]
+        faults += [self.silence, self.expire] if is_watch(request) else [self.lose, self.delay]
+        if self.chance.random() >= FAULT_RATE:
+            return request.forward()
+        fault = self.chance.choice(faults)
+        self.injected[fault.__name__] += 1
+        return fault(request)
+
+    def reset(self, request):
+        request.reset()
+
+    def stall(self, request):
+        request.stall()
+
+    def throttle(self, request):
+        request.answer(429, headers={"Retry-After": 1})
+
+    def fail(self, request):
+        if not is_watch(request) and self.chance.random() < 0.5:
+            request.land()
+        request.answer(500)
+
+    def lose(self, request):
+        request.land()
+
+    def delay(self, request):
+        """It is carried out only after its sender gave up."""
+        landed = threading.Event()
+        self.late.append(landed)
+        try:
+            request.stall()
+            request.land()
+        finally:
+            landed.set()
+
+    def silence(self, request):
+        request.silent = True
+        request.forward()
+
+    def expire(self, request):
+        request.answer(410)
+
+
+class Churn:
+    """Drivers, an operator and a cluster, all at work."""
+
+    def __init__(self, site, chance):
+        self.site, self.chance, self.started = site, chance, 0
+        self.apps = [self.new_app() for _ in range(5)]
+
+    def new_app(self):
+        self.started += 1
+        self.site.launch(f"app-{self.started}", 4, unschedulable(cpu="1"))
+        return f"app-{self.started}"
+
+    def step(self):
+        site, chance, app = self.site, self.chance, self.chance.choice(self.apps)
+        pods = sorted(site.pods(app).items())
+        match chance.choices(["demand", "release", "evict", "hold", "end"], [5, 5, 2, 1, 1])[0]:
+            case "demand":
+                site.resume(app)
+                site.demand(app, chance.randrange(9))
+            case "release":
+                site.release(app, [id for id, _ in pods[:2]])
+            case "evict" if pods:
+                site.cluster.request("DELETE", f"{site.pods_path}/{pods[0][1]['metadata']['name']}")
+            case "hold":
+                site.hold(app)
+            case "end":
+                site.finish(app)
+                self.apps[self.apps.index(app)] = self.new_app()
+
+
+def recount(site):
+    """Returns the number of pods."""
+    labels = [pod["metadata"]["labels"] for pod in site.cluster.pods(site.namespace)]
+    pods = sorted((found["damper.dev/app"], found["damper.dev/executor"]) for found in labels)
+    apps = site.apps()
+    charged = sorted(
+        (app["id"], executor["id"])
+        for app in apps
+        for executor in site.executors(app["id"])
+        if executor["state"] != "gone"
+    )
+    equal(charged, pods)
+    equal(site.get("/v1/queues")["queues"][0]["used"].get("cpu", 0), len(pods))
+    equal([app["id"] for app in apps if counts(app)["draining"]], [])
+    assert len(pods) <= CAPACITY
+    return len(pods)
+
+
+@test
+def after_churn_over_a_faulty_link_the_ledger_equals_the_pods():
+    link = Link(random.Random(SEED))
+    with Site(control_plane(), f"capacity = {{ cpu = {CAPACITY} }}", TIMEOUTS) as site:
+        churn = Churn(site, random.Random(SEED))
+        for round in range(ROUNDS):
+            site.proxy.on(lambda _: True, link)
+            for step in range(STEPS):
+                churn.step()
+                if step == STEPS // 2 and round % 2 == 0:
+                    site.restart(kill=True)
+                time.sleep(0.03)  # so that the churn spans many of Damper's timeouts
+            site.proxy.mend()
+            assert all(landed.wait(60) for landed in link.late)
+            for app in churn.apps:
+                site.resume(app)
+                site.demand(app, CAPACITY)
+            eventually(lambda: equal(recount(site), CAPACITY))
+        for app in churn.apps:
+            site.finish(app)
+        eventually(lambda: equal(recount(site), 0))
+        assert link.injected.total() > 20, link.injected
+        print(f"# {len(site.proxy.requests)} requests, with these faults: {dict(link.injected)}")
+
+
+main()

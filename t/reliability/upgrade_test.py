@@ -1,0 +1,66 @@
+"""Each store in stores/ was written by an earlier Damper, and must open whole. Never edit one."""
+
+import json
+import math
+import sqlite3
+from contextlib import closing
+
+from lib.server import Server, counts
+from lib.tap import equal, main, test
+from support import STORES, everything
+
+STATES = {"waiting", "running", "draining", "held", "lost", "rejected", "finished"}
+
+
+def includes(found, kept, path):
+    """Later versions may add fields."""
+    if isinstance(kept, dict):
+        for key in kept:
+            includes(found[key], kept[key], f"{path}.{key}")
+    elif isinstance(kept, list):
+        assert len(found) == len(kept), f"{path}: expected {kept}, got {found}"
+        for index, item in enumerate(kept):
+            includes(found[index], item, f"{path}.{index}")
+    elif "_hours" in path:
+        assert math.isclose(found, kept, rel_tol=1e-6), f"{path}: expected {kept}, got {found}"
+    else:
+        assert found == kept, f"{path}: expected {kept!r}, got {found!r}"
+
+
+def opens_whole(dump):
+    kept = json.loads(dump.with_suffix(".json").read_text())
+    equal({app["state"] for app in kept["state"]["apps"]}, STATES)
+    server = Server(kept["config"], kept["files"])
+    server.state_dir.mkdir(0o700)
+    with closing(sqlite3.connect(server.state_dir / "damper.db")) as store:
+        store.executescript(dump.read_text())
+    with server:
+        includes(everything(server), kept["state"], dump.stem)
+        for path, usage in kept["usage"].items():
+            assert usage
+            includes(server.get(path)["usage"], usage, path)
+
+        equal(counts(server.demand("running", 1, "explicit", seq=5))["explicit"], 9)
+        server.finish("draining")
+        server.wait_app("waiting", state="running")
+        before = everything(server)
+        server.restart(kill=True)
+        equal(everything(server), before)
+
+
+@test
+def every_kept_store_opens_whole_and_can_be_written():
+    dumps = sorted(STORES.glob("*.sql"))
+    assert dumps
+    for dump in dumps:
+        opens_whole(dump)
+
+
+@test
+def todays_format_is_kept():
+    with Server() as server, closing(sqlite3.connect(server.state_dir / "damper.db")) as store:
+        (number,) = store.execute("PRAGMA user_version").fetchone()
+    assert (STORES / f"format-{number}.sql").exists(), "run t/exec t/reliability/keep_store.py"
+
+
+main()
