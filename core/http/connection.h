@@ -16,6 +16,8 @@ enum wait { WAIT_REQUEST, WAIT_IDLE, WAIT_READER, WAIT_HANGUP, WAIT_HANDLER, WAI
 
 struct http_server {
     uv_tcp_t listener;
+    struct sockaddr_in6 address; /* or an IPv4 one, which keeps its port in the same place */
+    bool listen_again;           /* the listener has closed */
     uv_timer_t sweeper;
     uv_idle_t worker; /* runs while `due` is not empty */
     int open_handles;

@@ -79,18 +79,55 @@ static void admit(struct http_server *server, struct connection *connection)
     connection_work(connection);
 }
 
-/* If descriptors run out all the same, libuv sheds the waiting clients by itself. */
+static void on_handle_closed(uv_handle_t *handle);
+
+static void on_listener_closed(uv_handle_t *listener)
+{
+    ((struct http_server *)listener->data)->listen_again = true;
+    on_handle_closed(listener);
+}
+
+static void stop_listening(struct http_server *server)
+{
+    if (!uv_is_closing((uv_handle_t *)&server->listener))
+        uv_close((uv_handle_t *)&server->listener, on_listener_closed);
+}
+
+/* If descriptors run out all the same, libuv sheds the waiting clients by itself. If it cannot even
+ * do that, it calls this without end for as long as the listener is open. */
 static void on_connection(uv_stream_t *listener, int status)
 {
     struct http_server *server = listener->data;
     if (status < 0) {
-        log_warn("cannot accept a connection: %s", uv_strerror(status));
+        log_warn("cannot accept a connection: %s; not listening until that ends",
+                 uv_strerror(status));
+        stop_listening(server);
         return;
     }
     struct connection *connection = connection_accept(server);
     server->accept_again = !connection;
     if (connection)
         admit(server, connection);
+}
+
+static int listen_at_address(struct http_server *server)
+{
+    struct sockaddr *address = (struct sockaddr *)&server->address;
+    int size = sizeof server->address;
+    int status = uv_tcp_bind(&server->listener, address, 0);
+    if (status == 0)
+        status = uv_listen((uv_stream_t *)&server->listener, SOMAXCONN, on_connection);
+    return status == 0 ? uv_tcp_getsockname(&server->listener, address, &size) : status;
+}
+
+static void listen_again(struct http_server *server)
+{
+    server->listen_again = false;
+    uv_tcp_init(server->sweeper.loop, &server->listener);
+    server->listener.data = server;
+    server->open_handles++;
+    if (listen_at_address(server) != 0)
+        stop_listening(server);
 }
 
 /* ---- Work that was put off, and timeouts ---- */
@@ -159,6 +196,8 @@ static void on_sweep(uv_timer_t *sweeper)
         close_connections(server);
     if (server->accept_again && !server->closing)
         on_connection((uv_stream_t *)&server->listener, 0);
+    if (server->listen_again && !server->closing)
+        listen_again(server);
 }
 
 static void start_sweeper(struct http_server *server)
@@ -207,7 +246,7 @@ void http_server_close(struct http_server *server, int64_t grace_ms, http_callba
     server->closing = true;
     server->closed = closed;
     server->close_by_ms = uv_now(server->listener.loop) + (uint64_t)grace_ms;
-    uv_close((uv_handle_t *)&server->listener, on_handle_closed);
+    stop_listening(server);
     start_sweeper(server);
     for (enum wait wait = 0; wait < WAIT_KINDS; wait++)
         list_each (connection, &server->waiting[wait], struct connection, waiting)
@@ -220,13 +259,10 @@ static bool start_listening(struct http_server *server, struct error *error)
     const char *host = server->options.host;
     int port = server->options.port;
     bool is_ipv6 = strchr(host, ':');
-    struct sockaddr_storage address;
-    int status = is_ipv6 ? uv_ip6_addr(host, port, (struct sockaddr_in6 *)&address)
-                         : uv_ip4_addr(host, port, (struct sockaddr_in *)&address);
+    int status = is_ipv6 ? uv_ip6_addr(host, port, (struct sockaddr_in6 *)&server->address)
+                         : uv_ip4_addr(host, port, (struct sockaddr_in *)&server->address);
     if (status == 0)
-        status = uv_tcp_bind(&server->listener, (struct sockaddr *)&address, 0);
-    if (status == 0)
-        status = uv_listen((uv_stream_t *)&server->listener, SOMAXCONN, on_connection);
+        status = listen_at_address(server);
     return status == 0 ||
            fail(error, ERROR_UNAVAILABLE, "cannot listen on %s%s%s:%d: %s%s", is_ipv6 ? "[" : "",
                 host, is_ipv6 ? "]" : "", port, uv_strerror(status),
@@ -268,10 +304,7 @@ void http_server_configure(struct http_server *server, const struct http_limits 
 
 int http_server_port(const struct http_server *server)
 {
-    struct sockaddr_in6 address = {0}; /* IPv4 keeps its port in the same place */
-    int size = sizeof address;
-    uv_tcp_getsockname(&server->listener, (struct sockaddr *)&address, &size);
-    return ntohs(address.sin6_port);
+    return ntohs(server->address.sin6_port);
 }
 
 struct http_counts http_server_counts(const struct http_server *server)

@@ -104,11 +104,12 @@ def with_no_descriptor_left_it_serves_those_it_has_and_recovers():
             return read_answer(stream)
 
         (first,) = site.run("a", 1)
-        for count in range(2, ROUNDS + 2):
+        for count in range(2, 2 * ROUNDS + 2):
             ask("GET", "/healthz")
             limits = resource.prlimit(site.process.pid, resource.RLIMIT_NOFILE)
             first_free = min(set(range(1000)) - set(descriptors(site)))
-            resource.prlimit(site.process.pid, resource.RLIMIT_NOFILE, (first_free, limits[1]))
+            limit = first_free if count % 2 else 3  # 3 takes even the one that libuv keeps spare
+            resource.prlimit(site.process.pid, resource.RLIMIT_NOFILE, (limit, limits[1]))
             demand = {"source": "explicit", "executors": {"0": count}}
             equal(ask("PUT", "/v1/apps/a/demand", demand).status, 200)
             equal(ask("POST", "/v1/reload").status, 422)
@@ -117,14 +118,13 @@ def with_no_descriptor_left_it_serves_those_it_has_and_recovers():
                 assert counts(json.loads(ask("GET", "/v1/apps/a").body))["last_error"]
 
             eventually(launch_has_failed)
-            with connect(site):
-                equal(ask("GET", "/healthz").status, 200)
-                equal(ask("GET", "/healthz").status, 200)
+            equal(is_healthy(site), False)  # a new client is shed at once
+            equal(ask("GET", "/healthz").status, 200)
             resource.prlimit(site.process.pid, resource.RLIMIT_NOFILE, limits)
             wait_for("new connections", lambda: is_healthy(site))
             site.join("a", count)
             site.reload()
-        equal((first.is_running(), site.launched("a")), (True, ROUNDS + 1))
+        equal((first.is_running(), site.launched("a")), (True, 2 * ROUNDS + 1))
 
 
 main()
