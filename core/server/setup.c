@@ -53,6 +53,8 @@ bool setup_load(struct setup *setup, const struct config_source *source, struct 
         if (files.count) {
             names_clear(&watched->files);
             watched->files = files;
+        } else {
+            names_clear(&files);
         }
         if (files_stamp(&watched->files) == watched->stamp)
             break;

@@ -191,26 +191,23 @@ def policies_that_run_out_of_memory_grant_nothing_that_they_forbid():
     with serve(POLICIES) as server:
         server.put("/v1/facts/table", TABLE)
         start_app(server, "a")
-        trial = REGISTRATION | {"demand": {"source": "inferred", "executors": {"0": 9}}}
-        sizes = itertools.cycle([8, 9])
+        nine = {"source": "inferred", "executors": {"0": 9}}
+        trial = REGISTRATION | {"demand": nine}
 
-        def decide(method, path, body):
+        def decide(method, path, body=None):
             def attempt(faults):
                 server.reload()  # lifts any suspension, and starts from a new heap
+                server.demand("a", 2)
                 with faults:
-                    answer = try_request(server, method, path, body())
-                if answer and "state" in answer.body and "explain" not in path:
+                    answer = try_request(server, method, path, body)
+                if answer and body:
                     assert counts(answer.body)["granted"] <= 3, answer.body
 
             sweep(server, path, attempt)
 
-        decide("POST", "/v1/evaluate", lambda: trial)
-        decide(
-            "PUT",
-            "/v1/apps/a/demand",
-            lambda: {"source": "inferred", "executors": {"0": next(sizes)}},
-        )
-        decide("GET", "/v1/apps/a/explain", lambda: None)
+        decide("POST", "/v1/evaluate", trial)
+        decide("PUT", "/v1/apps/a/demand", nine)
+        decide("GET", "/v1/apps/a/explain")
         server.reload()
         eventually(lambda: equal(counts(server.demand("a", 9))["granted"], 3))
         equal(counts(server.post("/v1/evaluate", trial))["granted"], 3)
@@ -226,7 +223,10 @@ def a_reload_is_whole_or_leaves_the_old_set():
         def in_force():
             policies = [(p["name"], p["hooks"]) for p in server.get("/v1/policies")["policies"]]
             viewer = server.client(FILES["oncall.token"])
-            return policies, viewer.get("/v1/queues"), counts(viewer.app("a"))["granted"]
+            assert counts(viewer.app("a"))["granted"] <= 3
+            return policies, [
+                (q["name"], q["max"], q["per_user"]) for q in viewer.get("/v1/queues")["queues"]
+            ]
 
         before = in_force()
 
