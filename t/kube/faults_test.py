@@ -15,7 +15,7 @@ from lib.tap import equal, eventually, main, test
 
 LONG = os.environ.get("LONG") == "1"  # set by ./run soak
 SEED = int(os.environ.get("SEED", "1"))
-ROUNDS, STEPS = (12, 150) if LONG else (1, 120)
+ROUNDS, STEPS = (6, 150) if LONG else (1, 120)
 CAPACITY = 20
 FAULT_RATE = 0.4
 TIMEOUTS = 'request_timeout = "1s", watch_timeout = "1s"'

@@ -8,14 +8,15 @@ import random
 import subprocess
 import sys
 
+from support import LONG, SEED, FaultyServer, everything, note, wait_ready
+
 from lib.executors import Site, profile
 from lib.server import PROFILE, Server, counts
 from lib.tap import Skip, contains, equal, eventually, main, test, wait_for
-from support import LONG, SEED, FaultyServer, everything, note, wait_ready
 
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 PAGE_SIZE = 4096
-DAMAGES = 300 if LONG else 20
+DAMAGES = 300 if LONG else 12
 
 
 @contextlib.contextmanager

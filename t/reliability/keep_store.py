@@ -8,16 +8,18 @@ import sqlite3
 import time
 from contextlib import closing
 
+from support import STORES, everything
+
 from lib.executors import profile
 from lib.server import PROFILE, Server
-from support import STORES, everything
 
 # Nothing expires for ten years, the longest that can be set.
 CONFIG = """
 driver_timeout = "%s", lost_timeout = "3650d", drain_timeout = "3650d",
 launch_timeout = "3650d", ended_retention = "3650d", usage_retention = "3650d",
 capacity = { cpu = 20, gpu = 2 },
-queues = { default = {}, single = { per_user = { apps = 1 } }, ml = { queues = { research = {} } } },
+queues = { default = {}, single = { per_user = { apps = 1 } },
+           ml = { queues = { research = {} } } },
 tenants = { hub = { token_file = "hub.token", queues = { "ml" }, allocators = { "external" },
                     may_set_user = true } },
 policies = { "./site.lua" },

@@ -8,10 +8,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 
+from support import LONG, SEED, note
+
 from lib.executors import Site, is_running
 from lib.server import Client, counts
 from lib.tap import contains, equal, eventually, main, test, wait_for
-from support import LONG, SEED, note
 
 KILLS = 1000 if LONG else 20
 KILLS_BETWEEN_RECOUNTS = 10

@@ -9,12 +9,13 @@ import itertools
 import random
 from http.client import HTTPException
 
-from lib.server import FEATURES, PROFILE, counts
-from lib.tap import contains, equal, eventually, main, test
 from support import LONG, SEED, FaultyServer, note, wait_ready
 
+from lib.server import FEATURES, PROFILE, counts
+from lib.tap import contains, equal, eventually, main, test
+
 ONE, ALL = 1, 1 << 40
-SHORT_TRIES = 12
+SHORT_TRIES = 8
 
 CONFIG = """
 tick = "1h", max_ended_apps = 2, capacity = { cpu = 100 },

@@ -7,10 +7,11 @@ import resource
 import sqlite3
 from collections import Counter
 
+from support import LONG, connect, note, read_answer, request_bytes
+
 from lib.executors import Site
 from lib.server import Server, counts
 from lib.tap import contains, equal, eventually, main, test, wait_for
-from support import LONG, connect, note, read_answer, request_bytes
 
 ROUNDS = 20 if LONG else 1
 CLIENTS = 300

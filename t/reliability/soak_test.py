@@ -3,9 +3,10 @@
 import os
 import random
 
+from support import LONG, SANITIZED, SEED, connect, note, read_answer, request_bytes
+
 from lib.server import FEATURES, PROFILE, Server
 from lib.tap import equal, main, test
-from support import LONG, SANITIZED, SEED, connect, note, read_answer, request_bytes
 
 APPS_AT_ONCE = 100
 ROUNDS = 1000 if LONG else 20 if SANITIZED else 80

@@ -1,4 +1,4 @@
-"""What the reliability tests share: their length, their seed, and a server that can be made to fail."""
+"""What the reliability tests share: their length and seed, and a server that fails on demand."""
 
 import ctypes
 import json

@@ -5,9 +5,10 @@ import math
 import sqlite3
 from contextlib import closing
 
+from support import STORES, everything
+
 from lib.server import Server, counts
 from lib.tap import equal, main, test
-from support import STORES, everything
 
 STATES = {"waiting", "running", "draining", "held", "lost", "rejected", "finished"}
 
