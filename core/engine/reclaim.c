@@ -21,7 +21,7 @@ struct hunt {
     bool guaranteed;                   /* the claim is, as against `theirs` */
 
     const char *user; /* only this user's apps */
-    bool last_resort; /* guarantees and protection give way */
+    bool last_resort; /* protection gives way, and a queue above its guarantee may fall below */
 };
 
 /* Whether the claimant would end up no better off than the victim. A tie keeps the incumbent, and
@@ -48,6 +48,20 @@ static bool keeps_guarantee(const struct hunt *hunt, const struct queue *queue,
     return !below || (below != named && !(below & hunt->lacking));
 }
 
+/* Whether the app's queues, up to the one that is over its limit, all have more of something short
+ * than they are guaranteed. Guarantees fit their limits, so somebody's do. */
+static bool has_borrowed(const struct hunt *hunt, const struct app *app, const struct room *taken)
+{
+    for (const struct queue *queue = app->work.queue; queue != hunt->theirs;
+         queue = queue->parent) {
+        struct room borrowed = queue->account.planned;
+        room_add(&borrowed, &queue->guaranteed, -1);
+        if (!(room_resources(&borrowed) & room_resources(taken) & hunt->lacking))
+            return false;
+    }
+    return true;
+}
+
 static bool outranks_in_queue(const struct hunt *hunt, const struct seat *holding,
                               const struct room *taken)
 {
@@ -67,8 +81,9 @@ static bool may_take(const struct hunt *hunt, const struct seat *holding)
     if (!(room_resources(&taken) & hunt->lacking) ||
         (hunt->user && !text_equal(hunt->user, app->user)))
         return false;
-    if (hunt->last_resort)
-        return true;
+    if (hunt->last_resort) /* what has not started cannot start over a limit, so it always goes */
+        return hunt->user || holding->profile->work.planned.executors > holding->profile->running ||
+               has_borrowed(hunt, app, &taken);
     if (holding->protect)
         return false;
     if (!hunt->theirs)

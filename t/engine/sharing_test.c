@@ -160,6 +160,22 @@ static void no_queue_is_taken_below_its_guarantee(void)
     tear_down();
 }
 
+static void a_driver_that_runs_past_its_grant_costs_no_queue_its_guarantee(void)
+{
+    char id[8];
+    set_up(6);
+    guarantee("a", 4);
+    add_queue(settings, "b");
+    configure();
+    struct app *a = SUBMIT("a", 6, .queue = "a");
+    struct app *b = SUBMIT("b", 0, .queue = "b", .allocator = "external", .cannot_drain = true);
+    for (int i = 0; i < 6; i++)
+        CHECK(report(b, text_format(id, sizeof id, "%d", i), EXECUTOR_RUNNING, false));
+    let_drain();
+    CHECK_TEXT(counts(a), "granted 4, running 4, draining 0");
+    tear_down();
+}
+
 static void in_a_queue_priority_comes_first_and_a_tie_keeps_the_incumbent(void)
 {
     set_up(9);
@@ -281,6 +297,7 @@ int main(void)
     RUN(shares_are_of_the_dominant_resource);
     RUN(a_childs_guarantee_holds_against_the_whole_tree);
     RUN(no_queue_is_taken_below_its_guarantee);
+    RUN(a_driver_that_runs_past_its_grant_costs_no_queue_its_guarantee);
     RUN(in_a_queue_priority_comes_first_and_a_tie_keeps_the_incumbent);
     RUN(min_is_all_or_nothing_in_both_directions);
     RUN(nothing_drains_unless_it_makes_enough_room);
