@@ -322,6 +322,10 @@ void facts_clear(struct engine *engine);
 /* Brings the app's series up to date with its started executors. */
 void meter_update(struct engine *engine, struct app *app);
 
+/* Usage outlasts its app. This moves a forgotten run's to another name, so that a new app under the
+ * same id neither inherits nor sees it. Fails only for want of memory. */
+bool meter_free_id(struct engine *engine, const char *id);
+
 /* After a load, sets every rate from the executors that were loaded. */
 void meter_recount(struct engine *engine);
 void meter_expire(struct engine *engine);

@@ -1,5 +1,6 @@
 #include "engine/meter.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -237,16 +238,44 @@ void meter_recount(struct engine *engine)
     }
 }
 
+static void series_expire(struct engine *engine, struct series *series)
+{
+    series->expired = true;
+    tree_remove(&series->idle);
+    tree_remove(&series->by_key);
+    list_append(&engine->changes.series, &series->changed);
+}
+
+/* No app's id has a dot. If the name is taken, the run took no time and has nothing to keep. */
+bool meter_free_id(struct engine *engine, const char *id)
+{
+    char name[REASON_SIZE];
+    struct series *old = series_find(engine, (struct usage_key){.app = id});
+    if (!old)
+        return true;
+    text_format(name, sizeof name, "%s.%" PRId64, id, old->last.at_ms);
+    const struct usage_key key = {old->queue, old->user, name};
+    if (!series_find(engine, key)) {
+        struct series *kept = engine_restore_series(engine, key, old->last, old->rate);
+        if (!kept)
+            return false;
+        kept->marks = old->marks;
+        kept->mark_count = kept->new_marks = old->mark_count;
+        old->marks = NULL;
+        old->mark_count = old->new_marks = 0;
+        list_append(&engine->changes.series, &kept->changed);
+    }
+    series_expire(engine, old);
+    return true;
+}
+
 void meter_expire(struct engine *engine)
 {
     int64_t oldest_ms = engine->now_ms - engine_timing(engine)->usage_retention_ms;
     tree_each (series, &engine->idle_series, struct series, idle) {
         if (series->last.at_ms >= oldest_ms && engine->series.count <= SERIES_MAX)
             return;
-        series->expired = true;
-        tree_remove(&series->idle);
-        tree_remove(&series->by_key);
-        list_append(&engine->changes.series, &series->changed);
+        series_expire(engine, series);
     }
 }
 

@@ -197,7 +197,7 @@ struct app *engine_register(struct engine *engine, struct app *app, struct error
         engine->arrivals.count < most
             ? registration_prepare(engine, app, error)
             : fail(error, ERROR_BUSY, "the server has its max_apps of %zu: try again later", most);
-    if (!ok) {
+    if (!ok || !(meter_free_id(engine, app->id) || fail_memory(error))) {
         app_destroy(app);
         return NULL;
     }

@@ -92,6 +92,26 @@ def queues_show_their_limits_and_use():
 
 
 @test
+def an_id_that_is_used_again_neither_inherits_nor_shows_the_old_usage():
+    with Server(TENANTS + 'ended_retention = "100ms"') as server:
+        hub, data = server.as_("hub"), server.as_("data")
+        hub.register("a", queue="ml.research", user="ana")
+        hub.demand("a", 1)
+        hub.report("a", [1])
+        wait_for("some use", lambda: hub.get("/v1/usage?by=app")["usage"])
+        hub.finish("a")
+        wait_for("a to be forgotten", lambda: server.request("GET", "/v1/apps/a").status == 404)
+        (before,) = server.get("/v1/usage?by=app")["usage"]
+        data.register("a", queue="etl")
+        equal(data.get("/v1/usage?by=app")["usage"], [])
+        server.restart()
+        (after,) = server.get("/v1/usage?by=app")["usage"]
+        assert after["app"].startswith("a."), after
+        has(after, user="ana", queue="ml.research")
+        assert abs(after["cpu_hours"] / before["cpu_hours"] - 1) < 1e-9, (before, after)
+
+
+@test
 def usage_is_metered_by_queue_user_and_app_and_outlasts_a_kill():
     with Server(TENANTS) as server:
         hub = server.as_("hub")
