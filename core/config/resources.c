@@ -4,28 +4,19 @@
 
 #include "allocators/allocator.h"
 #include "config/loader.h"
+#include "engine/spelling.h"
 #include "os/file.h"
 #include "util/text.h"
 
 static const char *const usual_gpus[] = {"nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/i915",
                                          "gpu.intel.com/xe"};
 
-/* Any name is a resource, so a misspelt one would limit nothing and no one would notice. */
 static bool check_resource_name(const struct loader *loader, const struct place *place)
 {
-    static const struct {
-        const char *wrong, *right;
-    } slips[] = {
-        {"cpus", "cpu"},   {"CPU", "cpu"},    {"core", "cpu"},   {"cores", "cpu"},
-        {"vcores", "cpu"}, {"ncpus", "cpu"},  {"gpus", "gpu"},   {"GPU", "gpu"},
-        {"ngpus", "gpu"},  {"mem", "memory"}, {"ram", "memory"}, {"app", "apps"},
+    struct suggestion suggestion = {
+        .word = place->key,
+        .best = text_equal(place->key, "app") ? "apps" : resource_meant(place->key),
     };
-    struct suggestion suggestion = {.word = place->key};
-    if (!text_equal(place->key, "memory"))
-        suggestion_offer(&suggestion, "memory");
-    for (size_t i = 0; i < COUNT_OF(slips); i++)
-        if (text_equal(place->key, slips[i].wrong))
-            suggestion.best = slips[i].right;
     if (suggestion.best || !*place->key)
         return fail_at(loader, place, "unknown resource%s", suggestion_hint(&suggestion));
     if (text_equal(place->key, "apps") && !text_equal(place->parent->key, "per_user"))

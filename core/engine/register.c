@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/internal.h"
+#include "engine/spelling.h"
 #include "util/units.h"
 
 static bool check_profile(const struct profile *profile, struct error *error)
@@ -28,6 +29,19 @@ static bool check_profile(const struct profile *profile, struct error *error)
     if (profile->max != NO_COUNT && profile->min > profile->max)
         return fail(error, ERROR_INVALID, "profiles.%s.min (%d) is above its max (%d)", profile->id,
                     profile->min, profile->max);
+    return true;
+}
+
+static bool check_spelling(const struct settings *settings, const struct profile *profile,
+                           struct error *error)
+{
+    for (size_t i = 0; i < profile->resources.count; i++) {
+        const char *name = profile->resources.items[i].name, *meant = resource_meant(name);
+        if (meant && !pairs_get(&settings->resource_aliases, name))
+            return fail(error, ERROR_INVALID,
+                        "profiles.%s.resources.%s: unknown resource (did you mean \"%s\"?)",
+                        profile->id, name, meant);
+    }
     return true;
 }
 
@@ -71,7 +85,8 @@ static bool check_registration(const struct engine *engine, struct app *app, str
         return fail(error, ERROR_INVALID, "profiles must have from 1 to %d entries", PROFILES_MAX);
     app_measure(engine, app);
     app_each_profile (profile, app)
-        if (!check_profile(profile, error))
+        if (!check_spelling(engine_settings(engine), profile, error) ||
+            !check_profile(profile, error))
             return false;
     return check_scope(engine, app, error);
 }

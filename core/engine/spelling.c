@@ -1,0 +1,21 @@
+#include "engine/spelling.h"
+
+#include "util/text.h"
+
+const char *resource_meant(const char *name)
+{
+    static const struct {
+        const char *wrong, *right;
+    } slips[] = {
+        {"cpus", "cpu"},   {"CPU", "cpu"},    {"core", "cpu"},   {"cores", "cpu"},
+        {"vcores", "cpu"}, {"ncpus", "cpu"},  {"gpus", "gpu"},   {"GPU", "gpu"},
+        {"ngpus", "gpu"},  {"mem", "memory"}, {"ram", "memory"},
+    };
+    for (size_t i = 0; i < COUNT_OF(slips); i++)
+        if (text_equal(name, slips[i].wrong))
+            return slips[i].right;
+    struct suggestion suggestion = {.word = name};
+    if (!text_equal(name, "memory"))
+        suggestion_offer(&suggestion, "memory");
+    return suggestion.best;
+}
