@@ -71,10 +71,10 @@ static bool read_report(const struct fields *fields, struct report *report, stru
 static bool send_reports(struct engine *engine, struct app *app, const struct report *reports,
                          size_t count, bool complete, struct error *error)
 {
-    if (!engine_report(engine, app, reports, count, complete, error))
-        return false;
-    engine_contact(engine, app);
-    return true;
+    bool ok = engine_report(engine, app, reports, count, complete, error);
+    if (ok || error->kind == ERROR_NO_ROOM) /* a lost app has no room until it is revived */
+        engine_contact(engine, app);
+    return ok;
 }
 
 bool apply_report(struct call *call, struct engine *engine, struct error *error)

@@ -139,6 +139,17 @@ def only_a_driver_keeps_its_app_from_being_lost():
 
 
 @test
+def a_claim_that_finds_no_room_revives_a_lost_app():
+    with Server('driver_timeout = "300ms"') as server:
+        server.register("a")
+        server.demand("a", 1)
+        server.wait_app("a", state="lost")
+        claim = ("PUT", "/v1/apps/a/executors/1", {"state": "launching"})
+        server.refused(409, *claim, "granted 0")
+        wait_for("the claim to be taken", lambda: server.request(*claim).status == 200)
+
+
+@test
 def an_app_is_finished_and_forgotten_after_its_driver_stays_silent():
     timing = 'driver_timeout = "100ms", lost_timeout = "100ms", ended_retention = "100ms"'
     with Server(timing) as server:
