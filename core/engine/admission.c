@@ -53,6 +53,17 @@ static bool fail_no_such_queue(const struct engine *engine, const struct app *ap
                 engine_queue(engine, name) ? "only groups other queues" : "does not exist", list);
 }
 
+static bool fail_allocator(const struct app *app, const struct queue *queue, struct error *error)
+{
+    const struct names *allocators = &queue->settings->allocators;
+    char list[REASON_SIZE] = "";
+    for (size_t i = 0; i < allocators->count; i++)
+        text_format(list + strlen(list), sizeof list - strlen(list), "%s%s", i ? ", " : "",
+                    allocators->items[i]);
+    return fail(error, ERROR_FORBIDDEN, "queue %s does not take allocator %s: it takes %s",
+                queue->name, app->allocator, list);
+}
+
 static bool check_limit(const struct engine *engine, const struct profile *profile,
                         const struct account *account, struct error *error)
 {
@@ -101,8 +112,7 @@ bool placement_check(const struct engine *engine, const struct app *app, const c
     for (const struct queue *queue = leaf; queue; queue = queue->parent) {
         const struct names *allocators = &queue->settings->allocators;
         if (allocators->count && !names_contain(allocators, app->allocator))
-            return fail(error, ERROR_FORBIDDEN, "queue %s does not take allocator %s: it takes %s",
-                        queue->name, app->allocator, allocators->items[0]);
+            return fail_allocator(app, queue, error);
     }
     app_each_profile (profile, app)
         if (!profile_check_fit(engine, profile, leaf, error))

@@ -56,9 +56,9 @@ const char *explain_target(const struct profile *profile, char *out)
         return with_reason(out, what, app->holds[owner].reason);
     }
     if (policy) {
-        text_format(what, sizeof what, "policy %s %s %d", policy,
+        text_format(what, sizeof what, "policy %s %s %d%s", policy,
                     profile->target > profile_requested(profile) ? "keeps at least" : "caps it at",
-                    profile->target);
+                    profile->target, profile->scaling.failed ? ", and a policy is failing" : "");
         return with_reason(out, what, profile->scaling.reason);
     }
     if (profile->target < profile_requested(profile))
@@ -122,12 +122,13 @@ static const char *explain_limit(const struct engine *engine, const struct profi
                    quantity_format(resource, need).text);
     bool shared = !account->user && account->queue != app->work.queue &&
                   app->work.queue->account.planned.of[r] < account->planned.of[r];
+    const char *bound = account->user ? "limit" : account->queue->parent ? "max" : "capacity";
+    if (!shared && spare > 0)
+        return SAY(out, "%s is at its %s of %s %s: %s is left, and it needs %s", where, bound,
+                   limit.text, resource, quantity_format(resource, spare).text,
+                   quantity_format(resource, need).text);
     if (!shared)
-        return SAY(out, "%s is at its %s of %s %s", where,
-                   account->user            ? "limit"
-                   : account->queue->parent ? "max"
-                                            : "capacity",
-                   limit.text, resource);
+        return SAY(out, "%s is at its %s of %s %s", where, bound, limit.text, resource);
     struct room step = seat_room(&profile->work.claim);
     if (queue_guarantees(app->work.queue, &step) || !app->work.queue->account.planned.of[r])
         return SAY(out, "all %s %s of %s is taken by apps that cannot be made to give it up",

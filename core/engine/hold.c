@@ -119,10 +119,11 @@ bool engine_resume(struct engine *engine, struct app *app, const struct hold_req
     for (int owner = 0; !app->holds[request->owner].active && owner < HOLD_OWNERS; owner++) {
         const struct hold *hold = &app->holds[owner];
         if (hold->active)
-            return fail(error, ERROR_FORBIDDEN,
-                        "app %s is held by the %s (%s%s%s), and only that owner can lift the hold",
-                        app->id, hold_owner_names[owner], text_or_empty(hold->by),
-                        hold->reason ? ": " : "", text_or_empty(hold->reason));
+            return fail(error, ERROR_FORBIDDEN, "app %s is held by the %s (%s%s%.200s)%s", app->id,
+                        hold_owner_names[owner], text_or_empty(hold->by), hold->reason ? ": " : "",
+                        text_or_empty(hold->reason),
+                        owner == HOLD_DRIVER ? ": to lift that hold, give the owner as \"driver\""
+                                             : ", and only that owner can lift the hold");
     }
     lift_hold(engine, app, request->owner, request->by);
     app_touch(engine, app);

@@ -118,6 +118,7 @@ def no_owner_lifts_anothers_hold():
         data.refused(403, "POST", "/v1/apps/a/resume", {"owner": "operator"})
         equal([hold["owner"] for hold in data.hold("a")["holds"]], ["operator", "driver"])
         equal(server.resume("a")["state"], "held")
+        server.refused(403, "POST", "/v1/apps/a/resume", saying='give the owner as "driver"')
         equal(server.resume("a", owner="driver")["state"], "running")
 
 

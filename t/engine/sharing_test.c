@@ -275,6 +275,30 @@ static void q2_a_grant_is_kept_for_a_driver_that_is_slow_to_use_it(void)
     tear_down();
 }
 
+static void cap_and_fail(void *context, const struct profile *profile, struct scale_advice *advice)
+{
+    (void)context;
+    (void)profile;
+    *advice = (struct scale_advice){0, 0, .failed = true, .cap_policy = "p", .reason = "p.lua:8"};
+}
+
+static void refusals_and_reasons_tell_the_whole_cause(void)
+{
+    set_up(8);
+    struct names *allocators = &add_queue(settings, "a")->allocators;
+    names_add(allocators, "deployment");
+    names_add(allocators, "direct");
+    configure();
+    CHECK(!SUBMIT("refused", 1, .allocator = "external"));
+    CHECK_CONTAINS(error.message, "it takes deployment, direct");
+    struct app *app = SUBMIT("app", 3, .cores = 3);
+    CHECK_TEXT(reason(app), "the cluster is at its capacity of 8 cpu: 2 is left, and it needs 3");
+    engine_set_advisor(engine, &(struct advisor){.scale = cap_and_fail});
+    settle();
+    CHECK_TEXT(reason(app), "policy p caps it at 0, and a policy is failing: p.lua:8");
+    tear_down();
+}
+
 static void settings_that_cannot_be_kept_are_refused(void)
 {
     set_up(4);
@@ -303,6 +327,7 @@ int main(void)
     RUN(nothing_drains_unless_it_makes_enough_room);
     RUN(a_protected_app_is_not_reclaimed);
     RUN(reclaim_kills_after_drain_timeout_and_a_lowered_limit_never);
+    RUN(refusals_and_reasons_tell_the_whole_cause);
     RUN(settings_that_cannot_be_kept_are_refused);
     return tap_done();
 }
