@@ -7,6 +7,7 @@ import contextlib
 import getopt
 import json
 import marshal
+import math
 import os
 import pwd
 import re
@@ -27,6 +28,7 @@ from lib.tap import need
 MASTER, RELEASE = "master", "v23.06.06"
 UNREACHABLE = "Connection refused\n{}: cannot connect to server pbs1 (errno=15010)\n"
 SIZE = re.compile(r"(\d+)([kmgt]?)b?", re.IGNORECASE)
+KILL_DELAY = 3  # seconds from the SIGTERM of qdel to SIGKILL
 SMALL_QUEUE = {"ncpus": 2, "mem": 1 << 30, "walltime": 3600}
 
 
@@ -47,6 +49,7 @@ class Job:
     comment: str = ""
     process: subprocess.Popen | None = None
     started: float = 0
+    kill_at: float = math.inf
     deletions: list = field(default_factory=list)
 
     @property
@@ -173,8 +176,10 @@ class Pbs:
         job.state, job.started, job.comment = "R", time.monotonic(), "Job run on (pbs1)"
 
     def _follow(self, job):
-        if job.used() > job.resources.get("walltime", float("inf")):
+        if job.used() > job.resources.get("walltime", math.inf):
             job.signal(signal.SIGTERM)
+        if time.monotonic() > job.kill_at:
+            job.signal(signal.SIGKILL)
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
         if os.waitid(os.P_PID, job.process.pid, flags) and not (job.deletions and self.lingers):
             self._finish(job, "F" if job.log.parent.is_dir() else "E")
@@ -342,6 +347,7 @@ class Pbs:
                 status, errors = complaint[0], f"{errors}qdel: {complaint[1]}\n"
                 continue
             job.deletions.append(words)
+            job.kill_at = min(job.kill_at, time.monotonic() + KILL_DELAY)
             job.signal(signal.SIGTERM)
             if job.state != "R" or force:
                 self._finish(job)
