@@ -319,6 +319,21 @@ def a_job_whose_account_was_rewritten_is_still_followed():
 
 
 @test
+def another_job_under_a_reused_id_is_left_alone():
+    with cluster(**NO_RETRY) as (site, pbs):
+        (executor,) = site.run("a", 1)
+        site.stop()
+        executor.order("exit 4")
+        wait_for("the job to end", lambda: not pbs.live())
+        pbs.next_number = 1
+        pbs.run(submitter(), *"qsub -h -N thesis -- /bin/true".split())
+        site.start()
+        contains(site.wait_error("a"), "exited with status 4")
+        site.finish("a")
+        equal([(job.id, job.name) for job in pbs.live()], [("1.pbs1", "thesis")])
+
+
+@test
 def an_executor_drains_ahead_of_its_walltime_and_is_replaced():
     with cluster({"walltime": "1h", "drain_before": "5m"}) as (site, pbs):
         (executor,) = site.run("a", 1)

@@ -63,13 +63,23 @@ static int compare_name(const void *name, const void *entry)
     return strcmp(name, ((const struct entry *)entry)->standing.name.text);
 }
 
+/* A scheduler that lost its state, or ran out of numbers, gives an id out again. */
+static bool is_job_of(const struct survey *survey, const struct sighting *sighting,
+                      const struct entry *entry)
+{
+    struct executor_name name;
+    return sighting->state == JOB_UNREADABLE || (name_in(survey->owner->batch, sighting, &name) &&
+                                                 text_equal(name.text, entry->standing.name.text));
+}
+
 static void match_by_id(struct survey *survey)
 {
     for (struct entry *entry = survey->entries; entry < survey->entries + survey->count; entry++) {
         struct sighting *sighting = sightings_find(&survey->sightings, entry->standing.id);
-        if (sighting)
+        if (sighting && is_job_of(survey, sighting, entry)) {
             sighting->claimed = true;
-        entry->sighting = sighting;
+            entry->sighting = sighting;
+        }
     }
 }
 
