@@ -5,7 +5,7 @@ import json
 
 from lib.cluster import control_plane
 from lib.kube_proxy import Gate, creates_pod, deletes_pod, is_watch, is_write, status_body
-from lib.kube_site import Site, unschedulable
+from lib.kube_site import Site, grant, unschedulable
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
 
@@ -321,6 +321,42 @@ def a_pod_stays_charged_without_its_labels_and_a_double_is_removed():
         site.finish("a")
         site.wait_app("a", live=0)
         equal(site.cluster.pods(site.namespace), [])
+
+
+@test
+def a_404_that_is_not_the_api_servers_frees_no_room():
+    def names_the_pod(request):
+        return request.route.endswith("/a-exec-1")
+
+    with Site(control_plane()) as site:
+        site.launch("a", 1)
+        site.wait_executor("a", 1, reason="Unschedulable")
+        site.proxy.on(names_the_pod, lambda request: request.answer(404, b"no route"))
+        site.finish("a")
+        wait_for("a delete and two reads", lambda: len(site.proxy.seen(names_the_pod)) >= 3)
+        equal(counts(site.app("a"))["live"], 1)
+        site.proxy.mend()
+        site.wait_app("a", live=0)
+        equal(site.pods("a"), {})
+
+
+@test
+def an_ended_pod_of_another_namespace_is_not_taken_for_a_new_executor():
+    with Site(control_plane()) as site:
+        site.launch("a", 1)
+        labels = site.wait_pods("a", 1)["1"]["metadata"]["labels"] | {"damper.dev/app": "b"}
+        site.stop()
+        other = site.cluster.namespace()
+        account = {"kind": "ServiceAccount", "name": "damper", "namespace": site.namespace}
+        grant(site.cluster, other, account)
+        pods = f"/api/v1/namespaces/{other}/pods"
+        site.cluster.create(pods, unschedulable() | {"metadata": {"name": "old", "labels": labels}})
+        site.cluster.patch(f"{pods}/old/status", {"status": {"phase": "Succeeded"}})
+        both = site.config_file.read_text().replace("namespaces = {", f'namespaces = {{ "{other}",')
+        site.write("damper.lua", both)
+        site.start()
+        site.launch("b", 1)
+        site.wait_pods("b", [1])
 
 
 @test
