@@ -198,6 +198,7 @@ def policies_that_run_out_of_memory_grant_nothing_that_they_forbid():
         def decide(method, path, body=None):
             def attempt(faults):
                 server.reload()  # lifts any suspension, and starts from a new heap
+                server.demand("a", 1)  # a commit, which ends the store's back-off
                 server.demand("a", 2)
                 with faults:
                     answer = try_request(server, method, path, body)
@@ -229,9 +230,10 @@ def a_reload_is_whole_or_leaves_the_old_set():
                 (q["name"], q["max"], q["per_user"]) for q in viewer.get("/v1/queues")["queues"]
             ]
 
-        before = in_force()
+        before, tries = in_force(), itertools.count()
 
         def reload(faults):
+            server.put("/v1/facts/tries", next(tries))  # a commit ends the store's back-off
             with faults:
                 try:
                     status = server.request("POST", "/v1/reload").status
