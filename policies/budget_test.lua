@@ -71,7 +71,7 @@ end)
 
 test("GPU-hours for each user and week", function()
   local cluster = cluster_with({ gpu_hours = 8, by = "user", per = "week" }, "2027-01-09 20:00")
-  local resources = { cpu = 1, memory = "1Gi", gpu = 2 }
+  local resources = { cpu = 1, memory = "1Gi", ["nvidia.com/gpu"] = 2 }
   local ada = cluster:register { queue = "etl", user = "ada", resources = resources, demand = 4 }
   local bob = cluster:register { queue = "etl", user = "bob", demand = 4 }
   cluster:advance_to("2027-01-10 23:59")

@@ -47,7 +47,7 @@ bool base64_decode(const char *text, struct buffer *out)
     out->failed |= !bytes;
     int count = bytes ? EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)size) : -1;
     count -= text_ends_with(text, "=") + text_ends_with(text, "==");
-    bool ok = count >= 0 && buffer_append(out, bytes, (size_t)count);
+    bool ok = bytes && count >= 0 && buffer_append(out, bytes, (size_t)count);
     free(bytes);
     return ok;
 }
