@@ -14,7 +14,6 @@ import secrets
 import ssl
 import subprocess
 import threading
-
 from urllib.parse import urlsplit
 
 from lib.cluster import runnable
