@@ -131,7 +131,7 @@ def a_static_app_of_three_that_kills_one_resumes_with_two():
 @test
 def a_floor_outlasts_the_idle_timeout():
     config = ROOM + process_allocator() + 'policies = { "./floor.lua" }'
-    conf = DYNAMIC | {"spark.dynamicAllocation.executorIdleTimeout": "1s"}
+    conf = DYNAMIC | {"spark.dynamicAllocation.executorIdleTimeout": "3s"}
     with Server(config, {"floor.lua": FLOOR}) as server:
         server.put("/v1/facts/floor", 2)
         with Spark(server.url, server.token_file, conf) as spark:

@@ -73,7 +73,11 @@ def two_apps_share_four_gpus_and_no_two_tasks_see_the_same_one():
             second.await_app(server, requested=2, granted=1)
             second.await_log("Damper: not all executors are granted")
 
+            # The allocator has told of them too. Only the driver's next report can undo this.
+            held = reported(first)
+            server.report(first.id, ["1"], addresses={"gpu": ["8", "9"]})
             one.finish()
+            first.wait_for("the driver's addresses", lambda: reported(first) == held)
             first.stop()
             two.await_started(4)
             equal(seen_by(two), GPUS)
