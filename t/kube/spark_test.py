@@ -49,7 +49,7 @@ def a_second_and_larger_profile_is_granted_separately():
     end }"""
     with serve("direct", 'policies = { "./ration.lua" }', {"ration.lua": policy}) as server:
         with submit(server, DYNAMIC) as spark:
-            small, large = spark.run(tasks=2), spark.run(tasks=2, cores=2)
+            small, large = spark.run(tasks=2), spark.run(tasks=2, cores=1)
             small.await_started(1)
             spark.await_log("not all executors of profile 1 are granted")
             profiles = server.app(spark.id)["profiles"]
@@ -57,13 +57,13 @@ def a_second_and_larger_profile_is_granted_separately():
             equal(large.started(), [])
 
             server.put("/v1/facts/large", 1)
-            large.await_started(2)
+            large.await_started(1)
             executors = server.executors(spark.id)
             equal([(each["id"], each["profile"]) for each in executors], [("1", "0"), ("2", "1")])
             pods = spark.executor_pods()
             sizes = [pods[id]["spec"]["containers"][0]["resources"]["limits"] for id in "12"]
             equal([size["memory"] for size in sizes], ["896Mi", "1Gi"])
-            equal(profiles["1"]["resources"]["memory"], 1 << 30)
+            equal(profiles["1"]["resources"], {"cpu": 1, "memory": 1 << 30})
             small.finish()
             large.finish()
 
