@@ -97,6 +97,9 @@ struct kube_reply {
     int64_t retry_after_ms; /* or 0 */
 };
 
+/* Whether the API server itself says that the object is not there. A proxy's 404 does not. */
+bool reply_says_missing(const struct kube_reply *reply);
+
 /* Whether a failure may pass by itself: no answer, 401, 429 or 5xx. */
 bool kube_may_pass(int status);
 

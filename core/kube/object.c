@@ -91,3 +91,8 @@ struct kube_time kube_time(int64_t ms)
     strftime(time.text, sizeof time.text, "%FT%TZ", gmtime_r(&(time_t){ms / 1000}, &parts));
     return time;
 }
+
+bool reply_says_missing(const struct kube_reply *reply)
+{
+    return reply->status == 404 && text_equal(kube_text(reply->body, "reason"), "NotFound");
+}

@@ -17,7 +17,7 @@ static int64_t now_ms(const struct claim *claim)
 static void end_call(struct claim *claim, const struct kube_reply *reply)
 {
     struct workload *subject = workload_find(claim, claim->subject);
-    bool vanished = subject && reply->status == 404, raced = subject && reply->status == 409;
+    bool vanished = subject && reply_says_missing(reply), raced = subject && reply->status == 409;
     claim->call = NULL;
     if (vanished)
         subject->gone = true;

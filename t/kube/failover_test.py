@@ -152,6 +152,9 @@ def a_write_whose_answer_is_lost_is_not_acknowledged_and_can_be_repeated():
 
         proxy.on(writes_status("a"), lambda request: request.answer(429), times=1)
         equal(counts(server.demand("a", 2, "explicit"))["granted"], 2)
+        proxy.on(writes_status("a"), lambda request: request.answer(404, b"no route"), times=1)
+        server.refused(503, "DELETE", "/v1/apps/a", saying="not stored")
+        equal(server.app("a")["state"], "running")
         proxy.on(writes_status("a"), Request.land, times=1)
         server.refused(503, "PUT", "/v1/apps/a/override", {"executors": {"0": 1}})
         equal(counts(server.app("a"))["granted"], site.get("a")["status"]["granted"])

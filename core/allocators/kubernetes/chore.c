@@ -129,8 +129,3 @@ void chore_stop(struct chore *chore)
     kube_cancel(chore->call);
     forget_call(chore);
 }
-
-bool reply_says_missing(const struct kube_reply *reply)
-{
-    return reply->status == 404 && text_equal(kube_text(reply->body, "reason"), "NotFound");
-}

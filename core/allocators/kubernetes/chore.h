@@ -49,6 +49,3 @@ void chore_send(struct chore *chore, const struct errand *errand);
 
 /* Cancels its call and its next run. It may then be freed, or scheduled again. */
 void chore_stop(struct chore *chore);
-
-/* Whether the API server itself says that there is no such object. A proxy's 404 proves nothing. */
-bool reply_says_missing(const struct kube_reply *reply);

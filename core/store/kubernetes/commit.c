@@ -85,7 +85,7 @@ void commit_on_stamped(struct step *step, const struct kube_reply *reply)
     if (reply->ok) {
         text_format(object->stamp, sizeof object->stamp, "%s", step->stamp);
         kube_events_tell(object, step->app);
-    } else if (reply->status == 404) {
+    } else if (reply_says_missing(reply)) {
         object->gone = true; /* somebody deleted it, and that finishes the app */
     } else if (was_too_large(reply) && !object->registered && !step->shrunk) {
         shrink_spec(step);
@@ -138,7 +138,7 @@ static void write_secret(struct step *step);
 static void on_secret_written(struct step *step, const struct kube_reply *reply)
 {
     bool existed = !step->object->has_secret && reply->status == 409;
-    bool vanished = step->object->has_secret && reply->status == 404;
+    bool vanished = step->object->has_secret && reply_says_missing(reply);
     step->object->has_secret = !vanished;
     if (reply->ok)
         write_status(step);
@@ -241,7 +241,7 @@ static void create_object(struct step *step)
 
 static void on_deleted(struct step *step, const struct kube_reply *reply)
 {
-    if (reply->ok || reply->status == 404 || reply->status == 409)
+    if (reply->ok || reply_says_missing(reply) || reply->status == 409)
         step_done(step);
     else
         app_fail(step, "deletion", reply);

@@ -62,7 +62,7 @@ static bool note_version(struct kube_store *store, const char *fact, const json_
 static void on_fact_written(struct step *step, const struct kube_reply *reply)
 {
     const struct fact *fact = step->fact;
-    if (!fact->value && (reply->ok || reply->status == 404)) {
+    if (!fact->value && (reply->ok || reply_says_missing(reply))) {
         json_object_del(step->store->fact_versions, fact->name);
         step_done(step);
     } else if (!reply->ok) {

@@ -69,7 +69,7 @@ static void end_chore(void *context, const struct kube_reply *reply)
     struct object *object = context;
     object->chore = NULL;
     object->store->chores--;
-    if (reply->ok || reply->status == 404) {
+    if (reply->ok || reply_says_missing(reply)) {
         upkeep_wake(object);
         return;
     }
@@ -82,7 +82,7 @@ static void end_chore(void *context, const struct kube_reply *reply)
 static void on_patched(void *context, const struct kube_reply *reply)
 {
     struct object *object = context;
-    object->gone |= reply->status == 404;
+    object->gone |= reply_says_missing(reply);
     if (reply->ok)
         object_observe(object->store, reply->body);
     end_chore(object, reply);
@@ -91,14 +91,14 @@ static void on_patched(void *context, const struct kube_reply *reply)
 static void on_deleted(void *context, const struct kube_reply *reply)
 {
     struct object *object = context;
-    object->terminating |= reply->ok || reply->status == 404;
+    object->terminating |= reply->ok || reply_says_missing(reply);
     end_chore(object, reply);
 }
 
 static void on_secret_deleted(void *context, const struct kube_reply *reply)
 {
     struct object *object = context;
-    object->has_secret &= !reply->ok && reply->status != 404;
+    object->has_secret &= !reply->ok && !reply_says_missing(reply);
     end_chore(object, reply);
 }
 

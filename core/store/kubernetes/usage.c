@@ -8,6 +8,8 @@
 #include "store/record.h"
 #include "util/text.h"
 #include "util/units.h"
+#include <stdlib.h>
+
 #include "json/writer.h"
 
 #define USAGE_PACE_MS (10 * SECOND_MS)
@@ -41,8 +43,10 @@ static void mark_changed(struct shard *shard)
 static struct digest key_of(const struct series *series)
 {
     char key[2048];
-    return digest_of(text_format(key, sizeof key, "%s/%s/%s", text_or_empty(series->app),
-                                 text_or_empty(series->queue), text_or_empty(series->user)));
+    return digest_of(series->app
+                         ? series->app
+                         : text_format(key, sizeof key, "%s/%s", text_or_empty(series->queue),
+                                       text_or_empty(series->user)));
 }
 
 static void put_series(struct buffer *out, const struct series *series, size_t most_marks)
@@ -50,6 +54,8 @@ static void put_series(struct buffer *out, const struct series *series, size_t m
     put_object(out, NULL);
     put_text(out, "key", key_of(series).text);
     put_integer(out, "at_ms", series->last.at_ms);
+    if (series->expired) /* the history of that shard may still have it */
+        put_integer(out, "expired_in", (int64_t)shard_of(series));
     record_put_series(out, "head", series);
     put_array(out, "marks");
     size_t count = series->mark_count;
@@ -66,18 +72,20 @@ static void put_series(struct buffer *out, const struct series *series, size_t m
 
 /* ---- What is recent ---- */
 
-bool shards_note(struct kube_store *store, const struct series *series)
+static bool keep_recent(struct shard *shard, const char *key, const char *text)
 {
-    struct shard *shard = &store->shards[shard_of(series)];
-    struct buffer text = {0};
     mark_changed(shard);
-    if (series->expired)
-        return true;
-    put_series(&text, series, RECENT_MARKS);
     if (!shard->recent)
         shard->recent = json_object();
+    return json_object_set_new(shard->recent, key, json_string(text)) == 0;
+}
+
+bool shards_note(struct kube_store *store, const struct series *series)
+{
+    struct buffer text = {0};
+    put_series(&text, series, series->expired ? 0 : RECENT_MARKS);
     bool ok = !text.failed &&
-              json_object_set_new(shard->recent, key_of(series).text, json_string(text.data)) == 0;
+              keep_recent(&store->shards[shard_of(series)], key_of(series).text, text.data);
     buffer_clear(&text);
     return ok;
 }
@@ -234,12 +242,25 @@ static bool restore_marks(struct series *series, const json_t *record)
     return true;
 }
 
+static bool keep_expiry(struct kube_store *store, const json_t *recent)
+{
+    size_t index = (size_t)json_integer_value(json_object_get(recent, "expired_in"));
+    char *text = json_dumps(recent, JSON_COMPACT);
+    bool ok = keep_recent(&store->shards[index % USAGE_SHARDS], kube_text(recent, "key"), text);
+    free(text);
+    return ok;
+}
+
 /* Either record may be NULL. */
 static bool restore_series(struct kube_store *store, const json_t *history, const json_t *recent,
                            struct error *error)
 {
     if (time_of(recent) < time_of(history))
         recent = NULL;
+    if (json_object_get(recent, "expired_in"))
+        return keep_expiry(store, recent) || fail_memory(error);
+    if (recent && json_array_size(json_object_get(recent, "marks")) < RECENT_MARKS)
+        history = NULL; /* the recent one is whole, and the history may be a namesake's */
     struct series *series = record_restore_series(
         store->loading, json_object_get(recent ? recent : history, "head"), error);
     return series && ((restore_marks(series, history) && restore_marks(series, recent) &&
