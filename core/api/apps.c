@@ -92,7 +92,7 @@ bool apply_finish(struct call *call, struct engine *engine, struct error *error)
 {
     struct fields fields;
     char usual[USER_SIZE + 16];
-    const char *reason = text_format(usual, sizeof usual, "finished by %s", call->caller.user);
+    const char *reason = text_format(usual, sizeof usual, "%s ended it", call->caller.user);
     struct app *app = call_app(call, error);
     if (!app || !fields_open(&fields, call->body, "", KEYS("reason"), error) ||
         !field_text(&fields, "reason", REASON_SIZE_MAX, &reason))
