@@ -7,7 +7,7 @@
 #include "api/call.h"
 #include "util/text.h"
 
-enum { ANSWER_SIZE_MAX = 256 << 20 };
+enum { ANSWER_SIZE_USUAL = 1000, ANSWER_SIZE_MAX = 256 << 20 };
 
 /* ---- Answering ---- */
 
@@ -35,6 +35,7 @@ void call_respond(struct call *call)
     const char *type = call->route->content_type;
     struct buffer out = {.limit = ANSWER_SIZE_MAX};
     struct error error;
+    buffer_reserve(&out, ANSWER_SIZE_USUAL);
     if (call->route->answer(call, &out, &error) &&
         ((type ? !out.failed : buffer_append(&out, "\n", 1)) || fail_memory(&error))) {
         call->api->answers[2]++;
@@ -61,6 +62,12 @@ bool start_at_once(struct call *call, struct error *error)
     (void)error;
     call_respond(call);
     return true;
+}
+
+bool start_quick_read(struct call *call, struct error *error)
+{
+    return server_read_now(call->server) ? start_at_once(call, error)
+                                         : server_submit(call->server, &call->job, error);
 }
 
 /* ---- Reading the request ---- */

@@ -100,8 +100,8 @@ void free_handle_data(uv_handle_t *handle);
 bool accounts_may_know(const struct server *server, const char *token);
 void accounts_authenticate(struct call *call);
 
-/* api.c: for a route that needs no engine. */
-call_start start_at_once;
+/* api.c: for a route that needs no engine; for a read that is too short to be worth queueing. */
+call_start start_at_once, start_quick_read;
 
 /* apps.c */
 call_answer answer_app, answer_apps, answer_evaluate, answer_history;

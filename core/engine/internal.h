@@ -51,6 +51,8 @@ struct engine {
 
     struct changes changes;
     struct list acting; /* executors */
+
+    struct tree apps_by_hash[HASH_BUCKETS]; /* finds an id in fewer steps than `apps` */
 };
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -172,7 +174,10 @@ void seats_update(struct engine *engine, struct profile *profile);
 int profile_step_up(const struct profile *profile);
 int profile_step_down(const struct profile *profile);
 
-struct room seat_room(const struct seat *seat);
+static inline struct room seat_room(const struct seat *seat)
+{
+    return room_times(seat->size, seat->executors);
+}
 
 /* The first seat of the first kind; go on through next_kind, until a seat of the line moves. */
 const struct seat *line_kinds(struct lineup *line);
@@ -185,6 +190,9 @@ int seat_rank_compare(const struct seat *a, const struct seat *b);
 
 /* Shares out the room as it will be once the drains are over. False if there is more to do. */
 bool plan_room(struct engine *engine);
+
+/* The queue's use or seats have changed, so what was worked out from them no longer holds. */
+void queue_reconsider(struct queue *queue);
 
 /* An account that could not hold the claim even if its app were alone there, or NULL. */
 const struct account *claim_never_fits(const struct seat *claim);

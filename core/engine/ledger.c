@@ -99,7 +99,7 @@ void ledger_update(struct engine *engine, struct profile *profile)
         room_add(&queue->wanted, &work->size, wanted - work->wanted);
         if (queue->parent)
             queue->share = share_of(&queue->account.planned, &queue->parent->pool, queue->weight);
-        queue->next.known = false;
+        queue_reconsider(queue);
     }
     work->wanted = wanted;
 

@@ -8,6 +8,11 @@ static int compare_id(const void *id, const struct node *node)
     return strcmp(id, container_of(node, struct app, work.by_id)->id);
 }
 
+static int compare_hashed_id(const void *id, const struct node *node)
+{
+    return strcmp(id, container_of(node, struct app, work.by_hash)->id);
+}
+
 int app_arrival_compare(const void *arrival, const struct node *node)
 {
     return COMPARE(*(const int64_t *)arrival,
@@ -28,8 +33,9 @@ static int compare_ended(const void *ended_ms, const struct node *node)
 
 struct app *engine_app(const struct engine *engine, const char *id)
 {
-    return owner_of(tree_find(&engine->apps, text_or_empty(id), compare_id), struct app,
-                    work.by_id);
+    const struct tree *bucket = &engine->apps_by_hash[text_bucket(id)];
+    return owner_of(tree_find(bucket, text_or_empty(id), compare_hashed_id), struct app,
+                    work.by_hash);
 }
 
 struct app *engine_app_after(const struct engine *engine, const char *id)
@@ -49,6 +55,8 @@ void app_attach(struct engine *engine, struct app *app)
     app->work.contact_ms = app->work.attached_ms = engine->now_ms;
     engine->last_arrival = MAX(engine->last_arrival, app->arrival);
     tree_insert(&engine->apps, &app->work.by_id, app->id, compare_id);
+    tree_insert(&engine->apps_by_hash[text_bucket(app->id)], &app->work.by_hash, app->id,
+                compare_hashed_id);
     if (!app_has_ended(app))
         tree_insert(&engine->arrivals, &app->work.by_arrival, &app->arrival, app_arrival_compare);
 }
@@ -217,6 +225,7 @@ bool engine_forget(struct engine *engine, struct app *app)
     app->work.forgotten = true;
     tree_remove(&app->work.ended);
     tree_remove(&app->work.by_id);
+    tree_remove(&app->work.by_hash);
     tree_remove(&app->work.reviewing);
     return true;
 }

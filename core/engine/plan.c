@@ -14,43 +14,54 @@ bool queue_guarantees(const struct queue *queue, const struct room *need)
     return named != 0;
 }
 
-static void choose_in_leaf(const struct engine *engine, struct queue *queue)
+static struct profile *first_in_leaf(const struct engine *engine, struct queue *queue)
 {
     const struct seat *best = NULL;
     for (const struct seat *seat = line_kinds(&queue->claims); seat; seat = seat->next_kind)
         if (seat->profile->work.blocked_round != engine->round &&
             (!best || seat_rank_compare(seat, best) < 0))
             best = seat;
-    queue->next.profile = best ? best->profile : NULL;
+    return best ? best->profile : NULL;
 }
 
-static bool queue_goes_before(const struct queue *a, const struct queue *b)
+static int compare_next(const void *queue, const struct node *node)
 {
-    if (a->next.guaranteed != b->next.guaranteed)
-        return a->next.guaranteed;
-    if (a->share != b->share)
-        return a->share < b->share;
-    return a->next.profile->app->arrival < b->next.profile->app->arrival;
+    const struct queue *a = queue, *b = container_of(node, struct queue, next.in_order);
+    int order = COMPARE(b->next.guaranteed, a->next.guaranteed);
+    order = order ? order : COMPARE(a->share, b->share);
+    return order ? order : COMPARE(a->next.profile->app->arrival, b->next.profile->app->arrival);
 }
 
 static struct profile *next_claimant(const struct engine *engine, struct queue *queue)
 {
-    if (queue->next.known)
-        return queue->next.profile;
-    const struct queue *best = NULL;
-    for (struct queue *child = queue->first_child; child; child = child->next_sibling)
-        if (next_claimant(engine, child) && (!best || queue_goes_before(child, best)))
-            best = child;
-    if (best)
-        queue->next.profile = best->next.profile;
-    else
-        choose_in_leaf(engine, queue);
-    queue->next.known = true;
-    if (queue->next.profile) {
-        struct room need = seat_room(&queue->next.profile->work.claim);
+    for (struct link *link; (link = list_shift(&queue->unknown_children));) {
+        struct queue *child = container_of(link, struct queue, next.unknown);
+        if (next_claimant(engine, child))
+            tree_insert(&queue->children_in_order, &child->next.in_order, child, compare_next);
+    }
+    const struct queue *best =
+        owner_of(tree_first(&queue->children_in_order), struct queue, next.in_order);
+    struct profile *profile = best ? best->next.profile : first_in_leaf(engine, queue);
+    queue->next.profile = profile;
+    if (profile && queue->parent) {
+        struct room need = seat_room(&profile->work.claim);
         queue->next.guaranteed = (best && best->next.guaranteed) || queue_guarantees(queue, &need);
     }
-    return queue->next.profile;
+    return profile;
+}
+
+static void forget_next(struct queue *queue)
+{
+    if (!queue->parent)
+        return;
+    tree_remove(&queue->next.in_order);
+    list_append(&queue->parent->unknown_children, &queue->next.unknown);
+}
+
+void queue_reconsider(struct queue *queue)
+{
+    forget_next(queue);
+    queue->share_left.known = false;
 }
 
 const struct account *claim_never_fits(const struct seat *claim)
@@ -84,7 +95,7 @@ static void begin_round(struct engine *engine)
 {
     engine->round++;
     for (size_t i = 0; i < engine->layout.queue_count; i++)
-        engine->layout.queues[i].next.known = false;
+        forget_next(&engine->layout.queues[i]);
     for (struct link *link; (link = list_shift(&engine->savers));) {
         struct account *account = container_of(link, struct account, saves);
         account->saved = (struct room){0};
@@ -97,7 +108,7 @@ static void block(struct engine *engine, struct profile *profile)
 {
     profile->work.blocked_round = engine->round;
     for (struct queue *queue = profile->app->work.queue; queue; queue = queue->parent)
-        queue->next.known = false;
+        forget_next(queue);
 }
 
 /* Serves the claimant's next step, or blocks its kind for the round. True if it reclaimed. */

@@ -71,15 +71,17 @@ static struct room limit_of(const struct layout *layout, const struct amounts *a
     return limit;
 }
 
+static int compare_name(const void *name, const struct node *node)
+{
+    return strcmp(name, container_of(node, struct queue, by_name)->name);
+}
+
 struct queue *layout_queue(const struct layout *layout, const char *name)
 {
-    struct queue *queue = layout->queues;
-    while (queue && !text_equal(queue->name, name)) {
-        queue = queue->first_child;
-        while (queue && !queue_name_within(name, queue->name))
-            queue = queue->next_sibling;
-    }
-    return queue;
+    if (!layout->queues)
+        return NULL;
+    return owner_of(tree_find(&layout->queues->named, text_or_empty(name), compare_name),
+                    struct queue, by_name);
 }
 
 struct queue *queue_next(const struct queue *queue, const struct queue *top)
@@ -132,7 +134,10 @@ static bool add_queue(struct layout *layout, const struct queue_settings *settin
         .pool = limit_of(layout, max),
         .user_limit = limit_of(layout, &settings->user_max),
     };
-    return queue == layout->queues || link_queue(layout, queue, error);
+    if (queue != layout->queues && !link_queue(layout, queue, error))
+        return false;
+    tree_insert(&layout->queues->named, &queue->by_name, queue->name, compare_name);
+    return true;
 }
 
 /* A queue is owed what its children are, and no promise may be more than could be kept. */

@@ -45,10 +45,22 @@ struct queue {
     struct room pool; /* the tightest limits from here up: what shares inside it are shares of */
     double share;     /* its dominant share of its parent's pool, over its weight */
     struct lineup claims, holdings;
+    struct node by_name;
+    struct tree named; /* in the root: every queue */
+
     struct {
-        bool known, guaranteed;
         struct profile *profile;
-    } next; /* the claimant to serve first in this round */
+        bool guaranteed;
+        struct link unknown;  /* in its parent's list, until it is worked out again */
+        struct node in_order; /* or in its parent's tree, if it has a claimant */
+    } next;                   /* the claimant to serve first in this round */
+    struct list unknown_children;
+    struct tree children_in_order;
+
+    struct {
+        bool known;
+        double own, of_children; /* the largest, after any one step that could be taken from it */
+    } share_left;
 };
 
 /* The whole tree, parents first: for (q = root; q; q = queue_next(q, root)). */

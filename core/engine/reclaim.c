@@ -116,15 +116,40 @@ static const struct seat *victim_below(const struct hunt *hunt, struct queue *qu
     return victim;
 }
 
+/* Most claims fail, and these bounds tell so without a look at each rival. */
+static const struct queue *with_share_left(struct queue *queue)
+{
+    if (queue->share_left.known)
+        return queue;
+    double own = queue->first_child ? queue->share : -1, of_children = -1;
+    for (const struct seat *seat = line_kinds(&queue->holdings); seat; seat = seat->next_kind) {
+        struct room left = queue->account.planned;
+        room_add(&left, seat->size, -seat->executors);
+        double share = share_of(&left, &queue->parent->pool, queue->weight);
+        own = MAX(own, share);
+    }
+    for (struct queue *child = queue->first_child; child; child = child->next_sibling) {
+        double share = with_share_left(child)->share_left.own;
+        of_children = MAX(of_children, share);
+    }
+    queue->share_left.own = own;
+    queue->share_left.of_children = of_children;
+    queue->share_left.known = true;
+    return queue;
+}
+
 static const struct seat *victim_beside(struct hunt *hunt, const struct queue *ours)
 {
     struct room after = ours->account.planned;
     room_add(&after, &hunt->need, 1);
-    double share = hunt->guaranteed ? -1 : share_of(&after, &ours->parent->pool, ours->weight);
+    double least = hunt->guaranteed ? -1 : share_of(&after, &ours->parent->pool, ours->weight);
+    if (with_share_left(ours->parent)->share_left.of_children < least)
+        return NULL;
     const struct seat *victim = NULL;
+    double share = least;
     hunt->ours = ours;
     for (struct queue *other = ours->parent->first_child; other; other = other->next_sibling) {
-        if (other == ours || other->share <= share)
+        if (other == ours || other->share <= share || other->share_left.own < least)
             continue;
         hunt->theirs = other;
         const struct seat *found = victim_below(hunt, other);

@@ -18,11 +18,6 @@ int profile_step_down(const struct profile *profile)
     return app_drain_obstacle(profile->app) ? MAX(keep, profile->running) : keep;
 }
 
-struct room seat_room(const struct seat *seat)
-{
-    return room_times(seat->size, seat->executors);
-}
-
 static int kind_compare(const struct seat *a, const struct seat *b)
 {
     int order = COMPARE(a->executors, b->executors);

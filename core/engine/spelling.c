@@ -11,11 +11,12 @@ const char *resource_meant(const char *name)
         {"vcores", "cpu"}, {"ncpus", "cpu"},  {"gpus", "gpu"},   {"GPU", "gpu"},
         {"ngpus", "gpu"},  {"mem", "memory"}, {"ram", "memory"},
     };
+    if (text_equal(name, "cpu") || text_equal(name, "memory") || text_equal(name, "gpu"))
+        return NULL;
     for (size_t i = 0; i < COUNT_OF(slips); i++)
         if (text_equal(name, slips[i].wrong))
             return slips[i].right;
     struct suggestion suggestion = {.word = name};
-    if (!text_equal(name, "memory"))
-        suggestion_offer(&suggestion, "memory");
+    suggestion_offer(&suggestion, "memory");
     return suggestion.best;
 }

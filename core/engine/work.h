@@ -71,6 +71,6 @@ struct app_work {
     int live;
     struct list gone;
     bool attached, revived, forgotten, registration_changed;
-    struct node by_id, by_arrival, by_due, reviewing, ended;
+    struct node by_id, by_hash, by_arrival, by_due, reviewing, ended;
     struct link changed, applying, waiting;
 };

@@ -7,6 +7,7 @@
 
 /* Smaller pieces of a stream are gathered, and written together on the next turn of the loop. */
 enum { GATHER_BYTES = 16384 };
+enum { USUAL_HEAD_BYTES = 200 };
 
 static const char *status_phrase(int status)
 {
@@ -92,6 +93,7 @@ static void put_response(struct connection *connection, const struct http_respon
 {
     struct buffer *out = &connection->output;
     bool has_body = response->status != 204 && response->status != 304;
+    buffer_reserve(out, USUAL_HEAD_BYTES + response->body_size);
     put_head(connection, response);
     if (has_body) {
         put_header(out, "Content-Length", "");

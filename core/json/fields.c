@@ -99,7 +99,7 @@ static bool fail_type(const struct fields *fields, const char *key, const char *
 static bool check_key(const struct fields *fields, const char *key, const char *const *keys)
 {
     for (const char *const *known = keys; *known; known++)
-        if (strcmp(*known, key) == 0)
+        if (text_equal(*known, key))
             return true;
     struct suggestion suggestion = {.word = key};
     for (const char *const *known = keys; *known; known++)
@@ -238,12 +238,14 @@ bool field_choice(const struct fields *fields, const char *key, const char *cons
         return false;
     if (!text)
         return true;
-    char list[256] = "";
     for (size_t i = 0; i < count; i++) {
         if (text_equal(names[i], text)) {
             *out = (int)i;
             return true;
         }
+    }
+    char list[256] = "";
+    for (size_t i = 0; i < count; i++) {
         size_t used = strlen(list);
         text_format(list + used, sizeof list - used, "%s\"%s\"", i ? ", " : "", names[i]);
     }

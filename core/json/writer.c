@@ -7,22 +7,20 @@
 
 /* What comes before tells whether a comma is due, so the writer needs no state of its own. White
  * space lets one buffer hold lines of JSON, or JSON after a prefix such as "data: ". */
-static void separate(struct buffer *out)
+static bool needs_comma(const struct buffer *out)
 {
     int last = out->size ? out->data[out->size - 1] : ' ';
-    if (last != '{' && last != '[' && last != ' ' && last != '\n')
-        buffer_append(out, ",", 1);
+    return last != '{' && last != '[' && last != ' ' && last != '\n';
 }
 
-static void append_string(struct buffer *out, const char *text)
+static void append_escaped(struct buffer *out, const char *text)
 {
     size_t start = out->size;
-    bool ascii = true;
     buffer_append(out, "\"", 1);
     while (*text) {
         const unsigned char *end = (const unsigned char *)text;
-        for (; *end >= 0x20 && *end != '"' && *end != '\\'; end++)
-            ascii &= *end < 0x80;
+        while (*end >= 0x20 && *end != '"' && *end != '\\')
+            end++;
         buffer_append(out, text, (size_t)((const char *)end - text));
         if (*end >= 0x20)
             buffer_printf(out, "\\%c", *end);
@@ -30,28 +28,58 @@ static void append_string(struct buffer *out, const char *text)
             buffer_printf(out, "\\u%04x", *end);
         text = (const char *)end + (*end != 0);
     }
-    if (buffer_append(out, "\"", 1) && !ascii)
+    if (buffer_append(out, "\"", 1))
         text_repair_utf8(out->data + start);
+}
+
+static bool is_plain(char byte)
+{
+    return (signed char)byte >= 0x20 && byte != '"' && byte != '\\';
+}
+
+/* Nearly every text is plain ASCII and fits, and is then copied in one pass. */
+static void append_string(struct buffer *out, const char *text)
+{
+    if (!out->failed && out->capacity - out->size > 2) {
+        char *to = out->data + out->size, *end = out->data + out->capacity - 2;
+        const char *from = text;
+        for (*to++ = '"'; to < end && is_plain(*from);)
+            *to++ = *from++;
+        if (!*from) {
+            memcpy(to, "\"", 2);
+            out->size = (size_t)(to + 1 - out->data);
+            return;
+        }
+        out->data[out->size] = '\0';
+    }
+    append_escaped(out, text);
 }
 
 static void put_key(struct buffer *out, const char *key)
 {
-    separate(out);
+    if (needs_comma(out))
+        buffer_append(out, ",", 1);
     if (key) {
         append_string(out, key);
         buffer_append(out, ":", 1);
     }
 }
 
-void put_json(struct buffer *out, const char *key, const char *json)
+/* Inline, so that the length of a literal is known. */
+static inline void put_bytes(struct buffer *out, const char *key, const char *bytes, size_t size)
 {
     put_key(out, key);
-    buffer_append_text(out, json);
+    buffer_append(out, bytes, size);
+}
+
+void put_json(struct buffer *out, const char *key, const char *json)
+{
+    put_bytes(out, key, json, json ? strlen(json) : 0);
 }
 
 void put_object(struct buffer *out, const char *key)
 {
-    put_json(out, key, "{");
+    put_bytes(out, key, "{", 1);
 }
 
 void end_object(struct buffer *out)
@@ -61,7 +89,7 @@ void end_object(struct buffer *out)
 
 void put_array(struct buffer *out, const char *key)
 {
-    put_json(out, key, "[");
+    put_bytes(out, key, "[", 1);
 }
 
 void end_array(struct buffer *out)
@@ -71,7 +99,7 @@ void end_array(struct buffer *out)
 
 void put_null(struct buffer *out, const char *key)
 {
-    put_json(out, key, "null");
+    put_bytes(out, key, "null", 4);
 }
 
 void put_boolean(struct buffer *out, const char *key, bool value)
@@ -81,14 +109,14 @@ void put_boolean(struct buffer *out, const char *key, bool value)
 
 void put_integer(struct buffer *out, const char *key, int64_t value)
 {
-    char digits[24] = "", *at = digits + sizeof digits - 1;
+    char digits[24], *end = digits + sizeof digits, *at = end;
     uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
     do
         *--at = (char)('0' + rest % 10);
     while (rest /= 10);
     if (value < 0)
         *--at = '-';
-    put_json(out, key, at);
+    put_bytes(out, key, at, (size_t)(end - at));
 }
 
 void put_number(struct buffer *out, const char *key, double value)

@@ -30,7 +30,8 @@ static int compare_app(const void *app, const struct node *node)
 
 static struct timeline *find_timeline(const struct history *history, const char *app)
 {
-    return owner_of(tree_find(&history->timelines, app, compare_app), struct timeline, by_app);
+    const struct tree *bucket = &history->timelines[text_bucket(app)];
+    return owner_of(tree_find(bucket, app, compare_app), struct timeline, by_app);
 }
 
 static struct tally tally_of(const struct app *app)
@@ -102,7 +103,7 @@ static struct timeline *timeline_create(struct history *history, const char *app
     memcpy(timeline->app, app, size);
     timeline->tally = *tally;
     census_add(&history->census, tally, 1);
-    tree_insert(&history->timelines, &timeline->by_app, app, compare_app);
+    tree_insert(&history->timelines[text_bucket(app)], &timeline->by_app, app, compare_app);
     return timeline;
 }
 
@@ -138,13 +139,20 @@ static void on_app_stored(struct observer *observer, const struct app *app)
                                          tally.requested, tally.granted, running});
 }
 
+/* With no engine, drops all. */
+static void drop_unknown(struct history *history, const struct engine *engine)
+{
+    for (size_t i = 0; i < HASH_BUCKETS; i++)
+        tree_each (timeline, &history->timelines[i], struct timeline, by_app)
+            if (!engine || !engine_app(engine, timeline->app))
+                timeline_destroy(history, timeline);
+}
+
 /* Another server may have forgotten apps while this one stood by. */
 static void on_state_loaded(struct observer *observer)
 {
     struct history *history = container_of(observer, struct history, observer);
-    tree_each (timeline, &history->timelines, struct timeline, by_app)
-        if (!engine_app(history->journal->server->engine, timeline->app))
-            timeline_destroy(history, timeline);
+    drop_unknown(history, history->journal->server->engine);
 }
 
 void history_start(struct history *history, struct journal *journal)
@@ -157,8 +165,7 @@ void history_start(struct history *history, struct journal *journal)
 
 void history_clear(struct history *history)
 {
-    tree_each (timeline, &history->timelines, struct timeline, by_app)
-        timeline_destroy(history, timeline);
+    drop_unknown(history, NULL);
 }
 
 const struct sample *history_samples(const struct history *history, const char *app, size_t *count)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "monitor/journal.h"
+#include "util/text.h"
 
 enum { SAMPLES_MAX = 128 };
 
@@ -21,7 +22,7 @@ struct census {
 struct history {
     struct observer observer;
     struct journal *journal;
-    struct tree timelines;
+    struct tree timelines[HASH_BUCKETS];
     struct census census;
 };
 

@@ -43,6 +43,15 @@ bool server_submit(struct server *server, struct job *job, struct error *error)
     return true;
 }
 
+bool server_read_now(struct server *server)
+{
+    const struct cycle *cycle = &server->cycle;
+    if (cycle->stage != STAGE_IDLE || cycle->just_loaded || cycle->outdated || cycle->reads.count)
+        return false;
+    engine_set_time(server->engine, server_now_ms());
+    return true;
+}
+
 void server_observe(struct server *server, struct observer *observer)
 {
     list_append(&server->cycle.observers, &observer->link);

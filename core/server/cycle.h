@@ -80,6 +80,10 @@ void cycle_outdated(struct server *server, const char *reason);
  * the state not loaded waits a little for it. */
 bool server_submit(struct server *server, struct job *job, struct error *error);
 
+/* Whether a read that comes straight from the loop may skip the inbox. If so, the engine is as
+ * stored and has been told the time. */
+bool server_read_now(struct server *server);
+
 /* Until the server closes, or list_remove(&observer->link). */
 void server_observe(struct server *server, struct observer *observer);
 

@@ -28,6 +28,8 @@ static const char schema[] =
     "  PRIMARY KEY (key, at_ms)) WITHOUT ROWID;";
 
 static const char *const statements[STATEMENTS] = {
+    [BEGIN] = "BEGIN IMMEDIATE",
+    [COMMIT] = "COMMIT",
     [PUT_REGISTRATION] = "REPLACE INTO registrations VALUES (?, ?)",
     [PUT_APP] = "REPLACE INTO apps VALUES (?, ?)",
     [PUT_EXECUTOR] = "REPLACE INTO executors VALUES (?, ?, ?)",

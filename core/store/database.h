@@ -10,6 +10,8 @@
 #define DATABASE_FILE "damper.db"
 
 enum statement {
+    BEGIN,
+    COMMIT,
     PUT_REGISTRATION,
     PUT_APP,
     PUT_EXECUTOR,

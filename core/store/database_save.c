@@ -122,8 +122,8 @@ static bool save_all(struct saving *saving, const struct changes *changes)
 bool database_save(struct database *database, const struct changes *changes, struct error *error)
 {
     struct saving saving = {.database = database, .error = error};
-    bool ok = database_execute(database, "BEGIN IMMEDIATE", error) && save_all(&saving, changes) &&
-              database_execute(database, "COMMIT", error);
+    bool ok = run(&saving, BEGIN, TEXTS(NULL)) && save_all(&saving, changes) &&
+              run(&saving, COMMIT, TEXTS(NULL));
     if (!ok)
         sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
     buffer_clear(&saving.record);

@@ -13,7 +13,7 @@ bool buffer_reserve(struct buffer *buffer, size_t more)
         return false;
     if (buffer->size + more < buffer->capacity)
         return true;
-    size_t capacity = buffer->capacity ? buffer->capacity : 128;
+    size_t capacity = buffer->capacity ? buffer->capacity : 256;
     while (capacity <= buffer->size + more)
         capacity *= 2;
     if (buffer->limit && capacity > buffer->limit) /* so that what fits is within the limit */

@@ -1,13 +1,9 @@
 #include "util/text.h"
 
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-bool text_equal(const char *a, const char *b)
-{
-    return strcmp(text_or_empty(a), text_or_empty(b)) == 0;
-}
 
 bool text_starts_with(const char *text, const char *prefix)
 {
@@ -62,9 +58,35 @@ static size_t character_length(const unsigned char *text)
     return length;
 }
 
+static bool takes_only_texts(const char *format)
+{
+    for (; *format; format++)
+        if (*format == '%' && *++format != 's')
+            return false;
+    return true;
+}
+
+/* As vsnprintf, for the common format that only joins texts, at a fraction of its cost. */
+static int join_texts(char *out, size_t size, const char *format, va_list arguments)
+{
+    size_t length = 0;
+    for (; *format && length < size; format++) {
+        if (*format != '%') {
+            out[length++] = *format;
+            continue;
+        }
+        for (const char *text = va_arg(arguments, const char *); text && *text && length < size;)
+            out[length++] = *text++;
+        format++;
+    }
+    out[length < size ? length : size - 1] = '\0';
+    return (int)length;
+}
+
 char *text_vformat(char *out, size_t size, const char *format, va_list arguments)
 {
-    int length = vsnprintf(out, size, format, arguments);
+    int length = size && takes_only_texts(format) ? join_texts(out, size, format, arguments)
+                                                  : vsnprintf(out, size, format, arguments);
     if (length < 0) {
         out[0] = '\0';
     } else if ((size_t)length >= size && size > 1) {
@@ -86,6 +108,15 @@ void text_repair_utf8(char *text)
         else
             *text++ = '?';
     }
+}
+
+/* FNV-1a. */
+size_t text_bucket(const char *text)
+{
+    uint32_t hash = 2166136261U;
+    for (text = text_or_empty(text); *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 16777619U;
+    return hash % HASH_BUCKETS;
 }
 
 bool text_is_dns_label(const char *text)

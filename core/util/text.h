@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 #include "util/error.h"
 
@@ -14,7 +15,14 @@ static inline const char *text_or_empty(const char *text)
     return text ? text : "";
 }
 
-bool text_equal(const char *a, const char *b);
+/* Most texts that differ do so at once. */
+static inline bool text_equal(const char *a, const char *b)
+{
+    a = text_or_empty(a);
+    b = text_or_empty(b);
+    return *a == *b && strcmp(a, b) == 0;
+}
+
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
 
@@ -29,6 +37,10 @@ char *text_vformat(char *out, size_t size, const char *format, va_list arguments
 
 /* Replaces each byte that is not part of valid UTF-8 with '?'. */
 void text_repair_utf8(char *text);
+
+/* Spreads names over an array of trees. Those that collide only make one tree deeper. */
+enum { HASH_BUCKETS = 8192 };
+size_t text_bucket(const char *text);
 
 bool text_is_dns_label(const char *text);
 
