@@ -172,8 +172,10 @@ static bool read_id(const char *output, char id[JOB_ID_SIZE])
         last = output;
         output += strcspn(output, "\r\n");
     }
-    int size = (int)strcspn(last, "; \r\n");
-    if (!isdigit((unsigned char)*last) || last[size] == ' ' || size >= JOB_ID_SIZE)
+    int size = 0;
+    while (isgraph((unsigned char)last[size]) && last[size] != ';')
+        size++;
+    if (!isdigit((unsigned char)*last) || !strchr(";\r\n", last[size]) || size >= JOB_ID_SIZE)
         return false;
     text_format(id, JOB_ID_SIZE, "%.*s", size, last);
     return true;
