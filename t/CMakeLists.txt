@@ -26,3 +26,20 @@ target_compile_options(faults PRIVATE -fno-sanitize=all -fno-builtin)
 set_target_properties(faults PROPERTIES LINK_OPTIONS "" LIBRARY_OUTPUT_DIRECTORY reliability)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(tests faults)
+
+# A fuzz target's __wrap_NAME is called in place of NAME, which keeps its input from reaching a
+# socket, another program or a file that is not its own.
+function(fuzz_wrap target)
+  list(TRANSFORM ARGN PREPEND LINKER:--wrap=)
+  target_link_options(fuzz_${target}_test PRIVATE ${ARGN})
+endfunction()
+fuzz_wrap(kubeconfig file_read_text)
+fuzz_wrap(request uv_tcp_bind uv_tcp_getsockname uv_listen uv_accept uv_read_start uv_read_stop
+          uv_try_write uv_close)
+fuzz_wrap(scheduler child_run)
+fuzz_wrap(watch kube_send kube_stream kube_cancel)
+
+option(DAMPER_FUZZ "Link the fuzz targets to libFuzzer, as tools/fuzz does" OFF)
+if(DAMPER_FUZZ)
+  target_link_options(fuzz_support INTERFACE -fsanitize=fuzzer)
+endif()

@@ -1,0 +1,43 @@
+/* Durations. An input is one. */
+#include <stdlib.h>
+
+#include "fuzz.h"
+#include "util/text.h"
+#include "util/units.h"
+
+const int mutation_count = 500000;
+
+static int64_t unit_ms(const char *unit)
+{
+    if (text_starts_with(unit, "ms"))
+        return 1;
+    REQUIRE(*unit && strchr("smhd", *unit));
+    return *unit == 's' ? SECOND_MS : *unit == 'm' ? MINUTE_MS : *unit == 'h' ? HOUR_MS : DAY_MS;
+}
+
+/* A second opinion in floating point. Each part may have been rounded up. */
+static void check_sum(const char *text, int64_t ms)
+{
+    double sum_ms = 0;
+    int parts = 0;
+    for (char *unit; *text; text = unit + (unit_ms(unit) == 1 ? 2 : 1), parts++) {
+        double number = strtod(text, &unit);
+        sum_ms += number * (double)unit_ms(unit);
+    }
+    REQUIRE(parts > 0 && (double)ms > sum_ms - 0.01 && (double)ms < sum_ms + parts + 0.01);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    char *text = bytes_to_text((struct bytes){(const char *)data, size});
+    struct error error = {0};
+    int64_t ms, again;
+    if (duration_parse(text, &ms, &error)) {
+        check_sum(text, ms);
+        REQUIRE(duration_parse(duration_format(ms).text, &again, &error) && again == ms);
+    } else {
+        require_input_blamed(&error);
+    }
+    free(text);
+    return 0;
+}

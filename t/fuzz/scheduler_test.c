@@ -1,0 +1,89 @@
+/* What PBS's and Slurm's commands print. An input stands for the commands that are run, in turn and
+ * with a form feed between them. Each is an exit status, the output, a vertical tab and the errors.
+ */
+#include <ctype.h>
+
+#include "allocators/batch/scheduler.h"
+#include "fuzz.h"
+#include "util/text.h"
+
+const int mutation_count = 20000;
+
+static struct bytes script;
+
+STAND_IN(child_run);
+
+bool __wrap_child_run(const struct child *child, struct child_result *result, struct error *error)
+{
+    *result = (struct child_result){.started = true};
+    if (script.size == 0)
+        return fail(error, ERROR_UNAVAILABLE, "%s took too long", child->argv[0]);
+    struct bytes errors = bytes_take(&script, '\f');
+    result->status = bytes_take_number(&errors) % 256;
+    struct bytes output = bytes_take(&errors, '\v');
+    return (!output.size || buffer_append(&result->output, output.data, output.size)) &&
+           (!errors.size || buffer_append(&result->errors, errors.data, errors.size));
+}
+
+/* What is not UTF-8 cannot be stored or shown as JSON. */
+static bool is_utf8(const char *text)
+{
+    json_t *value = json_string(text);
+    json_decref(value);
+    return value != NULL;
+}
+
+static void check_sighting(const struct tree *sightings, const struct sighting *job)
+{
+    REQUIRE(sightings_find(sightings, job->id) == job);
+    REQUIRE(job->state <= JOB_UNREADABLE && job->limit_ms >= 0 && job->used_ms >= 0);
+    REQUIRE(is_utf8(job->name) && is_utf8(job->host) && is_utf8(job->reason));
+}
+
+static void list(const struct session *session)
+{
+    const struct names known = {(char *[]){"7.pbs", NULL}, 1};
+    struct tree sightings = {0};
+    struct error error = {0};
+    if (!session->scheduler->list(session, &known, &sightings, &error))
+        require_explained(&error);
+    tree_each (job, &sightings, struct sighting, by_id)
+        check_sighting(&sightings, job);
+    sightings_clear(&sightings);
+}
+
+static void submit(const struct session *session)
+{
+    const struct job_request request = {"job", "launcher", "log", &(struct amounts){0}};
+    char id[JOB_ID_SIZE];
+    struct error error = {0};
+    if (session_submit(session, &request, id, &error) == SUBMISSION_ACCEPTED) {
+        REQUIRE(isdigit((unsigned char)id[0]) && !strpbrk(id, " \r\n") && is_utf8(id));
+    } else {
+        require_explained(&error);
+        REQUIRE(is_utf8(error.message));
+    }
+}
+
+static void cancel(const struct session *session)
+{
+    struct error error = {0};
+    if (!session->scheduler->cancel(session, (char *[]){"7"}, 1, CANCEL_ANY, &error))
+        require_explained(&error);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const struct session sessions[] = {
+        {.scheduler = &pbs_scheduler, .tag = "damper", .user.name = "ana"},
+        {.scheduler = &slurm_scheduler, .tag = "damper", .user.name = "ana"},
+    };
+    static void (*const tasks[])(const struct session *) = {list, submit, cancel};
+    for (size_t i = 0; i < COUNT_OF(sessions); i++) {
+        for (size_t task = 0; task < COUNT_OF(tasks); task++) {
+            script = (struct bytes){(const char *)data, size};
+            tasks[task](&sessions[i]);
+        }
+    }
+    return 0;
+}
