@@ -60,7 +60,8 @@ struct kube_time kube_time(int64_t ms);
 /* Its resourceVersion, which rises with each write; 0 for NULL. */
 int64_t kube_version(const json_t *object);
 
-/* The entry of status.conditions with this type, or NULL. */
+/* The entry with this type, or NULL: in a list, and in an object's status.conditions. */
+json_t *kube_condition_among(const json_t *conditions, const char *type);
 json_t *kube_condition(const json_t *object, const char *type);
 
 /* Whether it has that entry, with the status "True". */
@@ -132,14 +133,14 @@ void kube_cancel(struct kube_call *call);
 
 struct kube_watcher {
     const char *path;   /* of a collection: "/api/v1/pods" */
-    const char *labels; /* selectors, not escaped, or NULL */
-    const char *fields;
+    const char *labels; /* a selector, not escaped, or NULL */
 
     /* An object exists in this state. It may be told again unchanged. */
     void (*changed)(void *context, json_t *object);
 
-    /* If it went while the watch was broken, the object has only metadata.name, .namespace and
-     * .uid. An object that was replaced is told as deleted before its successor is told. */
+    /* May be NULL. If it went while the watch was broken, the object has only metadata.name,
+     * .namespace and .uid. One that was replaced is told as deleted before its successor is told.
+     */
     void (*deleted)(void *context, json_t *object);
 
     /* May be NULL. All that exists has been told: at the start, and after each new listing. */

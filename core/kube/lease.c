@@ -80,9 +80,8 @@ static bool send_request(struct lease *lease, enum kube_verb verb, const json_t 
                          void (*done)(void *context, const struct kube_reply *reply))
 {
     char path[KUBE_PATH_MAX];
-    text_format(path, sizeof path, "/apis/coordination.k8s.io/v1/namespaces/%s/leases%s%s",
-                kube_namespace(lease->kube), verb == KUBE_CREATE ? "" : "/",
-                verb == KUBE_CREATE ? "" : lease->name);
+    kube_path(path, "/apis/coordination.k8s.io/v1", kube_namespace(lease->kube), "leases",
+              verb == KUBE_CREATE ? NULL : lease->name);
     lease->call = kube_send(lease->kube, &(struct kube_request){
                                              .verb = verb,
                                              .path = path,

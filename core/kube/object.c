@@ -40,14 +40,19 @@ const char *kube_text(const json_t *object, const char *path)
     return json_string_value(kube_field(object, path));
 }
 
-json_t *kube_condition(const json_t *object, const char *type)
+json_t *kube_condition_among(const json_t *conditions, const char *type)
 {
-    json_t *conditions = kube_field(object, "status.conditions"), *condition;
+    json_t *condition;
     size_t i;
     json_array_foreach (conditions, i, condition)
         if (text_equal(kube_text(condition, "type"), type))
             return condition;
     return NULL;
+}
+
+json_t *kube_condition(const json_t *object, const char *type)
+{
+    return kube_condition_among(kube_field(object, "status.conditions"), type);
 }
 
 bool kube_condition_holds(const json_t *object, const char *type)

@@ -30,7 +30,7 @@ struct known {
 struct kube_watch {
     struct kube *kube;
     struct kube_watcher watcher; /* less its strings */
-    char path[KUBE_PATH_MAX];    /* with the selectors */
+    char path[KUBE_PATH_MAX];    /* with the selector */
     uv_timer_t timer;
     struct kube_call *call;
     bool stopped;
@@ -58,6 +58,12 @@ static void known_destroy(struct known *known)
     free(known);
 }
 
+static void notify(const struct kube_watch *watch, void (*hear)(void *, json_t *), json_t *object)
+{
+    if (hear && !watch->stopped)
+        hear(watch->watcher.context, object);
+}
+
 /* This and the next two are false for want of memory. */
 static bool tell_vanished(struct kube_watch *watch, struct known *known)
 {
@@ -67,7 +73,7 @@ static bool tell_vanished(struct kube_watch *watch, struct known *known)
     if (!object)
         return false;
     known_destroy(known);
-    watch->watcher.deleted(watch->watcher.context, object);
+    notify(watch, watch->watcher.deleted, object);
     json_decref(object);
     return true;
 }
@@ -103,8 +109,7 @@ static bool tell(struct kube_watch *watch, json_t *object, bool deleted)
         known_destroy(known);
     if (!deleted && !remember(watch, known, key, uid))
         return false;
-    if (!watch->stopped)
-        (deleted ? watch->watcher.deleted : watch->watcher.changed)(watch->watcher.context, object);
+    notify(watch, deleted ? watch->watcher.deleted : watch->watcher.changed, object);
     return true;
 }
 
@@ -305,10 +310,9 @@ struct kube_watch *kube_watch_start(struct kube *kube, const struct kube_watcher
     if (!watch)
         return NULL;
     *watch = (struct kube_watch){.kube = kube, .watcher = *watcher, .line.limit = EVENT_MAX};
-    watch->watcher.path = watch->watcher.labels = watch->watcher.fields = NULL;
+    watch->watcher.path = watch->watcher.labels = NULL;
     text_format(watch->path, sizeof watch->path, "%s", watcher->path);
-    if (!kube_path_query(watch->path, "labelSelector", watcher->labels) ||
-        !kube_path_query(watch->path, "fieldSelector", watcher->fields)) {
+    if (!kube_path_query(watch->path, "labelSelector", watcher->labels)) {
         free(watch);
         return NULL;
     }

@@ -23,7 +23,8 @@ static void on_changed(void *context, json_t *object)
 static void on_deleted(void *context, json_t *object)
 {
     const struct kube_watcher *watcher = &((struct part *)context)->all->watcher;
-    watcher->deleted(watcher->context, object);
+    if (watcher->deleted)
+        watcher->deleted(watcher->context, object);
 }
 
 static void on_failed(void *context, const struct kube_reply *reply)
@@ -51,7 +52,6 @@ static bool add_part(struct kube_watches *all, struct kube *kube, struct kube_co
     struct kube_watcher watcher = {
         .path = kube_path(path, collection.api, namespace, collection.plural, NULL),
         .labels = all->watcher.labels,
-        .fields = all->watcher.fields,
         .changed = on_changed,
         .deleted = on_deleted,
         .listed = on_listed,

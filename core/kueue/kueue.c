@@ -164,13 +164,6 @@ static void on_flavor(void *context, json_t *flavor)
     kueue_review_all(kueue);
 }
 
-/* A flavor that is in use cannot be deleted, and pods matter only as they were at the start. */
-static void ignore_deletion(void *context, json_t *object)
-{
-    (void)context;
-    (void)object;
-}
-
 static void on_pod(void *context, json_t *pod)
 {
     struct claim *claim = is_foreign(context, pod) ? NULL : claim_of_object(context, pod);
@@ -216,6 +209,7 @@ static void on_failed(void *context, const struct kube_reply *reply)
     kueue_review_all(kueue);
 }
 
+/* A flavor that is in use cannot be deleted, and pods matter only as they were at the start. */
 static bool start_watches(struct kueue *kueue)
 {
     char ours[128], seated[160];
@@ -234,14 +228,12 @@ static bool start_watches(struct kueue *kueue)
         kube_watches_start(kube, (struct kube_collection){.api = "/api/v1", .plural = "pods"},
                            &(struct kube_watcher){.labels = seated,
                                                   .changed = on_pod,
-                                                  .deleted = ignore_deletion,
                                                   .listed = on_pods_listed,
                                                   .failed = on_failed,
                                                   .context = kueue});
     kueue->flavor_watch =
         kube_watch_start(kube, &(struct kube_watcher){.path = KUEUE_API "/resourceflavors",
                                                       .changed = on_flavor,
-                                                      .deleted = ignore_deletion,
                                                       .listed = on_flavors_listed,
                                                       .failed = on_failed,
                                                       .context = kueue});

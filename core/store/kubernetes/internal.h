@@ -205,8 +205,6 @@ json_t *render_spec(const struct app *app);
 json_t *render_status(struct object *object, const struct engine *engine, const struct app *app,
                       const char *stamp);
 
-json_t *condition_find(const json_t *conditions, const char *type);
-
 /* Brings the Accepted condition up to date. */
 bool render_verdict(struct object *object);
 

@@ -28,12 +28,6 @@ static void start_listing(struct kube_store *store, struct kube_watcher watcher)
         work_fail_memory(store);
 }
 
-static void ignore(void *context, json_t *object)
-{
-    (void)context;
-    (void)object;
-}
-
 static bool check_format(const json_t *record, struct error *error)
 {
     json_int_t format = json_integer_value(json_object_get(record, "format"));
@@ -155,7 +149,7 @@ static void discard(struct step *step)
 /* A spec that is in force is not applied again: the API may have changed the app since. */
 static void load_verdict(struct object *object, json_t *status)
 {
-    json_t *accepted = condition_find(json_object_get(status, "conditions"), "Accepted");
+    json_t *accepted = kube_condition_among(json_object_get(status, "conditions"), "Accepted");
     if (text_equal(kube_text(accepted, "status"), "False") &&
         !text_set(&object->problem, kube_text(accepted, "message")))
         work_fail_memory(object->store);
@@ -260,7 +254,6 @@ static void on_maps_listed(void *context)
     start_listing(store, (struct kube_watcher){.path = own_path(store, "secrets", NULL).text,
                                                .labels = STORED_LABEL "=launch",
                                                .changed = on_secret,
-                                               .deleted = ignore,
                                                .listed = on_secrets_listed});
 }
 
@@ -325,6 +318,5 @@ void load_start(struct kube_store *store)
     start_listing(store, (struct kube_watcher){.path = own_path(store, "configmaps", NULL).text,
                                                .labels = STORED_LABEL " in (instance,fact,usage)",
                                                .changed = on_map,
-                                               .deleted = ignore,
                                                .listed = on_maps_listed});
 }

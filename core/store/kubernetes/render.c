@@ -81,21 +81,11 @@ json_t *render_spec(const struct app *app)
 
 /* ---- Conditions ---- */
 
-json_t *condition_find(const json_t *conditions, const char *type)
-{
-    size_t index;
-    json_t *condition;
-    json_array_foreach (conditions, index, condition)
-        if (text_equal(kube_text(condition, "type"), type))
-            return condition;
-    return NULL;
-}
-
 static bool set_condition(struct object *object, const char *type, bool holds, const char *reason,
                           const char *message)
 {
     const char *status = holds ? "True" : "False";
-    json_t *old = condition_find(object->conditions, type);
+    json_t *old = kube_condition_among(object->conditions, type);
     struct buffer out = {0};
     put_object(&out, NULL);
     put_text(&out, "type", type);

@@ -3,13 +3,13 @@
  * A series with its history is large, and every executor that comes or goes changes several. So the
  * history is written behind, to a fixed number of ConfigMaps, and a commit writes only one small
  * one: the latest state of the series that those do not have yet. */
+#include <stdlib.h>
+
 #include "os/log.h"
 #include "store/kubernetes/internal.h"
 #include "store/record.h"
 #include "util/text.h"
 #include "util/units.h"
-#include <stdlib.h>
-
 #include "json/writer.h"
 
 #define USAGE_PACE_MS (10 * SECOND_MS)
