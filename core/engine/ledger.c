@@ -118,8 +118,10 @@ resource_set account_lacks(const struct account *account, const struct room *nee
 {
     resource_set lacking = 0;
     for (int r = 0; r < RESOURCES_MAX; r++) {
+        if (need->of[r] <= 0)
+            continue;
         int64_t spare = account->limit.of[r] - account->planned.of[r] - account->saved.of[r];
-        lacking |= (resource_set)(need->of[r] > 0 && need->of[r] > spare) << r;
+        lacking |= (resource_set)(need->of[r] > spare) << r;
     }
     return lacking;
 }

@@ -7,8 +7,8 @@ enum { ROUNDS_PER_PASS = 8 };
 
 bool queue_guarantees(const struct queue *queue, const struct room *need)
 {
-    resource_set named = room_resources(&queue->guaranteed) & room_resources(need);
-    for (int r = 0; r < RESOURCES_MAX; r++)
+    resource_set named = queue->guarantees ? queue->guarantees & room_resources(need) : 0;
+    for (int r = 0; named >> r; r++)
         if (named >> r & 1 && queue->account.planned.of[r] + need->of[r] > queue->guaranteed.of[r])
             return false;
     return named != 0;

@@ -175,8 +175,10 @@ bool layout_build(struct layout *layout, const struct settings *settings, struct
     bool ok = add_queue(layout, &root, &settings->capacity, error);
     for (size_t i = 0; ok && i < count; i++)
         ok = add_queue(layout, &queues[i], &queues[i].max, error);
-    for (size_t i = layout->queue_count; ok && i-- > 0;)
+    for (size_t i = layout->queue_count; ok && i-- > 0;) {
         ok = sum_guarantees(layout, &layout->queues[i], error);
+        layout->queues[i].guarantees = room_resources(&layout->queues[i].guaranteed);
+    }
     if (!ok)
         layout_clear(layout);
     return ok;

@@ -37,6 +37,7 @@ struct queue {
     int depth;
     double weight;
     struct room guaranteed; /* its own, or its children's if that is more */
+    resource_set guarantees; /* those of which that is more than nothing */
     struct account account;
     struct room user_limit;
     struct tree users;  /* of struct account, where there is a per_user limit */

@@ -41,8 +41,8 @@ static bool is_fairer(const struct hunt *hunt, const struct room *pool, struct r
 static bool keeps_guarantee(const struct hunt *hunt, const struct queue *queue,
                             const struct room *taken)
 {
-    resource_set named = room_resources(&queue->guaranteed) & room_resources(taken), below = 0;
-    for (int r = 0; r < RESOURCES_MAX; r++)
+    resource_set named = queue->guarantees & room_resources(taken), below = 0;
+    for (int r = 0; named >> r; r++)
         if (named >> r & 1 && queue->account.planned.of[r] - taken->of[r] < queue->guaranteed.of[r])
             below |= 1U << r;
     return !below || (below != named && !(below & hunt->lacking));

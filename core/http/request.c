@@ -224,30 +224,41 @@ static const llhttp_settings_t callbacks = {
     .on_message_complete = on_message_complete,
 };
 
-/* Runs ahead of llhttp, which does not bound the head and lets folded lines pass. */
-static void scan_head(struct connection *connection, const char *bytes, size_t size)
+/* A line of the head, or as much of one as has come. */
+static void scan_line(struct connection *connection, const char *bytes, size_t size)
 {
     struct exchange *exchange = &connection->exchange;
     size_t limit = connection->server->options.limits.max_header_bytes;
-    for (size_t i = 0; i < size && !exchange->head_ended; i++) {
-        if (++exchange->head_bytes > limit) {
-            response_refuse(connection, 431, "too_large",
-                            "the URL and headers are over the limit of %zu bytes "
-                            "(http.max_header_size)",
-                            limit);
-            return;
-        }
-        if (!exchange->in_line && (bytes[i] == ' ' || bytes[i] == '\t')) {
-            response_refuse(connection, 400, "invalid", "a header may not go on in a second line");
-            return;
-        }
-        exchange->in_line = bytes[i] != '\n';
-        if (bytes[i] == '\n') {
-            exchange->head_ended = exchange->begun && !exchange->line_has_text;
-            exchange->line_has_text = false;
-        } else if (bytes[i] != '\r') {
-            exchange->begun = exchange->line_has_text = true;
-        }
+    exchange->head_bytes += size;
+    if (exchange->head_bytes > limit) {
+        response_refuse(connection, 431, "too_large",
+                        "the URL and headers are over the limit of %zu bytes (http.max_header_size)",
+                        limit);
+        return;
+    }
+    if (!exchange->in_line && (*bytes == ' ' || *bytes == '\t')) {
+        response_refuse(connection, 400, "invalid", "a header may not go on in a second line");
+        return;
+    }
+    for (size_t i = 0; i < size && !exchange->line_has_text; i++)
+        exchange->line_has_text = bytes[i] != '\r' && bytes[i] != '\n';
+    exchange->begun |= exchange->line_has_text;
+    exchange->in_line = bytes[size - 1] != '\n';
+    if (!exchange->in_line) {
+        exchange->head_ended = exchange->begun && !exchange->line_has_text;
+        exchange->line_has_text = false;
+    }
+}
+
+/* Runs ahead of llhttp, which does not bound the head and lets folded lines pass. */
+static void scan_head(struct connection *connection, const char *bytes, size_t size)
+{
+    while (size && !connection->exchange.head_ended && connection->phase == PHASE_READING) {
+        const char *newline = memchr(bytes, '\n', size);
+        size_t length = newline ? (size_t)(newline + 1 - bytes) : size;
+        scan_line(connection, bytes, length);
+        bytes += length;
+        size -= length;
     }
 }
 

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "json/skim.h"
+
 static _Thread_local struct {
     bool watched, failed;
     /* Stands in for the first small block that fails: jansson aborts if it cannot keep the digits
@@ -51,7 +53,9 @@ static bool watch_end(void)
 json_t *json_decode(const char *bytes, size_t size, size_t flags, json_error_t *why)
 {
     watch_begin();
-    json_t *value = json_loadb(bytes ? bytes : "", size, flags, why);
+    bytes = bytes ? bytes : "";
+    json_t *value = json_skim(bytes, size, flags);
+    value = value ? value : json_loadb(bytes, size, flags, why);
     if (watch_end())
         return value;
     json_decref(value);

@@ -11,9 +11,20 @@
 
 enum { KEY_SIZE_MAX = 317 }; /* the longest name that Kubernetes gives a label or a resource */
 
+static size_t count_byte(const char *bytes, size_t size, char byte)
+{
+    size_t count = 0;
+    for (const char *at = bytes; (at = memchr(at, byte, size - (size_t)(at - bytes))); at++)
+        count++;
+    return count;
+}
+
 /* Looks at the bytes, so that a deep document is refused before anything recurses into it. */
 static bool nests_too_deep(const char *bytes, size_t size)
 {
+    if (size <= JSON_DEPTH_MAX ||
+        count_byte(bytes, size, '{') + count_byte(bytes, size, '[') <= JSON_DEPTH_MAX)
+        return false;
     int depth = 0;
     bool in_string = false;
     for (size_t i = 0; i < size && depth <= JSON_DEPTH_MAX; i++) {

@@ -32,25 +32,32 @@ static void append_escaped(struct buffer *out, const char *text)
         text_repair_utf8(out->data + start);
 }
 
-static bool is_plain(char byte)
+/* Whether eight bytes hold none that needs an escape or a check: a byte that does sets its top bit
+ * in one of the four terms. */
+static bool is_plain(uint64_t bytes)
 {
-    return (signed char)byte >= 0x20 && byte != '"' && byte != '\\';
+    const uint64_t each = UINT64_MAX / 0xff;
+    uint64_t controls = bytes - each * 0x20;
+    uint64_t quotes = (bytes ^ each * '"') - each, backslashes = (bytes ^ each * '\\') - each;
+    return !((bytes | controls | quotes | backslashes) & each * 0x80);
 }
 
-/* Nearly every text is plain ASCII and fits, and is then copied in one pass. */
+/* Nearly every text is plain ASCII. It is copied with some padding, and checked in place. */
 static void append_string(struct buffer *out, const char *text)
 {
-    if (!out->failed && out->capacity - out->size > 2) {
-        char *to = out->data + out->size, *end = out->data + out->capacity - 2;
-        const char *from = text;
-        for (*to++ = '"'; to < end && is_plain(*from);)
-            *to++ = *from++;
-        if (!*from) {
-            memcpy(to, "\"", 2);
-            out->size = (size_t)(to + 1 - out->data);
+    uint64_t word;
+    size_t length = strlen(text), checked = 0;
+    if (!out->failed && length + sizeof word + 2 < out->capacity - out->size) {
+        char *copy = out->data + out->size + 1;
+        memset(mempcpy(copy, text, length), ' ', sizeof word);
+        while (checked < length && is_plain(*(uint64_t *)memcpy(&word, copy + checked, sizeof word)))
+            checked += sizeof word;
+        if (checked >= length) {
+            copy[-1] = '"';
+            memcpy(copy + length, "\"", 2);
+            out->size += length + 2;
             return;
         }
-        out->data[out->size] = '\0';
     }
     append_escaped(out, text);
 }
