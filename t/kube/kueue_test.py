@@ -4,13 +4,14 @@ import json
 
 from lib.chart import Site, condition
 from lib.cluster import control_plane, runnable
-from lib.kueue import API, Quota
+from lib.kueue import Quota, start_kueue
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
 
 
 def prepare(keys="", **cores):
     site = Site(control_plane(), "kueue")
+    start_kueue(site.cluster)
     quota = Quota(site.cluster, site.namespace, **cores)
     return (
         site,
@@ -107,7 +108,7 @@ def each_pod_goes_to_its_own_flavor_and_a_lost_workload_takes_only_its_own():
         server.kill()
         lost = pods["1"]["metadata"]["labels"]["damper.dev/workload"]
         quota.resize(spot=0, steady=2)
-        site.cluster.delete(f"{API}/namespaces/{site.namespace}/workloads/{lost}")
+        site.cluster.delete(f"{quota.workloads_path}/{lost}")
         server.start()
         equal(sorted(by_executor(site.await_pods(2))), ["3", "4"])
         quota.await_used(steady="2")
@@ -130,9 +131,7 @@ def a_restart_keeps_what_is_used_and_leaks_nothing():
         for app in ("stays", "unknown"):  # as if a create had been repeated, or an app forgotten
             labels = kept["metadata"]["labels"] | {"damper.dev/app": app}
             metadata = {"name": f"twin-{app}", "labels": labels}
-            site.cluster.create(
-                f"{API}/namespaces/{site.namespace}/workloads", twin | {"metadata": metadata}
-            )
+            site.cluster.create(quota.workloads_path, twin | {"metadata": metadata})
         server.start()
         wait_for("one Workload", lambda: len(quota.workloads()) == 1)
         quota.await_used(spot="2")

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from lib.chart import Site, helm, install, trust
 from lib.cluster import IMAGE, NODE_NAME, main_on_node, node, runnable
-from lib.kueue import Quota
+from lib.kueue import Quota, start_kueue
 from lib.replicas import Churn, Replicas
 from lib.server import Client, counts
 from lib.spark import DYNAMIC, HOLDABLE
@@ -49,6 +49,7 @@ def a_job_finishes_across_a_killed_and_a_paused_leader():
 @test
 def dynamic_allocation_shares_a_cluster_queue_with_a_job():
     site = Site(node(), "kueue")
+    start_kueue(site.cluster)
     quota = Quota(site.cluster, site.namespace, spot="200m")  # two executors
     site.cluster.patch(f"/api/v1/nodes/{NODE_NAME}", {"metadata": {"labels": {"pool": "spot"}}})
     config = "queues = { default = { kueue = { local_queue = 'spark', increment = 1 } } },"

@@ -14,7 +14,6 @@ import secrets
 import ssl
 import subprocess
 import threading
-from urllib.parse import urlsplit
 
 from lib.cluster import runnable
 from lib.server import Server
@@ -108,7 +107,7 @@ class Site:
     def config(self, store="kubernetes", **options):
         """`options` are more keys of the `kubernetes` table."""
         options = {"kubeconfig": self.kubeconfig, "namespace": self.own} | options
-        keys = "".join(f'{key} = "{value}", ' for key, value in options.items())
+        keys = "".join(f"{k} = {json.dumps(v, default=str)}, " for k, v in options.items())
         return f'store = "{store}", kubernetes = {{ {keys}namespaces = {{ "{self.namespace}" }} }},'
 
     def tenants(self, more=""):
@@ -186,16 +185,13 @@ class Grants:
         self._granted = {}
         for item in listing["items"]:
             self._see(item)
-        cluster, version = site.cluster, listing["metadata"]["resourceVersion"]
-        connection = http.client.HTTPSConnection(urlsplit(cluster.url).netloc, context=cluster.tls)
-        path = f"{site.objects}?watch=1&resourceVersion={version}"
-        connection.request("GET", path, headers={"Authorization": f"Bearer {cluster.token}"})
-        threading.Thread(target=self._follow, args=[connection.getresponse()], daemon=True).start()
+        changes = site.cluster.watch(site.objects, listing["metadata"]["resourceVersion"], None)
+        threading.Thread(target=self._follow, args=[changes], daemon=True).start()
 
-    def _follow(self, lines):
+    def _follow(self, changes):
         with contextlib.suppress(OSError, http.client.HTTPException):  # the cluster has stopped
-            for line in lines:
-                self._see(json.loads(line)["object"])
+            for item in changes:
+                self._see(item)
 
     def _see(self, item):
         if item["status"].get("queue") == self.queue:

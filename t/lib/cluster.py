@@ -7,6 +7,7 @@ able to write only below TMPDIR. Pods need what runnable() gives them.
 """
 
 import atexit
+import contextlib
 import functools
 import http.client
 import itertools
@@ -68,11 +69,16 @@ class Cluster:
         lines = self.kubectl("create", *options, "-f", path, input=input).splitlines()
         return [json.loads(line) for line in lines]
 
+    def connect(self, timeout=60):
+        netloc = urlsplit(self.url).netloc
+        return http.client.HTTPSConnection(netloc, context=self.tls, timeout=timeout)
+
+    def headers(self, content_type="application/json", token=None):
+        return {"Authorization": f"Bearer {token or self.token}", "Content-Type": content_type}
+
     def request(self, method, path, body=None, content_type="application/json", token=None):
         """Returns the status and the JSON."""
-        address = urlsplit(self.url)
-        connection = http.client.HTTPSConnection(address.netloc, context=self.tls, timeout=60)
-        headers = {"Authorization": f"Bearer {token or self.token}", "Content-Type": content_type}
+        connection, headers = self.connect(), self.headers(content_type, token)
         try:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             answer = connection.getresponse()
@@ -99,6 +105,19 @@ class Cluster:
 
     def delete(self, path, options=None):
         return self._expect("DELETE", path, options)
+
+    def watch(self, path, version, timeout=60):
+        """The objects of a collection, as they change after that version. It is open at once."""
+        connection = self.connect(timeout)
+        connection.request("GET", f"{path}?watch=1&resourceVersion={version}", None, self.headers())
+        answer = connection.getresponse()
+        assert answer.status == 200, answer.read()
+
+        def follow():
+            with contextlib.closing(connection):
+                yield from (json.loads(line)["object"] for line in answer)
+
+        return follow()
 
     def namespace(self, prefix="case"):
         """Makes a new namespace that is ready for pods, and returns its name."""

@@ -2,6 +2,7 @@
 
 import atexit
 import base64
+import contextlib
 import functools
 import json
 import subprocess
@@ -15,7 +16,13 @@ _HOME = CACHE / "kueue"
 _NAMESPACE = "kueue-system"
 
 
-def _install(cluster, url):
+@functools.cache
+def _install(cluster):
+    """Returns the port of the webhooks."""
+    need((_HOME / ".has").exists(), "run tools/setup/kueue")
+    port = free_port()
+    url = f"https://127.0.0.1:{port}"
+
     # Kueue's certificate manager wants a conversion to write into. With one version it is not used.
     definitions = cluster.read_manifests(_HOME / "crds")
     for definition in definitions:
@@ -38,19 +45,13 @@ def _install(cluster, url):
             path = hook["clientConfig"]["service"]["path"]
             hook["clientConfig"] = {"url": url + path, "caBundle": authority}
         cluster.apply(hooks)
+    return port
 
 
-def _stop(process):
-    process.kill()
-    process.wait()
-
-
-@functools.cache
-def start_kueue(cluster):
-    """Runs it until the test file ends."""
-    need((_HOME / ".has").exists(), "run tools/setup/kueue")
-    port = free_port()
-    _install(cluster, f"https://127.0.0.1:{port}")
+@contextlib.contextmanager
+def running_kueue(cluster, **settings):
+    """Gives the process. `settings` are more keys of its Configuration."""
+    port = _install(cluster)
     config = {
         "apiVersion": "config.kueue.x-k8s.io/v1beta2",
         "kind": "Configuration",
@@ -64,18 +65,30 @@ def start_kueue(cluster):
         "featureGates": {"VisibilityOnDemand": False},
     }
     config_file, log_file = cluster.dir / "kueue.yaml", cluster.dir / "kueue.log"
-    config_file.write_text(json.dumps(config))
+    config_file.write_text(json.dumps(config | settings))
     with open(log_file, "w") as log:
         command = [_HOME / "kueue", "--config", config_file, "--kubeconfig", cluster.kubeconfig]
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-    atexit.register(_stop, process)
 
     def serves():
         assert process.poll() is None, log_file.read_text()[-2000:]
         probe = _object("ResourceFlavor", "probe", {})
         return cluster.request("POST", f"{API}/resourceflavors?dryRun=All", probe)[0] == 201
 
-    wait_for("Kueue's webhooks", serves, timeout=180, interval=0.5)
+    try:
+        wait_for("Kueue's webhooks", serves, timeout=180, interval=0.5)
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@functools.cache
+def start_kueue(cluster):
+    """Runs it until the test file ends."""
+    stack = contextlib.ExitStack()
+    atexit.register(stack.close)
+    stack.enter_context(running_kueue(cluster))
 
 
 def _object(kind, name, spec):
@@ -88,11 +101,11 @@ class Quota:
     `cores` gives each flavor's quota. A flavor's nodes have the label and taint pool=FLAVOR.
     """
 
-    def __init__(self, cluster, namespace, **cores):
-        start_kueue(cluster)
+    def __init__(self, cluster, namespace, strategy="BestEffortFIFO", **cores):
         self.cluster = cluster
         self.namespace = namespace
         self.path = f"{API}/clusterqueues/{namespace}"
+        self.workloads_path = f"{API}/namespaces/{namespace}/workloads"
         for flavor in cores:
             taint = {"key": "pool", "operator": "Equal", "value": flavor, "effect": "NoSchedule"}
             spec = {"nodeLabels": {"pool": flavor}, "tolerations": [taint]}
@@ -100,6 +113,7 @@ class Quota:
                 "POST", f"{API}/resourceflavors", _object("ResourceFlavor", flavor, spec)
             )
         spec = {"namespaceSelector": {}, "preemption": {"withinClusterQueue": "LowerPriority"}}
+        spec["queueingStrategy"] = strategy
         queue = _object("ClusterQueue", namespace, spec | self._groups(cores))
         cluster.create(f"{API}/clusterqueues", queue)
         local = _object("LocalQueue", "spark", {"clusterQueue": namespace})
@@ -128,8 +142,17 @@ class Quota:
 
     def workloads(self):
         """Damper's."""
-        path = f"{API}/namespaces/{self.namespace}/workloads?labelSelector=damper.dev/app"
-        return self.cluster.get(path)["items"]
+        return self.cluster.get(f"{self.workloads_path}?labelSelector=damper.dev/app")["items"]
+
+    @staticmethod
+    def workload(name):
+        """A bare Workload of one pod with one core."""
+        container = {"name": "main", "resources": {"requests": {"cpu": "1", "memory": "1Gi"}}}
+        template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
+        pod_set = {"name": "main", "count": 1, "template": template}
+        return _object(
+            "Workload", name, {"queueName": "spark", "priority": 0, "podSets": [pod_set]}
+        )
 
     def submit_job(self, name, pod, priority):
         """An ordinary Job of one pod. Returns its path."""

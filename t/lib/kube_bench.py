@@ -1,0 +1,85 @@
+"""What the benchmarks on a real API server share."""
+
+import json
+import signal
+import statistics
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+
+from lib.cluster import control_plane
+
+IN_FLIGHT = 32  # as Damper's parallel_requests
+
+
+def start_cluster():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that it is stopped
+    return control_plane()
+
+
+def revision(cluster):
+    """etcd's. It rises by one with each write."""
+    return int(cluster.get("/api/v1/namespaces?limit=1")["metadata"]["resourceVersion"])
+
+
+def settle(cluster, seconds=0.5):
+    """Waits until nothing has been written for so long, so that no round pays for another."""
+    before = None
+    while (now := revision(cluster)) != before:
+        before = now
+        time.sleep(seconds)
+
+
+def watch(cluster, path):
+    """The objects of a collection, as they change from now on."""
+    return cluster.watch(path, cluster.get(f"{path}?limit=1")["metadata"]["resourceVersion"])
+
+
+def first_distinct(count, objects):
+    """Reads until so many names have come, and returns their objects."""
+    found = {}
+    for item in objects:
+        found[item["metadata"]["name"]] = item
+        if len(found) == count:
+            return list(found.values())
+    raise AssertionError(f"the watch ended after {len(found)} of {count} objects")
+
+
+class Creator(ThreadPoolExecutor):
+    """A bare client that creates objects side by side, on connections that are open beforehand."""
+
+    def __init__(self, cluster, token=None):
+        super().__init__(IN_FLIGHT)
+        self._headers = cluster.headers(token=token)
+        self._idle = SimpleQueue()
+        for _ in range(IN_FLIGHT):
+            connection = cluster.connect()
+            connection.connect()
+            self._idle.put(connection)
+
+    @staticmethod
+    def encode(objects):
+        return [json.dumps(item).encode() for item in objects]
+
+    def create(self, path, bodies):
+        """Returns at once. Reading the result waits for the answers, and checks them."""
+        return self.map(lambda body: self._post(path, body), bodies)
+
+    def _post(self, path, body):
+        connection = self._idle.get()
+        try:
+            connection.request("POST", path, body, self._headers)
+            answer = connection.getresponse()
+            text = answer.read()
+        finally:
+            self._idle.put(connection)
+        assert answer.status == 201, text
+
+
+def show(title, seconds):
+    """Prints the rounds' median and range, and returns the median."""
+    middle = statistics.median(seconds)
+    low, median, high = (f"{s * 1000:,.1f}" for s in (min(seconds), middle, max(seconds)))
+    print(f"{title}: {median} ms ({low} to {high} in {len(seconds)} rounds)", flush=True)
+    return middle
