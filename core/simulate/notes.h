@@ -10,7 +10,7 @@ enum { NOTES_MAX = 20, NOTE_SIZE = 400 };
 
 /* Zeroed, it is empty. The last place sums up all that found no other. */
 struct notes {
-    struct note {
+    struct remark {
         char text[NOTE_SIZE];
         int64_t count;
     } items[NOTES_MAX];

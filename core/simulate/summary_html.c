@@ -22,7 +22,7 @@ static void put_config(struct buffer *out, const struct summary *summary, size_t
 
 static void put_notes(struct buffer *out, const struct notes *notes)
 {
-    for (const struct note *note = notes->items; note < notes->items + notes->count; note++) {
+    for (const struct remark *note = notes->items; note < notes->items + notes->count; note++) {
         buffer_printf(out, "<p class='note'>%lld &times; ", (long long)note->count);
         html_put_text(out, note->text);
         buffer_append_text(out, "</p>\n");

@@ -40,7 +40,7 @@ static void add_queue(struct table *table, const struct summary *summary, const 
 
 static void print_notes(const struct notes *notes)
 {
-    for (const struct note *note = notes->items; note < notes->items + notes->count; note++)
+    for (const struct remark *note = notes->items; note < notes->items + notes->count; note++)
         terminal_line(stdout, STYLE_WARN, "  %lld x %s", (long long)note->count, note->text);
 }
 

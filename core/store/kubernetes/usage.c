@@ -10,6 +10,7 @@
 #include "store/record.h"
 #include "util/text.h"
 #include "util/units.h"
+#include "json/codec.h"
 #include "json/writer.h"
 
 #define USAGE_PACE_MS (10 * SECOND_MS)
@@ -245,7 +246,7 @@ static bool restore_marks(struct series *series, const json_t *record)
 static bool keep_expiry(struct kube_store *store, const json_t *recent)
 {
     size_t index = (size_t)json_integer_value(json_object_get(recent, "expired_in"));
-    char *text = json_dumps(recent, JSON_COMPACT);
+    char *text = json_encode(recent, JSON_COMPACT);
     bool ok = keep_recent(&store->shards[index % USAGE_SHARDS], kube_text(recent, "key"), text);
     free(text);
     return ok;
