@@ -42,5 +42,11 @@ damper_embed(damper_core policies/*.lua bindings/lua/*.lua core/*.html core/*.cs
 add_executable(damper core/main.c)
 target_link_libraries(damper PRIVATE damper_core)
 
+# Where it is installed, jemalloc spares each request some work. ASan brings its own allocator.
+pkg_check_modules(jemalloc QUIET IMPORTED_TARGET jemalloc)
+if(jemalloc_FOUND AND NOT DAMPER_SANITIZE)
+  target_link_libraries(damper PRIVATE PkgConfig::jemalloc)
+endif()
+
 include(cmake/Package.cmake)
 add_subdirectory(t)

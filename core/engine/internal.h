@@ -176,7 +176,7 @@ int profile_step_down(const struct profile *profile);
 
 static inline struct room seat_room(const struct seat *seat)
 {
-    return room_times(seat->size, seat->executors);
+    return room_times(&seat->size, seat->executors);
 }
 
 /* The first seat of the first kind; go on through next_kind, until a seat of the line moves. */

@@ -29,7 +29,7 @@ static int compare_next(const void *queue, const struct node *node)
     const struct queue *a = queue, *b = container_of(node, struct queue, next.in_order);
     int order = COMPARE(b->next.guaranteed, a->next.guaranteed);
     order = order ? order : COMPARE(a->share, b->share);
-    return order ? order : COMPARE(a->next.profile->app->arrival, b->next.profile->app->arrival);
+    return order ? order : COMPARE(a->next.arrival, b->next.arrival);
 }
 
 static struct profile *next_claimant(const struct engine *engine, struct queue *queue)
@@ -45,6 +45,7 @@ static struct profile *next_claimant(const struct engine *engine, struct queue *
     queue->next.profile = profile;
     if (profile && queue->parent) {
         struct room need = seat_room(&profile->work.claim);
+        queue->next.arrival = profile->work.claim.arrival;
         queue->next.guaranteed = (best && best->next.guaranteed) || queue_guarantees(queue, &need);
     }
     return profile;
@@ -70,7 +71,7 @@ const struct account *claim_never_fits(const struct seat *claim)
     room_add(&need, &claim->profile->app->work.planned, 1);
     app_each_account (account, claim->profile->app)
         for (int r = 0; r < RESOURCES_MAX; r++)
-            if (claim->size->of[r] > 0 && need.of[r] > account->limit.of[r])
+            if (claim->size.of[r] > 0 && need.of[r] > account->limit.of[r])
                 return account;
     return NULL;
 }

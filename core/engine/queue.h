@@ -51,6 +51,7 @@ struct queue {
 
     struct {
         struct profile *profile;
+        int64_t arrival;
         bool guaranteed;
         struct link unknown;  /* in its parent's list, until it is worked out again */
         struct node in_order; /* or in its parent's tree, if it has a claimant */

@@ -124,7 +124,7 @@ static const struct queue *with_share_left(struct queue *queue)
     double own = queue->first_child ? queue->share : -1, of_children = -1;
     for (const struct seat *seat = line_kinds(&queue->holdings); seat; seat = seat->next_kind) {
         struct room left = queue->account.planned;
-        room_add(&left, seat->size, -seat->executors);
+        room_add(&left, &seat->size, -seat->executors);
         double share = share_of(&left, &queue->parent->pool, queue->weight);
         own = MAX(own, share);
     }

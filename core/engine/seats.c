@@ -25,14 +25,14 @@ static int kind_compare(const struct seat *a, const struct seat *b)
     order = order ? order : COMPARE(a->protect, b->protect);
     order = order ? order : COMPARE(a->yielded, b->yielded);
     order = order ? order : COMPARE(a->hesitant, b->hesitant);
-    return order ? order : memcmp(a->size, b->size, sizeof *a->size);
+    return order ? order : memcmp(&a->size, &b->size, sizeof a->size);
 }
 
 int seat_rank_compare(const struct seat *a, const struct seat *b)
 {
     int order = COMPARE(b->priority, a->priority);
     order = order ? order : COMPARE(a->share, b->share);
-    order = order ? order : COMPARE(a->profile->app->arrival, b->profile->app->arrival);
+    order = order ? order : COMPARE(a->arrival, b->arrival);
     return order ? order : strcmp(a->profile->id, b->profile->id);
 }
 
@@ -104,10 +104,11 @@ void seats_update(struct engine *engine, struct profile *profile)
     int held = work->planned.executors, up = profile_step_up(profile);
     int down = profile_step_down(profile);
     struct seat seat = {
-        .size = &work->size,
+        .size = work->size,
         .user = app->work.accounts[0]->user ? app->work.accounts[0] : NULL,
         .priority = app->rank.priority,
         .share = share_of(&app->work.planned, &queue->pool, app->rank.weight),
+        .arrival = app->arrival,
         .profile = profile,
     };
 

@@ -22,7 +22,7 @@ struct seat {
     struct node node;
     struct seat *next_kind; /* set in the first seat of each kind */
 
-    const struct room *size;
+    struct room size; /* a copy, like `arrival`: walking a line then stays in the cache */
     const void *user; /* its per-user account, or NULL */
     int executors;    /* the room that its next step takes or frees */
     bool protect;     /* a holding that is exempt from reclaim */
@@ -31,6 +31,7 @@ struct seat {
 
     int priority;
     double share;
+    int64_t arrival;
     struct profile *profile;
 };
 

@@ -8,6 +8,7 @@
 enum {
     PENDING_DEFAULT = 32768,
     PATIENCE_MS = 10000, /* of a job, while the state is not loaded */
+    GATHER_TURNS = 16,
     RETRY_FIRST_MS = 50,
     RETRY_MAX_MS = 5000,
     SLEEP_MIN_MS = 10,   /* so that the ticks of many apps share a pass */
@@ -283,13 +284,23 @@ static bool pass_is_due(const struct server *server)
                                  engine_next_due(server->engine) <= engine_now(server->engine));
 }
 
+/* While each turn of the loop brings more writes the pass waits, so that they share its planning
+ * and its commit. A lone write waits for one turn, which does not sleep. */
+static bool is_gathering(struct cycle *cycle)
+{
+    bool grows = cycle->writes.count > cycle->gathered && cycle->gathering < GATHER_TURNS;
+    cycle->gathering = grows ? cycle->gathering + 1 : 0;
+    cycle->gathered = grows ? cycle->writes.count : 0;
+    return grows;
+}
+
 /* After a load, reads wait for the first pass, which takes in the listings. */
 static void serve(struct server *server)
 {
     engine_set_time(server->engine, server_now_ms());
     if (!server->cycle.just_loaded || server->stopping)
         finish_jobs(&server->cycle.reads, NEVER, NULL);
-    if (pass_is_due(server))
+    if (!is_gathering(&server->cycle) && pass_is_due(server))
         begin_pass(server);
 }
 

@@ -58,6 +58,8 @@ struct cycle {
     bool has_loaded;  /* ever */
     bool just_loaded; /* until the first pass on this engine is stored */
     bool outdated;    /* the engine is to be dropped as soon as the store lets go of it */
+    int gathering;    /* turns of the loop that the next pass has waited for more writes */
+    size_t gathered;  /* the writes in the inbox at the last such turn */
     int failures;     /* of the store, in a row */
     int64_t retry_ms; /* on the loop's clock */
     struct error failure;

@@ -27,6 +27,10 @@ static const char schema[] =
     "CREATE TABLE marks (key TEXT, at_ms INTEGER, cpu REAL, memory REAL, gpu REAL,"
     "  PRIMARY KEY (key, at_ms)) WITHOUT ROWID;";
 
+/* The cache, of up to 16 MiB, holds the state of some 50,000 apps. */
+static const char pragmas[] =
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -16384";
+
 static const char *const statements[STATEMENTS] = {
     [BEGIN] = "BEGIN IMMEDIATE",
     [COMMIT] = "COMMIT",
@@ -136,9 +140,7 @@ bool database_open(struct database *database, const char *path, bool may_create,
         return false;
     if (is_new && !may_create)
         return fail(error, ERROR_INVALID, "it was emptied");
-    if (!database_execute(database, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
-                          error) ||
-        (is_new && !create_tables(database, error)))
+    if (!database_execute(database, pragmas, error) || (is_new && !create_tables(database, error)))
         return false;
     for (int i = 0; i < STATEMENTS; i++)
         if (sqlite3_prepare_v2(database->handle, statements[i], -1, &database->statements[i],

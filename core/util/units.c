@@ -138,6 +138,10 @@ bool quantity_from_number(const char *resource, double number, int64_t *value, s
 {
     if (!isfinite(number))
         return fail(error, ERROR_INVALID, "%g is not a quantity", number);
+    if (number >= 0 && number <= 1e6 && number == floor(number)) {
+        *value = (int64_t)number * (text_equal(resource, "cpu") ? 1000 : 1);
+        return true;
+    }
     char text[48];
     if (number == floor(number) && fabs(number) < 1e18)
         text_format(text, sizeof text, "%" PRId64, (int64_t)number);

@@ -1,7 +1,10 @@
 """Decisions and durable demand changes a second, beside OPA on the same core."""
 
+import contextlib
 import json
 import os
+import signal
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +15,7 @@ from lib.tap import CACHE, free_port, wait_for
 
 OPA = CACHE / "opa/bin/opa"
 APPS, CONNECTIONS, SPOT_PRICE = 10_000, 32, 0.5
+ROUNDS = 9
 
 
 def answers(client):
@@ -21,7 +25,8 @@ def answers(client):
         return False
 
 
-def measure_opa(folder):
+@contextlib.contextmanager
+def opa(folder):
     """An optimised bundle, no authentication, no log, and a collector that seldom runs."""
     (folder / "rules.rego").write_text((bench.INPUTS / "rules.rego").read_text())
     (folder / "data.json").write_text(json.dumps({"facts": {"spot_price": SPOT_PRICE}}))
@@ -30,50 +35,77 @@ def measure_opa(folder):
     command = ["taskset", "-c", str(bench.SERVER_CORE), OPA, "run", "--server"]
     command += [f"--addr=127.0.0.1:{port}", "--skip-version-check", "--log-level=error"]
     command += ["--optimize-store-for-read-speed", "--bundle", folder / "bundle.tar.gz"]
-    with subprocess.Popen(command, env=os.environ | {"GOMAXPROCS": "1", "GOGC": "800"}) as opa:
+    environment = os.environ | {"GOMAXPROCS": "1", "GOGC": "800"}
+    with subprocess.Popen(command, env=environment) as process:
         try:
             wait_for("OPA", lambda: answers(Client(port)))
-            url = f"http://127.0.0.1:{port}"
-            return bench.median_load(
-                lambda: bench.wrk(opa.pid, url, "evaluate.lua", CONNECTIONS, "opa", "none")
-            )
+            url, pid = f"http://127.0.0.1:{port}", process.pid
+            yield pid, lambda: bench.wrk(pid, url, "evaluate.lua", CONNECTIONS, "opa", "none")
         finally:
-            opa.terminate()
+            process.terminate()
 
 
-def measure_evaluate():
+@contextlib.contextmanager
+def evaluations():
     config = f"""capacity = {{ cpu = 1000, gpu = 100 }}, allocators = {{ external = {{}} }},
         queues = {{ etl = {{}}, adhoc = {{}}, ml = {{}} }},
         policies = {{ "{bench.INPUTS / "rules.lua"}" }},"""
     with Server(config) as server:
-        pid = server.process.pid
         server.put("/v1/facts/spot_price", SPOT_PRICE)
+        url, pid = server.url, server.process.pid
         bench.pin(pid)
-        return bench.median_load(
-            lambda: bench.wrk(pid, server.url, "evaluate.lua", CONNECTIONS, "damper", server.token)
-        )
+        yield pid, lambda: bench.wrk(pid, url, "evaluate.lua", CONNECTIONS, "damper", server.token)
 
 
-def measure_demand():
+@contextlib.contextmanager
+def demands():
     with Server(bench.contended_config(APPS)) as server:
         bench.populate(server, APPS)
         bench.pin(server.process.pid)
-        return bench.median_load(lambda: bench.change_demand(server, APPS))
+        yield server.process.pid, lambda: bench.change_demand(server, APPS)
 
 
-def show(title, load):
+def take_turns(contenders):
+    """One round. Each has the core to itself, for the others are stopped meanwhile."""
+    loads = []
+    for pid, measure in contenders:
+        others = [other for other, _ in contenders if other != pid]
+        try:
+            for other in others:
+                os.kill(other, signal.SIGSTOP)
+            loads.append(measure())
+        finally:
+            for other in others:
+                os.kill(other, signal.SIGCONT)
+    return loads
+
+
+def show(title, loads):
+    rate, p99_ms, cpu_us = map(statistics.median, zip(*loads, strict=True))
+    rates = [load.rate for load in loads]
     print(
-        f"{title}: {load.rate:,.0f} a second, p99 {load.p99_ms:.2f} ms, "
-        f"{load.cpu_us:.1f} µs of CPU each"
+        f"{title}: {rate:,.0f} a second ({min(rates):,.0f} to {max(rates):,.0f}), "
+        f"p99 {p99_ms:.2f} ms, {cpu_us:.1f} µs of CPU each"
     )
-    return load
+
+
+def median_ratio(ours, theirs, figure):
+    pairs = zip(ours, theirs, strict=True)
+    return statistics.median(getattr(a, figure) / getattr(b, figure) for a, b in pairs)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        peer = show("OPA", measure_opa(Path(scratch)))
-    evaluate = show("POST /v1/evaluate", measure_evaluate())
-    bench.verdict("its rate beside OPA's", evaluate.rate / peer.rate, at_least=8)
-    bench.verdict("its p99 beside OPA's", evaluate.p99_ms / peer.p99_ms, at_most=0.2)
-    demand = show(f"durable demand changes among {APPS:,} apps", measure_demand())
-    bench.verdict("their rate beside OPA's", demand.rate / peer.rate, at_least=2)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        opa(Path(scratch)) as first,
+        evaluations() as second,
+        demands() as third,
+    ):
+        _warming_up, *rounds = (take_turns([first, second, third]) for _ in range(1 + ROUNDS))
+    peer, evaluate, demand = zip(*rounds, strict=True)
+    show("OPA", peer)
+    show("POST /v1/evaluate", evaluate)
+    bench.verdict("its rate beside OPA's", median_ratio(evaluate, peer, "rate"), at_least=8)
+    bench.verdict("its p99 beside OPA's", median_ratio(evaluate, peer, "p99_ms"), at_most=0.2)
+    show(f"durable demand changes among {APPS:,} apps", demand)
+    bench.verdict("their rate beside OPA's", median_ratio(demand, peer, "rate"), at_least=2)
