@@ -56,11 +56,13 @@ def kueue_handovers(cluster, strategy):
         cluster.create(path, quota.workload(waiter))
         time.sleep(1.2 + n / 10 / HANDOVERS)
         assert "insufficient" in json.dumps(cluster.get(f"{path}/{waiter}")["status"])
-        changes = watch(cluster, path)
+        changes, connection = watch(cluster, path), cluster.connect()
+        connection.connect()
         began = time.monotonic()
-        cluster.delete(f"{path}/{holder}")
+        connection.request("DELETE", f"{path}/{holder}", None, cluster.headers())
         next(w for w in changes if w["metadata"]["name"] == waiter and is_admitted(w))
         seconds.append(time.monotonic() - began)
+        equal(connection.getresponse().status, 200)
     cluster.delete(path)
     return seconds
 
@@ -72,10 +74,12 @@ def damper_handover(server, holder, waiter):
     waiting = server.demand(waiter, 1)
     equal(counts(waiting)["granted"], 0)
     poll = server.send("GET", f"/v1/apps/{waiter}?after={waiting['version']}")
+    release, headers = server.connect(), {"Authorization": f"Bearer {server.token}"}
+    release.connect()
     time.sleep(0.2)
     equal(server.metrics()["damper_long_polls"], 1)
     began = time.monotonic()
-    release = server.send("DELETE", f"/v1/apps/{holder}/executors/1")
+    release.request("DELETE", f"/v1/apps/{holder}/executors/1", None, headers)
     answer = server.receive(poll)
     seconds = time.monotonic() - began
     equal((server.receive(release).status, counts(answer.body)["granted"]), (200, 1))

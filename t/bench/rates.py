@@ -65,6 +65,14 @@ def demands():
         yield server.process.pid, lambda: bench.change_demand(server, APPS)
 
 
+@contextlib.contextmanager
+def health_checks():
+    with Server() as server:
+        pid = server.process.pid
+        bench.pin(pid)
+        yield pid, lambda: bench.wrk(pid, server.url, "health.lua", CONNECTIONS)
+
+
 def take_turns(contenders):
     """One round. Each has the core to itself, for the others are stopped meanwhile."""
     loads = []
@@ -95,15 +103,14 @@ def median_ratio(ours, theirs, figure):
 
 
 if __name__ == "__main__":
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        opa(Path(scratch)) as first,
-        evaluations() as second,
-        demands() as third,
-    ):
-        _warming_up, *rounds = (take_turns([first, second, third]) for _ in range(1 + ROUNDS))
-    peer, evaluate, demand = zip(*rounds, strict=True)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        servers = [opa(Path(scratch)), health_checks(), evaluations(), demands()]
+        started = [stack.enter_context(server) for server in servers]
+        _warming_up, *rounds = (take_turns(started) for _ in range(1 + ROUNDS))
+    peer, health, evaluate, demand = zip(*rounds, strict=True)
     show("OPA", peer)
+    show("GET /healthz", health)
+    print(f"  its rate beside OPA's: {median_ratio(health, peer, 'rate'):.2f} times")
     show("POST /v1/evaluate", evaluate)
     bench.verdict("its rate beside OPA's", median_ratio(evaluate, peer, "rate"), at_least=8)
     bench.verdict("its p99 beside OPA's", median_ratio(evaluate, peer, "p99_ms"), at_most=0.2)

@@ -33,17 +33,23 @@ def settle(cluster, seconds=0.5):
 
 def watch(cluster, path):
     """The objects of a collection, as they change from now on."""
-    return cluster.watch(path, cluster.get(f"{path}?limit=1")["metadata"]["resourceVersion"])
+
+    def follow(changes, version):
+        while True:  # the API server ends a watch that falls behind
+            for item in changes:
+                version = item["metadata"]["resourceVersion"]
+                yield item
+            changes = cluster.watch(path, version)
+
+    now = cluster.get(f"{path}?limit=1")["metadata"]["resourceVersion"]
+    return follow(cluster.watch(path, now), now)
 
 
 def first_distinct(count, objects):
-    """Reads until so many names have come, and returns their objects."""
-    found = {}
-    for item in objects:
-        found[item["metadata"]["name"]] = item
-        if len(found) == count:
-            return list(found.values())
-    raise AssertionError(f"the watch ended after {len(found)} of {count} objects")
+    """Reads until so many names have come."""
+    names = set()
+    while len(names) < count:
+        names.add(next(objects)["metadata"]["name"])
 
 
 class Creator(ThreadPoolExecutor):
