@@ -23,17 +23,20 @@ enum {
 
 enum executor_state { EXECUTOR_LAUNCHING, EXECUTOR_RUNNING, EXECUTOR_DRAINING, EXECUTOR_GONE };
 
+/* There are many, so it is laid out without gaps. */
 struct executor {
     char *id;
     struct app *app;
     struct profile *profile;
     enum executor_state state;
+    bool registered; /* its driver has reported it running */
+    bool removing;   /* draining, and no longer waited for */
+    bool idle;       /* not stored */
+
     int64_t created_ms;
     int64_t started_ms;  /* 0 until it has run */
     int64_t ended_ms;    /* 0 until it is gone */
     int64_t deadline_ms; /* when its launch or drain runs out; 0 for never */
-    bool registered;     /* its driver has reported it running */
-    bool removing;       /* draining, and no longer waited for */
     char *reason;        /* why it drains or is gone */
     char *host;
     struct pairs addresses; /* "gpu" to "0,1" */
@@ -42,7 +45,6 @@ struct executor {
     int64_t resize_refused; /* the last size that the cluster could not give */
     char *resize_error;
 
-    bool idle;           /* not stored */
     int64_t memory_used; /* not stored; 0 if unknown */
     char *note;          /* not stored: why the cluster has not started it */
     struct executor_work work;

@@ -94,7 +94,7 @@ bool executor_is_forgotten(const struct executor *executor)
 /* Actions follow from the executor's state alone, so none can be lost or outlive its reason. */
 static bool executor_needs(const struct executor *executor, enum action_kind kind)
 {
-    const struct capabilities *can = executor->app->work.can;
+    const struct capabilities *can = &executor->app->work.can;
     switch (executor->state) {
     case EXECUTOR_LAUNCHING:
         return kind == ACTION_LAUNCH && can->launches && !executor->app->lost_ms;

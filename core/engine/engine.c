@@ -61,10 +61,9 @@ static bool find_place(const struct layout *layout, const struct app *app, struc
 
 void app_measure(const struct engine *engine, struct app *app)
 {
-    static const struct capabilities none;
     const struct allocator_settings *allocator =
         settings_allocator(engine->layout.settings, app->allocator);
-    app->work.can = allocator ? &allocator->can : &none;
+    app->work.can = allocator ? allocator->can : (struct capabilities){0};
     app_each_profile (profile, app)
         profile->work.size = layout_size(&engine->layout, &profile->resources);
 }
@@ -74,6 +73,11 @@ bool engine_configure(struct engine *engine, const struct settings *settings, st
     struct layout layout;
     if (!layout_build(&layout, settings, error))
         return false;
+    if (layout_adopt(&engine->layout, &layout)) { /* as when only a policy has changed */
+        layout_clear(&layout);
+        engine_review_all(engine);
+        return true;
+    }
     tree_each (app, &engine->apps, struct app, work.by_id) {
         if (!find_place(&layout, app, error)) {
             layout_clear(&layout);

@@ -118,7 +118,7 @@ static void begin_draining(struct executor *executor, const char *reason)
 void executor_drain(struct engine *engine, struct executor *executor, const struct drain *drain)
 {
     bool begins = executor->state < EXECUTOR_DRAINING;
-    bool times = drain->may_kill && executor->app->work.can->observes;
+    bool times = drain->may_kill && executor->app->work.can.observes;
     bool untimed =
         executor->state == EXECUTOR_DRAINING && !executor->deadline_ms && !executor->removing;
     if (!begins && !(times && untimed))
@@ -138,7 +138,7 @@ void executor_drain(struct engine *engine, struct executor *executor, const stru
 
 void executor_remove(struct engine *engine, struct executor *executor, const char *reason)
 {
-    if (!executor->app->work.can->observes) {
+    if (!executor->app->work.can.observes) {
         executor_end(engine, executor, reason);
         return;
     }

@@ -68,7 +68,7 @@ void grant_room(struct engine *engine)
 static void launch(struct engine *engine, struct profile *profile)
 {
     struct app *app = profile->app;
-    while (app->work.can->launches && profile_active(profile) < profile->granted) {
+    while (app->work.can.launches && profile_active(profile) < profile->granted) {
         char id[24];
         text_format(id, sizeof id, "%" PRId64, app->last_executor + 1);
         if (!executor_create(engine, profile, id)) {

@@ -5,7 +5,7 @@
 
 const char *app_drain_obstacle(const struct app *app)
 {
-    if (!app->work.can->drains)
+    if (!app->work.can.drains)
         return "its allocator cannot wait for a chosen executor to finish, so scaling down would "
                "kill tasks (the direct allocator can)";
     if (!app->decommission)

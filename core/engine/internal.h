@@ -118,12 +118,18 @@ void executor_plan_action(struct engine *engine, struct executor *executor);
 void engine_record(struct engine *engine, struct decision decision);
 void engine_record_counts(struct engine *engine, struct decision decision);
 
-/* ---- queue.c ---- */
+/* ---- layout.c ---- */
 
 bool layout_build(struct layout *layout, const struct settings *settings, struct error *error);
+
+/* If `next` would count and share everything as `layout` does, that takes its settings and keeps
+ * its ledger. */
+bool layout_adopt(struct layout *layout, const struct layout *next);
 void layout_clear(struct layout *layout);
 struct queue *layout_queue(const struct layout *layout, const char *name);
 struct room layout_size(const struct layout *layout, const struct amounts *resources);
+
+/* ---- queue.c ---- */
 
 /* Lists the accounts that a user's executors in this queue count against, making those that are
  * missing. The list ends with NULL. Fails only for want of memory. */
@@ -132,6 +138,7 @@ struct account *queue_user_account(const struct queue *queue, const char *user);
 
 /* Frees a user's account if no app refers to it. */
 void queue_close_account(struct account *account);
+void queue_clear(struct queue *queue);
 
 bool queue_has_outside_quota(const struct queue *queue);
 

@@ -105,7 +105,7 @@ void engine_listed(struct engine *engine, const char *allocator)
 {
     struct list missing = {0};
     tree_each (app, &engine->apps, struct app, work.by_id) {
-        if (!text_equal(app->allocator, allocator) || !app->work.can->observes)
+        if (!text_equal(app->allocator, allocator) || !app->work.can.observes)
             continue;
         app_each_executor (executor, app)
             if (executor->state != EXECUTOR_GONE && !executor->work.seen && executor->started_ms)

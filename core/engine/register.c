@@ -61,7 +61,7 @@ static bool check_scope(const struct engine *engine, const struct app *app, stru
         return fail(error, ERROR_FORBIDDEN,
                     "tenant %s may not use allocator %s: use one of its own, or have it added",
                     app->tenant, app->allocator);
-    if ((app->namespace || app->work.can->namespaced) &&
+    if ((app->namespace || app->work.can.namespaced) &&
         !list_allows(&tenant->namespaces, app->namespace))
         return fail(error, ERROR_FORBIDDEN,
                     "tenant %s may not use namespace \"%s\": use one of its own, or have it added",

@@ -105,7 +105,7 @@ static bool check_newcomer(const struct app *app, const struct report *report, s
 {
     if (reports_state(report, EXECUTOR_GONE))
         return true;
-    if (app->work.can->launches) {
+    if (app->work.can.launches) {
         char *end;
         int64_t number = strtoll(report->id, &end, 10);
         return (!*end && number >= 1 && number <= app->last_executor) || /* gone long ago */
@@ -167,7 +167,7 @@ static bool apply_report(struct engine *engine, struct app *app, const struct re
 {
     struct executor *executor = app_executor(app, report->id);
     struct profile *profile = reported_profile(app, report);
-    if (!executor && profile && !app->work.can->launches && app->phase == PHASE_ADMITTED &&
+    if (!executor && profile && !app->work.can.launches && app->phase == PHASE_ADMITTED &&
         !(executor = executor_create(engine, profile, report->id)))
         return fail(error, ERROR_UNAVAILABLE, "the server has no room to track more executors");
     if (!executor || executor->state == EXECUTOR_GONE)
@@ -175,7 +175,7 @@ static bool apply_report(struct engine *engine, struct app *app, const struct re
     executor->work.reported = true;
     if (report->has_idle)
         executor_set_idle(executor, report->idle);
-    int64_t measured_ms = executor->work.measured_ms;
+    int64_t measured_ms = executor->work.measured_s * SECOND_MS;
     if (report->memory_used && (!measured_ms || engine->now_ms - measured_ms > 2 * MINUTE_MS))
         executor->memory_used = report->memory_used;
     bool placed = executor_set_place(engine, executor, report->host, report->addresses);
@@ -187,7 +187,7 @@ static bool apply_report(struct engine *engine, struct app *app, const struct re
 /* One that has not registered yet may simply be slow, unless the driver itself launched it. */
 static bool is_unreported(const struct executor *executor)
 {
-    return !executor->work.reported && (executor->registered || !executor->app->work.can->observes);
+    return !executor->work.reported && (executor->registered || !executor->app->work.can.observes);
 }
 
 bool engine_report(struct engine *engine, struct app *app, const struct report *reports,

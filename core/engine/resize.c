@@ -5,7 +5,7 @@
 static bool check_resizable(const struct executor *executor, struct error *error)
 {
     const struct app *app = executor->app;
-    if (!app->work.can->resizes)
+    if (!app->work.can.resizes)
         return fail(error, ERROR_UNSUPPORTED,
                     "allocator %s cannot resize an executor in place: only direct can",
                     app->allocator);
@@ -101,7 +101,7 @@ static void follow_advice(struct engine *engine, struct executor *executor)
 
 void resize_review(struct engine *engine, struct app *app)
 {
-    if (!engine->advisor.resize || !app->work.can->resizes)
+    if (!engine->advisor.resize || !app->work.can.resizes)
         return;
     app_each_executor (executor, app)
         if (executor->state == EXECUTOR_RUNNING && !executor->resize_to)
@@ -114,7 +114,7 @@ void resize_observe(struct engine *engine, struct executor *executor,
     int64_t memory = MIN(observation->memory, EXECUTOR_AMOUNT_MAX);
     if (observation->kind == OBSERVED_MEMORY_USED) {
         executor->memory_used = memory;
-        executor->work.measured_ms = engine->now_ms;
+        executor->work.measured_s = (uint32_t)(engine->now_ms / SECOND_MS);
         app_touch(engine, executor->app);
     } else if (observation->kind == OBSERVED_RESIZED && memory > executor_memory(executor)) {
         executor_set_memory(engine, executor, memory,

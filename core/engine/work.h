@@ -13,7 +13,7 @@ struct executor_work {
     bool seen;     /* by its allocator, since the load */
     bool reported; /* in the report in hand */
     bool forgotten;
-    int64_t measured_ms; /* when the cluster last gave its memory_used */
+    uint32_t measured_s; /* when the cluster last gave its memory_used */
 };
 
 /* A profile's place in its queue: among those who claim room, or those who could give it up.
@@ -63,7 +63,7 @@ struct profile_work {
 };
 
 struct app_work {
-    const struct capabilities *can;
+    struct capabilities can;
     struct queue *queue;                        /* NULL unless it is on the ledger */
     struct account *accounts[ACCOUNTS_MAX + 1]; /* that it counts against, lowest first */
     struct room planned;

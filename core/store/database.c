@@ -27,9 +27,7 @@ static const char schema[] =
     "CREATE TABLE marks (key TEXT, at_ms INTEGER, cpu REAL, memory REAL, gpu REAL,"
     "  PRIMARY KEY (key, at_ms)) WITHOUT ROWID;";
 
-/* The cache, of up to 16 MiB, holds the state of some 50,000 apps. */
-static const char pragmas[] =
-    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -16384";
+static const char pragmas[] = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
 
 static const char *const statements[STATEMENTS] = {
     [BEGIN] = "BEGIN IMMEDIATE",

@@ -75,8 +75,10 @@ static int join_texts(char *out, size_t size, const char *format, va_list argume
             out[length++] = *format;
             continue;
         }
-        for (const char *text = va_arg(arguments, const char *); text && *text && length < size;)
-            out[length++] = *text++;
+        const char *text = text_or_empty(va_arg(arguments, const char *));
+        size_t count = *text ? strnlen(text, size - length) : 0;
+        memmove(out + length, text, count);
+        length += count;
         format++;
     }
     out[length < size ? length : size - 1] = '\0';

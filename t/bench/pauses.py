@@ -47,9 +47,18 @@ def flip_price(server):
     server.put("/v1/facts/price", 0.1 if facts and facts[0]["value"] > 0.4 else 0.9)
 
 
+def swap_weight(server):
+    weights = ["q0 = { weight = 1 }", "q0 = { weight = 2 }"]
+    text = server.config_file.read_text()
+    old, new = weights if weights[0] in text else reversed(weights)
+    server.config_file.write_text(text.replace(old, new))
+    server.reload()
+
+
 WORK = {
     "ticks of six policies": lambda _: None,
-    "reloads": Server.reload,
+    "reloads of the policies": Server.reload,
+    "reloads that change a queue": swap_weight,
     "listing every app": list_all,
     "metrics": Server.metrics,
     "a fact that caps every app": flip_price,

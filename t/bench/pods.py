@@ -16,7 +16,7 @@ from lib.tap import equal, wait_for
 
 EXECUTORS = 100
 ROUNDS = 7
-DRIVERS, WARM_ROUNDS = 3, 3
+DRIVERS, WARM_ROUNDS = 3, 2
 REST_S = 1  # before a round; it also refills the burst of Damper's rate limit
 
 
@@ -88,22 +88,22 @@ def measure_drivers(title, site, server, conf):
             cold, *warm = driver.rounds(1 + WARM_ROUNDS)
         first.append(cold)
         later += warm
-    return show(f"{title}, a JVM's first demand", first), show(f"{title}, later ones", later)
+    medians = show(f"{title}, a JVM's first demand", first), show(f"{title}, later ones", later)
+    return medians, driver.pod
 
 
 def beside_spark(site):
     """Returns one of Spark's pods."""
     with site.server(store="sqlite") as server:
-        with Driver(site, server, {}) as stock:
-            default = show("Spark's allocator by default", stock.rounds(3))
+        default, pod = measure_drivers("Spark's allocator by default", site, server, {})
         batch = {"spark.kubernetes.allocation.batch.size": EXECUTORS}
-        batched = measure_drivers("Spark's allocator with batches of 100", site, server, batch)
+        batched, _ = measure_drivers("Spark's allocator with batches of 100", site, server, batch)
         connector = {"spark.kubernetes.allocation.pods.allocator": "dev.damper.spark.PodsAllocator"}
-        first, later = measure_drivers("Spark with Damper", site, server, connector)
-    bench.verdict("sooner than Spark by default", default / max(first, later), at_least=10)
-    bench.verdict("sooner than batches of 100, first demand", batched[0] / first, at_least=2)
-    bench.verdict("sooner than batches of 100, later ones", batched[1] / later, at_least=2)
-    return stock.pod
+        ours, _ = measure_drivers("Spark with Damper", site, server, connector)
+    for n, which in enumerate(["first demand", "later ones"]):
+        bench.verdict(f"sooner than Spark by default, {which}", default[n] / ours[n], at_least=10)
+        bench.verdict(f"sooner than batches of 100, {which}", batched[n] / ours[n], at_least=2)
+    return pod
 
 
 def template_of(pod):

@@ -35,7 +35,7 @@ static bool move_on(enum executor_state state, enum observation_kind outcome)
     bool any = false;
     for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app)) {
         app_each_executor (executor, app) {
-            if (executor->state != state || !app->work.can->observes)
+            if (executor->state != state || !app->work.can.observes)
                 continue;
             any = true;
             engine_observe(

@@ -104,15 +104,22 @@ static struct settings *roll_settings(struct world *world)
     return settings;
 }
 
+/* Every other time, with the same settings as before. */
 void world_reload(struct world *world)
 {
     struct error error;
+    bool repeats = chance(world, 50);
+    uint64_t next = world->random, from = repeats ? world->settings_random : next;
+    world->random = from;
     struct settings *settings = roll_settings(world);
+    world->random = repeats ? next : world->random;
     bool taken = engine_configure(world->engine, settings, &error);
     trace(world, "reload: %s", taken ? "taken" : error.message);
     free_settings(taken ? world->settings : settings);
-    if (taken)
+    if (taken) {
         world->settings = settings;
+        world->settings_random = from;
+    }
 }
 
 static void advise_admit(void *world, const struct app *app, struct admit_advice *advice)

@@ -44,6 +44,7 @@ struct message {
 
 struct world {
     uint64_t seed, random;
+    uint64_t settings_random; /* what `random` was when the settings were rolled */
     int64_t now_ms, step;
     struct settings *settings;
     struct engine *engine;

@@ -225,6 +225,7 @@ static void on_created(struct step *step, const struct kube_reply *reply)
         work_fail_memory(step->store);
     } else {
         step->object->writing = true;
+        step->object->next_mirror_ms = store_now_ms(step->store) + MIRROR_PACE_MS;
         write_app(step);
     }
 }

@@ -23,6 +23,7 @@
  * under another name counts as its author's. */
 #define REGISTERED_ANNOTATION "damper.dev/registered"
 
+enum { MIRROR_PACE_MS = 5000 }; /* between two writes of a registered object's spec */
 enum { STAMP_SIZE = 40, OBJECTS_MAX = 200000, USAGE_SHARDS = 64 };
 
 /* What an app counts for against the limits. */

@@ -9,7 +9,6 @@ enum { CHORES_MAX = 16 };
 
 #define RETRY_MS (2 * SECOND_MS)
 #define BUSY_MS 50
-#define MIRROR_PACE_MS (5 * SECOND_MS)
 
 typedef void reply_handler(void *object, const struct kube_reply *reply);
 

@@ -1,0 +1,236 @@
+/* Builds the queue tree and the ledger's slots from the settings. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/internal.h"
+#include "util/units.h"
+
+static const char *resource_behind(const struct settings *settings, const char *name)
+{
+    const char *alias = pairs_get(&settings->resource_aliases, name);
+    return alias ? alias : name;
+}
+
+/* Its slot, or else the first free one, or else RESOURCES_MAX. */
+static int slot_for(const struct layout *layout, const char *name)
+{
+    int slot = 0;
+    name = resource_behind(layout->settings, name);
+    while (slot < RESOURCES_MAX && layout->resources[slot] &&
+           !text_equal(layout->resources[slot], name))
+        slot++;
+    return slot;
+}
+
+struct room layout_size(const struct layout *layout, const struct amounts *resources)
+{
+    struct room size = {0};
+    for (size_t i = 0; i < resources->count; i++) {
+        int slot = slot_for(layout, resources->items[i].name);
+        if (slot < RESOURCES_MAX && layout->resources[slot])
+            size.of[slot] += resources->items[i].value;
+    }
+    return size;
+}
+
+int64_t engine_profile_amount(const struct engine *engine, const struct profile *profile,
+                              const char *resource)
+{
+    const struct settings *settings = engine->layout.settings;
+    int64_t total = 0;
+    for (size_t i = 0; i < profile->resources.count; i++)
+        if (text_equal(resource_behind(settings, profile->resources.items[i].name),
+                       resource_behind(settings, resource)))
+            total += profile->resources.items[i].value;
+    return total;
+}
+
+static bool name_resources(struct layout *layout, const struct amounts *amounts,
+                           struct error *error)
+{
+    for (size_t i = 0; i < amounts->count; i++) {
+        const char *name = amounts->items[i].name;
+        int slot = slot_for(layout, name);
+        if (slot == RESOURCES_MAX)
+            return fail(error, ERROR_INVALID,
+                        "%s is one resource too many: limits may name cpu, memory, gpu and %d more",
+                        name, RESOURCES_MAX - RESOURCE_GPU - 1);
+        layout->resources[slot] = resource_behind(layout->settings, name);
+    }
+    return true;
+}
+
+/* What the amounts do not name is not limited. */
+static struct room limit_of(const struct layout *layout, const struct amounts *amounts)
+{
+    struct room limit;
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        limit.of[r] = UNLIMITED;
+    for (size_t i = 0; i < amounts->count; i++)
+        limit.of[slot_for(layout, amounts->items[i].name)] = amounts->items[i].value;
+    return limit;
+}
+
+static int compare_name(const void *name, const struct node *node)
+{
+    return strcmp(name, container_of(node, struct queue, by_name)->name);
+}
+
+struct queue *layout_queue(const struct layout *layout, const char *name)
+{
+    if (!layout->queues)
+        return NULL;
+    return owner_of(tree_find(&layout->queues->named, text_or_empty(name), compare_name),
+                    struct queue, by_name);
+}
+
+static bool link_queue(struct layout *layout, struct queue *queue, struct error *error)
+{
+    char parent_name[QUEUE_NAME_SIZE];
+    const char *dot = strrchr(queue->name, '.');
+    text_format(parent_name, sizeof parent_name, "%.*s", dot ? (int)(dot - queue->name) : 0,
+                queue->name);
+    struct queue *parent = layout_queue(layout, parent_name);
+    if (!parent || layout_queue(layout, queue->name))
+        return fail(error, ERROR_INVALID, "queue %s %s", queue->name,
+                    parent ? "is named twice" : "has no parent");
+    if (parent->depth == QUEUE_DEPTH_MAX || strlen(queue->name) >= QUEUE_NAME_SIZE)
+        return fail(error, ERROR_INVALID, "queue %s is too deep: at most %d levels and %d bytes",
+                    queue->name, QUEUE_DEPTH_MAX, QUEUE_NAME_SIZE - 1);
+    struct queue **slot = &parent->first_child;
+    while (*slot)
+        slot = &(*slot)->next_sibling;
+    *slot = queue;
+    queue->parent = parent;
+    queue->depth = parent->depth + 1;
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        queue->pool.of[r] = MIN(queue->pool.of[r], parent->pool.of[r]);
+    return true;
+}
+
+static bool add_queue(struct layout *layout, const struct queue_settings *settings,
+                      const struct amounts *max, struct error *error)
+{
+    if (!name_resources(layout, max, error) ||
+        !name_resources(layout, &settings->guaranteed, error) ||
+        !name_resources(layout, &settings->user_max, error))
+        return false;
+    struct queue *queue = &layout->queues[layout->queue_count++];
+    *queue = (struct queue){
+        .name = settings->name,
+        .settings = settings,
+        .weight = settings->weight > 0 ? settings->weight : 1,
+        .guaranteed = layout_size(layout, &settings->guaranteed),
+        .account = {.queue = queue, .limit = limit_of(layout, max)},
+        .pool = limit_of(layout, max),
+        .user_limit = limit_of(layout, &settings->user_max),
+    };
+    if (queue != layout->queues && !link_queue(layout, queue, error))
+        return false;
+    tree_insert(&layout->queues->named, &queue->by_name, queue->name, compare_name);
+    return true;
+}
+
+/* A queue is owed what its children are, and no promise may be more than could be kept. */
+static bool sum_guarantees(const struct layout *layout, struct queue *queue, struct error *error)
+{
+    for (int r = 0; r < RESOURCES_MAX && layout->resources[r]; r++) {
+        int64_t below = 0;
+        for (const struct queue *child = queue->first_child; child; child = child->next_sibling)
+            below = MIN(below + MIN(child->guaranteed.of[r], UNLIMITED - 1), UNLIMITED);
+        int64_t owed = queue->guaranteed.of[r] = MAX(queue->guaranteed.of[r], below);
+        if (owed <= queue->account.limit.of[r])
+            continue;
+        char where[REASON_SIZE];
+        const char *resource = layout->resources[r];
+        return fail(error, ERROR_INVALID,
+                    "the guarantees in %s come to %s %s, but it has only %s: lower them or raise "
+                    "its %s",
+                    account_describe(&queue->account, where, sizeof where),
+                    quantity_format(resource, owed).text, resource,
+                    quantity_format(resource, queue->account.limit.of[r]).text,
+                    queue->parent ? "max" : "capacity");
+    }
+    return true;
+}
+
+bool layout_build(struct layout *layout, const struct settings *settings, struct error *error)
+{
+    static const struct queue_settings root = {.name = ""}, only = {.name = "default"};
+    const struct queue_settings *queues = settings->queue_count ? settings->queues : &only;
+    size_t count = MAX(settings->queue_count, 1);
+    *layout = (struct layout){.settings = settings, .resources = {"cpu", "memory", "gpu"}};
+    layout->queues = calloc(count + 1, sizeof *layout->queues);
+    if (!layout->queues)
+        return fail_memory(error);
+    bool ok = add_queue(layout, &root, &settings->capacity, error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = add_queue(layout, &queues[i], &queues[i].max, error);
+    for (size_t i = layout->queue_count; ok && i-- > 0;) {
+        ok = sum_guarantees(layout, &layout->queues[i], error);
+        layout->queues[i].guarantees = room_resources(&layout->queues[i].guaranteed);
+    }
+    if (!ok)
+        layout_clear(layout);
+    return ok;
+}
+
+static bool rooms_equal(const struct room *a, const struct room *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+static bool queues_match(const struct queue *a, const struct queue *b)
+{
+    return text_equal(a->name, b->name) && a->weight == b->weight &&
+           rooms_equal(&a->guaranteed, &b->guaranteed) &&
+           rooms_equal(&a->account.limit, &b->account.limit) &&
+           rooms_equal(&a->user_limit, &b->user_limit) &&
+           a->settings->user_apps == b->settings->user_apps &&
+           a->settings->outside_quota == b->settings->outside_quota;
+}
+
+static bool allocators_match(const struct settings *a, const struct settings *b)
+{
+    for (size_t i = 0; i < a->allocator_count; i++) {
+        const struct allocator_settings *old = &a->allocators[i];
+        const struct allocator_settings *new = settings_allocator(b, old->name);
+        if (!new || memcmp(&old->can, &new->can, sizeof old->can) != 0)
+            return false;
+    }
+    return a->allocator_count == b->allocator_count;
+}
+
+/* Settings that were changed in place leave nothing to compare with. */
+static bool layouts_match(const struct layout *a, const struct layout *b)
+{
+    bool match = a->queue_count == b->queue_count && a->settings != b->settings &&
+                 pairs_equal(&a->settings->resource_aliases, &b->settings->resource_aliases) &&
+                 allocators_match(a->settings, b->settings);
+    for (int r = 0; match && r < RESOURCES_MAX; r++)
+        match = text_equal(a->resources[r], b->resources[r]);
+    for (size_t i = 0; match && i < a->queue_count; i++)
+        match = queues_match(&a->queues[i], &b->queues[i]);
+    return match;
+}
+
+bool layout_adopt(struct layout *layout, const struct layout *next)
+{
+    if (!layouts_match(layout, next))
+        return false;
+    layout->settings = next->settings;
+    memcpy(layout->resources, next->resources, sizeof layout->resources);
+    for (size_t i = 0; i < layout->queue_count; i++) {
+        layout->queues[i].name = next->queues[i].name;
+        layout->queues[i].settings = next->queues[i].settings;
+    }
+    return true;
+}
+
+void layout_clear(struct layout *layout)
+{
+    for (size_t i = 0; i < layout->queue_count; i++)
+        queue_clear(&layout->queues[i]);
+    free(layout->queues);
+    *layout = (struct layout){0};
+}
