@@ -39,7 +39,7 @@ char *text_vformat(char *out, size_t size, const char *format, va_list arguments
 void text_repair_utf8(char *text);
 
 /* Spreads names over an array of trees. Those that collide only make one tree deeper. */
-enum { HASH_BUCKETS = 8192 };
+enum { HASH_BUCKETS = 32768 };
 size_t text_bucket(const char *text);
 
 bool text_is_dns_label(const char *text);

@@ -6,7 +6,7 @@ import time
 from lib import bench
 from lib.server import Server
 
-APPS = 10_000
+APPS, SECONDS = 10_000, 10
 POLICIES = """tick = "1s", policies = {
   { "require_labels", labels = { "team" } }, { "budget", cpu_hours = 1e9 },
   { "price", above = 0.4, cap = 5 }, "aging", "idle_hold", "freeze" },"""
@@ -25,7 +25,7 @@ def longest_pause_ms(server, work):
     stop, longest = multiprocessing.Event(), multiprocessing.Value("d")
     prober = multiprocessing.get_context("fork").Process(target=probe, args=[server, stop, longest])
     prober.start()
-    deadline = time.monotonic() + bench.SECONDS
+    deadline = time.monotonic() + SECONDS
     while time.monotonic() < deadline:
         work(server)
         time.sleep(0.5)

@@ -3,19 +3,18 @@
 import contextlib
 import json
 import os
-import signal
 import statistics
 import subprocess
 import tempfile
 from pathlib import Path
 
 from lib import bench
+from lib.bench import median_ratio
 from lib.server import Client, Server
 from lib.tap import CACHE, free_port, wait_for
 
 OPA = CACHE / "opa/bin/opa"
 APPS, CONNECTIONS, SPOT_PRICE = 10_000, 32, 0.5
-ROUNDS = 9
 
 
 def answers(client):
@@ -73,21 +72,6 @@ def health_checks():
         yield pid, lambda: bench.wrk(pid, server.url, "health.lua", CONNECTIONS)
 
 
-def take_turns(contenders):
-    """One round. Each has the core to itself, for the others are stopped meanwhile."""
-    loads = []
-    for pid, measure in contenders:
-        others = [other for other, _ in contenders if other != pid]
-        try:
-            for other in others:
-                os.kill(other, signal.SIGSTOP)
-            loads.append(measure())
-        finally:
-            for other in others:
-                os.kill(other, signal.SIGCONT)
-    return loads
-
-
 def show(title, loads):
     rate, p99_ms, cpu_us = map(statistics.median, zip(*loads, strict=True))
     rates = [load.rate for load in loads]
@@ -97,17 +81,11 @@ def show(title, loads):
     )
 
 
-def median_ratio(ours, theirs, figure):
-    pairs = zip(ours, theirs, strict=True)
-    return statistics.median(getattr(a, figure) / getattr(b, figure) for a, b in pairs)
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         servers = [opa(Path(scratch)), health_checks(), evaluations(), demands()]
         started = [stack.enter_context(server) for server in servers]
-        _warming_up, *rounds = (take_turns(started) for _ in range(1 + ROUNDS))
-    peer, health, evaluate, demand = zip(*rounds, strict=True)
+        peer, health, evaluate, demand = bench.take_turns(started)
     show("OPA", peer)
     show("GET /healthz", health)
     print(f"  its rate beside OPA's: {median_ratio(health, peer, 'rate'):.2f} times")

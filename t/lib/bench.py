@@ -3,6 +3,8 @@
 import http.client
 import json
 import os
+import signal
+import statistics
 import subprocess
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +14,8 @@ from lib.server import FEATURES
 from lib.tap import ROOT
 
 INPUTS = ROOT / "t/bench/inputs"
-SECONDS = int(os.environ.get("BENCH_SECONDS", "5"))
+SECONDS = int(os.environ.get("BENCH_SECONDS", "3"))
+ROUNDS = 9
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, CLIENT_CORE = CORES[0], CORES[-1]
 QUEUES = 100
@@ -47,9 +50,31 @@ def wrk(pid, url, script, connections, *arguments, seconds=SECONDS):
     return Load(result["requests"] / result["seconds"], result["p99_ms"], cpu_us)
 
 
-def median_load(measure, rounds=3):
-    """The round with the median rate, after one to warm up."""
-    return sorted([measure() for _ in range(rounds + 1)][1:])[rounds // 2]
+def _alone(pid, measure, pids):
+    others = [other for other in pids if other != pid]
+    try:
+        for other in others:
+            os.kill(other, signal.SIGSTOP)
+        return measure()
+    finally:
+        for other in others:
+            os.kill(other, signal.SIGCONT)
+
+
+def take_turns(contenders):
+    """Gives the results of each (pid, measure), round by round, after one round to warm up.
+
+    A machine's speed drifts, so only figures of one round are compared. Each contender has the
+    core to itself, for the others are stopped meanwhile.
+    """
+    pids = [pid for pid, _ in contenders]
+    rounds = [[_alone(*one, pids) for one in contenders] for _ in range(1 + ROUNDS)]
+    return list(zip(*rounds[1:], strict=True))
+
+
+def median_ratio(ours, theirs, figure):
+    pairs = zip(ours, theirs, strict=True)
+    return statistics.median(getattr(a, figure) / getattr(b, figure) for a, b in pairs)
 
 
 def contended_config(apps):
