@@ -17,6 +17,7 @@ struct tally {
 
 struct timeline {
     struct node by_app;
+    struct link link;
     struct tally tally;
     struct sample *samples;
     size_t count;
@@ -104,6 +105,7 @@ static struct timeline *timeline_create(struct history *history, const char *app
     timeline->tally = *tally;
     census_add(&history->census, tally, 1);
     tree_insert(&history->timelines[text_bucket(app)], &timeline->by_app, app, compare_app);
+    list_append(&history->all, &timeline->link);
     return timeline;
 }
 
@@ -113,6 +115,7 @@ static void timeline_destroy(struct history *history, struct timeline *timeline)
         return;
     census_add(&history->census, &timeline->tally, -1);
     tree_remove(&timeline->by_app);
+    list_remove(&timeline->link);
     free(timeline->samples);
     free(timeline);
 }
@@ -142,10 +145,9 @@ static void on_app_stored(struct observer *observer, const struct app *app)
 /* With no engine, drops all. */
 static void drop_unknown(struct history *history, const struct engine *engine)
 {
-    for (size_t i = 0; i < HASH_BUCKETS; i++)
-        tree_each (timeline, &history->timelines[i], struct timeline, by_app)
-            if (!engine || !engine_app(engine, timeline->app))
-                timeline_destroy(history, timeline);
+    list_each (timeline, &history->all, struct timeline, link)
+        if (!engine || !engine_app(engine, timeline->app))
+            timeline_destroy(history, timeline);
 }
 
 /* Another server may have forgotten apps while this one stood by. */

@@ -22,6 +22,7 @@ struct census {
 struct history {
     struct observer observer;
     struct journal *journal;
+    struct list all;
     struct tree timelines[HASH_BUCKETS];
     struct census census;
 };
