@@ -36,7 +36,7 @@ struct queue {
     struct queue *parent, *first_child, *next_sibling;
     int depth;
     double weight;
-    struct room guaranteed; /* its own, or its children's if that is more */
+    struct room guaranteed;  /* its own, or its children's if that is more */
     resource_set guarantees; /* those of which that is more than nothing */
     struct account account;
     struct room user_limit;

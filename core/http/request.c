@@ -231,9 +231,9 @@ static void scan_line(struct connection *connection, const char *bytes, size_t s
     size_t limit = connection->server->options.limits.max_header_bytes;
     exchange->head_bytes += size;
     if (exchange->head_bytes > limit) {
-        response_refuse(connection, 431, "too_large",
-                        "the URL and headers are over the limit of %zu bytes (http.max_header_size)",
-                        limit);
+        response_refuse(
+            connection, 431, "too_large",
+            "the URL and headers are over the limit of %zu bytes (http.max_header_size)", limit);
         return;
     }
     if (!exchange->in_line && (*bytes == ' ' || *bytes == '\t')) {

@@ -150,7 +150,8 @@ json_t *json_skim(const char *bytes, size_t size, size_t flags)
 {
     struct reader reader = {bytes, bytes + size, flags};
     char first = peek(&reader);
-    if (flags & (JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL) || (first != '{' && first != '['))
+    if (flags & (JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL) ||
+        (first != '{' && first != '['))
         return NULL;
     json_t *value = read_value(&reader, 0);
     if (!peek(&reader) && reader.at == reader.end)

@@ -5,6 +5,8 @@
 
 #include "util/text.h"
 
+enum { WORD_SIZE = sizeof(uint64_t) };
+
 /* What comes before tells whether a comma is due, so the writer needs no state of its own. White
  * space lets one buffer hold lines of JSON, or JSON after a prefix such as "data: ". */
 static bool needs_comma(const struct buffer *out)
@@ -34,8 +36,10 @@ static void append_escaped(struct buffer *out, const char *text)
 
 /* Whether eight bytes hold none that needs an escape or a check: a byte that does sets its top bit
  * in one of the four terms. */
-static bool is_plain(uint64_t bytes)
+static bool is_plain(const char *word)
 {
+    uint64_t bytes;
+    memcpy(&bytes, word, sizeof bytes);
     const uint64_t each = UINT64_MAX / 0xff;
     uint64_t controls = bytes - each * 0x20;
     uint64_t quotes = (bytes ^ each * '"') - each, backslashes = (bytes ^ each * '\\') - each;
@@ -45,13 +49,12 @@ static bool is_plain(uint64_t bytes)
 /* Nearly every text is plain ASCII. It is copied with some padding, and checked in place. */
 static void append_string(struct buffer *out, const char *text)
 {
-    uint64_t word;
     size_t length = strlen(text), checked = 0;
-    if (!out->failed && length + sizeof word + 2 < out->capacity - out->size) {
+    if (!out->failed && length + WORD_SIZE + 2 < out->capacity - out->size) {
         char *copy = out->data + out->size + 1;
-        memset(mempcpy(copy, text, length), ' ', sizeof word);
-        while (checked < length && is_plain(*(uint64_t *)memcpy(&word, copy + checked, sizeof word)))
-            checked += sizeof word;
+        memset(mempcpy(copy, text, length), ' ', WORD_SIZE);
+        while (checked < length && is_plain(copy + checked))
+            checked += WORD_SIZE;
         if (checked >= length) {
             copy[-1] = '"';
             memcpy(copy + length, "\"", 2);

@@ -69,7 +69,7 @@ def health_checks():
     with Server() as server:
         pid = server.process.pid
         bench.pin(pid)
-        yield pid, lambda: bench.wrk(pid, server.url, "health.lua", CONNECTIONS)
+        yield pid, lambda: bench.wrk(pid, f"{server.url}/healthz", "health.lua", CONNECTIONS)
 
 
 def show(title, loads):

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "fuzz.h"
+#include "util/text.h"
 #include "json/skim.h"
 #include "json/writer.h"
-#include "util/text.h"
 
 const int mutation_count = 30000;
 
