@@ -133,6 +133,8 @@ static bool read_cluster(const struct reading *reading)
     char path[PATH_MAX];
     if (!text_starts_with(server, "https://") && !text_starts_with(server, "http://"))
         return fail(error, ERROR_INVALID, "the cluster's server must start with https://");
+    if (strcspn(strstr(server, "://") + strlen("://"), "/") == 0)
+        return fail(error, ERROR_INVALID, "the cluster's server needs a host after https://");
     if (!keep(&access->server, server, error))
         return false;
     if (text_ends_with(server, "/"))

@@ -29,9 +29,10 @@ struct sighting *sightings_find(const struct tree *sightings, const char *id)
 
 struct sighting *sightings_add(struct tree *sightings, const char *id)
 {
-    struct sighting *sighting = sightings_find(sightings, id);
+    char kept[JOB_ID_SIZE];
+    struct sighting *sighting = sightings_find(sightings, text_format(kept, sizeof kept, "%s", id));
     if (!sighting && (sighting = calloc(1, sizeof *sighting))) {
-        text_format(sighting->id, sizeof sighting->id, "%s", id);
+        text_format(sighting->id, sizeof sighting->id, "%s", kept);
         tree_insert(sightings, &sighting->by_id, sighting->id, compare_id);
     }
     return sighting;
