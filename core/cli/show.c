@@ -122,7 +122,7 @@ bool wants_json(const struct client *client)
 }
 
 /* In ASCII, which keeps the control characters beyond it from a terminal. */
-void print_json(const json_t *value)
+static void print_json(const json_t *value)
 {
     json_dumpf(value, stdout,
                JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));

@@ -38,7 +38,6 @@ struct shown show_bar(double filled, double mark, int columns);
 enum style state_style(const char *state);
 
 bool wants_json(const struct client *client);
-void print_json(const json_t *value);
 void print_table(struct client *client, struct table *table);
 
 /* Prints the answer as JSON or through `print`, and frees it. Takes NULL. */

@@ -82,7 +82,7 @@ void executor_destroy(struct executor *executor)
     free(executor);
 }
 
-void profile_destroy(struct profile *profile)
+static void profile_destroy(struct profile *profile)
 {
     free(profile->id);
     free(profile->launch);

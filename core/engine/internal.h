@@ -85,7 +85,6 @@ static inline bool profile_backs_off(const struct engine *engine, const struct p
 
 int executor_id_compare(const char *a, const char *b);
 void executor_destroy(struct executor *executor);
-void profile_destroy(struct profile *profile);
 int *profile_count(struct profile *profile, enum source source);
 
 /* The smallest grant that is of any use to it. */
@@ -200,9 +199,6 @@ bool plan_room(struct engine *engine);
 
 /* The queue's use or seats have changed, so what was worked out from them no longer holds. */
 void queue_reconsider(struct queue *queue);
-
-/* An account that could not hold the claim even if its app were alone there, or NULL. */
-const struct account *claim_never_fits(const struct seat *claim);
 
 /* Whether the queue's guarantee covers `need` on top of what it has. */
 bool queue_guarantees(const struct queue *queue, const struct room *need);

@@ -65,15 +65,16 @@ void queue_reconsider(struct queue *queue)
     queue->share_left.known = false;
 }
 
-const struct account *claim_never_fits(const struct seat *claim)
+/* Whether some account could not hold the claim even if its app were alone there. */
+static bool claim_never_fits(const struct seat *claim)
 {
     struct room need = seat_room(claim);
     room_add(&need, &claim->profile->app->work.planned, 1);
     app_each_account (account, claim->profile->app)
         for (int r = 0; r < RESOURCES_MAX; r++)
             if (claim->size.of[r] > 0 && need.of[r] > account->limit.of[r])
-                return account;
-    return NULL;
+                return true;
+    return false;
 }
 
 /* The first claimant to lack a resource keeps the others from the room that it has so far. */

@@ -57,8 +57,6 @@ struct kueue {
 
 /* ---- kueue.c ---- */
 
-/* Finds or makes it. NULL for want of memory. */
-struct claim *claim_open(struct kueue *kueue, const char *app, const char *profile);
 void claim_destroy(struct claim *claim);
 void claim_touch(struct claim *claim);
 

@@ -69,7 +69,8 @@ void claim_destroy(struct claim *claim)
     free(claim);
 }
 
-struct claim *claim_open(struct kueue *kueue, const char *app, const char *profile)
+/* Finds or makes it. NULL for want of memory. */
+static struct claim *claim_open(struct kueue *kueue, const char *app, const char *profile)
 {
     struct claim *claim = claim_find(kueue, app, profile);
     if (claim || !(claim = calloc(1, sizeof *claim)))

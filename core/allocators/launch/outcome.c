@@ -20,7 +20,8 @@ static bool line_has(struct line line, const char *word)
     return memmem(line.text, (size_t)line.size, word, strlen(word)) != NULL;
 }
 
-void outcome_find_cause(const char *log, struct buffer *cause)
+/* Appends the line that best says what went wrong, or else the last lines. */
+static void outcome_find_cause(const char *log, struct buffer *cause)
 {
     struct line last[LAST_LINES] = {0}, telling = {0};
     for (log += strspn(log, "\r\n"); *log; log += strspn(log, "\r\n")) {

@@ -9,6 +9,3 @@
 void outcome_report(struct allocator *allocator, const json_t *options,
                     const struct executor_name *name, struct outcome *outcome, bool was_removed,
                     const char *remark);
-
-/* Appends the line that best says what went wrong, or else the last lines. */
-void outcome_find_cause(const char *log, struct buffer *cause);
