@@ -99,8 +99,10 @@ def h4_refuses_a_hold_and_a_resize_and_touches_nothing(site):
 def cannot_be_scaled_past_the_grant_and_replaces_an_exited_executor(site):
     site.launch("a", 1, executor_pod("[ EXECID != 1 ] || exit 3; exec sleep 3600"))
     site.wait_executor("a", 1, state="gone", reason="container main exited with code 3")
-    site.wait_pods("a", [2])
-    site.wait_executor("a", 2, state="running")
+    # A slow controller may still act on the lower count, and cost executor 2 its pod.
+    site.wait_app("a", running=1)
+    (heir,) = [int(e["id"]) for e in site.executors("a") if e["state"] == "running"]
+    site.wait_pods("a", [heir])
     kept = uids(site)
 
     site.stop()
