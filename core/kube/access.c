@@ -137,8 +137,8 @@ static bool read_cluster(const struct reading *reading)
         return fail(error, ERROR_INVALID, "the cluster's server needs a host after https://");
     if (!keep(&access->server, server, error))
         return false;
-    if (text_ends_with(server, "/"))
-        access->server[strlen(server) - 1] = '\0';
+    for (size_t length = strlen(server); access->server[length - 1] == '/'; length--)
+        access->server[length - 1] = '\0';
     access->unverified = json_is_true(json_object_get(cluster, "insecure-skip-tls-verify"));
     return keep(&access->server_name, kube_text(cluster, "tls-server-name"), error) &&
            keep(&access->proxy, kube_text(cluster, "proxy-url"), error) &&
