@@ -161,6 +161,22 @@ def a_write_whose_answer_is_lost_is_not_acknowledged_and_can_be_repeated():
 
 
 @test
+def a_load_that_is_told_to_come_back_later_has_not_failed():
+    """An API server answers so while it fills its cache of a new CRD."""
+    site = Site(control_plane())
+    with proxied(site) as (proxy, kubeconfig):
+
+        def lists_objects(request):
+            return request.route.endswith("/executorscalings") and "limit" in request.query
+
+        proxy.on(lists_objects, lambda request: request.answer(429), times=2)
+        with site.server(kubeconfig=kubeconfig) as server:
+            server.register("a", namespace=site.namespace)
+            equal([request.status for request in proxy.seen(lists_objects)[:2]], [429, 429])
+            assert "the store failed" not in server.log()
+
+
+@test
 def a_leader_that_cannot_renew_exits_before_the_lease_runs_out():
     site = Site(control_plane())
     with Replicas(site) as pair:

@@ -6,10 +6,11 @@
 #include "store/record.h"
 #include "util/text.h"
 
+/* 429 means later, as while the API server fills its cache of a new CRD. The watch asks again. */
 static void on_listing_failed(void *context, const struct kube_reply *reply)
 {
     struct kube_store *store = context;
-    if (store->records)
+    if (store->records && reply->status != 429)
         store_fail_reading(store, "the stored state", reply);
 }
 
