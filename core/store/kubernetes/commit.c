@@ -206,8 +206,7 @@ static void create_object(struct step *step);
 /* A namespace that is missing, full or has the name taken must not fail everybody's commit. */
 static bool was_refused(const struct kube_reply *reply)
 {
-    return !reply->uncertain && reply->status >= 400 && reply->status < 500 &&
-           reply->status != 401 && reply->status != 429;
+    return !reply->uncertain && reply->status >= 400 && !kube_may_pass(reply->status);
 }
 
 static void on_created(struct step *step, const struct kube_reply *reply)
