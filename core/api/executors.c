@@ -9,7 +9,8 @@
 
 enum { HOST_SIZE_MAX = 255, ADDRESS_KINDS_MAX = 16, ADDRESSES_MAX = 64, ADDRESS_SIZE_MAX = 128 };
 
-#define REPORT_KEYS KEYS("id", "profile", "state", "idle", "addresses", "memory_used", "host")
+#define REPORT_KEYS                                                                                \
+    KEYS("id", "profile", "state", "idle", "pinned", "cached", "addresses", "memory_used", "host")
 
 static bool read_address_list(const struct fields *kinds, const char *kind, struct pairs *out)
 {
@@ -57,6 +58,8 @@ static bool read_report(const struct fields *fields, struct report *report, stru
         !field_text(fields, "profile", ID_SIZE_MAX, &report->profile) ||
         !field_choice(fields, "state", executor_state_names, EXECUTOR_GONE + 1, &state) ||
         !field_boolean(fields, "idle", &report->idle) ||
+        !field_boolean(fields, "pinned", &report->pinned) ||
+        !field_quantity(fields, "cached", "memory", &report->cached) ||
         !field_quantity(fields, "memory_used", "memory", &report->memory_used) ||
         !field_text(fields, "host", HOST_SIZE_MAX, &report->host) ||
         !read_addresses(fields, addresses))
@@ -64,6 +67,8 @@ static bool read_report(const struct fields *fields, struct report *report, stru
     report->has_state = state >= 0;
     report->state = report->has_state ? (enum executor_state)state : EXECUTOR_LAUNCHING;
     report->has_idle = field_value(fields, "idle");
+    report->has_pinned = field_value(fields, "pinned");
+    report->has_cached = field_value(fields, "cached");
     report->addresses = addresses->count ? addresses : NULL;
     return true;
 }

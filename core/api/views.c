@@ -147,6 +147,8 @@ void put_executor(struct buffer *out, const char *key, const struct executor *ex
     put_text_or_null(out, "host", executor->host);
     put_addresses(out, &executor->addresses);
     put_boolean(out, "idle", executor->idle);
+    put_boolean(out, "pinned", executor->pinned);
+    put_integer(out, "cached", executor->cached);
     put_integer(out, "memory", executor_memory(executor));
     put_count(out, "memory_used", executor->memory_used ? executor->memory_used : NO_COUNT);
     put_count(out, "resize_to", executor->resize_to ? executor->resize_to : NO_COUNT);

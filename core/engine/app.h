@@ -32,6 +32,7 @@ struct executor {
     bool registered; /* its driver has reported it running */
     bool removing;   /* draining, and no longer waited for */
     bool idle;       /* not stored */
+    bool pinned;     /* it holds data that cannot be made again */
 
     int64_t created_ms;
     int64_t started_ms;  /* 0 until it has run */
@@ -46,6 +47,7 @@ struct executor {
     char *resize_error;
 
     int64_t memory_used; /* not stored; 0 if unknown */
+    int64_t cached;      /* not stored: bytes that its driver would have to move or make again */
     char *note;          /* not stored: why the cluster has not started it */
     struct executor_work work;
 };

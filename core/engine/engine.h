@@ -97,6 +97,9 @@ struct report {
     bool has_state;
     enum executor_state state; /* EXECUTOR_GONE releases it */
     bool has_idle, idle;
+    bool has_pinned, pinned;
+    bool has_cached;
+    int64_t cached;
     int64_t memory_used;           /* 0 if not given */
     const char *host;              /* or NULL */
     const struct pairs *addresses; /* or NULL */

@@ -175,6 +175,12 @@ static bool apply_report(struct engine *engine, struct app *app, const struct re
     executor->work.reported = true;
     if (report->has_idle)
         executor_set_idle(executor, report->idle);
+    if (report->has_cached)
+        executor->cached = report->cached;
+    if (report->has_pinned && report->pinned != executor->pinned) {
+        executor->pinned = report->pinned;
+        executor_mark_changed(engine, executor);
+    }
     int64_t measured_ms = executor->work.measured_s * SECOND_MS;
     if (report->memory_used && (!measured_ms || engine->now_ms - measured_ms > 2 * MINUTE_MS))
         executor->memory_used = report->memory_used;

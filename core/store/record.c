@@ -108,6 +108,7 @@ static const struct member executor_members[] = {
     {"deadline_ms", EXECUTOR(deadline_ms), .type = INT64},
     {"registered", EXECUTOR(registered), .type = FLAG},
     {"removing", EXECUTOR(removing), .type = FLAG},
+    {"pinned", EXECUTOR(pinned), .type = FLAG},
     {"reason", EXECUTOR(reason), .type = TEXT},
     {"host", EXECUTOR(host), .type = TEXT},
     {"addresses", EXECUTOR(addresses), .type = PAIRS},
