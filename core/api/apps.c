@@ -12,7 +12,7 @@ bool answer_app(struct call *call, struct buffer *out, struct error *error)
 {
     const struct app *app = call_app(call, error);
     if (app)
-        put_app(out, NULL, call->server->engine, app);
+        put_app(out, call->server->engine, app, &call->caller);
     return app;
 }
 
@@ -151,7 +151,7 @@ bool answer_evaluate(struct call *call, struct buffer *out, struct error *error)
     bool ok = app && set_demand(app, json_object_get(call->body, "demand"), error) &&
               engine_evaluate(engine, app, error);
     if (ok)
-        put_app(out, NULL, engine, app);
+        put_app(out, engine, app, &call->caller);
     app_destroy(app);
     return ok;
 }
@@ -257,7 +257,7 @@ bool answer_apps(struct call *call, struct buffer *out, struct error *error)
         if (scans-- == 0 || (wanted && room-- == 0))
             break;
         if (wanted)
-            put_app(out, NULL, engine, app);
+            put_app(out, engine, app, &call->caller);
         if (wanted || room > 0 || scans == 0)
             last = app;
     }

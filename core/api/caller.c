@@ -49,6 +49,11 @@ bool caller_sees(const struct caller *caller, const char *tenant)
     return caller->role != ROLE_FACT_WRITER;
 }
 
+bool caller_sees_logs(const struct caller *caller)
+{
+    return caller->role == ROLE_ADMIN || caller->role == ROLE_TENANT;
+}
+
 struct app *caller_find_app(const struct caller *caller, const struct engine *engine,
                             const char *id, struct error *error)
 {

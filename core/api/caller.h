@@ -24,6 +24,9 @@ bool caller_from_token(const struct server *server, const char *token, struct ca
 /* Whether the caller may know of an app of this tenant, which is NULL for an admin's app. */
 bool caller_sees(const struct caller *caller, const char *tenant);
 
+/* Whether it may read text from the executors' logs of the apps that it sees. */
+bool caller_sees_logs(const struct caller *caller);
+
 /* Another tenant's app is not found, just as one that does not exist. */
 struct app *caller_find_app(const struct caller *caller, const struct engine *engine,
                             const char *id, struct error *error);

@@ -169,7 +169,7 @@ bool answer_executors(struct call *call, struct buffer *out, struct error *error
     put_object(out, NULL);
     put_array(out, "executors");
     app_each_executor (executor, app)
-        put_executor(out, NULL, executor);
+        put_executor(out, executor, &call->caller);
     end_array(out);
     end_object(out);
     return true;

@@ -4,14 +4,17 @@
 #include "api/views.h"
 #include "util/text.h"
 
-static void put_steps(struct buffer *out, const struct explanation *explanation)
+static void put_steps(struct buffer *out, const struct explanation *explanation,
+                      const struct profile *profile, const struct caller *caller)
 {
     put_array(out, "steps");
     for (size_t i = 0; i < COUNT_OF(explanation->steps); i++) {
+        const char *reason = explanation->steps[i].reason;
+        bool quotes_error = profile->last_error && text_ends_with(reason, profile->last_error);
         put_object(out, NULL);
         put_text(out, "name", explanation->steps[i].name);
         put_integer(out, "count", explanation->steps[i].count);
-        put_text(out, "reason", explanation->steps[i].reason);
+        put_with_log(out, "reason", reason, quotes_error ? profile->last_error_log : NULL, caller);
         end_object(out);
     }
     end_array(out);
@@ -37,7 +40,7 @@ static void put_explanation(struct buffer *out, const struct call *call,
     engine_explain(call->server->engine, profile, &explanation);
     const struct app *rival = explanation.rival;
     put_object(out, profile->id);
-    put_steps(out, &explanation);
+    put_steps(out, &explanation, profile, &call->caller);
     put_text(out, "warning", explanation.warning);
     put_limit(out, &explanation);
     put_text_or_null(out, "rival",

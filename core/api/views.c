@@ -57,8 +57,17 @@ void put_app_standing(struct buffer *out, const struct app *app)
     end_array(out);
 }
 
+void put_with_log(struct buffer *out, const char *key, const char *text, const char *log,
+                  const struct caller *caller)
+{
+    char both[2 * EXPLAIN_TEXT_SIZE];
+    if (log && caller_sees_logs(caller))
+        text = text_format(both, sizeof both, "%s: %s", text_or_empty(text), log);
+    put_text(out, key, text);
+}
+
 static void put_profile(struct buffer *out, const struct engine *engine,
-                        const struct profile *profile)
+                        const struct profile *profile, const struct caller *caller)
 {
     char reason[EXPLAIN_TEXT_SIZE];
     put_object(out, profile->id);
@@ -76,7 +85,10 @@ static void put_profile(struct buffer *out, const struct engine *engine,
     put_integer(out, "running", profile->running);
     put_integer(out, "draining", profile->draining);
     put_text(out, "reason", engine_profile_reason(engine, profile, reason));
-    put_text_or_null(out, "last_error", profile->last_error);
+    if (profile->last_error)
+        put_with_log(out, "last_error", profile->last_error, profile->last_error_log, caller);
+    else
+        put_null(out, "last_error");
     end_object(out);
 }
 
@@ -93,10 +105,10 @@ static void put_drain(struct buffer *out, const struct app *app)
     end_array(out);
 }
 
-void put_app(struct buffer *out, const char *key, const struct engine *engine,
-             const struct app *app)
+void put_app(struct buffer *out, const struct engine *engine, const struct app *app,
+             const struct caller *caller)
 {
-    put_object(out, key);
+    put_object(out, NULL);
     put_app_standing(out, app);
     put_app_identity(out, app);
     put_integer(out, "version", app->version);
@@ -114,7 +126,7 @@ void put_app(struct buffer *out, const char *key, const struct engine *engine,
     put_time(out, "starved_since", app->starved_since_ms);
     put_object(out, "profiles");
     app_each_profile (profile, app)
-        put_profile(out, engine, profile);
+        put_profile(out, engine, profile, caller);
     end_object(out);
     end_object(out);
 }
@@ -136,14 +148,15 @@ static void put_addresses(struct buffer *out, const struct pairs *addresses)
     end_object(out);
 }
 
-void put_executor(struct buffer *out, const char *key, const struct executor *executor)
+void put_executor(struct buffer *out, const struct executor *executor, const struct caller *caller)
 {
     bool launching = executor->state == EXECUTOR_LAUNCHING;
-    put_object(out, key);
+    put_object(out, NULL);
     put_text(out, "id", executor->id);
     put_text(out, "profile", executor->profile->id);
     put_text(out, "state", executor_state_names[executor->state]);
-    put_text(out, "reason", launching ? executor->note : executor->reason);
+    put_with_log(out, "reason", launching ? executor->note : executor->reason, executor->reason_log,
+                 caller);
     put_text_or_null(out, "host", executor->host);
     put_addresses(out, &executor->addresses);
     put_boolean(out, "idle", executor->idle);

@@ -78,6 +78,7 @@ void executor_destroy(struct executor *executor)
     free(executor->host);
     free(executor->resize_error);
     free(executor->note);
+    free(executor->reason_log);
     pairs_clear(&executor->addresses);
     free(executor);
 }
@@ -90,6 +91,7 @@ static void profile_destroy(struct profile *profile)
     free(profile->scaling.floor_policy);
     free(profile->scaling.reason);
     free(profile->last_error);
+    free(profile->last_error_log);
     free(profile->quota_reason);
     amounts_clear(&profile->resources);
     free(profile);

@@ -49,6 +49,7 @@ struct executor {
     int64_t memory_used; /* not stored; 0 if unknown */
     int64_t cached;      /* not stored: bytes that its driver would have to move or make again */
     char *note;          /* not stored: why the cluster has not started it */
+    char *reason_log;    /* not stored: the `log` of the observation that gave `reason`. Secret. */
     struct executor_work work;
 };
 
@@ -81,6 +82,7 @@ struct profile {
 
     int launching, running, draining; /* not stored */
     char *quota_reason;               /* not stored */
+    char *last_error_log; /* not stored: the `log` of the observation behind last_error. Secret. */
     struct profile_work work;
 };
 

@@ -141,6 +141,10 @@ struct observation {
     const char *message, *host;
     const struct pairs *addresses;
     int64_t memory;
+
+    /* With a failure: what the executor's own output says of the cause. It may hold a password, so
+     * it never goes into `message`, and only the app's owner and an admin are shown it. */
+    const char *log;
 };
 
 /* False for a stray: something that exists and belongs to nobody. The host has it removed. */

@@ -233,6 +233,7 @@ void profile_back_off(struct engine *engine, struct profile *profile, const char
     char text[sizeof((struct error){0}).message];
     app_set_text(engine, profile->app, &profile->last_error,
                  text_format(text, sizeof text, "%s", message));
+    text_set(&profile->last_error_log, NULL);
     if (profile_backs_off(engine, profile))
         return; /* launches that fail together are one round */
     int64_t wait_ms = timing->launch_backoff_ms << MIN(profile->failures, 20);

@@ -157,6 +157,7 @@ void app_check_timers(struct engine *engine, struct app *app)
             continue;
         profile->failures = 0;
         text_set(&profile->last_error, NULL);
+        text_set(&profile->last_error_log, NULL);
         app_mark_changed(engine, app);
     }
 }

@@ -11,12 +11,16 @@ static bool says_it_exists(enum observation_kind kind)
            kind == OBSERVED_EXPIRING || kind == OBSERVED_EVICTED;
 }
 
-static void blame_launch(struct engine *engine, struct executor *executor, const char *message)
+static void blame_launch(struct engine *engine, struct executor *executor, const char *message,
+                         const char *log)
 {
     char text[2 * REASON_SIZE];
-    if (executor->state < EXECUTOR_DRAINING)
-        profile_back_off(engine, executor->profile,
-                         text_format(text, sizeof text, "executor %s: %s", executor->id, message));
+    if (executor->state >= EXECUTOR_DRAINING)
+        return;
+    profile_back_off(engine, executor->profile,
+                     text_format(text, sizeof text, "executor %s: %s", executor->id, message));
+    text_set(&executor->profile->last_error_log, log);
+    text_set(&executor->reason_log, log);
 }
 
 static bool exited_early(const struct engine *engine, const struct executor *executor)
@@ -56,11 +60,11 @@ static void observe_executor(struct engine *engine, struct executor *executor,
     case OBSERVED_EXITED:
     case OBSERVED_FAILED:
         if (observation->kind == OBSERVED_FAILED || exited_early(engine, executor))
-            blame_launch(engine, executor, message);
+            blame_launch(engine, executor, message, observation->log);
         executor_end(engine, executor, message);
         break;
     case OBSERVED_FAULTY:
-        blame_launch(engine, executor, message);
+        blame_launch(engine, executor, message, observation->log);
         executor_remove(engine, executor, message);
         break;
     default:

@@ -19,7 +19,7 @@ struct hosted {
 struct news {
     struct allocator *allocator;
     enum observation_kind kind;
-    char *app, *executor, *profile, *message, *host;
+    char *app, *executor, *profile, *message, *host, *log;
     struct pairs addresses;
     int64_t memory;
     struct link link;
@@ -37,6 +37,7 @@ static void news_destroy(struct news *news)
     free(news->profile);
     free(news->message);
     free(news->host);
+    free(news->log);
     pairs_clear(&news->addresses);
     free(news);
 }
@@ -46,12 +47,13 @@ static struct news *news_create(struct allocator *allocator, const struct observ
     struct news *news = calloc(1, sizeof *news);
     if (!news || !text_set(&news->app, seen->app) || !text_set(&news->executor, seen->executor) ||
         !text_set(&news->profile, seen->profile) || !text_set(&news->message, seen->message) ||
-        !text_set(&news->host, seen->host) ||
+        !text_set(&news->host, seen->host) || !text_set(&news->log, seen->log) ||
         (seen->addresses && !pairs_copy(&news->addresses, seen->addresses))) {
         news_destroy(news);
         return NULL;
     }
     text_repair_utf8(news->message);
+    text_repair_utf8(news->log);
     news->allocator = allocator;
     news->kind = seen->kind;
     news->memory = seen->memory;
@@ -234,6 +236,7 @@ void hosting_report(struct hosting *hosting, struct engine *engine, bool complet
             .profile = news->profile,
             .message = news->message,
             .host = news->host,
+            .log = news->log,
             .addresses = news->addresses.count ? &news->addresses : NULL,
             .memory = news->memory,
         };

@@ -6,7 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from lib.executors import NO_RETRY, Site, is_running, profile
+from lib.executors import NO_RETRY, Site, is_running, other_user, profile
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
 
@@ -52,6 +52,44 @@ def a_failure_gives_its_status_and_root_cause_and_backs_off():
         site.restart()
         equal(counts(site.demand("a", 1, "explicit"))["live"], 0)
         equal(site.launched("a"), 1)
+
+
+@test
+def only_the_owner_and_an_admin_see_text_from_a_log():
+    files = {
+        "ana.token": "ana-" + "x" * 20,
+        "eye.token": "eye-" + "x" * 20,
+        "echo.lua": "return { scale = function(app, profile) print(profile.last_error) end }",
+    }
+    ana = {"token_file": "ana.token", "queues": ["*"], "allocators": ["process"]}
+    with Site(
+        "process",
+        files=files,
+        tenants={"ana": ana | {"run_as": other_user().pw_name}},
+        viewers={"eye": {"token_file": "eye.token"}},
+        policies=["./echo.lua"],
+        decision_log={"file": "decisions.jsonl"},
+        log={"level": "debug"},
+        **NO_RETRY,
+    ) as site:
+        owner, viewer = site.client(files["ana.token"]), site.client(files["eye.token"])
+        site.at_start("echo 'ERROR jdbc:postgresql://db/x?password=hunter2'; exit 3")
+        site.ask_for("a", 1, client=owner)
+        site.wait_error("a")
+        owner.demand("a", 2, "explicit")
+        for path in ["/v1/apps", "/v1/apps/a", "/v1/apps/a/executors", "/v1/apps/a/explain"]:
+            for client in [site, owner]:
+                contains(str(client.get(path)), "status 3: ERROR jdbc:postgresql://db/x?password")
+            contains(str(viewer.get(path)), "exited with status 3")
+            assert "hunter2" not in str(viewer.get(path)), path
+
+        events, metrics = viewer.get("/v1/events?after=0&follow=false"), viewer.get("/metrics")
+        site.stop()
+        decisions = (site.folder / "decisions.jsonl").read_text()
+        stored = (site.state_dir / "damper.db").read_text(errors="replace")
+        for text in [str(events), decisions, site.log(), stored]:
+            contains(text, "exited with status 3")
+            assert "hunter2" not in text + metrics, text
 
 
 @test

@@ -98,6 +98,7 @@ void member_destroy(struct member *member)
     tree_remove(&member->by_uid);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
+    free(member->pod.log);
     free(member->resize);
     free(member);
 }
@@ -122,6 +123,7 @@ static void observe(struct member *member, enum observation_kind kind, const cha
                                                        .app = member->app,
                                                        .executor = member->id,
                                                        .message = message,
+                                                       .log = member->pod.log,
                                                        .host = member->pod.node});
 }
 
@@ -197,6 +199,7 @@ static bool record_pod(struct member *member, const json_t *pod)
     member->pod.applied = view.applied;
     member->pod.resize_infeasible = view.resize_infeasible;
     text_set(&member->pod.message, view.message);
+    text_set(&member->pod.log, view.log);
     text_set(&member->pod.node, view.node);
     text_set(&member->pod.resize_message, view.resize_message);
     if (pod_has_ended(view.state) && !member->pod.ended_ms)

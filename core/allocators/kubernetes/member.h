@@ -38,7 +38,7 @@ struct member {
         bool watched; /* the watch has told of it, and so will tell of its end */
         bool terminating;
         enum pod_state state;
-        char *message, *node;
+        char *message, *log, *node;
         int64_t ended_ms;
         struct memory applied;
         bool resize_infeasible;

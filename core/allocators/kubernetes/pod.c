@@ -31,15 +31,16 @@ static int exit_code(const json_t *status)
     return (int)json_integer_value(json_object_get(termination(status), "exitCode"));
 }
 
-/* The message is left out unless the runtime wrote it: the container's own may hold secrets. */
+/* The termination message is left out unless the runtime wrote it. Even that one can quote the
+ * container's command or variables, so it is kept apart, as text from a log is. */
 static void describe_exit(const json_t *status, struct pod_view *view)
 {
     const char *reason = kube_text(termination(status), "reason");
-    const char *detail =
-        text_equal(reason, "StartError") ? kube_text(termination(status), "message") : NULL;
-    text_format(view->message, sizeof view->message, "container %s exited with code %d (%s)%s%s",
-                text_or_empty(kube_text(status, "name")), exit_code(status), text_or_empty(reason),
-                detail ? ": " : "", text_or_empty(detail));
+    text_format(view->message, sizeof view->message, "container %s exited with code %d (%s)",
+                text_or_empty(kube_text(status, "name")), exit_code(status), text_or_empty(reason));
+    if (text_equal(reason, "StartError"))
+        text_format(view->log, sizeof view->log, "%s",
+                    text_or_empty(kube_text(termination(status), "message")));
 }
 
 /* For anything that has a `reason` and a `message`. */

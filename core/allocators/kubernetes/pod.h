@@ -18,6 +18,7 @@ struct pod_view {
     bool terminating; /* its deletion has begun */
     const char *node;
     char message[384]; /* why it is in that state */
+    char log[384];     /* as in struct observation */
 
     struct memory applied; /* to the executor's container, by the kubelet */
     bool resize_infeasible;

@@ -102,11 +102,10 @@ void outcome_report(struct allocator *allocator, const json_t *options,
     if (executor && log && mask_secrets(log, executor->profile, options))
         outcome_find_cause(log, &cause);
     describe_status(&message, outcome->status, remark);
-    text_format(shown, sizeof shown, "%s%s%s", text_or_empty(message.data), cause.size ? ": " : "",
-                text_or_empty(cause.data));
-    text_repair_utf8(shown);
-    executor_observe(allocator, name,
-                     (struct observation){.kind = OBSERVED_FAILED, .message = shown});
+    text_format(shown, sizeof shown, "%s", text_or_empty(cause.data));
+    executor_observe(
+        allocator, name,
+        (struct observation){.kind = OBSERVED_FAILED, .message = message.data, .log = shown});
     buffer_clear(&message);
     buffer_clear(&cause);
 }
