@@ -86,14 +86,17 @@ def condition(item, kind):
 class Site:
     """One installation: Damper's namespace `own`, and `namespace` for the apps of tenant "team".
 
-    `rights` are the chart's optional ones, such as "kueue".
+    `rights` are the chart's optional ones, such as "kueue". `names` are those of the two
+    namespaces, where they must be given ones.
     """
 
-    def __init__(self, cluster, *rights):
+    def __init__(self, cluster, *rights, names=None):
         install_crd(cluster)
         self.cluster = cluster
-        self.own = cluster.namespace(f"damper-{secrets.token_hex(3)}")
-        self.namespace = cluster.namespace(f"team-{secrets.token_hex(3)}")
+        if names:
+            self.own, self.namespace = map(cluster.create_namespace, names)
+        else:
+            self.own, self.namespace = map(cluster.namespace, ("damper", "team"))
         self.objects = f"{API}/namespaces/{self.namespace}/executorscalings"
         text = _rbac(cluster, rights).replace("own-namespace", self.own)
         for item in json.loads(text.replace("work-namespace", self.namespace)):
@@ -130,11 +133,11 @@ class Site:
         head = {"apiVersion": "damper.dev/v1alpha1", "kind": "ExecutorScaling"}
         return self.cluster.create(self.objects, head | {"metadata": {"name": name}, "spec": spec})
 
-    def register(self, client, name, template=None, **fields):
+    def register(self, client, app, template=None, **fields):
         """Registers an app of the direct allocator as a driver would."""
         profiles = {"0": {"template": template or runnable(cpu="1")}}
         usual = {"allocator": "direct", "namespace": self.namespace, "profiles": profiles}
-        return client.register(name, **usual | fields)
+        return client.register(app, **usual | fields)
 
     def get(self, name):
         return self.cluster.get(f"{self.objects}/{name}")

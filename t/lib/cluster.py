@@ -7,12 +7,13 @@ able to write only below TMPDIR. Pods need what runnable() gives them.
 """
 
 import atexit
+import base64
 import contextlib
 import functools
 import http.client
-import itertools
 import json
 import os
+import secrets
 import shutil
 import signal
 import ssl
@@ -33,6 +34,10 @@ _PATH = os.pathsep.join([*map(str, _PROGRAMS), os.environ["PATH"], "/usr/sbin"])
 _NODE_FOLDER = "DAMPER_TEST_NODE"  # the variable that is set inside the node
 
 
+def _base64(text):
+    return base64.b64encode(text.encode()).decode()
+
+
 class Cluster:
     """An administrator's view. `dir` holds ca.crt, ca.key, and tls.crt and tls.key for loopback."""
 
@@ -43,7 +48,6 @@ class Cluster:
         self.token = (self.dir / "admin.token").read_text().strip()
         self.url = self.kubectl("config", "view", "-o", "jsonpath={.clusters[0].cluster.server}")
         self.tls = ssl.create_default_context(cafile=self.ca_file)
-        self._numbers = itertools.count(1)
 
     def kubectl(self, *arguments, input=None, check=True):
         """Returns the output, or with check=False the CompletedProcess."""
@@ -119,9 +123,30 @@ class Cluster:
 
         return follow()
 
+    def write_to_etcd(self, objects):
+        """Stores the objects in one step, just as they are, like the restore of a snapshot.
+
+        A create through the API server would give each a new UID, generation and time.
+        """
+        puts = []
+        for item in objects:
+            group = item["apiVersion"].rpartition("/")[0]
+            built_in = "." not in group or group.endswith(".k8s.io")
+            kind = item["kind"].lower() + "s"
+            folder = f"/registry/{kind}" if built_in else f"/registry/{group}/{kind}"
+            key = "{}/{namespace}/{name}".format(folder, **item["metadata"])
+            puts.append({"requestPut": {"key": _base64(key), "value": _base64(json.dumps(item))}})
+        address = (self.dir / "etcd.address").read_text().strip()
+        with contextlib.closing(http.client.HTTPConnection(address, timeout=60)) as etcd:
+            etcd.request("POST", "/v3/kv/txn", json.dumps({"success": puts}))
+            answer = etcd.getresponse()
+            assert answer.status == 200, answer.read()
+
     def namespace(self, prefix="case"):
         """Makes a new namespace that is ready for pods, and returns its name."""
-        name = f"{prefix}-{next(self._numbers)}"
+        return self.create_namespace(f"{prefix}-{secrets.token_hex(4)}")
+
+    def create_namespace(self, name):
         self.create("/api/v1/namespaces", {"metadata": {"name": name}})
         account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
         wait_for("the namespace's account", lambda: self.get(account))
@@ -216,14 +241,21 @@ def node():
     return Cluster(Path(os.environ[_NODE_FOLDER]) / "cp")
 
 
-def main_on_node():
-    """Starts the node, runs this file's cases inside it, and stops it."""
+def enter_node():
+    """Returns inside the node. Outside, it starts the node, runs this program in it, and exits."""
     if _NODE_FOLDER in os.environ:
-        main()
+        return
+    _need_node()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    folder = _start("node")
+    sys.exit(_run("node", "exec", folder, sys.executable, sys.argv[0], **{_NODE_FOLDER: folder}))
+
+
+def main_on_node():
+    """Runs this file's cases inside the node."""
     try:
         _need_node()
     except (Skip, AssertionError):
         main()  # each case hears the reason from node()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    folder = _start("node")
-    sys.exit(_run("node", "exec", folder, sys.executable, sys.argv[0], **{_NODE_FOLDER: folder}))
+    enter_node()
+    main()

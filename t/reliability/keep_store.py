@@ -8,7 +8,7 @@ import sqlite3
 import time
 from contextlib import closing
 
-from support import STORES, everything
+from support import STORES, answers_to_keep
 
 from lib.executors import profile
 from lib.server import PROFILE, Server
@@ -74,15 +74,7 @@ def fill(server):
 with Server(CONFIG % "500ms", FILES) as server:
     fill(server)
     server.restart()
-    until = int(time.time()) + 1
-    time.sleep(1)
-    paths = [f"/v1/usage?by={by}&since=1&until={until}" for by in ("queue", "user", "app")]
-    kept = {
-        "config": CONFIG % "3650d",
-        "files": FILES,
-        "state": everything(server),
-        "usage": {path: server.get(path)["usage"] for path in paths},
-    }
+    kept = {"config": CONFIG % "3650d", "files": FILES} | answers_to_keep(server)
     server.stop()
     with closing(sqlite3.connect(server.state_dir / "damper.db")) as store:
         marks = ("application_id", "user_version")

@@ -2,20 +2,23 @@
 
 import ctypes
 import json
+import math
 import mmap
 import os
 import socket
 import sys
 import threading
+import time
 from contextlib import contextmanager
 
 from lib.server import Answer, Server
-from lib.tap import BUILD, ROOT, wait_for
+from lib.tap import BUILD, ROOT, equal, wait_for
 
 LONG = os.environ.get("LONG") == "1"  # set by ./run soak
 SEED = int(os.environ.get("SEED", "1"))
 SANITIZED = "DAMPER_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
 STORES = ROOT / "t/reliability/stores"
+STATES = {"waiting", "running", "draining", "held", "lost", "rejected", "finished"}
 
 
 def note(text):
@@ -30,6 +33,39 @@ def everything(server):
     apps = server.apps()
     executors = {app["id"]: server.executors(app["id"]) for app in apps}
     return {"apps": apps, "executors": executors} | server.get("/v1/facts")
+
+
+def answers_to_keep(server):
+    """All that the server says of its store, with the usage up to a second that has passed."""
+    until = int(time.time()) + 1
+    time.sleep(1)
+    paths = [f"/v1/usage?by={by}&since=1&until={until}" for by in ("queue", "user", "app")]
+    usage = {path: server.get(path)["usage"] for path in paths}
+    return {"state": everything(server), "usage": usage}
+
+
+def includes(found, kept, path):
+    """Later versions may add fields."""
+    if isinstance(kept, dict):
+        for key in kept:
+            includes(found[key], kept[key], f"{path}.{key}")
+    elif isinstance(kept, list):
+        assert len(found) == len(kept), f"{path}: expected {kept}, got {found}"
+        for index, item in enumerate(kept):
+            includes(found[index], item, f"{path}.{index}")
+    elif "_hours" in path:
+        assert math.isclose(found, kept, rel_tol=1e-6), f"{path}: expected {kept}, got {found}"
+    else:
+        assert found == kept, f"{path}: expected {kept!r}, got {found!r}"
+
+
+def check_answers(server, kept):
+    """The server says all that answers_to_keep() heard from the Damper that wrote the store."""
+    equal({app["state"] for app in kept["state"]["apps"]}, STATES)
+    includes(everything(server), kept["state"], "state")
+    for path, usage in kept["usage"].items():
+        assert usage
+        includes(server.get(path)["usage"], usage, path)
 
 
 def connect(server):

@@ -1,45 +1,23 @@
 """Each store in stores/ was written by an earlier Damper, and must open whole. Never edit one."""
 
 import json
-import math
 import sqlite3
 from contextlib import closing
 
-from support import STORES, everything
+from support import STORES, check_answers, everything
 
 from lib.server import Server, counts
 from lib.tap import equal, main, test
 
-STATES = {"waiting", "running", "draining", "held", "lost", "rejected", "finished"}
-
-
-def includes(found, kept, path):
-    """Later versions may add fields."""
-    if isinstance(kept, dict):
-        for key in kept:
-            includes(found[key], kept[key], f"{path}.{key}")
-    elif isinstance(kept, list):
-        assert len(found) == len(kept), f"{path}: expected {kept}, got {found}"
-        for index, item in enumerate(kept):
-            includes(found[index], item, f"{path}.{index}")
-    elif "_hours" in path:
-        assert math.isclose(found, kept, rel_tol=1e-6), f"{path}: expected {kept}, got {found}"
-    else:
-        assert found == kept, f"{path}: expected {kept!r}, got {found!r}"
-
 
 def opens_whole(dump):
     kept = json.loads(dump.with_suffix(".json").read_text())
-    equal({app["state"] for app in kept["state"]["apps"]}, STATES)
     server = Server(kept["config"], kept["files"])
     server.state_dir.mkdir(0o700)
     with closing(sqlite3.connect(server.state_dir / "damper.db")) as store:
         store.executescript(dump.read_text())
     with server:
-        includes(everything(server), kept["state"], dump.stem)
-        for path, usage in kept["usage"].items():
-            assert usage
-            includes(server.get(path)["usage"], usage, path)
+        check_answers(server, kept)
 
         equal(counts(server.demand("running", 1, "explicit", seq=5))["explicit"], 9)
         server.finish("draining")
