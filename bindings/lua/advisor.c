@@ -18,7 +18,7 @@ static struct opinion opinion_of(const struct policy *policy, const struct quest
         .hook = hook_names[question->hook],
         .dry_run = policy->dry_run,
         .app = question->app,
-        .profile = question->profile,
+        .profile = question->added ? question->added : question->profile,
         .executor = question->executor,
         .answer = answer,
         .error = error,
@@ -47,11 +47,12 @@ static bool remember_effect(struct policy *policy, const struct question *questi
                                 : policy_note(policy, question);
     if (!note)
         return false;
+    const struct profile *profile = question->added ? question->added : question->profile;
+    const char *subject = profile ? profile->id : "";
+    if (question->executor)
+        subject = question->executor->id;
     char key[REASON_SIZE];
-    text_format(key, sizeof key, "%s/%s", hook_names[question->hook],
-                question->profile    ? question->profile->id
-                : question->executor ? question->executor->id
-                                     : "");
+    text_format(key, sizeof key, "%s/%s", hook_names[question->hook], subject);
     const char *last = pairs_get(&note->dry_runs, key);
     if (text_equal(last, effect) || (!last && note->dry_runs.count >= DRY_RUNS_REMEMBERED_MAX))
         return false;
@@ -148,12 +149,15 @@ static void consult(struct chain *chain, struct question question, void *advice)
 
 static void advise_admit(void *chain, const struct app *app, struct admit_advice *advice)
 {
-    consult(chain, (struct question){HOOK_ADMIT, .app = app, .queue = advice->queue}, advice);
+    /* An admitted app stays in its queue, so policies go on matching that one. */
+    const char *queue = app->phase == PHASE_ADMITTED ? app->queue : advice->queue;
+    consult(chain, (struct question){HOOK_ADMIT, .app = app, .queue = queue, .added = advice->added},
+            advice);
 }
 
-static void advise_rank(void *chain, const struct app *app, struct rank *rank)
+static void advise_rank(void *chain, const struct app *app, struct rank_advice *advice)
 {
-    consult(chain, (struct question){HOOK_RANK, .app = app}, rank);
+    consult(chain, (struct question){HOOK_RANK, .app = app}, advice);
 }
 
 static void advise_scale(void *chain, const struct profile *profile, struct scale_advice *advice)
@@ -203,8 +207,17 @@ static bool any_has(const struct chain *chain, enum hook hook)
     return false;
 }
 
-struct advisor chain_bind(struct chain *chain, const struct engine *engine)
+static void drop_unowned_memos(const struct chain *chain, struct engine *engine)
 {
+    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
+        for (size_t i = app->memos.count; i-- > 0;)
+            if (!chain_find(chain, app->memos.items[i].key))
+                engine_keep_memo(engine, app->id, app->memos.items[i].key, "");
+}
+
+struct advisor chain_bind(struct chain *chain, struct engine *engine)
+{
+    drop_unowned_memos(chain, engine);
     int64_t bound_ms = chain->world.bound_ms ? chain->world.bound_ms : engine_now(engine);
     json_decref(chain->world.facts);
     chain->world = (struct world){.engine = engine, .bound_ms = bound_ms};
@@ -235,7 +248,8 @@ static void explain_hook(struct inquiry *inquiry, struct policy *policy, enum ho
 {
     struct question question = inquiry->question;
     question.hook = hook;
-    question.profile = profile;
+    question.added = hook == HOOK_ADMIT ? profile : NULL;
+    question.profile = hook == HOOK_SCALE ? profile : NULL;
     question.executor = executor;
     if (!policy_applies(policy, &question))
         return;
@@ -247,7 +261,7 @@ static void explain_hook(struct inquiry *inquiry, struct policy *policy, enum ho
         opinion_of(policy, &question, answer_describe(&answer, true, text), failure);
     if (*opinion.answer || *opinion.error)
         inquiry->listener(inquiry->context, &opinion);
-    if (answer.queue[0] && !policy->dry_run)
+    if (answer.queue[0] && !policy->dry_run && !question.added)
         text_format(inquiry->queue, sizeof inquiry->queue, "%s", answer.queue);
 }
 
@@ -261,8 +275,10 @@ static void explain_policy(struct inquiry *inquiry, struct policy *policy)
         return;
     explain_hook(inquiry, policy, HOOK_RANK, NULL, NULL);
     explain_hook(inquiry, policy, HOOK_HOLD, NULL, NULL);
-    app_each_profile (profile, app)
-        explain_hook(inquiry, policy, HOOK_SCALE, profile, NULL);
+    app_each_profile (profile, app) {
+        enum hook hook = profile->admission == PROFILE_ADMITTED ? HOOK_SCALE : HOOK_ADMIT;
+        explain_hook(inquiry, policy, hook, profile, NULL);
+    }
     int left = policy->hooks[HOOK_RESIZE].reference ? EXECUTORS_EXPLAINED_MAX : 0;
     app_each_executor (executor, app) {
         if (left == 0)

@@ -18,9 +18,8 @@ enum purpose {
 
 /* The engine as hooks read it. */
 struct world {
-    const struct engine *engine;
-    int64_t
-        bound_ms;  /* when the first chain was bound: older apps have a past that it did not see */
+    struct engine *engine; /* a hook changes only its memo */
+    int64_t bound_ms; /* when the first chain was bound: it did not see older apps' past */
     json_t *facts; /* those that were read since `facts_version`, parsed; or NULL */
     int64_t facts_version;
 };
@@ -31,6 +30,7 @@ struct question {
     struct world *world;
     const struct app *app;
     const char *queue;               /* the app's, or the one that admission has chosen so far */
+    const struct profile *added;     /* for admit: as in struct admit_advice */
     const struct profile *profile;   /* for scale */
     const struct executor *executor; /* for resize */
 };

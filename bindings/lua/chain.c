@@ -8,7 +8,7 @@
 #include "bindings/lua/chain_state.h"
 #include "util/text.h"
 
-static struct policy *find_policy(const struct chain *chain, const char *name)
+struct policy *chain_find(const struct chain *chain, const char *name)
 {
     for (size_t i = 0; i < chain->count; i++)
         if (text_equal(chain->links[i].policy->name, name))
@@ -33,14 +33,14 @@ static bool choose_name(const struct chain *chain, const struct policy_spec *spe
         if (!text_equal(text_format(name, POLICY_NAME_SIZE, "%s", spec->name), spec->name))
             return fail(error, ERROR_INVALID, "a policy's name has at most %d bytes",
                         POLICY_NAME_SIZE - 1);
-        return !find_policy(chain, name) ||
+        return !chain_find(chain, name) ||
                fail(error, ERROR_INVALID, "two policies are named \"%s\": rename one", name);
     }
     const char *slash = strrchr(spec->source, '/'), *base = slash ? slash + 1 : spec->source;
     int length = (int)(strlen(base) - (text_ends_with(base, ".lua") ? strlen(".lua") : 0));
     char stem[POLICY_NAME_SIZE - sizeof "-128"];
     text_format(name, POLICY_NAME_SIZE, "%s", text_format(stem, sizeof stem, "%.*s", length, base));
-    for (int n = 2; find_policy(chain, name) || is_given_name(specs, count, name); n++)
+    for (int n = 2; chain_find(chain, name) || is_given_name(specs, count, name); n++)
         text_format(name, POLICY_NAME_SIZE, "%s-%d", stem, n);
     return true;
 }
@@ -117,7 +117,7 @@ void chain_inherit(struct chain *chain, struct chain *previous)
     chain_on_dry_run(chain, previous->listener, previous->listener_context);
     chain->world.bound_ms = previous->world.bound_ms;
     for (size_t i = 0; i < chain->count; i++) {
-        struct policy *old = find_policy(previous, chain->links[i].policy->name);
+        struct policy *old = chain_find(previous, chain->links[i].policy->name);
         if (old)
             take_history(chain->links[i].policy, old);
     }

@@ -38,13 +38,13 @@ struct chain *chain_load(const struct policy_spec *specs, size_t count, struct n
                          struct error *error);
 void chain_destroy(struct chain *chain);
 
-/* Takes over the memos and counters of the policies of the same name, and the listener. It cannot
+/* Takes over the notes and counters of the policies of the same name, and the listener. It cannot
  * fail, so call it once the reload is certain. `previous` may be NULL. */
 void chain_inherit(struct chain *chain, struct chain *previous);
 
-/* Points the chain at this engine; call it again for a new one. Hooks that no policy has are NULL.
- * `should_pause` reads the real clock: a host with a clock of its own sets it to NULL. */
-struct advisor chain_bind(struct chain *chain, const struct engine *engine);
+/* Points the chain at this engine; call it again for a new one. It drops the memos of policies that
+ * it does not have. Hooks that no policy has are NULL. `should_pause` reads the real clock: a host with a clock of its own sets it to NULL. */
+struct advisor chain_bind(struct chain *chain, struct engine *engine);
 
 /* ---- Counters ---- */
 
@@ -74,7 +74,7 @@ struct opinion {
     const char *hook; /* "admit", "rank", "scale", "hold" or "resize" */
     bool dry_run;
     const struct app *app;
-    const struct profile *profile;   /* for scale; else NULL */
+    const struct profile *profile;   /* for scale, or admit of an added one; else NULL */
     const struct executor *executor; /* for resize; else NULL */
     const char *answer;              /* "cap 20: spot price is high", "hold: freeze"; or "" */
     const char *error;               /* "mine.lua:7: ..." if the hook failed; or "" */

@@ -30,3 +30,6 @@ struct chain {
         struct trial trial;
     } links[];
 };
+
+/* The policy of that name, or NULL. */
+struct policy *chain_find(const struct chain *chain, const char *name);

@@ -1,39 +1,78 @@
-/* Each value is a tag and its bytes. A table is its keys and values in turn, then TAG_END. */
+/* The text of a memo. It is stored, so what it means must not change.
+ *
+ *     t  f            true and false
+ *     i42;  d0.5;     an integer and a float
+ *     sa%3Bb;         a string, with % and two hex digits for %, ; and all but printable ASCII
+ *     {...}           a table: its keys and values in turn, in the order of `pairs`
+ *
+ * The memo's own table has no braces: { count = 3 } is `scount;i3;`. */
 #include "bindings/lua/memo.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum tag { TAG_FALSE, TAG_TRUE, TAG_INTEGER, TAG_FLOAT, TAG_STRING, TAG_TABLE, TAG_END };
+#include "bindings/lua/library/library.h"
+#include "util/text.h"
 
-static void put(lua_State *lua, struct packed_memo *memo, const void *bytes, size_t size)
+/* What values count towards MEMO_SIZE_MAX. Each is at least a third of the value's longest text. */
+enum { BOOLEAN_SIZE = 1, NUMBER_SIZE = 9, EMPTY_STRING_SIZE = 3, EMPTY_TABLE_SIZE = 2 };
+
+/* ---- Packing ---- */
+
+static void count_size(lua_State *lua, struct packed_memo *memo, size_t size)
 {
     if (size > MEMO_SIZE_MAX - memo->size)
         luaL_error(lua, "ctx.memo is larger than %d bytes: keep less in it", MEMO_SIZE_MAX);
-    memcpy(memo->bytes + memo->size, bytes, size);
     memo->size += size;
 }
 
-static void put_tag(lua_State *lua, struct packed_memo *memo, enum tag tag)
+static void put(struct packed_memo *memo, char character)
 {
-    put(lua, memo, &(char){(char)tag}, 1);
+    memo->text[memo->length++] = character;
+}
+
+static void pack_number(lua_State *lua, int index, struct packed_memo *memo)
+{
+    char *end = memo->text + memo->length;
+    size_t room = sizeof memo->text - memo->length;
+    count_size(lua, memo, NUMBER_SIZE);
+    if (lua_isinteger(lua, index))
+        text_format(end, room, "i%lld;", lua_tointeger(lua, index));
+    else
+        text_format(end, room, "d%.17g;", lua_tonumber(lua, index));
+    memo->length += strlen(end);
+}
+
+static void pack_string(lua_State *lua, int index, struct packed_memo *memo)
+{
+    static const char hex[] = "0123456789ABCDEF";
+    size_t size;
+    const char *bytes = lua_tolstring(lua, index, &size);
+    count_size(lua, memo, EMPTY_STRING_SIZE + size);
+    put(memo, 's');
+    for (size_t i = 0; i < size; i++) {
+        unsigned char byte = (unsigned char)bytes[i];
+        if (byte >= ' ' && byte <= '~' && byte != '%' && byte != ';') {
+            put(memo, bytes[i]);
+            continue;
+        }
+        put(memo, '%');
+        put(memo, hex[byte >> 4]);
+        put(memo, hex[byte & 15]);
+    }
+    put(memo, ';');
 }
 
 static void pack_scalar(lua_State *lua, int index, struct packed_memo *memo)
 {
     if (lua_isboolean(lua, index)) {
-        put_tag(lua, memo, lua_toboolean(lua, index) ? TAG_TRUE : TAG_FALSE);
-    } else if (lua_isinteger(lua, index)) {
-        put_tag(lua, memo, TAG_INTEGER);
-        put(lua, memo, &(lua_Integer){lua_tointeger(lua, index)}, sizeof(lua_Integer));
+        count_size(lua, memo, BOOLEAN_SIZE);
+        put(memo, lua_toboolean(lua, index) ? 't' : 'f');
     } else if (lua_type(lua, index) == LUA_TNUMBER) {
-        put_tag(lua, memo, TAG_FLOAT);
-        put(lua, memo, &(lua_Number){lua_tonumber(lua, index)}, sizeof(lua_Number));
+        pack_number(lua, index, memo);
     } else if (lua_type(lua, index) == LUA_TSTRING) {
-        size_t size;
-        const char *text = lua_tolstring(lua, index, &size);
-        put_tag(lua, memo, TAG_STRING);
-        put(lua, memo, &(uint16_t){(uint16_t)size}, sizeof(uint16_t));
-        put(lua, memo, text, size);
+        pack_string(lua, index, memo);
     } else {
         luaL_error(lua, "ctx.memo has a %s where only a boolean, number or string can be kept",
                    luaL_typename(lua, index));
@@ -45,67 +84,92 @@ static void pack_entries(lua_State *lua, struct packed_memo *memo, int depth)
     if (depth > MEMO_DEPTH_MAX)
         luaL_error(lua, "ctx.memo contains itself, or is more than %d tables deep", MEMO_DEPTH_MAX);
     luaL_checkstack(lua, LUA_MINSTACK, NULL);
-    for (lua_pushnil(lua); lua_next(lua, -2); lua_pop(lua, 1)) {
-        pack_scalar(lua, -2, memo);
+    int table = lua_gettop(lua), keys = table + 1;
+    library_push_keys(lua, table);
+    for (lua_Integer i = 1; lua_rawgeti(lua, keys, i) != LUA_TNIL; i++) {
+        pack_scalar(lua, -1, memo);
+        lua_rawget(lua, table);
         if (sandbox_to_table(lua, -1)) {
-            put_tag(lua, memo, TAG_TABLE);
+            count_size(lua, memo, EMPTY_TABLE_SIZE);
+            put(memo, '{');
             pack_entries(lua, memo, depth + 1);
-            put_tag(lua, memo, TAG_END);
+            put(memo, '}');
         } else {
             pack_scalar(lua, -1, memo);
         }
+        lua_pop(lua, 1);
     }
+    lua_settop(lua, table);
 }
 
 void memo_pack(lua_State *lua, struct packed_memo *memo)
 {
-    memo->size = 0;
+    memo->size = memo->length = 0;
     pack_entries(lua, memo, 1);
+    put(memo, '\0');
 }
 
-static const char *unpack_table(lua_State *lua, const char *at, const char *end);
+/* ---- Unpacking: each function pushes a value, and returns the text that follows it ---- */
 
-static const char *unpack_value(lua_State *lua, const char *at, const char *end)
+static const char *skip(lua_State *lua, const char *at, char expected)
 {
-    enum tag tag = (enum tag)at[0];
-    lua_Integer integer;
-    lua_Number number;
-    uint16_t size;
-    at++;
-    switch (tag) {
-    case TAG_INTEGER:
-        memcpy(&integer, at, sizeof integer);
-        lua_pushinteger(lua, integer);
-        return at + sizeof integer;
-    case TAG_FLOAT:
-        memcpy(&number, at, sizeof number);
-        lua_pushnumber(lua, number);
-        return at + sizeof number;
-    case TAG_STRING:
-        memcpy(&size, at, sizeof size);
-        lua_pushlstring(lua, at + sizeof size, size);
-        return at + sizeof size + size;
-    case TAG_TABLE:
-        return unpack_table(lua, at, end) + 1;
-    default:
-        lua_pushboolean(lua, tag == TAG_TRUE);
-        return at;
+    if (*at != expected)
+        luaL_error(lua, "the stored memo is damaged: give the policy another name to start afresh");
+    return at + 1;
+}
+
+static const char *unpack_string(lua_State *lua, const char *at)
+{
+    luaL_Buffer bytes;
+    luaL_buffinit(lua, &bytes);
+    while (*at && *at != ';') {
+        if (*at == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
+            const char digits[] = {at[1], at[2], '\0'};
+            luaL_addchar(&bytes, (char)strtol(digits, NULL, 16));
+            at += 3;
+        } else {
+            luaL_addchar(&bytes, *at++);
+        }
     }
+    luaL_pushresult(&bytes);
+    return skip(lua, at, ';');
 }
 
-static const char *unpack_table(lua_State *lua, const char *at, const char *end)
+static const char *unpack_entries(lua_State *lua, const char *at, int depth);
+
+static const char *unpack_value(lua_State *lua, const char *at, int depth)
 {
-    luaL_checkstack(lua, 3, NULL);
+    char *end;
+    if (*at == 't' || *at == 'f') {
+        lua_pushboolean(lua, *at == 't');
+        return at + 1;
+    }
+    if (*at == 'i') {
+        lua_pushinteger(lua, strtoll(at + 1, &end, 10));
+        return skip(lua, end, ';');
+    }
+    if (*at == 'd') {
+        lua_pushnumber(lua, strtod(at + 1, &end));
+        return skip(lua, end, ';');
+    }
+    if (*at == '{' && depth < MEMO_DEPTH_MAX)
+        return skip(lua, unpack_entries(lua, at + 1, depth + 1), '}');
+    return unpack_string(lua, skip(lua, at, 's'));
+}
+
+static const char *unpack_entries(lua_State *lua, const char *at, int depth)
+{
+    luaL_checkstack(lua, LUA_MINSTACK, NULL);
     lua_newtable(lua);
-    while (at != end && *at != TAG_END) {
-        at = unpack_value(lua, at, end);
-        at = unpack_value(lua, at, end);
+    while (*at && *at != '}') {
+        at = unpack_value(lua, at, depth);
+        at = unpack_value(lua, at, depth);
         lua_rawset(lua, -3);
     }
     return at;
 }
 
-void memo_unpack(lua_State *lua, const char *bytes, size_t size)
+void memo_unpack(lua_State *lua, const char *text)
 {
-    unpack_table(lua, bytes, size ? bytes + size : bytes);
+    skip(lua, unpack_entries(lua, text, 1), '\0');
 }

@@ -16,6 +16,13 @@ static void copy_text(char *out, size_t size, const char *text)
 
 #define COPY(array, text) copy_text(array, sizeof(array), text)
 
+/* Keeps the first. */
+static void note_failure(char out[REASON_SIZE], const char *failure)
+{
+    if (failure && !out[0])
+        copy_text(out, REASON_SIZE, failure);
+}
+
 /* ---- admit: the first reject, else the first wait; a failure waits ---- */
 
 static void add_admit(void *context, const struct question *question, const struct policy *policy,
@@ -27,6 +34,8 @@ static void add_admit(void *context, const struct question *question, const stru
         return;
     if (answer->queue[0])
         COPY(advice->queue, answer->queue);
+    if (answer->queue[0] && advice->verdict == ADMIT_ACCEPT)
+        COPY(advice->policy, policy->name);
     if (!answer->rejects && !((answer->waits || failure) && advice->verdict == ADMIT_ACCEPT))
         return;
     advice->verdict = answer->rejects ? ADMIT_REJECT : ADMIT_WAIT;
@@ -50,8 +59,10 @@ static bool admits_differ(const struct question *question, const void *advice, c
 static void add_rank(void *context, const struct question *question, const struct policy *policy,
                      const struct answer *answer, const char *failure)
 {
-    (void)question, (void)policy, (void)failure;
-    struct rank *rank = context;
+    (void)question, (void)policy;
+    struct rank_advice *advice = context;
+    struct rank *rank = &advice->rank;
+    note_failure(advice->failure, failure);
     const struct rank_answer *ranking = &answer->ranking;
     rank->priority = ranking->has_priority ? ranking->rank.priority : rank->priority;
     rank->weight = ranking->has_weight ? ranking->rank.weight : rank->weight;
@@ -75,8 +86,9 @@ static void recall_rank(const struct question *question, const struct policy *po
 static bool ranks_differ(const struct question *question, const void *advice, const void *other)
 {
     (void)question;
-    const struct rank *a = advice, *b = other;
-    return a->priority != b->priority || a->weight != b->weight || a->protect != b->protect;
+    const struct rank_advice *a = advice, *b = other;
+    return a->rank.priority != b->rank.priority || a->rank.weight != b->rank.weight ||
+           a->rank.protect != b->rank.protect;
 }
 
 /* ---- scale: the lowest cap and the highest floor ---- */
@@ -99,8 +111,11 @@ static void add_scale(void *context, const struct question *question, const stru
 {
     struct scale_advice *advice = context;
     bool sets_cap = lowers(answer->cap, advice->cap), sets_floor = answer->floor > advice->floor;
-    if (answer->drains && lowers(answer->cap, advice->drain_cap))
+    if (answer->drains && lowers(answer->cap, advice->drain_cap)) {
         advice->drain_cap = answer->cap;
+        COPY(advice->drain_policy, policy->name);
+        COPY(advice->drain_reason, answer->reason[0] ? answer->reason : "it is above a policy's cap");
+    }
     if (sets_cap) {
         advice->cap = answer->cap;
         COPY(advice->cap_policy, policy->name);
@@ -122,9 +137,12 @@ static void recall_scale(const struct question *question, const struct policy *p
                          struct answer *answer)
 {
     const struct scaling *last = &question->profile->scaling;
-    if (text_equal(last->cap_policy, policy->name)) {
+    if (text_equal(last->drain_policy, policy->name)) {
+        answer->cap = last->drain_cap;
+        COPY(answer->reason, last->drain_reason);
+    } else if (text_equal(last->cap_policy, policy->name)) {
         answer->cap = last->cap;
-        answer->drains = last->drain_cap == last->cap;
+        answer->drains = false;
     }
     if (text_equal(last->floor_policy, policy->name))
         answer->floor = last->floor;
@@ -165,8 +183,8 @@ static bool takes_over(const struct hold_advice *advice, const struct question *
 static void add_hold(void *context, const struct question *question, const struct policy *policy,
                      const struct answer *answer, const char *failure)
 {
-    (void)failure;
     struct hold_advice *advice = context;
+    note_failure(advice->failure, failure);
     if (!answer->holds || !takes_over(advice, question, policy, answer))
         return;
     advice->hold = true;
@@ -214,7 +232,7 @@ static bool resizes_differ(const struct question *question, const void *advice, 
 
 const struct merge_rule merge_rules[HOOKS] = {
     [HOOK_ADMIT] = {sizeof(struct admit_advice), add_admit, NULL, admits_differ},
-    [HOOK_RANK] = {sizeof(struct rank), add_rank, recall_rank, ranks_differ},
+    [HOOK_RANK] = {sizeof(struct rank_advice), add_rank, recall_rank, ranks_differ},
     [HOOK_SCALE] = {sizeof(struct scale_advice), add_scale, recall_scale, scales_differ},
     [HOOK_HOLD] = {sizeof(struct hold_advice), add_hold, recall_hold, holds_differ},
     [HOOK_RESIZE] = {sizeof(struct resize_advice), add_resize, NULL, resizes_differ},

@@ -6,7 +6,7 @@
 /* The engine's advice structs, by hook. */
 union advice {
     struct admit_advice admit;
-    struct rank rank;
+    struct rank_advice rank;
     struct scale_advice scale;
     struct hold_advice hold;
     struct resize_advice resize;

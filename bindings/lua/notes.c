@@ -40,21 +40,5 @@ void note_destroy(struct note *note)
         return;
     tree_remove(&note->by_app);
     pairs_clear(&note->dry_runs);
-    free(note->memo);
     free(note);
-}
-
-bool note_set_memo(struct note *note, const struct packed_memo *memo)
-{
-    if (memo->size != note->memo_size) {
-        char *room = NULL;
-        if (memo->size && !(room = malloc(memo->size)))
-            return false;
-        free(note->memo);
-        note->memo = room;
-        note->memo_size = memo->size;
-    }
-    if (memo->size)
-        memcpy(note->memo, memo->bytes, memo->size);
-    return true;
 }

@@ -5,8 +5,6 @@
 #include "bindings/lua/call.h"
 
 struct note {
-    char *memo; /* packed; NULL while it is empty */
-    size_t memo_size;
     bool has_ranked;
     struct rank_answer ranking;  /* the last one: the app's own rank does not say whose it is */
     struct pairs dry_runs;       /* "scale/0" to what was last reported for it */
@@ -25,5 +23,3 @@ void notes_clear(struct tree *notes);
 
 /* Takes it out of its tree. Takes NULL. */
 void note_destroy(struct note *note);
-
-bool note_set_memo(struct note *note, const struct packed_memo *memo);

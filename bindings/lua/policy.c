@@ -142,10 +142,9 @@ static bool keep_memo(const struct call *call, struct error *error)
     const struct question *question = call->question;
     if (!call->opened_memo || question->purpose != FOR_DECISION)
         return true;
-    if (call->memo.size == 0 && !policy_note(call->policy, question))
-        return true;
-    struct note *note = notes_open(&call->policy->history->notes, question->app->id);
-    return (note && note_set_memo(note, &call->memo)) || fail_memory(error);
+    return engine_keep_memo(question->world->engine, question->app->id, call->policy->name,
+                            call->memo.text) ||
+           fail_memory(error);
 }
 
 static bool call_hook(struct policy *policy, const struct question *question, struct answer *answer,

@@ -72,6 +72,7 @@ static void put_profile(struct buffer *out, const struct engine *engine,
     char reason[EXPLAIN_TEXT_SIZE];
     put_object(out, profile->id);
     put_profile_shape(out, profile);
+    put_text(out, "admission", profile_admission_names[profile->admission]);
     put_count(out, "inferred", profile->inferred);
     put_count(out, "explicit", profile->explicit);
     put_count(out, "override", profile->override);

@@ -191,3 +191,67 @@ void admission_decide(struct engine *engine, struct app *app)
             app_end(engine, app, PHASE_REJECTED, error.message, BY_DAMPER);
     }
 }
+
+/* ---- A profile that an admitted app adds ---- */
+
+static struct admit_advice ask_with(const struct engine *engine, const struct app *app,
+                                    const struct profile *added)
+{
+    struct admit_advice advice = {.verdict = ADMIT_ACCEPT, .added = added};
+    text_format(advice.queue, sizeof advice.queue, "%s", app->queue);
+    if (engine->advisor.admit)
+        engine->advisor.admit(engine->advisor.context, app, &advice);
+    return advice;
+}
+
+/* An admitted app cannot move, so a profile that belongs in another queue cannot run. A policy that
+ * chooses by load or by the hour picks the same queue without the profile, and that is no objection
+ * to it. */
+static bool belongs_elsewhere(const struct engine *engine, const struct app *app, const char *queue)
+{
+    if (text_equal(queue, app->queue))
+        return false;
+    const struct admit_advice without = ask_with(engine, app, NULL);
+    return !text_equal(queue, without.queue);
+}
+
+/* The scale hooks are not asked about the profile, so this stands until it is admitted. */
+static void cap_at_zero(struct profile *profile, const char *policy)
+{
+    struct scaling *scaling = &profile->scaling;
+    scaling->cap = scaling->drain_cap = 0;
+    text_set(&scaling->drain_policy, policy);
+    text_set(&scaling->drain_reason, "its profile is not admitted");
+}
+
+void admission_decide_profile(struct engine *engine, struct profile *profile)
+{
+    struct app *app = profile->app;
+    const struct admit_advice advice = ask_with(engine, app, profile);
+    enum profile_admission admission = PROFILE_ADMITTED;
+    char by[REASON_SIZE], reason[2 * REASON_SIZE] = "";
+    text_format(by, sizeof by, "policy %s", advice.policy);
+    if (advice.verdict != ADMIT_ACCEPT) {
+        bool waits = advice.verdict == ADMIT_WAIT;
+        admission = waits ? PROFILE_WAITING : PROFILE_REJECTED;
+        text_format(reason, sizeof reason, "%s %s: %s", by,
+                    waits ? "has the profile wait" : "rejected the profile", advice.reason);
+    } else if (belongs_elsewhere(engine, app, advice.queue)) {
+        admission = PROFILE_REJECTED;
+        text_format(reason, sizeof reason,
+                    "%s sends apps with this profile to queue %s, and the app runs in %s: "
+                    "submit it to %s",
+                    by, advice.queue, app->queue, advice.queue);
+    }
+    if (admission == profile->admission && text_equal(reason, profile->admission_reason))
+        return;
+    profile->admission = admission;
+    text_set(&profile->admission_reason, reason);
+    if (admission != PROFILE_ADMITTED)
+        cap_at_zero(profile, advice.policy);
+    app_mark_changed(engine, app);
+    engine_record(engine, (struct decision){.kind = DECISION_PROFILE,
+                                            .profile = profile,
+                                            .by = *reason ? by : BY_DAMPER,
+                                            .reason = *reason ? reason : "it is admitted"});
+}

@@ -1,7 +1,8 @@
 /* How the engine asks the policies. Their answers are advice: the engine bounds each one.
  *
- * Any hook may be NULL. A hook reads the app and the engine, and changes neither. Each answer
- * arrives filled in with "no opinion"; the last answers are in the app, for a hook that fails. */
+ * Any hook may be NULL. A hook reads the app and the engine, and changes nothing but its memo. Each
+ * answer arrives filled in with "no opinion"; the last answers are in the app, for a hook that
+ * fails. While an app's rank, hold or scale hook fails, the app does not grow. */
 #pragma once
 
 #include "engine/app.h"
@@ -13,6 +14,15 @@ struct admit_advice {
     char queue[QUEUE_NAME_SIZE]; /* arrives as the app's, or "" */
     char policy[POLICY_NAME_SIZE];
     char reason[REASON_SIZE];
+
+    /* Part of the question: the profile that an admitted app has added, or NULL. The policies must
+     * see the app with this one and those that are admitted, and with no other. */
+    const struct profile *added;
+};
+
+struct rank_advice {
+    struct rank rank;
+    char failure[REASON_SIZE]; /* "" unless a hook failed */
 };
 
 struct scale_advice {
@@ -20,12 +30,14 @@ struct scale_advice {
     bool failed;
     char cap_policy[POLICY_NAME_SIZE], floor_policy[POLICY_NAME_SIZE];
     char reason[REASON_SIZE];
+    char drain_policy[POLICY_NAME_SIZE], drain_reason[REASON_SIZE];
 };
 
 struct hold_advice {
     bool hold, force;
     char policy[POLICY_NAME_SIZE];
     char reason[REASON_SIZE];
+    char failure[REASON_SIZE]; /* "" unless a hook failed */
 };
 
 struct resize_advice {
@@ -37,12 +49,12 @@ struct resize_advice {
 struct advisor {
     void *context;
     void (*admit)(void *context, const struct app *app, struct admit_advice *advice);
-    void (*rank)(void *context, const struct app *app, struct rank *rank);
+    void (*rank)(void *context, const struct app *app, struct rank_advice *advice);
     void (*scale)(void *context, const struct profile *profile, struct scale_advice *advice);
     void (*hold)(void *context, const struct app *app, struct hold_advice *advice);
     void (*resize)(void *context, const struct executor *executor, struct resize_advice *advice);
 
-    /* The app has ended: its memos can go. */
+    /* The app has ended: what was noted about it can go. */
     void (*forget)(void *context, const struct app *app);
 
     /* True when this pass has spent enough time on ticks. The rest waits for the next pass. */

@@ -4,6 +4,7 @@
 #include "engine/internal.h"
 
 const char *const executor_state_names[] = {"launching", "running", "draining", "gone"};
+const char *const profile_admission_names[] = {"admitted", "waiting", "rejected"};
 const char *const app_phase_names[] = {"waiting", "admitted", "rejected", "finished"};
 const char *const app_state_names[] = {"waiting", "running",  "draining", "held",
                                        "lost",    "rejected", "finished"};
@@ -90,6 +91,9 @@ static void profile_destroy(struct profile *profile)
     free(profile->scaling.cap_policy);
     free(profile->scaling.floor_policy);
     free(profile->scaling.reason);
+    free(profile->scaling.drain_policy);
+    free(profile->scaling.drain_reason);
+    free(profile->admission_reason);
     free(profile->last_error);
     free(profile->last_error_log);
     free(profile->quota_reason);
@@ -114,6 +118,7 @@ void app_destroy(struct app *app)
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     pairs_clear(&app->labels);
+    pairs_clear(&app->memos);
     free(app->profiles);
     free(app);
 }

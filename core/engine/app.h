@@ -58,10 +58,15 @@ struct scaling {
     int cap;       /* the lowest, or NO_COUNT */
     int drain_cap; /* the lowest that may take executors away, or NO_COUNT */
     int floor;
-    bool failed; /* a hook failed: no growth */
+    bool failed; /* a rank, hold or scale hook failed: no growth */
     char *cap_policy, *floor_policy;
     char *reason;
+    char *drain_policy, *drain_reason; /* of drain_cap, which may be another policy's than cap */
 };
+
+/* The profiles that an app has when it is admitted come in with it. Each later one is put to the
+ * policies on its own. */
+enum profile_admission { PROFILE_ADMITTED, PROFILE_WAITING, PROFILE_REJECTED };
 
 struct profile {
     char *id;
@@ -71,6 +76,9 @@ struct profile {
     int max;            /* or NO_COUNT */
     int64_t max_memory; /* for growth in place; 0 for no bound but the quotas */
     char *launch;       /* the allocator's template or launch values, as JSON. Secret. */
+
+    enum profile_admission admission;
+    char *admission_reason; /* why it waits or was rejected */
 
     int inferred, explicit, override; /* or NO_COUNT */
     struct scaling scaling;
@@ -102,6 +110,7 @@ enum hold_owner { HOLD_OPERATOR, HOLD_DRIVER, HOLD_POLICY, HOLD_OWNERS };
 enum source { SOURCE_INFERRED, SOURCE_EXPLICIT, SOURCE_OVERRIDE, SOURCES };
 
 extern const char *const executor_state_names[EXECUTOR_GONE + 1];
+extern const char *const profile_admission_names[PROFILE_REJECTED + 1];
 extern const char *const app_phase_names[PHASE_FINISHED + 1];
 extern const char *const app_state_names[APP_STATES];
 extern const char *const shuffle_names[SHUFFLES];
@@ -151,7 +160,10 @@ struct app {
     struct hold holds[HOLD_OWNERS];
     struct rank rank;
     struct tree executors; /* by id, numbers in order; the gone ones too */
+    struct pairs memos;    /* what each policy keeps about it, by the policy's name */
 
+    bool has_unstored_memo; /* not stored; see engine_keep_memo() */
+    int64_t memo_pace_ms;   /* not stored; rises with each write that only a memo caused */
     struct app_work work;
 };
 

@@ -117,6 +117,11 @@ bool engine_resize(struct engine *engine, struct executor *executor, int64_t mem
 void engine_set_quota(struct engine *engine, struct profile *profile, int count,
                       const char *reason);
 
+/* For the advisor, also from inside a hook: sets a policy's memo about an app; "" deletes it. A
+ * memo is stored with the pass that changed it. One that keeps changing while nothing else about
+ * the app does is stored once a minute. Fails only for want of memory. */
+bool engine_keep_memo(struct engine *engine, const char *app, const char *policy, const char *memo);
+
 /* What an allocator saw. Each may come late, twice or out of order. */
 enum observation_kind {
     OBSERVED_PENDING,       /* it exists and has not started; the message says why */
@@ -219,6 +224,7 @@ enum decision_kind {
     DECISION_LOST,
     DECISION_REVIVED,
     DECISION_FINISHED,
+    DECISION_PROFILE, /* one that was added later is admitted, waits or is rejected */
     DECISION_KINDS,
 };
 

@@ -50,6 +50,8 @@ const char *explain_target(const struct profile *profile, char *out)
     const char *policy = deciding_policy(profile);
     if (app->phase != PHASE_ADMITTED)
         return with_reason(out, app_phase_names[app->phase], app->reason);
+    if (profile->admission != PROFILE_ADMITTED)
+        return SAY(out, "%s", text_or_empty(profile->admission_reason));
     if (owner < HOLD_OWNERS) {
         text_format(what, sizeof what, "held by %s %s", hold_owner_names[owner],
                     text_or_empty(app->holds[owner].by));
@@ -143,6 +145,8 @@ static const char *explain_grant(const struct engine *engine, const struct profi
     int resource = 0;
     if (profile->granted >= profile->target)
         return SAY(out, "%s", "");
+    if (!profile->app->work.attached && profile->scaling.failed)
+        return explain_goal(engine, profile, out);
     if (!profile->app->work.attached)
         return SAY(out, "that is what could start in queue %s now", profile->app->queue);
     if (profile->work.plan > profile->granted)

@@ -47,7 +47,8 @@ struct engine {
 
     struct tree facts;
     int64_t facts_version, facts_due_ms;
-    struct tree series, idle_series;
+    struct tree series;
+    struct tree ended_series, idle_series; /* unused: of ended apps; of queues and users */
 
     struct changes changes;
     struct list acting; /* executors */
@@ -238,6 +239,9 @@ bool profile_check_fit(const struct engine *engine, const struct profile *profil
 
 void admission_decide(struct engine *engine, struct app *app);
 
+/* For a waiting profile of an admitted app. */
+void admission_decide_profile(struct engine *engine, struct profile *profile);
+
 /* ---- lifecycle.c ---- */
 
 /* Fails for an app that has ended. */
@@ -336,6 +340,9 @@ void meter_update(struct engine *engine, struct app *app);
 /* Usage outlasts its app. This moves a forgotten run's to another name, so that a new app under the
  * same id neither inherits nor sees it. Fails only for want of memory. */
 bool meter_free_id(struct engine *engine, const char *id);
+
+/* False if the app's user is new in its queue, and the meter can keep no more users. */
+bool meter_has_room(const struct engine *engine, const struct app *app);
 
 /* After a load, sets every rate from the executors that were loaded. */
 void meter_recount(struct engine *engine);

@@ -90,6 +90,7 @@ void app_end(struct engine *engine, struct app *app, enum app_phase phase, const
     text_set(&app->reason, reason);
     for (int owner = 0; owner < HOLD_OWNERS; owner++)
         hold_clear(&app->holds[owner]);
+    pairs_clear(&app->memos);
     if (!app->work.attached)
         return;
     tree_remove(&app->work.by_arrival);
@@ -168,8 +169,11 @@ static bool needs_ticks(const struct engine *engine, const struct app *app)
     app_each_profile (profile, app)
         if (profile->work.yielded_ms)
             return true;
+    app_each_profile (profile, app)
+        if (profile->admission == PROFILE_WAITING)
+            return true;
     return app->phase == PHASE_WAITING || advisor->rank || advisor->scale || advisor->hold ||
-           advisor->resize;
+           advisor->resize || app->has_unstored_memo;
 }
 
 static void retire(struct engine *engine, struct app *app)

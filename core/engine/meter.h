@@ -34,8 +34,12 @@ struct series {
     int64_t rate[METERED]; /* in use since last.at_ms */
     struct mark *marks;    /* oldest first */
     size_t mark_count;
+    int64_t coarse_until_ms; /* a midnight in UTC: earlier days have only their first and last mark */
 
     size_t new_marks; /* in the changes: how many at the end are not stored yet */
+    struct {
+        int64_t from_ms, until_ms;
+    } thinned; /* in the changes: the stored marks of this span are to be replaced */
     bool expired;     /* in the changes: delete it and its marks */
     int64_t recount[METERED];
     struct node by_key, idle;

@@ -178,6 +178,8 @@ static bool move_new_profiles(struct engine *engine, struct app *app, struct app
             continue;
         }
         profile->app = app;
+        if (app->phase == PHASE_ADMITTED)
+            profile->admission = PROFILE_WAITING;
         profiles[app->profile_count++] = profile;
         profiles[app->profile_count] = NULL;
         app->work.registration_changed = true;

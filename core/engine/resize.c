@@ -104,7 +104,8 @@ void resize_review(struct engine *engine, struct app *app)
     if (!engine->advisor.resize || !app->work.can.resizes)
         return;
     app_each_executor (executor, app)
-        if (executor->state == EXECUTOR_RUNNING && !executor->resize_to)
+        if (executor->state == EXECUTOR_RUNNING && !executor->resize_to &&
+            !executor->profile->scaling.failed)
             follow_advice(engine, executor);
 }
 

@@ -1,14 +1,23 @@
 /* Puts an app to the policies, and keeps their answers within bounds. */
 #include "engine/internal.h"
+#include "util/units.h"
 
 #define WEIGHT_MIN 1e-6
 #define WEIGHT_MAX 1e6
 
-static void review_rank(struct engine *engine, struct app *app)
+/* Writes that only a memo causes: this many for each app at once, and then one in each interval. */
+enum { MEMO_WRITE_BURST = 10 };
+#define MEMO_WRITE_INTERVAL_MS MINUTE_MS
+
+/* This and review_hold() write to `failure` why a hook failed, if one did. */
+static void review_rank(struct engine *engine, struct app *app, char failure[REASON_SIZE])
 {
-    struct rank rank = {.priority = app->priority, .weight = 1};
+    struct rank_advice advice = {.rank = {.priority = app->priority, .weight = 1}};
     if (engine->advisor.rank)
-        engine->advisor.rank(engine->advisor.context, app, &rank);
+        engine->advisor.rank(engine->advisor.context, app, &advice);
+    if (advice.failure[0])
+        text_format(failure, REASON_SIZE, "%s", advice.failure);
+    struct rank rank = advice.rank;
     const struct tenant_settings *tenant = settings_tenant(engine_settings(engine), app->tenant);
     if (tenant && tenant->priority_cap)
         rank.priority = MIN(rank.priority, tenant->max_priority);
@@ -21,11 +30,13 @@ static void review_rank(struct engine *engine, struct app *app)
     app_mark_changed(engine, app);
 }
 
-static void review_hold(struct engine *engine, struct app *app)
+static void review_hold(struct engine *engine, struct app *app, char failure[REASON_SIZE])
 {
     struct hold_advice advice = {0};
     if (engine->advisor.hold)
         engine->advisor.hold(engine->advisor.context, app, &advice);
+    if (advice.failure[0])
+        text_format(failure, REASON_SIZE, "%s", advice.failure);
     hold_follow_advice(engine, app, &advice);
 }
 
@@ -34,13 +45,18 @@ static int bounded(int count)
     return count < 0 ? NO_COUNT : MIN(count, EXECUTORS_MAX);
 }
 
-static void review_scale(struct engine *engine, struct profile *profile)
+/* `failure` is that of the app's rank or hold hook, or "". */
+static void review_scale(struct engine *engine, struct profile *profile, const char *failure)
 {
     struct app *app = profile->app;
     struct scaling *scaling = &profile->scaling;
     struct scale_advice advice = {.cap = NO_COUNT, .drain_cap = NO_COUNT};
     if (engine->advisor.scale)
         engine->advisor.scale(engine->advisor.context, profile, &advice);
+    if (*failure && !advice.failed) {
+        advice.failed = true;
+        text_format(advice.reason, sizeof advice.reason, "%s", failure);
+    }
     int cap = bounded(advice.cap), drain_cap = bounded(advice.drain_cap);
     int floor = advice.floor > 0 ? bounded(advice.floor) : 0;
     if (drain_cap != NO_COUNT && (cap == NO_COUNT || drain_cap < cap))
@@ -55,6 +71,8 @@ static void review_scale(struct engine *engine, struct profile *profile)
     app_set_text(engine, app, &scaling->cap_policy, advice.cap_policy);
     app_set_text(engine, app, &scaling->floor_policy, advice.floor_policy);
     app_set_text(engine, app, &scaling->reason, advice.reason);
+    app_set_text(engine, app, &scaling->drain_policy, advice.drain_policy);
+    app_set_text(engine, app, &scaling->drain_reason, advice.drain_reason);
 }
 
 static void ask_policies(struct engine *engine, struct app *app)
@@ -63,10 +81,42 @@ static void ask_policies(struct engine *engine, struct app *app)
         admission_decide(engine, app);
     if (app->phase != PHASE_ADMITTED)
         return;
-    review_rank(engine, app);
-    review_hold(engine, app);
     app_each_profile (profile, app)
-        review_scale(engine, profile);
+        if (profile->admission == PROFILE_WAITING)
+            admission_decide_profile(engine, profile);
+    char failure[REASON_SIZE] = "";
+    review_rank(engine, app, failure);
+    review_hold(engine, app, failure);
+    app_each_profile (profile, app)
+        if (profile->admission == PROFILE_ADMITTED)
+            review_scale(engine, profile, failure);
+}
+
+/* A policy that notes the time at each tick would otherwise have every app written at each tick. */
+static void store_memos(struct engine *engine, struct app *app)
+{
+    if (!app->has_unstored_memo)
+        return;
+    if (!app->work.changed.list) {
+        int64_t pace_ms = MAX(app->memo_pace_ms, engine->now_ms) + MEMO_WRITE_INTERVAL_MS;
+        if (pace_ms > engine->now_ms + MEMO_WRITE_BURST * MEMO_WRITE_INTERVAL_MS)
+            return;
+        app->memo_pace_ms = pace_ms;
+        app_mark_changed(engine, app);
+    }
+    app->has_unstored_memo = false;
+}
+
+bool engine_keep_memo(struct engine *engine, const char *id, const char *policy, const char *memo)
+{
+    struct app *app = engine_app(engine, id);
+    if (!app || text_equal(pairs_get(&app->memos, policy), memo))
+        return true;
+    app->has_unstored_memo = true;
+    if (*memo)
+        return pairs_set(&app->memos, policy, memo);
+    pairs_remove(&app->memos, policy);
+    return true;
 }
 
 void app_review(struct engine *engine, struct app *app)
@@ -75,6 +125,7 @@ void app_review(struct engine *engine, struct app *app)
     ask_policies(engine, app);
     app_retarget(engine, app);
     resize_review(engine, app);
+    store_memos(engine, app);
     app->work.reviewed_ms = engine->now_ms;
     tree_remove(&app->work.reviewing);
     tree_remove(&app->work.by_due); /* app_schedule() sets it again when the pass ends */

@@ -69,10 +69,10 @@ static void drain_for_bounds(struct engine *engine, struct profile *profile)
         at_most(profile_active(profile), scaling->drain_cap) == profile_active(profile))
         return;
     char by[REASON_SIZE];
-    text_format(by, sizeof by, "policy %s", text_or_empty(scaling->cap_policy));
+    text_format(by, sizeof by, "policy %s", text_or_empty(scaling->drain_policy));
     drain_above(engine, profile, scaling->drain_cap,
                 &(struct drain){DECISION_DRAIN, false, by,
-                                scaling->reason ? scaling->reason : "it is above a policy's cap"});
+                                scaling->drain_reason});
 }
 
 static void set_target(struct engine *engine, struct profile *profile)

@@ -57,6 +57,7 @@ static const struct member app_state_members[] = {
     {"rank_priority", APP(rank.priority), .type = INT},
     {"rank_weight", APP(rank.weight), .type = REAL, .usual = 1},
     {"rank_protect", APP(rank.protect), .type = FLAG},
+    {"memos", APP(memos), .type = PAIRS},
     {0},
 };
 
@@ -80,6 +81,8 @@ static const struct member profile_registration[] = {
 static const struct member profile_secrets[] = {{"launch", PROFILE(launch), .type = TEXT}, {0}};
 
 static const struct member profile_state[] = {
+    {"admission", PROFILE(admission), NAMED(profile_admission_names)},
+    {"admission_reason", PROFILE(admission_reason), .type = TEXT},
     {"inferred", PROFILE(inferred), COUNT},
     {"explicit", PROFILE(explicit), COUNT},
     {"override", PROFILE(override), COUNT},
@@ -90,6 +93,8 @@ static const struct member profile_state[] = {
     {"cap_policy", PROFILE(scaling.cap_policy), .type = TEXT},
     {"floor_policy", PROFILE(scaling.floor_policy), .type = TEXT},
     {"scaling_reason", PROFILE(scaling.reason), .type = TEXT},
+    {"drain_policy", PROFILE(scaling.drain_policy), .type = TEXT},
+    {"drain_reason", PROFILE(scaling.drain_reason), .type = TEXT},
     {"quota", PROFILE(quota), .type = INT},
     {"target", PROFILE(target), .type = INT},
     {"granted", PROFILE(granted), .type = INT},
@@ -125,6 +130,7 @@ static const struct member series_members[] = {
     {"cpu_hours", SERIES(last.total.of[RESOURCE_CPU]), .type = REAL},
     {"memory_hours", SERIES(last.total.of[RESOURCE_MEMORY]), .type = REAL},
     {"gpu_hours", SERIES(last.total.of[RESOURCE_GPU]), .type = REAL},
+    {"coarse_until_ms", SERIES(coarse_until_ms), .type = INT64},
     {"cpu", SERIES(rate[RESOURCE_CPU]), .type = INT64},
     {"memory", SERIES(rate[RESOURCE_MEMORY]), .type = INT64},
     {"gpu", SERIES(rate[RESOURCE_GPU]), .type = INT64},
@@ -391,7 +397,10 @@ struct series *record_restore_series(struct engine *engine, const json_t *record
         !read_members(&fields, series_members, &read))
         return NULL;
     struct series *series = engine_restore_series(engine, key, read.last, read.rate);
-    if (!series)
+    if (!series) {
         (void)fail_memory(error);
+        return NULL;
+    }
+    series->coarse_until_ms = read.coarse_until_ms;
     return series;
 }

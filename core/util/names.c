@@ -64,6 +64,19 @@ bool pairs_set(struct pairs *pairs, const char *key, const char *value)
     return true;
 }
 
+void pairs_remove(struct pairs *pairs, const char *key)
+{
+    for (size_t i = 0; i < pairs->count; i++) {
+        if (!text_equal(pairs->items[i].key, key))
+            continue;
+        free(pairs->items[i].key);
+        free(pairs->items[i].value);
+        pairs->count--;
+        memmove(pairs->items + i, pairs->items + i + 1, (pairs->count - i) * sizeof *pairs->items);
+        return;
+    }
+}
+
 const char *pairs_get(const struct pairs *pairs, const char *key)
 {
     for (size_t i = 0; i < pairs->count; i++)

@@ -26,6 +26,7 @@ struct pairs {
 };
 
 bool pairs_set(struct pairs *pairs, const char *key, const char *value);
+void pairs_remove(struct pairs *pairs, const char *key);
 const char *pairs_get(const struct pairs *pairs, const char *key);
 bool pairs_equal(const struct pairs *a, const struct pairs *b);
 

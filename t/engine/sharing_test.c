@@ -222,10 +222,10 @@ static void nothing_drains_unless_it_makes_enough_room(void)
     tear_down();
 }
 
-static void protect_the_first(void *context, const struct app *app, struct rank *rank)
+static void protect_the_first(void *context, const struct app *app, struct rank_advice *advice)
 {
     (void)context;
-    rank->protect = app->arrival == 1;
+    advice->rank.protect = app->arrival == 1;
 }
 
 static void a_protected_app_is_not_reclaimed(void)

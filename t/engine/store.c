@@ -10,9 +10,10 @@
     X(registered) X(removing) X(pinned) X(memory) X(resize_to) X(resize_refused)
 #define EXECUTOR_TEXTS(X) X(reason) X(host) X(resize_error)
 #define PROFILE_NUMBERS(X) X(min) X(max) X(max_memory) X(inferred) X(explicit) X(override) \
-    X(quota) X(target) X(granted) X(failures) X(retry_ms) \
+    X(quota) X(target) X(granted) X(failures) X(retry_ms) X(admission) \
     X(scaling.cap) X(scaling.drain_cap) X(scaling.floor) X(scaling.failed)
-#define PROFILE_TEXTS(X) X(last_error) \
+#define PROFILE_TEXTS(X) X(last_error) X(admission_reason) \
+    X(scaling.drain_policy) X(scaling.drain_reason) \
     X(scaling.cap_policy) X(scaling.floor_policy) X(scaling.reason)
 #define HOLD_NUMBERS(X) X(active) X(force) X(since_ms)
 #define HOLD_TEXTS(X) X(by) X(reason)

@@ -132,10 +132,11 @@ static void advise_admit(void *world, const struct app *app, struct admit_advice
         text_format(advice->queue, sizeof advice->queue, "%s", slot->admit.queue);
 }
 
-static void advise_rank(void *world, const struct app *app, struct rank *rank)
+static void advise_rank(void *world, const struct app *app, struct rank_advice *advice)
 {
     const struct slot *slot = slot_of(world, app->id);
-    *rank = slot ? slot->rank : *rank;
+    if (slot)
+        advice->rank = slot->rank;
 }
 
 static void advise_scale(void *world, const struct profile *profile, struct scale_advice *advice)

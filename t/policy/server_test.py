@@ -162,7 +162,8 @@ def each_wrong_answer_is_named():
             app = evaluate(server)
             contains(stats(server)["last_error"], f"mine.lua:2: {hook} returned {message}")
             equal(app["state"], "waiting" if hook == "admit" else "running")
-            equal(counts(app)["granted"], 10 if hook in ("rank", "hold") else 0)
+            equal(counts(app)["granted"], 0)
+            contains(counts(app)["reason"], f"mine.lua:2: {hook} returned {message}")
 
 
 @test

@@ -182,6 +182,20 @@ static int give_next_pair(lua_State *lua)
     return 1;
 }
 
+void library_push_keys(lua_State *lua, int index)
+{
+    lua_newtable(lua);
+    int keys = lua_gettop(lua);
+    lua_Integer count = 0;
+    for (lua_pushnil(lua); lua_next(lua, index);) {
+        sandbox_charge(lua, 1);
+        check_key(lua, -2);
+        lua_copy(lua, -2, -1);
+        lua_rawseti(lua, keys, ++count);
+    }
+    library_sort(lua, keys, count, top_keys_are_in_order);
+}
+
 static int base_pairs(lua_State *lua)
 {
     lua_settop(lua, 1);
@@ -191,15 +205,7 @@ static int base_pairs(lua_State *lua)
         return 3;
     }
     luaL_argexpected(lua, sandbox_to_table(lua, 1), 1, "table");
-    lua_newtable(lua);
-    lua_Integer count = 0;
-    for (lua_pushnil(lua); lua_next(lua, 1);) {
-        sandbox_charge(lua, 1);
-        check_key(lua, -2);
-        lua_copy(lua, -2, -1);
-        lua_rawseti(lua, 2, ++count);
-    }
-    library_sort(lua, 2, count, top_keys_are_in_order);
+    library_push_keys(lua, 1);
     lua_pushinteger(lua, 0);
     lua_pushcclosure(lua, give_next_pair, 3);
     return 1;

@@ -15,6 +15,9 @@ void library_open_tables(lua_State *lua);
  * `less` says whether the value at -2 goes before the one at -1, and leaves both. */
 void library_sort(lua_State *lua, int index, lua_Integer count, bool (*less)(lua_State *lua));
 
+/* Pushes a list of the keys of the table at the absolute `index`, in the order of `pairs`. */
+void library_push_keys(lua_State *lua, int index);
+
 /* From sandbox.c. */
 int64_t sandbox_steps_left(lua_State *lua);
 

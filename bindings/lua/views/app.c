@@ -46,6 +46,11 @@ static void push_requested(lua_State *lua, const void *profile)
     lua_pushinteger(lua, profile_requested(profile));
 }
 
+static void push_admission(lua_State *lua, const void *profile)
+{
+    lua_pushstring(lua, profile_admission_names[((const struct profile *)profile)->admission]);
+}
+
 static void push_source(lua_State *lua, const void *profile)
 {
     lua_pushstring(lua, source_names[profile_source(profile)]);
@@ -75,6 +80,7 @@ static void push_profile_reason(lua_State *lua, const void *item)
 static const struct view_field profile_fields[] = {
     {"id", FIELD_TEXT, OF_PROFILE(id)},
     {"resources", .push = push_resources},
+    {"admission", .push = push_admission},
     {"requested", .push = push_requested},
     {"min", FIELD_INTEGER, OF_PROFILE(min)},
     {"max", FIELD_COUNT, OF_PROFILE(max)},
@@ -153,12 +159,20 @@ const struct view_type executor_view = {"executor", .fields = executor_fields};
 
 /* ---- The tables inside an app ---- */
 
+/* What `admit` says about one profile must not rest on another that waits or was rejected. */
+static bool is_shown(lua_State *lua, const struct profile *profile)
+{
+    const struct question *question = view_question(lua);
+    return question->hook != HOOK_ADMIT || profile->admission == PROFILE_ADMITTED ||
+           profile == question->added;
+}
+
 static void push_named_profile(lua_State *lua, const void *app, int key)
 {
     if (lua_type(lua, key) == LUA_TNUMBER)
         luaL_error(lua, "profile ids are strings: write app.profiles[\"0\"], or use pairs");
     const struct profile *profile = app_profile(app, text_or_empty(view_key(lua, key)));
-    if (profile)
+    if (profile && is_shown(lua, profile))
         view_push(lua, &profile_view, profile);
     else
         lua_pushnil(lua);
@@ -168,6 +182,8 @@ static void add_profiles(lua_State *lua, const void *item)
 {
     const struct app *app = item;
     app_each_profile (profile, app) {
+        if (!is_shown(lua, profile))
+            continue;
         view_push(lua, &profile_view, profile);
         lua_setfield(lua, -2, profile->id);
     }

@@ -152,6 +152,16 @@ static void push_usage(lua_State *lua, const void *engine)
     lua_pushcfunction(lua, context_usage);
 }
 
+static void push_added_profile(lua_State *lua, const void *engine)
+{
+    (void)engine;
+    const struct profile *added = view_question(lua)->added;
+    if (added)
+        view_push(lua, &profile_view, added);
+    else
+        lua_pushnil(lua);
+}
+
 void context_push_memo(lua_State *lua)
 {
     lua_rawgetp(lua, LUA_REGISTRYINDEX, &memo_key);
@@ -162,8 +172,7 @@ static void open_memo(lua_State *lua, const void *engine)
     (void)engine;
     struct call *call = sandbox_context(lua);
     if (!call->opened_memo) {
-        const struct note *note = policy_note(call->policy, call->question);
-        memo_unpack(lua, note ? note->memo : NULL, note ? note->memo_size : 0);
+        memo_unpack(lua, text_or_empty(pairs_get(&call->question->app->memos, call->policy->name)));
         lua_rawsetp(lua, LUA_REGISTRYINDEX, &memo_key);
         call->opened_memo = true;
     }
@@ -177,6 +186,7 @@ static const struct view_field context_fields[] = {
     {"usage", .push = push_usage},
     {"queues", .push = push_queues},
     {"cluster", .push = push_cluster},
+    {"added_profile", .push = push_added_profile},
     {0},
 };
 
