@@ -8,13 +8,10 @@
 
 #include "kube/kube.h"
 #include "kube/yaml.h"
-#include "os/file.h"
 #include "util/text.h"
 #include "json/codec.h"
 
 #define ACCOUNT_FOLDER "/var/run/secrets/kubernetes.io/serviceaccount"
-
-enum { PEM_MAX = 1 << 20 };
 
 /* A kubeconfig that is being read. */
 struct reading {
@@ -29,37 +26,12 @@ static bool keep(char **slot, const char *text, struct error *error)
     return text_set(slot, text) || fail_memory(error);
 }
 
-/* A NULL path leaves the slot alone. */
-static bool read_into(char **slot, const char *path, bool is_token, struct error *error)
-{
-    if (!path)
-        return true;
-    struct buffer text = {0};
-    bool ok = is_token ? file_read_token(path, &text, error)
-                       : file_read_text(path, PEM_MAX, &text, error);
-    if (ok && !is_token && !strstr(text.data, "-----BEGIN "))
-        ok = fail(error, ERROR_INVALID, "%s holds no certificate or key in PEM form", path);
-    ok = ok && keep(slot, text.data, error);
-    buffer_clear(&text);
-    return ok;
-}
-
 bool token_is_valid(const char *token)
 {
     for (const char *c = text_or_empty(token); *c; c++)
         if (!isgraph((unsigned char)*c))
             return false;
     return true;
-}
-
-bool access_read_secrets(const struct access *access, struct secrets *secrets, struct error *error)
-{
-    return keep(&secrets->token, access->given.token, error) &&
-           keep(&secrets->certificate, access->given.certificate, error) &&
-           keep(&secrets->key, access->given.key, error) &&
-           read_into(&secrets->token, access->files.token, true, error) &&
-           read_into(&secrets->certificate, access->files.certificate, false, error) &&
-           read_into(&secrets->key, access->files.key, false, error);
 }
 
 /* ---- A kubeconfig ---- */
@@ -130,7 +102,6 @@ static bool read_cluster(const struct reading *reading)
     struct error *error = reading->error;
     const json_t *cluster = reading->cluster;
     const char *server = kube_text(cluster, "server");
-    char path[PATH_MAX];
     if (!text_starts_with(server, "https://") && !text_starts_with(server, "http://"))
         return fail(error, ERROR_INVALID, "the cluster's server must start with https://");
     if (strcspn(strstr(server, "://") + strlen("://"), "/") == 0)
@@ -144,9 +115,8 @@ static bool read_cluster(const struct reading *reading)
            keep(&access->proxy, kube_text(cluster, "proxy-url"), error) &&
            keep_pem(reading, &access->authority, cluster, "certificate-authority-data") &&
            (access->authority ||
-            read_into(&access->authority,
-                      resolve(reading, kube_text(cluster, "certificate-authority"), path), false,
-                      error));
+            keep_path(reading, &access->authority_file,
+                      kube_text(cluster, "certificate-authority")));
 }
 
 /* YAML's true and false are words like any other in an argument. */
@@ -159,7 +129,9 @@ static const char *scalar_text(const json_t *value)
 
 static json_t *describe_cluster(const struct reading *reading)
 {
-    const struct access *access = reading->access;
+    struct access *access = reading->access;
+    struct error ignored; /* access_read_files() tells of it */
+    access_read_file(&access->authority, access->authority_file, false, &ignored);
     size_t size = strlen(text_or_empty(access->authority));
     unsigned char *authority = malloc(size / 3 * 4 + 5);
     if (!authority)
@@ -221,7 +193,7 @@ static bool read_plugin(const struct reading *reading, const json_t *exec)
 static bool read_user(const struct reading *reading, const json_t *user)
 {
     static const char *const unsupported[] = {"auth-provider", "username", "as", "as-groups"};
-    struct secrets *given = &reading->access->given, *files = &reading->access->files;
+    struct secrets *given = &reading->access->secrets, *files = &reading->access->files;
     struct error *error = reading->error;
     for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
         const json_t *value = json_object_get(user, unsupported[i]);
@@ -259,6 +231,8 @@ static bool read_context(struct reading *reading, const json_t *config, const ch
         return false;
     const char *user_name = text_or_empty(kube_text(context, "user"));
     return (!*user_name || find_entry(config, "user", user_name, &user, error)) &&
+           keep(&reading->access->kubeconfig, reading->path, error) &&
+           keep(&reading->access->context, name, error) &&
            keep(&reading->access->namespace, kube_text(context, "namespace"), error) &&
            read_cluster(reading) && read_user(reading, user);
 }
@@ -290,8 +264,8 @@ bool access_from_pod(struct access *access, struct error *error)
                 host, port);
     bool ok = keep(&access->server, server, error) &&
               keep(&access->files.token, ACCOUNT_FOLDER "/token", error) &&
-              read_into(&access->authority, ACCOUNT_FOLDER "/ca.crt", false, error) &&
-              read_into(&access->namespace, ACCOUNT_FOLDER "/namespace", true, error);
+              keep(&access->authority_file, ACCOUNT_FOLDER "/ca.crt", error) &&
+              access_read_file(&access->namespace, ACCOUNT_FOLDER "/namespace", true, error);
     return ok || fail_within(error, "the pod needs automountServiceAccountToken");
 }
 
@@ -305,12 +279,15 @@ void secrets_clear(struct secrets *secrets)
 
 void access_clear(struct access *access)
 {
+    free(access->kubeconfig);
+    free(access->context);
     free(access->server);
     free(access->authority);
+    free(access->authority_file);
     free(access->server_name);
     free(access->proxy);
     free(access->namespace);
-    secrets_clear(&access->given);
+    secrets_clear(&access->secrets);
     secrets_clear(&access->files);
     names_clear(&access->plugin.arguments);
     pairs_clear(&access->plugin.environment);

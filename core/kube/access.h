@@ -17,13 +17,15 @@ struct plugin_settings {
 };
 
 struct access {
-    char *server; /* a URL with no slash at its end */
-    char *authority, *server_name, *proxy;
+    char *kubeconfig, *context; /* where it came from; NULL in a pod */
+    char *server;               /* a URL with no slash at its end */
+    char *authority;            /* PEM: from the kubeconfig itself, or from authority_file */
+    char *authority_file, *server_name, *proxy;
     bool unverified;
     char *namespace;
 
-    struct secrets given; /* in the kubeconfig itself */
-    struct secrets files; /* paths of what may rotate; these win */
+    struct secrets secrets; /* from the kubeconfig itself, or from the files, which win */
+    struct secrets files;   /* their paths */
     struct plugin_settings plugin;
 };
 
@@ -33,8 +35,15 @@ bool access_from_kubeconfig(struct access *access, const char *path, const char 
                             struct error *error);
 bool access_from_pod(struct access *access, struct error *error);
 
-/* Fills zeroed secrets with what is given and what the files hold now. It blocks. */
-bool access_read_secrets(const struct access *access, struct secrets *secrets, struct error *error);
+/* Reads the files that it names into it. These three block too. */
+bool access_read_files(struct access *access, struct error *error);
+
+/* Fills a zeroed access from the kubeconfig and the files as they are now. For one that cannot be
+ * used it takes what `old` has, and says why in `trouble`. False for want of memory. */
+bool access_read_again(const struct access *old, struct access *fresh, struct error *trouble);
+
+/* Replaces *slot with a token, or with PEM text. A NULL path leaves it alone. */
+bool access_read_file(char **slot, const char *path, bool is_token, struct error *error);
 
 /* Whether the text can stand in a header. */
 bool token_is_valid(const char *token);

@@ -165,6 +165,8 @@ static void on_result(void *context, const struct transfer_result *result)
     call->uncertain |= result->repeated || (result->sent && (!reply.status || reply.status >= 500));
     if (reply.status == 401)
         credential_refused(call->kube->credential, call->credential_serial);
+    if (!result->status)
+        credential_doubt(call->kube->credential);
     try_end(call, reply);
     json_decref(reply.body);
 }

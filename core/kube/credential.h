@@ -1,5 +1,6 @@
-/* The secrets to send now. They are renewed ahead of time and after a refusal, from files on the
- * thread pool or by the exec plugin, so the loop never waits. */
+/* The secrets to send and the authority to trust, as they are now. The kubeconfig and its files are
+ * read again each minute and after a failure, on the thread pool. An exec plugin runs ahead of time
+ * and after a refusal. So the loop never waits. */
 #pragma once
 
 #include <uv.h>
@@ -22,11 +23,15 @@ struct credential *credential_create(struct access *access,
 /* No callback follows. Takes NULL. */
 void credential_close(struct credential *credential);
 
+/* What it points to holds until the loop goes on. */
 const struct access *credential_access(const struct credential *credential);
 
 /* NULL means wait for renewed(), which may have been called already. The serial names these
  * secrets for credential_refused(). */
 const struct secrets *credential_get(struct credential *credential, uint64_t *serial);
+
+/* A request got no answer, perhaps because the server's certificate or the client's was renewed. */
+void credential_doubt(struct credential *credential);
 
 /* The API server answered 401 to these. */
 void credential_refused(struct credential *credential, uint64_t serial);

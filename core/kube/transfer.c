@@ -12,6 +12,7 @@
 #include "util/units.h"
 
 enum { IDLE_CONNECTIONS_MAX = 128, KEEPALIVE_S = 15, CONNECT_TIMEOUT_MS = 10000 };
+enum { AUTHORITIES_KEPT_S = 60 };
 
 struct transfers {
     CURLM *multi;
@@ -165,6 +166,8 @@ static bool set_conduct(struct transfer *transfer, int64_t timeout_ms)
     /* Without QUICK_EXIT, ending a transfer waits for its name look-up, and the loop with it. */
     if (!SET(transfer, QUICK_EXIT, 1L) || !SET(transfer, PROTOCOLS_STR, "http,https"))
         return false;
+    /* curl would keep the system's authorities for a day. Some TLS back ends keep none. */
+    (void)SET(transfer, CA_CACHE_TIMEOUT, (long)AUTHORITIES_KEPT_S);
 #endif
     /* HTTP/2 would put every transfer on one connection, which can die unnoticed. */
     return SET(transfer, HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&

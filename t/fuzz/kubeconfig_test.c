@@ -38,7 +38,7 @@ static void check_plugin(const struct plugin_settings *plugin)
 
 static void check_access(const struct access *access)
 {
-    const struct secrets *given = &access->given, *files = &access->files;
+    const struct secrets *given = &access->secrets, *files = &access->files;
     REQUIRE(text_starts_with(access->server, "https://") ||
             text_starts_with(access->server, "http://"));
     REQUIRE(!text_ends_with(access->server, "/"));

@@ -1,6 +1,7 @@
 """The Kubernetes client against a real API server: credentials, watches, limits and retries."""
 
 import base64
+import functools
 import json
 import subprocess
 import threading
@@ -8,6 +9,7 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from lib import certificate as self_signed
 from lib.cluster import control_plane
 from lib.kube_proxy import Gate, creates_pod, is_watch, status_body
 from lib.kube_site import Site, grant, unschedulable
@@ -228,6 +230,58 @@ def k5_a_rotated_token_file_is_read_again():
         site.write("token", new + "\r\n")
         site.wait_pods("a", [1, 2, 3])
         assert old not in site.log() and new not in site.log()
+
+
+@test
+def a_renewed_authority_and_kubeconfig_are_followed_each_on_its_own():
+    site = Site(control_plane())
+    old, new = site.new_token("old"), site.new_token("new")
+    config = json.loads((site.folder / "kubeconfig").read_text())
+    cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+    cluster["certificate-authority"], user["token"] = "ca.crt", old
+    site.write("kubeconfig", json.dumps(config))
+    site.write("ca.crt", self_signed.make_certificate().cert)
+    site.start = functools.partial(site.start, until="/healthz")
+    with site:
+        site.wait_log("certificate")
+        site.write("kubeconfig", "a: b: c")
+        site.write("ca.crt", site.cluster.ca_file.read_text())
+        wait_for("readiness", lambda: site.request("GET", "/readyz").status == 200)
+        contains(site.log(), "kubeconfig:1: mapping values are not allowed")
+        works(site)
+
+        site.proxy.on(lambda request: request.token == old, lambda request: request.answer(401))
+        cluster["server"], user["token"] = site.cluster.url, new
+        site.write("kubeconfig", json.dumps(config))
+        site.demand("a", 2)
+        site.wait_log("names another server, which needs a restart")
+        equal(site.proxy.seen(lambda request: request.token == new), [])
+
+        site.write("ca.crt", "")
+        cluster["server"], config["current-context"] = site.proxy.url, "another"
+        site.write("kubeconfig", json.dumps(config))
+        site.wait_pods("a", [1, 2])
+        contains(site.log(), "ca.crt holds no certificate")
+
+
+@test
+def a_client_certificate_changes_only_together_with_its_key():
+    site = Site(control_plane())
+    _, key = make_certificate(site, "first")
+    _, renewed_key = make_certificate(site, "second")
+    site.write("key", key)
+    site.use({"client-certificate": "certificate", "client-key": "key", "token": "none"})
+    contains(site.fails_to_start(), "the key of client-certificate")
+    site.write("key", renewed_key)
+    site.use({"client-certificate": "certificate", "client-key": "key", "tokenFile": "token"})
+    old, new = site.new_token("old"), site.new_token("new")
+    site.write("token", old)
+    with site:
+        site.proxy.on(lambda request: request.token == old, lambda request: request.answer(401))
+        site.write("key", key)
+        site.write("token", new)
+        works(site)
+        contains(site.log(), "the key of client-certificate; what was read before stays")
 
 
 @test
