@@ -4,18 +4,46 @@ grants, through the `external` allocator. Each command is one executor.
 
     export DAMPER_TOKEN=$(cat ~/.local/state/damper/admin.token)
     yes 'sleep 5' | head -20 | examples/driver.py my-run
+
+DAMPER_URL names another server, and DAMPER_CA_FILE the authority of its certificate.
 """
 
+import ipaddress
 import json
 import os
+import ssl
 import subprocess
 import sys
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
 from typing import Any
 
-URL = os.environ.get("DAMPER_URL", "http://127.0.0.1:7411")
+
+def is_loopback(url: str) -> bool:
+    host = urllib.parse.urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+# A bare HOST:PORT means plain HTTP only where the token stays on this machine.
+URL = os.environ.get("DAMPER_URL", "127.0.0.1:7411")
+if "://" not in URL:
+    URL = f"http://{URL}" if is_loopback(f"//{URL}") else f"https://{URL}"
+
+
+def connect() -> urllib.request.OpenerDirector:
+    """It reads the authority's file each time, since that may be renewed."""
+    handlers: list[urllib.request.BaseHandler] = []
+    if URL.startswith("https://"):
+        trust = ssl.create_default_context(cafile=os.environ.get("DAMPER_CA_FILE"))
+        handlers.append(urllib.request.HTTPSHandler(context=trust))
+    if is_loopback(URL):
+        handlers.append(urllib.request.ProxyHandler({}))  # a proxy would see the token
+    return urllib.request.build_opener(*handlers)
 
 
 def call(method: str, path: str, body: Any = None) -> Any:
@@ -25,7 +53,7 @@ def call(method: str, path: str, body: Any = None) -> Any:
     request = urllib.request.Request(f"{URL}/v1/apps/{path}", data, headers, method=method)
     while True:
         try:
-            with urllib.request.urlopen(request, timeout=60) as answer:
+            with connect().open(request, timeout=60) as answer:
                 return json.load(answer)
         except urllib.error.HTTPError as refusal:
             error = json.load(refusal)["error"]

@@ -5,6 +5,7 @@
 #include <curl/curl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "config/config.h"
@@ -47,29 +48,46 @@ static bool host_is_loopback(const char *host)
            (text_starts_with(host, "127.") && inet_pton(AF_INET, host, &(struct in_addr){0}) == 1);
 }
 
+static bool parse_url(const char *url, bool *is_loopback)
+{
+    CURLU *parts = curl_url();
+    char *host = NULL;
+    bool valid = (text_starts_with(url, "http://") || text_starts_with(url, "https://")) &&
+                 !strpbrk(url, "?#@") && !curl_url_set(parts, CURLUPART_URL, url, 0) &&
+                 !curl_url_get(parts, CURLUPART_HOST, &host, 0);
+    *is_loopback = host_is_loopback(host);
+    curl_free(host);
+    curl_url_cleanup(parts);
+    return valid;
+}
+
+static bool set_url(struct client *client, const char *scheme, const char *rest)
+{
+    struct buffer url = {0};
+    if (!buffer_printf(&url, "%s%s", scheme, rest))
+        return client_fail_memory(client);
+    while (text_ends_with(url.data, "/"))
+        url.data[--url.size] = '\0';
+    free(client->url);
+    client->url = url.data;
+    return true;
+}
+
+/* A bare HOST:PORT means plain HTTP only where the token stays on this machine. */
 static bool find_server(struct client *client, bool *is_loopback)
 {
     const char *given = setting(client, "url", "DAMPER_URL");
     given = given ? given : DEFAULT_LISTEN;
-    struct buffer url = {0};
-    if (!buffer_printf(&url, "%s%s", strstr(given, "://") ? "" : "http://", given))
-        return client_fail_memory(client);
-    client->url = url.data;
-    while (text_ends_with(url.data, "/"))
-        url.data[--url.size] = '\0';
-
-    CURLU *parts = curl_url();
-    char *host = NULL;
-    bool valid =
-        (text_starts_with(url.data, "http://") || text_starts_with(url.data, "https://")) &&
-        !strpbrk(url.data, "?#@") && !curl_url_set(parts, CURLUPART_URL, url.data, 0) &&
-        !curl_url_get(parts, CURLUPART_HOST, &host, 0);
-    *is_loopback = host_is_loopback(host);
-    curl_free(host);
-    curl_url_cleanup(parts);
-    return valid || client_fail(client, EXIT_USAGE,
-                                "the server's URL (--url or DAMPER_URL) must have the form "
-                                "http://HOST:PORT or https://HOST:PORT");
+    bool has_scheme = strstr(given, "://");
+    if (!set_url(client, has_scheme ? "" : "https://", given))
+        return false;
+    if (!parse_url(client->url, is_loopback))
+        return client_fail(client, EXIT_USAGE,
+                           "the server's URL (--url or DAMPER_URL) must have the form HOST:PORT, "
+                           "https://HOST:PORT or http://HOST:PORT");
+    if (!has_scheme && *is_loopback)
+        return set_url(client, "http://", given);
+    return true;
 }
 
 static bool read_token(struct client *client, const char *path)
@@ -79,8 +97,21 @@ static bool read_token(struct client *client, const char *path)
     if (!file_read_token(path, &token, &error))
         return client_fail(client, EXIT_DENIED, "%s", error.message);
     client->token = token.data;
-    client->token_file = realpath(path, NULL);
-    return true;
+    return text_set(&client->token_file, path) || client_fail_memory(client);
+}
+
+/* A command may run for longer than its token lasts. A half-written file changes nothing. */
+static void read_token_again(struct client *client)
+{
+    struct buffer token = {0};
+    struct error ignored;
+    struct stat file;
+    bool is_regular =
+        client->token_file && stat(client->token_file, &file) == 0 && S_ISREG(file.st_mode);
+    if (!is_regular || !file_read_token(client->token_file, &token, &ignored))
+        return; /* a pipe, say, can be read only once */
+    free(client->token);
+    client->token = token.data;
 }
 
 static bool find_local_token(struct client *client)
@@ -136,6 +167,10 @@ bool client_open(struct client *client, const struct invocation *invocation)
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
+#if LIBCURL_VERSION_NUM >= 0x075700
+    /* Otherwise curl reads the authorities' file once a day, and not for each connection. */
+    curl_easy_setopt(curl, CURLOPT_CA_CACHE_TIMEOUT, 0L);
+#endif
     if (is_loopback)
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
     if (client->ca_file) {
@@ -245,7 +280,7 @@ static bool fail_transport(struct client *client, CURLcode code, const char *det
     if (code == CURLE_PEER_FAILED_VERIFICATION)
         hint = "; name the certificate's authority with --ca-file or DAMPER_CA_FILE";
     if (code == CURLE_SSL_CONNECT_ERROR)
-        hint = "; if the server has no TLS, use http://";
+        hint = "; if the server has no TLS, write http:// before its address";
     return client_fail(client, EXIT_UNREACHABLE, "no answer from %s: %s%s", client->url,
                        *detail ? detail : curl_easy_strerror(code), hint);
 }
@@ -278,6 +313,7 @@ static bool send_call(struct call *call)
     struct curl_slist *headers = NULL;
     struct buffer url = {0};
     call->answer.limit = ANSWER_BYTES_MAX;
+    read_token_again(client);
     bool ready = !call->route.text.failed && !(call->body && call->body->failed) &&
                  buffer_printf(&url, "%s%s", client->url, call->route.text.data) &&
                  add_header(&headers, "Content-Type: ", "application/json") &&

@@ -11,7 +11,7 @@ struct client {
     const struct invocation *invocation;
     char *url;               /* with no slash at its end */
     char *token;             /* or NULL */
-    char *token_file;        /* absolute; NULL if the token came from no file */
+    char *token_file;        /* read for each call; NULL if the token came from no file */
     const char *ca_file;     /* or NULL */
     const char *subject;     /* what the next failure is about, where it may not say; or NULL */
     bool quiet;              /* failures are not told */

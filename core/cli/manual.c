@@ -7,6 +7,7 @@
 static const char closing_sections[] =
     ".SH ENVIRONMENT\n"
     ".TP\n.B DAMPER_URL\nThe server. The default is http://127.0.0.1:7411.\n"
+    "A bare HOST:PORT means HTTPS, unless the host is a loopback address.\n"
     ".TP\n.BR DAMPER_TOKEN \", \" DAMPER_TOKEN_FILE\n"
     "The token, or a file that holds it. With neither, a server on a loopback address is sent the\n"
     "local admin.token.\n"

@@ -2,14 +2,16 @@
 
 import contextlib
 import http.server
+import os
 import shutil
 import socket
+import subprocess
 import threading
 
-from lib.certificate import make_certificate
+from lib.certificate import make_certificate, own_address
 from lib.cli import Shell
 from lib.server import Server
-from lib.tap import contains, equal, main, test
+from lib.tap import DAMPER, contains, equal, main, test
 
 VIEWER = "viewers = { wall = { token_file = 'wall.token' } }", {"wall.token": "looking"}
 
@@ -97,6 +99,45 @@ def over_tls_the_server_must_prove_itself():
         contains(damper.fails(3, "queues"), "--ca-file")
         damper.fails(3, "queues", "--ca-file", "other.crt")
         contains(damper.fails(1, "queues", "--url", f"127.0.0.1:{server.port}"), "use https://")
+
+
+@test
+def a_bare_address_beyond_loopback_means_https():
+    host = own_address()
+    own = make_certificate(host)
+    config = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }"
+    files = {"tls.crt": own.cert, "tls.key": own.key}
+    with Server(config, files, host="0.0.0.0", tls=own.trust) as server:
+        damper = Shell(server, cwd=server.folder, no_proxy="*")
+        damper("queues", "--url", f"{host}:{server.port}", "--ca-file", "tls.crt")
+    with Server("insecure = true", host="0.0.0.0") as server:
+        damper = Shell(server, no_proxy="*")
+        contains(damper.fails(3, "queues", "--url", f"{host}:{server.port}"), "write http://")
+        damper("queues", "--url", f"http://{host}:{server.port}")
+
+
+@test
+def following_events_outlasts_a_new_token_and_a_new_authority():
+    old, new = make_certificate(), make_certificate()
+    files = {"tls.crt": old.cert, "tls.key": old.key}
+    config = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }"
+    with Server(config, files, tls=old.trust) as server:
+        server.register("before")
+        env = os.environ | server.client_env() | {"DAMPER_CA_FILE": str(server.folder / "tls.crt")}
+        words = ["timeout", "60", DAMPER, "events", "--follow", "--all"]
+        with subprocess.Popen(words, env=env, stdout=subprocess.PIPE, text=True) as follower:
+            try:
+                assert any("before" in line for line in follower.stdout)
+                server.stop()
+                renewed = {"tls.crt": new.cert, "tls.key": new.key, server.token_file: "renewed"}
+                for name, text in renewed.items():
+                    server.write(name, text)
+                server.tls = new.trust
+                server.start()
+                server.register("after")
+                assert any("after" in line for line in follower.stdout)
+            finally:
+                follower.terminate()
 
 
 main()

@@ -1,20 +1,29 @@
-"""Self-signed certificates for 127.0.0.1."""
+"""Self-signed certificates for 127.0.0.1, and for another address of this machine."""
 
 import shutil
 import ssl
 import subprocess
 from collections import namedtuple
 
-from lib.tap import need
+from lib.tap import Skip, need
 
 Certificate = namedtuple("Certificate", "cert key trust")
 
 
-def make_certificate():
+def own_address():
+    """An IPv4 address of this machine that is not a loopback one."""
+    words = subprocess.run(["hostname", "-I"], capture_output=True, text=True).stdout.split()
+    for word in words:
+        if "." in word:
+            return word
+    raise Skip("this machine has only loopback addresses")
+
+
+def make_certificate(address="127.0.0.1"):
     """Its PEM text, its key's, and a client context that trusts it alone."""
     need(shutil.which("openssl"), "run tools/setup/cli")
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -keyout -"
-    names = "-subj /CN=damper -addext subjectAltName=IP:127.0.0.1"
+    names = f"-subj /CN=damper -addext subjectAltName=IP:127.0.0.1,IP:{address}"
     words = ["openssl", *request.split(), *names.split()]
     text = subprocess.run(words, capture_output=True, text=True, check=True).stdout
     key, marker, rest = text.partition("-----BEGIN CERTIFICATE")
