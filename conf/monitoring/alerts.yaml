@@ -1,4 +1,5 @@
-# Prometheus alerts to start from. They expect Damper's /metrics to be scraped as job="damper".
+# Prometheus alerts to start from. They expect Damper's /metrics to be scraped as job="damper",
+# with a viewer's token: see docs/monitoring.md.
 groups:
   - name: damper
     rules:
@@ -10,7 +11,7 @@ groups:
           summary: No Damper server is making decisions.
           description: >-
             Running apps keep their executors, but none gets more and none is admitted.
-            Read the server's log.
+            Read the server's log. If it is well, see whether it refuses Prometheus's token.
 
       - alert: DamperStoreFailing
         expr: increase(damper_store_errors_total{job="damper"}[5m]) > 0

@@ -51,7 +51,7 @@ typedef bool call_apply(struct call *call, struct engine *engine, struct error *
 typedef bool call_answer(struct call *call, struct buffer *out, struct error *error);
 
 enum access {
-    FOR_ANYONE = 0, /* with no token */
+    FOR_ANYONE = 0, /* needs no token, unless its `start` asks for one; a standby answers itself */
     FOR_ADMIN = 1 << ROLE_ADMIN,
     FOR_DRIVERS = FOR_ADMIN | 1 << ROLE_TENANT,
     FOR_OVERSEERS = FOR_ADMIN | 1 << ROLE_VIEWER,

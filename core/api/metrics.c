@@ -210,9 +210,23 @@ static void respond_anyway(struct job *job, const struct error *error)
     call_finish(job, NULL);
 }
 
+/* The metrics show every queue and its use, which a tenant may not see. */
+static bool may_scrape(struct call *call)
+{
+    const char *token = bearer_token(call->request);
+    if (json_is_true(config_value(call->server->setup.config, "metrics", "public", NULL)))
+        return true;
+    return token && caller_from_token(call->server, token, &call->caller) &&
+           FOR_OVERSEERS & 1U << call->caller.role;
+}
+
 /* A scrape matters most when something is wrong: then it goes without the apps and the queues. */
 bool start_metrics(struct call *call, struct error *error)
 {
+    if (!may_scrape(call))
+        return fail(error, ERROR_UNAUTHORIZED,
+                    "send a viewer's or an admin's token as \"Authorization: Bearer TOKEN\", or "
+                    "set metrics = { public = true } in the config");
     call->job.finish = respond_anyway;
     if (!server_is_ready(call->server, error) || !server_submit(call->server, &call->job, error))
         call_respond(call);

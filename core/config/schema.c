@@ -23,6 +23,11 @@ static const struct option_spec http_options[] = {
     {0},
 };
 
+static const struct option_spec metrics_options[] = {
+    {.name = "public", .type = OPTION_BOOLEAN},
+    {0},
+};
+
 static const struct option_spec log_options[] = {
     {.name = "level", .type = OPTION_STRING, .choices = CHOICES("debug", "info", "warn", "error")},
     {.name = "format", .type = OPTION_STRING, .choices = CHOICES("text", "json")},
@@ -75,6 +80,7 @@ const struct option_spec config_options[] = {
     {.name = "store", .type = OPTION_STRING, .choices = CHOICES("sqlite", "kubernetes")},
     {.name = "log", .type = OPTION_TABLE, .fields = log_options},
     {.name = "decision_log", .type = OPTION_TABLE, .fields = decision_log_options},
+    {.name = "metrics", .type = OPTION_TABLE, .fields = metrics_options},
 
     {.name = "capacity", .type = OPTION_AMOUNTS},
     {.name = "resource_aliases", .type = OPTION_STRING, .shape = OPTION_MAP},

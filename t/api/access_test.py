@@ -44,8 +44,22 @@ def every_guarded_route_needs_a_known_token():
         lower = {"Authorization": f"bearer  {server.token}"}
         equal(server.client(None).request("GET", "/v1/apps", headers=lower).status, 200)
         equal(server.token_file.stat().st_mode & 0o777, 0o600)
-        for path in ["/healthz", "/readyz", "/metrics", "/v1/openapi.json"]:
+        for path in ["/healthz", "/readyz", "/v1/openapi.json"]:
             server.client(None).get(path)
+
+
+@test
+def metrics_need_a_viewer_or_an_admin_unless_they_are_public():
+    with Server(TENANTS) as server:
+        others = [server.client(None), server.client("odd"), *map(server.as_, ["data", "prices"])]
+        for client in others:
+            client.refused(401, "GET", "/metrics", saying="public = true")
+        for client in [server, server.as_("oncall")]:
+            equal(client.metrics()["damper_ready"], 1)
+        server.configure(TENANTS + "metrics = { public = true }")
+        server.reload()
+        for client in others:
+            equal(client.metrics()["damper_ready"], 1)
 
 
 @test
@@ -136,7 +150,7 @@ def a_rival_of_another_tenant_is_never_named():
         equal({e["by"] for _, e in events(data) if e["kind"] == "reclaim"}, {"queue shared"})
         for client, own, other in [(data, "victim", "claimant"), (hub, "claimant", "victim")]:
             seen = [client.get(f"/v1/apps/{own}{tail}") for tail in ["", "/explain", "/executors"]]
-            assert other not in str([seen, events(client), client.metrics()]), seen
+            assert other not in str([seen, events(client)]), seen
 
 
 @test

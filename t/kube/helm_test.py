@@ -42,6 +42,7 @@ def it_lints_with_each_option():
         "rbac": {"resize": True, "controllers": True, "kueue": True},
         "tls": {"enabled": False},
         "adminSecret": "mine",
+        "metricsSecret": "scraper",
         "tokensSecret": "tokens",
     }
     for values in ({}, everything):
@@ -95,10 +96,14 @@ def it_installs_and_damper_runs_on_what_its_pods_get():
     server = Server(tls=trust(cluster, own))
     for name, content in files.items():
         server.write(name, content)
+    server.token_file = server.folder / "admin/token"
     with server:
         (container,) = pods[0]["spec"]["containers"]
         for probe in ("livenessProbe", "readinessProbe"):
             server.client(None).get(container[probe]["httpGet"]["path"])
+        server.client(None).refused(401, "GET", "/metrics")
+        scraper = server.client(files["metrics/token"].decode())
+        equal([scraper.metrics()["damper_ready"], scraper.get("/v1/whoami")["role"]], [1, "viewer"])
         admin = server.client(files["admin/token"].decode())
         admin.register(
             "a", allocator="direct", namespace=work, profiles={"0": {"template": runnable()}}

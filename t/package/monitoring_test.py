@@ -17,8 +17,10 @@ VARIABLES = {"job": "damper", "resource": "cpu", "queue": ".*", "__rate_interval
 CONFIG = """
 capacity = { cpu = 10 }, queues = { etl = { guaranteed = { cpu = 8 } }, lab = {} },
 policies = { './fussy.lua' }, driver_timeout = '%s',
+viewers = { prometheus = { token_file = 'prometheus.token' } },
 """
 FUSSY = "return { rank = function(app) assert(not app.labels.bad) end }"
+FILES = {"fussy.lua": FUSSY, "prometheus.token": "scraping\n"}
 
 
 @contextlib.contextmanager
@@ -29,7 +31,11 @@ def prometheus_of(server):
         "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
         "rule_files": [str(ALERTS)],
         "scrape_configs": [
-            {"job_name": "damper", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
+            {
+                "job_name": "damper",
+                "authorization": {"credentials_file": str(server.folder / "prometheus.token")},
+                "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}],
+            }
         ],
     }
     client = Client(free_port())
@@ -64,7 +70,7 @@ def await_data(ask, query):
 
 @test
 def every_panel_and_variable_of_the_dashboard_has_data():
-    with Server(CONFIG % "1h", {"fussy.lua": FUSSY}) as server, prometheus_of(server) as ask:
+    with Server(CONFIG % "1h", FILES) as server, prometheus_of(server) as ask:
         server.register("a", queue="etl")
         server.demand("a", 4)
         queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
@@ -79,7 +85,7 @@ def every_panel_and_variable_of_the_dashboard_has_data():
 
 @test
 def the_alerts_are_quiet_until_their_faults_happen():
-    with Server(CONFIG % "1h", {"fussy.lua": FUSSY}) as server, prometheus_of(server) as ask:
+    with Server(CONFIG % "1h", FILES) as server, prometheus_of(server) as ask:
 
         def await_alerts(*names):
             def raised():

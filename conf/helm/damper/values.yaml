@@ -35,6 +35,9 @@ tokensSecret: ""
 # A Secret with the admin's token under the key "token". If empty, the chart makes one.
 adminSecret: ""
 
+# The same for the viewer's token that Prometheus sends to /metrics.
+metricsSecret: ""
+
 tls:
   enabled: true
   # A kubernetes.io/tls Secret. If empty, the chart makes one, with its own authority in ca.crt.

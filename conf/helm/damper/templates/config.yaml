@@ -16,6 +16,8 @@ data:
     config.kubernetes.namespaces = { {{ range .Values.namespaces }}{{ quote . }}, {{ end }}}
     {{- end }}
     config.admin_token_file = "admin/token"
+    config.viewers = config.viewers or {}
+    config.viewers["damper-metrics"] = { token_file = "metrics/token" }
     {{- if .Values.tls.enabled }}
     config.tls = { cert_file = "tls/tls.crt", key_file = "tls/tls.key" }
     {{- else }}

@@ -78,6 +78,9 @@ spec:
           - secret:
               name: {{ .Values.adminSecret | default "damper-admin" | quote }}
               items: [{key: token, path: admin/token}]
+          - secret:
+              name: {{ .Values.metricsSecret | default "damper-metrics" | quote }}
+              items: [{key: token, path: metrics/token}]
           {{- if .Values.tls.enabled }}
           - secret:
               name: {{ .Values.tls.secret | default "damper-tls" | quote }}

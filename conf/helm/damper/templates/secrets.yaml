@@ -1,13 +1,15 @@
 {{- /* An upgrade keeps what an earlier release made. */ -}}
-{{- if not .Values.adminSecret }}
-{{- $old := lookup "v1" "Secret" .Release.Namespace "damper-admin" }}
+{{- range $name, $given := dict "damper-admin" .Values.adminSecret "damper-metrics" .Values.metricsSecret }}
+{{- if not $given }}
+{{- $old := lookup "v1" "Secret" $.Release.Namespace $name }}
 ---
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "damper.metadata" (list . "damper-admin") | nindent 2 }}
+  {{- include "damper.metadata" (list $ $name) | nindent 2 }}
 data:
   token: {{ dig "data" "token" (randAlphaNum 48 | b64enc) $old | quote }}
+{{- end }}
 {{- end }}
 {{- if and .Values.tls.enabled (not .Values.tls.secret) }}
 {{- $old := lookup "v1" "Secret" .Release.Namespace "damper-tls" }}
