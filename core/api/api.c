@@ -163,7 +163,7 @@ static void call_authenticate(struct call *call)
     error_set(&error, ERROR_UNAUTHORIZED, "%s",
               token ? "the token is not one that this server knows"
                     : "send a token as \"Authorization: Bearer TOKEN\"; the admin's is in "
-                      "admin.token in the server's state_dir");
+                      "the server's admin_token_file, by default admin.token in its state_dir");
     call_fail(call, &error);
 }
 

@@ -28,10 +28,9 @@ static bool same_token(const char *given, const char *known)
 bool caller_from_token(const struct server *server, const char *token, struct caller *caller)
 {
     const struct config *config = server->setup.config;
-    const struct credential admin = {ROLE_ADMIN, "admin", server->state_dir.admin_token.data};
-    const struct credential *found = same_token(token, admin.token) ? &admin : NULL;
+    const struct credential *found = NULL;
     for (size_t i = 0; i < config->credential_count; i++)
-        if (same_token(token, config->credentials[i].token))
+        if (same_token(token, server->keyring.tokens.items[i]))
             found = &config->credentials[i];
     if (!found)
         return false;

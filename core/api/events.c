@@ -114,9 +114,8 @@ static void on_pass_stored(struct observer *observer)
 }
 
 /* A stream must not outlive the token that opened it. */
-static void on_reloaded(struct observer *observer, const struct config *before)
+static void on_keyring_changed(struct observer *observer)
 {
-    (void)before;
     list_each (stream, &container_of(observer, struct events, observer)->streams, struct stream,
                link) {
         const struct call *call = stream->call;
@@ -181,7 +180,7 @@ struct events *events_create(struct server *server)
     struct events *events = calloc(1, sizeof *events);
     if (!events)
         return NULL;
-    events->observer = (struct observer){.pass_stored = on_pass_stored, .reloaded = on_reloaded};
+    events->observer = (struct observer){.pass_stored = on_pass_stored, .keyring_changed = on_keyring_changed};
     server_observe(server, &events->observer);
     uv_timer_init(&server->loop, &events->heartbeat);
     events->heartbeat.data = events;

@@ -170,7 +170,7 @@ bool forwarder_take(struct forwarder *forwarder, struct http_request *request, b
         return false;
     if (!leader.url || http_request_header(request, "damper-forwarded"))
         refuse(request, "there is no leader yet", "");
-    else if (!text_starts_with(leader.url, forwarder->server->setup.tls ? "https:" : "http:"))
+    else if (!text_starts_with(leader.url, forwarder->server->keyring.tls ? "https:" : "http:"))
         refuse(request, "only one of it and the leader has tls", "");
     else if (request->target[0] != '/')
         refuse(request, "it passes on only a request for a plain path", "");

@@ -200,7 +200,7 @@ void config_free(struct config *config)
         return;
     for (size_t i = 0; i < config->credential_count; i++) {
         free(config->credentials[i].name);
-        free(config->credentials[i].token);
+        free(config->credentials[i].file);
     }
     for (size_t i = 0; i < config->policy_count; i++)
         policy_spec_clear(&config->policies[i]);

@@ -11,11 +11,12 @@
 
 enum role { ROLE_ADMIN, ROLE_TENANT, ROLE_VIEWER, ROLE_FACT_WRITER };
 
-/* The token in state_dir/admin.token is not among these: the server makes and reads that one. */
+/* A caller that shows a token. */
 struct credential {
     enum role role;
-    char *name;  /* the tenant's, viewer's or fact writer's; "admin" for admin_token_file */
-    char *token; /* no two are alike */
+    char *name;        /* the tenant's, viewer's or fact writer's; or "admin" */
+    char *file;        /* that holds the token; absolute */
+    bool is_generated; /* state_dir/admin.token, which the server makes if it is missing */
 };
 
 struct listen_address {
@@ -37,7 +38,7 @@ struct config {
     /* To hand it to an owner, copy the struct and zero this one. */
     struct settings settings;
 
-    struct credential *credentials;
+    struct credential *credentials; /* the admin's first; none offline */
     size_t credential_count;
     struct policy_spec *policies; /* for chain_load(); a path is absolute */
     size_t policy_count;

@@ -15,6 +15,7 @@ struct lease {
     uv_timer_t timer;
     struct kube_call *call;
     json_t *notes;
+    bool notes_changed; /* since the last write was sent */
 
     json_t *seen;          /* the Lease as last read or written; NULL before that */
     bool missing;          /* it was not there at the last look */
@@ -66,6 +67,8 @@ bool lease_is_held(struct lease *lease)
 
 bool lease_set_note(struct lease *lease, const char *key, const char *value)
 {
+    lease->notes_changed |=
+        !text_equal(json_string_value(json_object_get(lease->notes, key)), value);
     return json_object_set_new(lease->notes, key, json_string(value)) == 0;
 }
 
@@ -112,6 +115,7 @@ static bool send_holder(struct lease *lease, const char *identity,
                   acquired ? json_incref(acquired) : micro_time_now(), "renewTime",
                   micro_time_now(), "leaseTransitions", transitions + (lease->seen && !renews));
     lease->sent_ms = clock_ms();
+    lease->notes_changed = false;
     bool sent = body && send_request(lease, version ? KUBE_REPLACE : KUBE_CREATE, body, done);
     json_decref(body);
     return sent;
@@ -187,7 +191,7 @@ static void on_tick(uv_timer_t *timer)
         return;
     if (!held || *lease->failure)
         send_request(lease, KUBE_GET, NULL, on_read);
-    else if (clock_ms() - lease->sent_ms >= lease->options.duration_ms / 8)
+    else if (lease->notes_changed || clock_ms() - lease->sent_ms >= lease->options.duration_ms / 8)
         send_holder(lease, lease->identity, on_written);
 }
 

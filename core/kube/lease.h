@@ -32,7 +32,8 @@ void lease_close(struct lease *lease, void (*closed)(void *context));
  * thing that only the holder may do. */
 bool lease_is_held(struct lease *lease);
 
-/* Sets an annotation that this process publishes while it holds the Lease. */
+/* Sets an annotation that this process publishes while it holds the Lease. A change goes out within
+ * half a second, and does not wait for the next renewal. */
 bool lease_set_note(struct lease *lease, const char *key, const char *value);
 
 /* An annotation of another process that holds the Lease, or NULL. */

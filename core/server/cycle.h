@@ -36,6 +36,9 @@ struct observer {
     /* The engine is gone, with what it had decided since the last pass_stored(). */
     void (*state_dropped)(struct observer *observer);
     void (*reloaded)(struct observer *observer, const struct config *before);
+
+    /* The tokens and the certificate were read again, with a reload or without. */
+    void (*keyring_changed)(struct observer *observer);
     struct link link;
 };
 

@@ -26,14 +26,24 @@ static const char *fixed_key_changed(const struct config *from, const struct con
 /* The engine has the last word, since nothing can be taken back after it agrees. */
 static bool accept_config(struct server *server, const struct config *next, struct error *error)
 {
-    const char *key = fixed_key_changed(server->setup.config, next);
-    if (key)
-        return fail(error, ERROR_CONFLICT, "changing %s needs a restart", key);
     return hosting_can_change(server->setup.config, next, error) &&
            (!server->engine || engine_configure(server->engine, &next->settings, error));
 }
 
-static void swap_setup(struct server *server, struct setup *next)
+/* Takes over a keyring of the config in force. */
+static void swap_keyring(struct server *server, struct keyring *next)
+{
+    keyring_clear(&server->keyring);
+    server->keyring = *next;
+    *next = (struct keyring){0};
+    if (!server->stopping)
+        http_server_configure(server->http, &server->setup.config->http, server->keyring.tls);
+    list_each (observer, &server->cycle.observers, struct observer, link)
+        if (observer->keyring_changed)
+            observer->keyring_changed(observer);
+}
+
+static void swap_setup(struct server *server, struct setup *next, struct keyring *keyring)
 {
     struct setup old = server->setup;
     server->setup = *next;
@@ -46,8 +56,7 @@ static void swap_setup(struct server *server, struct setup *next)
     }
     hosting_change(&server->hosting, old.config, config);
     log_configure(config->log_level, config->log_format);
-    if (!server->stopping)
-        http_server_configure(server->http, &config->http, server->setup.tls);
+    swap_keyring(server, keyring);
     list_each (observer, &server->cycle.observers, struct observer, link)
         if (observer->reloaded)
             observer->reloaded(observer, old.config);
@@ -66,16 +75,46 @@ static void answer_jobs(struct server *server, const struct error *failure)
     }
 }
 
-/* A changed file is loaded once it has stood still for one look, so that an editor can finish. */
+static void clear_next(struct reload *reload)
+{
+    setup_clear(&reload->next);
+    keyring_clear(&reload->next_keyring);
+}
+
+static bool load_next(struct server *server, struct error *error)
+{
+    struct reload *reload = &server->reload;
+    if (!setup_load(&reload->next, &server->source, &reload->watched, error))
+        return false;
+    const char *key = fixed_key_changed(server->setup.config, reload->next.config);
+    if (key)
+        return fail(error, ERROR_CONFLICT, "changing %s needs a restart", key);
+    return keyring_load(&reload->next_keyring, reload->next.config, error);
+}
+
+/* A changed file is read once it has stood still for one look, so that an editor can finish. */
+static bool has_changed(const struct watched *watched, uint64_t *last_stamp)
+{
+    uint64_t stamp = files_stamp(&watched->files);
+    bool stood_still = stamp == *last_stamp;
+    *last_stamp = stamp;
+    return stamp != watched->stamp && stood_still;
+}
+
 static void look_in_worker(uv_work_t *work)
 {
     struct server *server = work->data;
     struct reload *reload = &server->reload;
-    uint64_t stamp = files_stamp(&reload->watched.files);
-    reload->loads |= stamp != reload->watched.stamp && stamp == reload->last_stamp;
-    reload->last_stamp = stamp;
-    if (reload->loads)
-        setup_load(&reload->next, &server->source, &reload->watched, &reload->next_error);
+    const struct watched *keyring_files = &server->keyring.watched;
+    reload->loads |= has_changed(&reload->watched, &reload->last_stamp);
+    reload->loads |= has_changed(keyring_files, &reload->last_keyring_stamp);
+    reload->renews = reload->loads && reload->last_keyring_stamp != keyring_files->stamp &&
+                     keyring_renew(&reload->renewed, server->setup.config, &server->keyring);
+    if (!reload->loads)
+        return;
+    clear_next(reload);
+    if (!load_next(server, &reload->next_error))
+        clear_next(reload);
 }
 
 static void look(struct server *server);
@@ -87,8 +126,11 @@ static void looked(uv_work_t *work, int status)
     struct reload *reload = &server->reload;
     if (reload->step == RELOAD_CLOSED)
         return;
-    reload->step = reload->loads ? RELOAD_LOADED : RELOAD_IDLE;
-    if (reload->loads)
+    reload->step = RELOAD_IDLE;
+    if (reload->renews)
+        swap_keyring(server, &reload->renewed);
+    reload->loaded |= reload->loads;
+    if (reload->loaded)
         cycle_wake(server);
     else if (reload->wanted)
         look(server);
@@ -110,26 +152,26 @@ static void look(struct server *server)
 void reload_install(struct server *server)
 {
     struct reload *reload = &server->reload;
-    if (reload->step != RELOAD_LOADED)
+    if (!reload->loaded || reload->step != RELOAD_IDLE)
         return;
     bool ok =
         reload->next.config && accept_config(server, reload->next.config, &reload->next_error);
     reload->last_ms = server_now_ms();
     if (ok) {
-        swap_setup(server, &reload->next);
+        swap_setup(server, &reload->next, &reload->next_keyring);
         reload->succeeded_ms = reload->last_ms;
         reload->error = (struct error){0};
         reload->successes++;
         log_info("reloaded the config and %zu policies", chain_count(server->setup.chain));
     } else {
-        setup_clear(&reload->next);
+        clear_next(reload);
         reload->error = reload->next_error;
         reload->failures++;
         log_error("the reload failed, and the old config and policies stay: %s",
                   reload->error.message);
     }
     answer_jobs(server, ok ? NULL : &reload->error);
-    reload->step = RELOAD_IDLE;
+    reload->loaded = false;
     if (reload->wanted)
         look(server);
 }
@@ -153,8 +195,7 @@ void reload_start(struct server *server)
     reload->last_ms = reload->succeeded_ms = server->started_ms;
     reload->timer.data = reload->work.data = server;
     uv_timer_init(&server->loop, &reload->timer);
-    if (reload->watched.files.count)
-        uv_timer_start(&reload->timer, on_timer, LOOK_EVERY_MS, LOOK_EVERY_MS);
+    uv_timer_start(&reload->timer, on_timer, LOOK_EVERY_MS, LOOK_EVERY_MS);
 }
 
 void reload_close(struct server *server)
@@ -165,6 +206,7 @@ void reload_close(struct server *server)
 
 void reload_clear(struct reload *reload)
 {
-    setup_clear(&reload->next);
+    clear_next(reload);
+    keyring_clear(&reload->renewed);
     names_clear(&reload->watched.files);
 }

@@ -1,8 +1,9 @@
 /* Hot reload: on request and when a file changes, a new setup is loaded off the loop, and then
- * replaces the old one whole or not at all. */
+ * replaces the old one whole or not at all. The keyring is renewed even when that fails. */
 #pragma once
 
 #include "server/cycle.h"
+#include "server/keyring.h"
 #include "server/setup.h"
 
 struct reload {
@@ -10,17 +11,20 @@ struct reload {
     struct error error;            /* of the last; ERROR_NONE if it succeeded */
     uint64_t successes, failures;
 
-    enum { RELOAD_IDLE, RELOAD_WORKING, RELOAD_LOADED, RELOAD_CLOSED } step;
+    enum { RELOAD_IDLE, RELOAD_WORKING, RELOAD_CLOSED } step;
     bool wanted;
+    bool loaded;                 /* `next`, or its error, waits for reload_install() */
     struct list waiting, served; /* jobs for the next load, and for this one */
     uv_timer_t timer;
 
-    /* The worker's, while it runs. */
+    /* The worker's, while it runs. It also reads the server's config and keyring. */
     uv_work_t work;
     struct watched watched;
-    uint64_t last_stamp;
-    bool loads;
+    uint64_t last_stamp, last_keyring_stamp;
+    bool loads, renews;
+    struct keyring renewed; /* for the config in force */
     struct setup next;
+    struct keyring next_keyring;
     struct error next_error;
 };
 

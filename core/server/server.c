@@ -129,7 +129,7 @@ static bool start_listening(struct server *server, struct error *error)
         .host = config->listen.host,
         .port = config->listen.port,
         .limits = config->http,
-        .tls = server->setup.tls,
+        .tls = server->keyring.tls,
         .probe = "GET /healthz ",
         .handle = on_request,
         .context = server,
@@ -171,11 +171,13 @@ bool server_run(const struct config_source *source, struct error *error)
     if (ok) {
         const struct config *config = server->setup.config;
         log_configure(config->log_level, config->log_format);
-        ok = state_dir_open(&server->state_dir, config->state_dir, error) && serve(server, error);
+        ok = state_dir_open(&server->state_dir, config->state_dir, error) &&
+             keyring_load(&server->keyring, config, error) && serve(server, error);
     }
     api_destroy(server->api);
     hosting_clear(&server->hosting);
     reload_clear(&server->reload);
+    keyring_clear(&server->keyring);
     setup_clear(&server->setup);
     state_dir_close(&server->state_dir);
     free(server);

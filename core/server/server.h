@@ -5,6 +5,7 @@
 #include "server/admitter.h"
 #include "server/cycle.h"
 #include "server/hosting.h"
+#include "server/keyring.h"
 #include "server/reload.h"
 #include "server/setup.h"
 #include "server/state_dir.h"
@@ -14,6 +15,7 @@ struct server {
     uv_loop_t loop;
     struct config_source source;
     struct setup setup;
+    struct keyring keyring; /* of setup.config */
     struct state_dir state_dir;
     struct kube *kube; /* NULL unless the store or an allocator needs it */
     struct store_host store_host;

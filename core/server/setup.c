@@ -22,7 +22,6 @@ uint64_t files_stamp(const struct names *files)
 void setup_clear(struct setup *setup)
 {
     chain_destroy(setup->chain);
-    http_tls_free(setup->tls);
     config_free(setup->config);
     *setup = (struct setup){0};
 }
@@ -33,9 +32,7 @@ static bool load_once(struct setup *setup, struct config_source source, struct n
     source.files = files;
     const struct config *config = setup->config = config_load(&source, error);
     return config &&
-           (setup->chain = chain_load(config->policies, config->policy_count, files, error)) &&
-           (!config->cert_file ||
-            (setup->tls = http_tls_load(config->cert_file, config->key_file, error)));
+           (setup->chain = chain_load(config->policies, config->policy_count, files, error));
 }
 
 /* The stamp must be taken before the files are read, and only reading them tells which they are. So

@@ -1,5 +1,5 @@
-/* All that the server reads from the operator's files: what a reload replaces in one step. Loading
- * blocks, and may run on any thread. */
+/* The config and its policies: what a reload replaces in one step. Loading blocks, and may run on
+ * any thread. */
 #pragma once
 
 #include "config/config.h"
@@ -7,7 +7,6 @@
 struct setup {
     struct config *config;
     struct chain *chain;
-    struct http_tls *tls; /* or NULL */
 };
 
 /* The files that a setup came from, and how they stood. */

@@ -2,15 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <openssl/rand.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "os/file.h"
-#include "os/log.h"
 #include "util/text.h"
-
-enum { TOKEN_BYTES = 24 };
 
 /* A record lock, since a forked executor does not inherit one, and it ends with the process. */
 static bool take_lock(struct state_dir *dir, struct error *error)
@@ -31,29 +27,6 @@ static bool take_lock(struct state_dir *dir, struct error *error)
                 (int)lock.l_pid, dir->path);
 }
 
-static bool write_token(const char *path, struct error *error)
-{
-    unsigned char random[TOKEN_BYTES];
-    char text[2 * TOKEN_BYTES + 1];
-    if (RAND_bytes(random, sizeof random) != 1)
-        return fail(error, ERROR_UNAVAILABLE, "the system gave no random bytes for %s", path);
-    for (size_t i = 0; i < sizeof random; i++)
-        text_format(text + 2 * i, 3, "%02x", random[i]);
-    text[sizeof text - 1] = '\n';
-    if (!file_write(path, text, sizeof text, 0600, error))
-        return false;
-    log_info("wrote the admin's token to %s", path);
-    return true;
-}
-
-static bool load_token(struct state_dir *dir, struct error *error)
-{
-    char path[PATH_MAX];
-    text_format(path, sizeof path, "%s/admin.token", dir->path);
-    return (access(path, F_OK) == 0 || write_token(path, error)) &&
-           file_read_token(path, &dir->admin_token, error);
-}
-
 /* Others may pass through the folder, since a tenant's executors work below it. Each file in it
  * guards itself. */
 bool state_dir_open(struct state_dir *dir, const char *path, struct error *error)
@@ -62,12 +35,11 @@ bool state_dir_open(struct state_dir *dir, const char *path, struct error *error
         return fail(error, ERROR_TOO_LARGE, "state_dir is longer than %zu bytes",
                     sizeof dir->path - 1);
     text_format(dir->path, sizeof dir->path, "%s", path);
-    return file_make_folders(path, 0711, error) && take_lock(dir, error) && load_token(dir, error);
+    return file_make_folders(path, 0711, error) && take_lock(dir, error);
 }
 
 void state_dir_close(struct state_dir *dir)
 {
     if (dir->lock > 0)
         close(dir->lock);
-    buffer_clear(&dir->admin_token);
 }

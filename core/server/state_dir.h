@@ -3,14 +3,13 @@
 
 #include <limits.h>
 
-#include "util/buffer.h"
+#include "util/error.h"
 
 struct state_dir {
     char path[PATH_MAX / 2];
     int lock; /* a descriptor; 0 before it is open */
-    struct buffer admin_token;
 };
 
-/* Makes the folder and admin.token if need be. Close it also after a failure. */
+/* Makes the folder if need be, and locks it. Close it also after a failure. */
 bool state_dir_open(struct state_dir *dir, const char *path, struct error *error);
 void state_dir_close(struct state_dir *dir);

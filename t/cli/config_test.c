@@ -108,8 +108,9 @@ static void tokens_are_read_and_watched_even_when_missing(void)
 {
     write_file("a.token", "\xef\xbb\xbfsecret\r\n");
     struct config *config = load_well("return { viewers = { wall = { token_file = 'a.token' } } }");
-    CHECK_TEXT(config->credentials[0].token, "secret");
-    CHECK_INT(config->credentials[0].role, ROLE_VIEWER);
+    CHECK(config->credentials[0].is_generated);
+    CHECK_TEXT(config->credentials[1].file, in_folder("a.token"));
+    CHECK_INT(config->credentials[1].role, ROLE_VIEWER);
     config_free(config);
 
     check_refused("return { admin_token_file = 'a.token',\n"

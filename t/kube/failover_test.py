@@ -3,6 +3,7 @@
 import contextlib
 import ssl
 
+from lib.certificate import make_certificate
 from lib.chart import Site
 from lib.cluster import control_plane
 from lib.kube_proxy import Gate, Proxy, Request
@@ -67,6 +68,25 @@ def with_tls_a_standby_talks_only_to_the_key_in_the_lease():
         wait_for("the standby to see it", lambda: f"at {pair.standby.url}" in pair.standby.log())
         client.refused(503, "GET", "/v1/apps/a", saying="pinned")
         pair.leader.kill()
+
+
+@test
+def a_standby_follows_the_leaders_renewed_key_while_a_policy_has_a_typo():
+    site, old, new = Site(control_plane()), make_certificate(), make_certificate()
+    config = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }, policies = { './p.lua' }"
+    files = {"tls.crt": old.cert, "tls.key": old.key, "p.lua": "return {}"}
+    with Replicas(site, config, files=files, tls=old.trust, lease_duration="1h") as pair:
+
+        def published_key():
+            return site.cluster.get(lease_of(site))["metadata"]["annotations"]["damper.dev/key"]
+
+        before = published_key()
+        pair.leader.expect_error("p.lua|tls.key")
+        for name, text in {"p.lua": "retrun {}", "tls.crt": new.cert, "tls.key": new.key}.items():
+            pair.leader.write(name, text)
+        wait_for("the new key in the Lease", lambda: published_key() != before)
+        Client(pair.leader.port, tls=new.trust).get("/healthz")
+        wait_for("the standby", lambda: pair.standby.request("GET", "/v1/apps").status == 200)
 
 
 @test

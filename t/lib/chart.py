@@ -124,7 +124,9 @@ class Site:
         """Not started yet. All of a site's servers take `admin_token`."""
         usual = "allocators = { direct = {}, external = {} }, admin_token_file = 'admin.shared',"
         text = self.config(**options) + usual + (tenants or self.tenants()) + config
-        return Server(text, {"admin.shared": self.admin_token} | (files or {}), tls=tls)
+        server = Server(text, {"admin.shared": self.admin_token} | (files or {}), tls=tls)
+        server.token_file = server.folder / "admin.shared"
+        return server
 
     def declare(self, name, executors, cpu="1", **spec):
         """Makes an ExecutorScaling as a user would."""

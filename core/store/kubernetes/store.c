@@ -99,7 +99,7 @@ static void check_lease(void *context)
 
 static bool publish_key(struct kube_store *store)
 {
-    const struct http_tls *tls = store->host->server->setup.tls;
+    const struct http_tls *tls = store->host->server->keyring.tls;
     char pin[HTTP_PIN_SIZE] = "";
     return (!tls || http_tls_pin(tls, pin)) && lease_set_note(store->lease, KEY_NOTE, pin);
 }
@@ -113,7 +113,7 @@ static bool start_lease(struct kube_store *store)
     int port = http_server_port(server->http);
     bool is_v6 = strchr(store->address, ':');
     gethostname(machine, sizeof machine - 1);
-    text_format(url, sizeof url, "%s://%s%s%s:%d", server->setup.tls ? "https" : "http",
+    text_format(url, sizeof url, "%s://%s%s%s:%d", server->keyring.tls ? "https" : "http",
                 is_v6 ? "[" : "", store->address, is_v6 ? "]" : "", port);
     text_format(identity, sizeof identity, "%s_%s_%d", machine, store->address, port);
     struct lease_options options = {.name = "damper",
@@ -184,9 +184,8 @@ static void on_state_dropped(struct observer *observer)
     load_stop(store);
 }
 
-static void on_reloaded(struct observer *observer, const struct config *before)
+static void on_keyring_changed(struct observer *observer)
 {
-    (void)before;
     struct kube_store *store = container_of(observer, struct kube_store, observer);
     if (store->lease && !publish_key(store))
         log_error("out of memory: the other replicas will not accept the new certificate");
@@ -274,7 +273,8 @@ static struct store *kube_store_open(const struct store_host *host, const struct
     }
     store->host = host;
     store->kube = kube_share(host->kube); /* the Lease goes back after the server has closed */
-    store->observer = (struct observer){.state_dropped = on_state_dropped, .reloaded = on_reloaded};
+    store->observer = 
+        (struct observer){.state_dropped = on_state_dropped, .keyring_changed = on_keyring_changed};
     add_timer(store, &store->work_timer);
     add_timer(store, &store->upkeep_timer);
     add_timer(store, &store->usage_timer);

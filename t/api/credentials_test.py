@@ -1,0 +1,93 @@
+"""Each token file and the certificate are followed, whatever state the other files are in."""
+
+import contextlib
+import ssl
+
+from support import TENANTS, Server
+
+from lib.certificate import make_certificate
+from lib.server import Client
+from lib.tap import contains, equal, main, test, wait_for
+
+
+def user_of(server, token):
+    answer = server.client(token).request("GET", "/v1/whoami")
+    return answer.body["user"] if answer.status == 200 else None
+
+
+def await_user(server, token, user):
+    wait_for(f"{user}'s new token", lambda: user_of(server, token) == user)
+
+
+@test
+def a_new_admin_token_counts_after_a_reload_and_the_old_one_stops():
+    with Server() as server:
+        old = server.token
+        stream = server.send("GET", "/v1/events").getresponse()
+        server.write(server.token_file, "the-second-token\n")
+        server.request("POST", "/v1/reload")  # 401 if the server has noticed by itself
+        equal([user_of(server, "the-second-token"), user_of(server, old)], ["admin", None])
+        stream.read()  # it ends with its token
+
+        server.token_file.unlink()
+        wait_for("a third token", server.token_file.exists)
+        server.token = server.token_file.read_text().strip()
+        await_user(server, server.token, "admin")
+        equal(user_of(server, "the-second-token"), None)
+
+
+@test
+def with_admin_token_file_the_generated_token_does_not_work():
+    with Server(files={"boss.token": "the-boss"}) as server:
+        generated, generated_file = server.token, server.token_file
+        server.configure("admin_token_file = 'boss.token'")
+        await_user(server, "the-boss", "admin")
+        equal(user_of(server, generated), None)
+        server.token_file = server.folder / "boss.token"
+        server.restart()
+        equal(user_of(server, generated), None)
+        generated_file.unlink()
+        server.restart()
+        assert not generated_file.exists()
+
+
+@test
+def each_file_is_followed_while_others_are_broken():
+    old, new = make_certificate(), make_certificate()
+    config = TENANTS + "tls = { cert_file = 'crt', key_file = 'key' }, policies = { './p.lua' }"
+    files = {"crt": old.cert, "key": old.key, "p.lua": "return {}"}
+    with Server(config, files, tls=old.trust) as server:
+        server.expect_error("the reload failed|the last good")
+        server.write("p.lua", "retrun {}")
+        server.write("hub.token", "")
+        server.write("key", new.key)
+        server.write("data.token", "data-2")
+        server.write("prices.token", "oncall-secret-token")
+        server.refused(422, "POST", "/v1/reload")
+        users = {
+            "data-2": "data",
+            "data-secret-token": None,
+            "hub-secret-token": "hub",
+            "oncall-secret-token": "oncall",
+            "prices-secret-token": "prices",
+        }
+        equal({token: user_of(server, token) for token in users}, users)
+        for trouble in ["hub.token must hold one token", "the same token", "good certificate"]:
+            server.wait_log(trouble)
+
+        def serves_the_new_one():
+            with contextlib.suppress(ssl.SSLCertVerificationError):
+                return Client(server.port, tls=new.trust).get("/healthz")
+
+        server.write("damper.lua", "retrun {}")
+        server.wait_log("damper.lua:1")
+        server.write("crt", new.cert)
+        wait_for("the new certificate", serves_the_new_one)
+        server.tls = new.trust
+        server.write("hub.token", "hub-2")
+        await_user(server, "hub-2", "hub")
+        contains(server.get("/v1/policies")["reload"]["error"], "damper.lua:1")
+        assert "secret-token" not in server.log()
+
+
+main()
