@@ -16,13 +16,20 @@ return function(given)
     per = { one_of = { "day", "week", "month" }, default = "day" },
     zone = { type = "zone", default = "UTC" },
     by = { one_of = { "queue", "user", "app" }, default = "queue" },
-    queue = "string",
-    force = "boolean",
+    queue = "queue",
+    force = { type = "boolean", default = true },
   })
   if not (options.cpu_hours or options.gpu_hours or options.memory_gib_hours) then
     damper.bad_option("cpu_hours", "give cpu_hours, gpu_hours or memory_gib_hours")
   end
   if options.queue and options.by == "app" then damper.bad_option("queue", 'queue does not go with by = "app"') end
+
+  -- Holding an app outside the budget's queue would save nothing.
+  ---@param app damper.App
+  ---@return boolean
+  local function is_covered(app)
+    return not options.queue or (app.queue .. "."):find(options.queue .. ".", 1, true) == 1
+  end
 
   -- Whose use counts against the app, and what to call them.
   ---@param app damper.App
@@ -38,8 +45,7 @@ return function(given)
 
   function policy.hold(app, ctx)
     local query, name = spender(app)
-    if not name then return nil end
-    if query.queue and not ctx.queues[query.queue] then error("there is no queue " .. query.queue) end
+    if not name or not is_covered(app) then return nil end
     query.since = options.zone:start_of(options.per, ctx.now)
     local used = ctx.usage(query)
     for _, meter in ipairs(meters) do

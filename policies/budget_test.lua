@@ -96,3 +96,66 @@ test("mistakes in the options are named", function()
   expect_error("is not one of day, week, month", function() cluster_with { cpu_hours = 1, per = "year" } end)
   expect_error("is not a time zone", function() cluster_with { cpu_hours = 1, zone = "Europe/Berlim" } end)
 end)
+
+test("the queue must exist", function()
+  expect_error('queue: there is no queue "ml.reserach" (did you mean "ml.research"?)', function()
+    cluster_with { cpu_hours = 1, queue = "ml.reserach" }
+  end)
+  expect_error("give its whole name", function() cluster_with { cpu_hours = 1, queue = "finance" } end)
+end)
+
+test("one queue's budget leaves the apps of other queues alone", function()
+  local cluster = cluster_with { cpu_hours = 10, queue = "ml" }
+  local inside = cluster:register { queue = "ml.research", demand = 10 }
+  local outside = cluster:register { queue = "etl", demand = 10 }
+  cluster:advance("2h")
+  inside:expect { state = "held" }
+  outside:expect { state = "running", running = 10 }
+end)
+
+test("a busy app with local shuffle data is stopped after drain_timeout", function()
+  local cluster = damper.cluster { drain_timeout = "10m", policies = { { "budget", cpu_hours = 4 } } }
+  local app = cluster:register { demand = 4, features = { decommission = true, shuffle = "local" } }:set_busy(true)
+  cluster:advance("1h9m")
+  app:expect { state = "draining", draining = 4 }
+  cluster:advance("1m")
+  app:expect { state = "held", live = 0 }
+end)
+
+test("with force = false, running tasks finish", function()
+  local cluster = cluster_with { cpu_hours = 4, force = false }
+  local app = cluster:register { queue = "etl", demand = 4 }:set_busy(true)
+  cluster:advance("5h")
+  app:expect { draining = 4 }
+  app:set_busy(false):expect { state = "held", live = 0 }
+end)
+
+test("a short usage_retention neither stretches a monthly budget nor carries it into the next month", function()
+  local budget = { "budget", cpu_hours = 480, per = "month", zone = "Europe/Berlin" }
+  local config = { tick = "1h", usage_retention = "1d", policies = { budget } }
+  local cluster = damper.cluster(config, berlin:time("2027-01-01"))
+  local app = cluster:register { demand = 1 }
+  for _, month in ipairs({ "01", "02", "03" }) do
+    cluster:advance_to(berlin:time(("2027-%s-20 23:00"):format(month)))
+    cluster:restart()
+    app:expect { state = "running", running = 1 }
+    cluster:advance("1h")
+    app:expect { state = "held" }
+    cluster:advance("7d")
+    app:expect { state = "held" }
+  end
+end)
+
+test("use is not forgotten while an app is held, or a user is away, for longer than usage_retention", function()
+  for _, by in ipairs({ "app", "user", "queue" }) do
+    local budget = { "budget", cpu_hours = 2, per = "month", by = by }
+    local cluster = damper.cluster({ tick = "1h", usage_retention = "1h", policies = { budget } }, "2027-01-01")
+    local app = cluster:register { demand = 1 }
+    cluster:advance("10d")
+    cluster:restart()
+    cluster:advance("10d")
+    app:expect { state = "held" }:finish()
+    cluster:advance("10d")
+    cluster:register { demand = 1 }:expect { granted = by == "app" and 1 or 0 }
+  end
+end)

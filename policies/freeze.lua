@@ -22,7 +22,8 @@ return function(given)
 
   function policy.admit(_, ctx)
     local reason = frozen(ctx)
-    if reason then return { wait = reason } end
+    -- For an app that already runs, `running` decides.
+    if reason and not ctx.added_profile then return { wait = reason } end
   end
 
   if options.running == "stop_growth" then

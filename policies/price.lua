@@ -1,4 +1,5 @@
 -- Caps apps while a fact, such as a spot price or the grid's carbon, is high, and for a while after.
+-- While the fact is not set the price may be anything, so no app grows past the cap.
 
 ---@param given table
 ---@return damper.Policy
@@ -11,6 +12,7 @@ return function(given)
     drain = "boolean",
   })
   local high = ("%s is above %g"):format(options.fact, options.above)
+  local unknown = ("%s is not known: set the fact"):format(options.fact)
   local cooldown = damper.format_duration(options.cooldown)
   local cooling = ("%s was above %g in the last %s"):format(options.fact, options.above, cooldown)
 
@@ -30,6 +32,7 @@ return function(given)
       memo.was_high, memo.cooled_at = nil, ctx.now + options.cooldown
     end
     if ctx.now < (memo.cooled_at or 0) then return { cap = options.cap, drain = options.drain, reason = cooling } end
+    if not price then return { cap = options.cap, drain = false, reason = unknown } end
   end
 
   return policy

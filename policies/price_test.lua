@@ -1,23 +1,41 @@
 local function priced()
   local cluster = damper.cluster { policies = { { "price", fact = "spot", above = 0.4, cap = 2, cooldown = "10m" } } }
+  cluster:set_fact("spot", 0.4)
   return cluster, cluster:register { demand = 10 }
 end
 
-test("no price, or one at the threshold, caps nothing", function()
-  local cluster, app = priced()
+test("a price at the threshold caps nothing", function()
+  local _, app = priced()
   app:expect { running = 10, cap = none }
-  cluster:set_fact("spot", 0.4)
-  app:expect { running = 10 }
 end)
 
-test("a high price caps at once, and the cap outlasts it by the cooldown, across a reload", function()
+test("with no known price an app keeps what it has, and none grows past the cap", function()
+  local cluster, old = priced()
+  cluster:set_fact("spot", nil)
+  old:demand(12):expect { running = 10, reason = contains("spot is not known") }
+  local new = cluster:register { demand = 10 }:expect { running = 2, reason = contains("spot is not known") }
+  cluster:set_fact("spot", 0.1)
+  old:expect { running = 12 }
+  new:expect { running = 10 }
+end)
+
+test("a high price that expires still caps new apps", function()
+  local cluster = priced()
+  cluster:set_fact("spot", 9, "1m")
+  cluster:advance("1h")
+  cluster:register { demand = 10 }:expect { running = 2 }
+end)
+
+test("a high price caps at once, and the cap outlasts it by the cooldown, across a reload and a restart", function()
   local cluster, app = priced()
   cluster:set_fact("spot", 0.5)
   app:expect { running = 2, reason = contains("spot is above 0.4") }
   cluster:advance("1h")
   cluster:set_fact("spot", 0.1)
   cluster:reload()
-  cluster:advance("9m55s")
+  cluster:advance("5m")
+  cluster:restart()
+  cluster:advance("4m55s")
   app:expect { running = 2, reason = contains("in the last 10m") }
   cluster:advance("5s")
   app:expect { running = 10 }
@@ -28,7 +46,9 @@ test("a second spike starts the cooldown again, from when its fact expires", fun
   cluster:set_fact("spot", 1, "1m")
   cluster:advance("9m")
   cluster:set_fact("spot", 1, "1m")
-  cluster:advance("10m55s")
+  cluster:advance("5m")
+  cluster:set_fact("spot", 0.1)
+  cluster:advance("5m55s")
   app:expect { running = 2 }
   cluster:advance("5s")
   app:expect { running = 10 }

@@ -19,7 +19,8 @@ return function(given)
   ---@type damper.Policy
   local policy = {}
 
-  function policy.admit(app)
+  function policy.admit(app, ctx)
+    if ctx.added_profile then return nil end -- a running app cannot mend its labels
     local missing = {}
     for _, label in ipairs(options.labels) do
       local value = app.labels[label] or ""

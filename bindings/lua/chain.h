@@ -22,6 +22,8 @@ struct policy_spec {
     json_t *match;   /* an object, or NULL */
     json_t *options; /* an object of the entry's other keys, or NULL */
 
+    const struct settings *settings; /* the config's: the names that exist */
+
     /* For errors. */
     char *file;    /* the config */
     int line;      /* of the entry, or 0 */

@@ -56,17 +56,6 @@ static bool check_key(const char *key, json_t *value, struct error *error)
            fail(error, ERROR_INVALID, "match.%s must be a string or a list of strings", key);
 }
 
-bool match_check(const struct policy_spec *spec, struct error *error)
-{
-    const char *key;
-    json_t *value;
-    char path[REASON_SIZE];
-    json_object_foreach (spec->match, key, value)
-        if (!check_key(key, value, error))
-            return spec_fail_at(spec, text_format(path, sizeof path, "match.%s", key), error);
-    return true;
-}
-
 static bool fits_text(const char *text, const char *wanted)
 {
     return text_equal(text, wanted) || fnmatch(wanted, text, FNM_NOESCAPE) == 0;
@@ -75,6 +64,58 @@ static bool fits_text(const char *text, const char *wanted)
 static bool fits_queue(const char *queue, const char *wanted)
 {
     return queue_name_within(queue, wanted) || fits_text(queue, wanted);
+}
+
+const char *configured_name(const struct settings *settings, const char *kind, size_t index)
+{
+    if (text_equal(kind, "tenant"))
+        return index < settings->tenant_count ? settings->tenants[index].name : NULL;
+    if (text_equal(kind, "allocator"))
+        return index < settings->allocator_count ? settings->allocators[index].name : NULL;
+    if (settings->queue_count == 0)
+        return index == 0 ? "default" : NULL;
+    return index < settings->queue_count ? settings->queues[index].name : NULL;
+}
+
+/* A name that the config does not have matches no app, so its typo would turn the policy off. */
+static bool check_name(const struct settings *settings, const char *key, const char *wanted,
+                       struct error *error)
+{
+    struct suggestion suggestion = {.word = wanted};
+    const char *name;
+    for (size_t i = 0; (name = configured_name(settings, key, i)); i++) {
+        if (fits_text(name, wanted))
+            return true;
+        suggestion_offer(&suggestion, name);
+    }
+    return fail(error, ERROR_INVALID, "there is no %s \"%s\" to match%s", key, wanted,
+                suggestion.best ? suggestion_hint(&suggestion) : ": name one that the config has");
+}
+
+static bool check_names(const struct settings *settings, const char *key, const json_t *choice,
+                        struct error *error)
+{
+    if (!text_equal(key, "queue") && !text_equal(key, "tenant") && !text_equal(key, "allocator"))
+        return true;
+    if (json_is_string(choice))
+        return check_name(settings, key, json_string_value(choice), error);
+    size_t index;
+    json_t *wanted;
+    json_array_foreach (choice, index, wanted)
+        if (!check_name(settings, key, json_string_value(wanted), error))
+            return false;
+    return true;
+}
+
+bool match_check(const struct policy_spec *spec, struct error *error)
+{
+    const char *key;
+    json_t *value;
+    char path[REASON_SIZE];
+    json_object_foreach (spec->match, key, value)
+        if (!check_key(key, value, error) || !check_names(spec->settings, key, value, error))
+            return spec_fail_at(spec, text_format(path, sizeof path, "match.%s", key), error);
+    return true;
 }
 
 static bool fits_any(const char *text, const json_t *choice,

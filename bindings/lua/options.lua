@@ -1,5 +1,9 @@
 -- damper.options(given, rules): checks a policy's options, converts them and fills in defaults.
 
+-- The whole names of the config's queues.
+---@type string[]
+local queues
+
 ---@param value any
 ---@return string
 local function show(value)
@@ -44,6 +48,14 @@ local readers = {
 local function hint(word, known, otherwise)
   local near = damper.suggest(tostring(word), known)
   return near and (' (did you mean "%s"?)'):format(near) or otherwise
+end
+
+function readers.queue(value)
+  text(value, "the name of a queue")
+  for _, name in ipairs(queues) do
+    if name == value then return value end
+  end
+  error(("there is no queue %s%s"):format(show(value), hint(value, queues, ": give its whole name, as in ml.research")), 0)
 end
 
 ---@param value any
@@ -134,6 +146,18 @@ local function check_rule(rule, path)
   return rule
 end
 
+-- A policy that misspells one of its own options would read nil, and `cap = nil` is no cap.
+---@param rules table<string, any>
+---@param name any
+local function check_declared(rules, name)
+  if rules[name] then return end
+  local known = {}
+  for declared in pairs(rules) do
+    known[#known + 1] = declared
+  end
+  error(("the policy has no option %s%s"):format(show(name), hint(name, known, ": give it a rule")), 3)
+end
+
 ---@param given table
 ---@param rules table<string, damper.Rule|damper.OptionType>
 ---@param prefix string
@@ -151,10 +175,19 @@ function read_fields(given, rules, prefix)
       damper.bad_option(path, ('the option "%s" is missing'):format(path))
     end
   end
+  return setmetatable(options, { __index = function(_, name) check_declared(rules, name) end })
+end
+
+---@param given table
+---@param rules table<string, damper.Rule|damper.OptionType>
+---@return table
+local function read_options(given, rules)
+  local options = read_fields(given, rules, "") -- not a tail call: error() counts this frame
   return options
 end
 
-return function(given, rules)
-  local options = read_fields(given, rules, "") -- not a tail call: error() counts this frame
-  return options
+-- policy_load.c calls this, and what comes back is damper.options.
+return function(queue_names)
+  queues = queue_names
+  return read_options
 end

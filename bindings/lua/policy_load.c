@@ -95,7 +95,17 @@ static int damper_bad_option(lua_State *lua)
     return luaL_error(lua, "%s", message);
 }
 
-static void open_globals(lua_State *lua)
+static void push_queue_names(lua_State *lua, const struct settings *settings)
+{
+    const char *name;
+    lua_newtable(lua);
+    for (size_t i = 0; (name = configured_name(settings, "queue", i)); i++) {
+        lua_pushstring(lua, name);
+        append_item(lua);
+    }
+}
+
+static void open_globals(lua_State *lua, const struct settings *settings)
 {
     const struct embedded_file *options = embedded_find("bindings/lua/options.lua");
     views_open(lua);
@@ -104,6 +114,8 @@ static void open_globals(lua_State *lua)
     lua_pushcfunction(lua, damper_bad_option);
     lua_setfield(lua, -2, "bad_option");
     sandbox_run_text(lua, "damper.options", options->data, options->size);
+    push_queue_names(lua, settings);
+    lua_call(lua, 1, 1);
     lua_setfield(lua, -2, "options");
     lua_pop(lua, 1);
 }
@@ -164,7 +176,7 @@ static void add_hook(lua_State *lua, struct loading *loading)
 static void run_file(lua_State *lua, void *context)
 {
     struct loading *loading = context;
-    open_globals(lua);
+    open_globals(lua, loading->spec->settings);
     sandbox_run_text(lua, loading->file, loading->text.data, loading->text.size);
     set_place(lua, loading, 0);
     apply_options(lua, loading);

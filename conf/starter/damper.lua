@@ -1,4 +1,4 @@
--- Check this file with `damper check`, and run it with `damper serve --config damper.lua`.
+-- Check this file with `damper check`, and run it with `damper serve`.
 -- A running server picks up each change to it, or to a policy.
 return {
   -- Without this, executors share this machine's cores and memory.

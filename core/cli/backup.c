@@ -20,13 +20,14 @@ static bool back_up(const struct config *config, const char *copy_path, struct e
 
 static int run_backup(const struct invocation *invocation)
 {
-    const struct config_source source = {
-        .file = invocation_flag(invocation, "config"),
+    struct config_source source = {
         .state_dir = invocation_flag(invocation, "state-dir"),
         .offline = true,
     };
     const char *copy_path = invocation->operands.items[0];
     struct error error;
+    if (!invocation_config(invocation, &source.file, &error))
+        return command_fail(EXIT_FAILED, "%s", error.message);
     struct config *config = config_load(&source, &error);
     bool ok = config && back_up(config, copy_path, &error);
     config_free(config);
@@ -48,7 +49,7 @@ const struct command backup_command = {
     .max_operands = 1,
     .flags =
         (const struct flag[]){
-            {"config", 'c', "FILE", "the server's config, which names its state_dir"},
+            {"config", 'c', "FILE", "the config that names the state_dir, as for serve"},
             {"state-dir", 0, "FOLDER", "the server's state_dir"},
             {0},
         },

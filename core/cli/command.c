@@ -4,6 +4,8 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/terminal.h"
 #include "util/text.h"
@@ -169,6 +171,21 @@ const char *invocation_flag(const struct invocation *invocation, const char *nam
         if (text_equal(invocation->flags.items[i], name))
             return invocation->values.items[i];
     return NULL;
+}
+
+bool invocation_config(const struct invocation *invocation, const char **file, struct error *error)
+{
+    struct stat found;
+    *file = invocation_flag(invocation, "config");
+    if (*file || lstat(DEFAULT_CONFIG, &found) != 0)
+        return true;
+    /* A config names programs to run, and anyone can write to a folder such as /tmp. */
+    if (found.st_uid != geteuid() && found.st_uid != 0)
+        return fail(error, ERROR_FORBIDDEN,
+                    DEFAULT_CONFIG " in this folder belongs to another user: to use it anyway, "
+                                   "say --config " DEFAULT_CONFIG);
+    *file = DEFAULT_CONFIG;
+    return true;
 }
 
 int command_fail(enum exit_status status, const char *format, ...)

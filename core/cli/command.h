@@ -72,5 +72,11 @@ void invocation_clear(struct invocation *invocation);
 /* The flag's last value, or NULL if it was not given. */
 const char *invocation_flag(const struct invocation *invocation, const char *name);
 
+#define DEFAULT_CONFIG "damper.lua"
+
+/* Sets `file` to --config, else to DEFAULT_CONFIG if the working folder has one, else to NULL. It
+ * refuses a default that another user put there. */
+bool invocation_config(const struct invocation *invocation, const char **file, struct error *error);
+
 /* Prints "damper: MESSAGE" on standard error, and returns the status. */
 int command_fail(enum exit_status status, const char *format, ...) PRINTF_LIKE(2);

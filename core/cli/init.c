@@ -40,7 +40,7 @@ static int run_init(const struct invocation *invocation)
     printf("\nNext%s:\n"
            "  damper check\n"
            "  damper test\n"
-           "  damper serve --config damper.lua\n",
+           "  damper serve\n",
            *folder ? ", in that folder" : "");
     return EXIT_OK;
 }

@@ -4,13 +4,14 @@
 
 static int run_serve(const struct invocation *invocation)
 {
-    const struct config_source source = {
-        .file = invocation_flag(invocation, "config"),
+    struct config_source source = {
         .listen = invocation_flag(invocation, "listen"),
         .state_dir = invocation_flag(invocation, "state-dir"),
     };
     struct error error;
-    return server_run(&source, &error) ? EXIT_OK : command_fail(EXIT_FAILED, "%s", error.message);
+    if (!invocation_config(invocation, &source.file, &error) || !server_run(&source, &error))
+        return command_fail(EXIT_FAILED, "%s", error.message);
+    return EXIT_OK;
 }
 
 const struct command serve_command = {
@@ -22,7 +23,7 @@ const struct command serve_command = {
                "server and leaves the executors running.",
     .flags =
         (const struct flag[]){
-            {"config", 'c', "FILE", "the config"},
+            {"config", 'c', "FILE", "the config (default: " DEFAULT_CONFIG ", if it is here)"},
             {"listen", 0, "ADDRESS", "listen here, whatever the config says"},
             {"state-dir", 0, "FOLDER", "keep the state here, whatever the config says"},
             {0},

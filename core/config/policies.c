@@ -73,6 +73,7 @@ static bool load_policy(const struct loader *loader, const struct place *place, 
         return fail_at(loader, place,
                        "expected one policy's name or path and then its options, as in "
                        "\"./mine.lua\" or { \"budget\", cpu_hours = 500 }");
+    policy->settings = &loader->config->settings;
     policy->line = lines_find(loader->lines, place);
     if (!text_set(&policy->file, loader->source->file))
         return fail_memory(loader->error);

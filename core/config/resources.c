@@ -44,24 +44,36 @@ bool load_amounts(const struct loader *loader, const struct place *place, json_t
     return true;
 }
 
+/* The config's entries go on top of the built-in ones. A name that is given as its own alias counts
+ * by itself. */
 static bool load_aliases(const struct loader *loader)
 {
     struct pairs *aliases = &loader->config->settings.resource_aliases;
     json_t *given = config_value(loader->config, "resource_aliases", NULL), *value;
-    for (size_t i = 0; !given && i < COUNT_OF(usual_gpus); i++)
+    for (size_t i = 0; i < COUNT_OF(usual_gpus); i++)
         if (!pairs_set(aliases, usual_gpus[i], "gpu"))
             return fail_memory(loader->error);
     const char *name;
     json_object_foreach (given, name, value) {
+        if (text_equal(name, json_string_value(value)))
+            pairs_remove(aliases, name);
+        else if (!pairs_set(aliases, name, json_string_value(value)))
+            return fail_memory(loader->error);
+    }
+    json_object_foreach (given, name, value) {
         const struct place *place = KEY_AT(KEY_AT(NULL, "resource_aliases"), name);
         const char *target = json_string_value(value);
-        if (json_object_get(given, target) || !*target)
+        if (!*target)
             return fail_at(loader, place, "it must name a resource that is no alias itself");
+        if (pairs_get(aliases, target))
+            return fail_at(loader, place,
+                           "it must name a resource that is no alias itself: %s counts as %s",
+                           target, pairs_get(aliases, target));
         if (text_equal(name, "cpu") || text_equal(name, "memory") || text_equal(target, "cpu") ||
             text_equal(target, "memory"))
             return fail_at(loader, place, "cpu and memory have no aliases");
-        if (!pairs_set(aliases, name, target))
-            return fail_memory(loader->error);
+        if (text_equal(name, "gpu") && !text_equal(target, "gpu"))
+            return fail_at(loader, place, "gpu is metered, so let %s count as gpu instead", target);
     }
     return true;
 }

@@ -153,6 +153,12 @@ static void admit(struct engine *engine, struct app *app)
             list_append(&full->waiters, &app->work.waiting);
         return;
     }
+    if (!meter_has_room(engine, app)) {
+        keep_waiting(engine, app, BY_DAMPER,
+                     "the meter is full of users who ran in the last 32 days, and cannot count a "
+                     "new one's use: run as a user that the queue already knows");
+        return;
+    }
     if (app->work.attached && !ledger_enter(engine, app))
         return;
     app->phase = PHASE_ADMITTED;

@@ -9,6 +9,10 @@
 
 #define QUARTER_MS (15 * MINUTE_MS)
 
+/* Whatever usage_retention says: quarter hours for the longest month, and days for over a year. */
+#define EXACT_MIN_MS (32 * DAY_MS)
+#define KEPT_MIN_MS (400 * DAY_MS)
+
 /* The app's own, and for each queue up to the root one with and one without the user. */
 enum { SERIES_PER_APP = 1 + 2 * (QUEUE_DEPTH_MAX + 1) };
 
@@ -43,13 +47,29 @@ static void series_destroy(struct series *series)
     free(series);
 }
 
+/* Lines the series up for expiry if nothing runs. An app's series stays until the app has ended,
+ * since a held app runs nothing and its budget is still spent. */
 static void note_if_idle(struct engine *engine, struct series *series)
 {
     static const int64_t none[METERED];
-    if (memcmp(series->rate, none, sizeof none) == 0)
-        tree_insert(&engine->idle_series, &series->idle, &series->last.at_ms, compare_idle);
-    else
+    const struct app *app = series->app ? engine_app(engine, series->app) : NULL;
+    if (memcmp(series->rate, none, sizeof none) != 0 || (app && !app_has_ended(app))) {
         tree_remove(&series->idle);
+        return;
+    }
+    struct tree *line = series->app ? &engine->ended_series : &engine->idle_series;
+    tree_insert(line, &series->idle, &series->last.at_ms, compare_idle);
+}
+
+/* Since when history is kept, given that at least `least_ms` of it is. */
+static int64_t kept_since_ms(const struct engine *engine, int64_t least_ms)
+{
+    return engine->now_ms - MAX(engine_timing(engine)->usage_retention_ms, least_ms);
+}
+
+static int64_t midnight_before(int64_t at_ms)
+{
+    return MAX(at_ms, 0) / DAY_MS * DAY_MS;
 }
 
 struct series *engine_restore_series(struct engine *engine, struct usage_key key, struct mark last,
@@ -125,7 +145,13 @@ struct hours series_between(const struct series *series, int64_t since_ms, int64
 struct hours engine_usage(const struct engine *engine, struct usage_key key, int64_t since_ms)
 {
     const struct series *series = series_find(engine, key);
-    return series ? series_between(series, since_ms, engine->now_ms) : (struct hours){0};
+    if (!series)
+        return (struct hours){0};
+    if (since_ms < series->coarse_until_ms)
+        since_ms = midnight_before(since_ms);
+    if (since_ms < (series->mark_count ? series->marks[0].at_ms : series->last.at_ms))
+        return total_at(series, engine->now_ms);
+    return series_between(series, since_ms, engine->now_ms);
 }
 
 const struct tree *engine_series(const struct engine *engine)
@@ -152,6 +178,32 @@ static void drop_marks_before(struct series *series, int64_t at_ms)
     memmove(series->marks, series->marks + old, series->mark_count * sizeof *series->marks);
 }
 
+/* Keeps the first and the last mark of each day before `until_ms`, a midnight. The two marks around
+ * any midnight are then still neighbours, so the total at midnight stays exact. */
+static void thin_marks(struct series *series, int64_t until_ms)
+{
+    int64_t from_ms = series->coarse_until_ms;
+    if (until_ms <= from_ms || !series->mark_count || series->marks[0].at_ms >= until_ms)
+        return;
+    size_t kept = 0, count = series->mark_count;
+    int64_t day_before_ms = -1;
+    for (size_t i = 0; i < count; i++) {
+        int64_t day_ms = midnight_before(series->marks[i].at_ms);
+        bool is_last = i + 1 == count || series->marks[i + 1].at_ms >= day_ms + DAY_MS;
+        if (day_ms >= until_ms || day_ms != day_before_ms || is_last)
+            series->marks[kept++] = series->marks[i];
+        day_before_ms = day_ms;
+    }
+    series->coarse_until_ms = until_ms;
+    if (kept == count)
+        return;
+    series->mark_count = kept;
+    series->new_marks = MIN(series->new_marks, kept);
+    if (!series->thinned.until_ms)
+        series->thinned.from_ms = from_ms;
+    series->thinned.until_ms = until_ms;
+}
+
 /* The rate was steady since the last change, so the first and last quarter hours describe it. */
 static void series_set_rate(struct engine *engine, struct series *series, const int64_t *rate)
 {
@@ -164,7 +216,8 @@ static void series_set_rate(struct engine *engine, struct series *series, const 
         add_mark(series, first_ms);
     if (first_ms < last_ms)
         add_mark(series, last_ms);
-    drop_marks_before(series, now_ms - engine_timing(engine)->usage_retention_ms);
+    thin_marks(series, midnight_before(kept_since_ms(engine, EXACT_MIN_MS)));
+    drop_marks_before(series, kept_since_ms(engine, KEPT_MIN_MS));
     series->last = (struct mark){now_ms, total_ahead(series, now_ms)};
     memcpy(series->rate, rate, sizeof series->rate);
     note_if_idle(engine, series);
@@ -219,6 +272,22 @@ void meter_update(struct engine *engine, struct app *app)
             rate[r] = all[i]->rate[r] + change[r];
         series_set_rate(engine, all[i], rate);
     }
+    if (!app_has_ended(app))
+        return;
+    struct series *own = series_find(engine, (struct usage_key){.app = app->id});
+    if (own)
+        note_if_idle(engine, own);
+}
+
+static bool has_more_series_than(const struct engine *engine, size_t most)
+{
+    return engine->series.count - engine->ended_series.count > most;
+}
+
+bool meter_has_room(const struct engine *engine, const struct app *app)
+{
+    return !has_more_series_than(engine, SERIES_MAX) ||
+           series_find(engine, (struct usage_key){.queue = app->queue, .user = app->user});
 }
 
 void meter_recount(struct engine *engine)
@@ -234,6 +303,7 @@ void meter_recount(struct engine *engine)
     tree_each (series, &engine->series, struct series, by_key) {
         if (memcmp(series->recount, series->rate, sizeof series->rate) != 0)
             series_set_rate(engine, series, series->recount);
+        note_if_idle(engine, series); /* a store may have loaded it before its app */
         memset(series->recount, 0, sizeof series->recount);
     }
 }
@@ -260,6 +330,7 @@ bool meter_free_id(struct engine *engine, const char *id)
         if (!kept)
             return false;
         kept->marks = old->marks;
+        kept->coarse_until_ms = old->coarse_until_ms;
         kept->mark_count = kept->new_marks = old->mark_count;
         old->marks = NULL;
         old->mark_count = old->new_marks = 0;
@@ -271,10 +342,18 @@ bool meter_free_id(struct engine *engine, const char *id)
 
 void meter_expire(struct engine *engine)
 {
-    int64_t oldest_ms = engine->now_ms - engine_timing(engine)->usage_retention_ms;
+    tree_each (series, &engine->ended_series, struct series, idle) {
+        if (series->last.at_ms >= kept_since_ms(engine, 0) &&
+            engine->ended_series.count <= ENDED_SERIES_MAX)
+            break;
+        series_expire(engine, series);
+    }
     tree_each (series, &engine->idle_series, struct series, idle) {
-        if (series->last.at_ms >= oldest_ms && engine->series.count <= SERIES_MAX)
-            return;
+        int64_t oldest_ms = kept_since_ms(engine, KEPT_MIN_MS);
+        if (has_more_series_than(engine, SERIES_USUAL_MAX))
+            oldest_ms = engine->now_ms - EXACT_MIN_MS;
+        if (series->last.at_ms >= oldest_ms)
+            break;
         series_expire(engine, series);
     }
 }
@@ -284,6 +363,7 @@ void meter_committed(struct engine *engine)
     for (struct link *link; (link = list_shift(&engine->changes.series));) {
         struct series *series = container_of(link, struct series, changed);
         series->new_marks = 0;
+        series->thinned.until_ms = 0;
         if (series->expired)
             series_destroy(series);
     }

@@ -2,13 +2,25 @@
  *
  * A series is a running total and its present rate, so it changes only when an executor comes or
  * goes. Its marks record the total at quarter hours: a question about any quarter hour, and so
- * about midnight in any time zone, has an exact answer. Between marks it is interpolated. */
+ * about midnight in any time zone, has an exact answer. Between marks it is interpolated.
+ *
+ * Budgets rest on this, so forgetting never makes engine_usage() smaller. Old days keep only what
+ * is needed to know the total at midnight in UTC, and a question about them counts from there. Time
+ * before the first mark counts whole. Only the series of apps that have ended go early. */
 #pragma once
 
 #include "engine/resources.h"
 #include "util/tree.h"
 
-enum { METERED = RESOURCE_GPU + 1, SERIES_MAX = 200000 };
+enum {
+    METERED = RESOURCE_GPU + 1,
+    ENDED_SERIES_MAX = 200000, /* of apps that have ended */
+
+    /* Of queues, users and open apps. Above the first, those that no monthly budget needs go. At
+     * the second, new users wait. */
+    SERIES_USUAL_MAX = 200000,
+    SERIES_MAX = 1000000,
+};
 
 struct engine;
 
@@ -34,7 +46,7 @@ struct series {
     int64_t rate[METERED]; /* in use since last.at_ms */
     struct mark *marks;    /* oldest first */
     size_t mark_count;
-    int64_t coarse_until_ms; /* a midnight in UTC: earlier days have only their first and last mark */
+    int64_t coarse_until_ms; /* a midnight in UTC; each day before it has at most two marks */
 
     size_t new_marks; /* in the changes: how many at the end are not stored yet */
     struct {
@@ -46,6 +58,7 @@ struct series {
     struct link changed;
 };
 
+/* For policies: it may count more than series_between(), and never less. */
 struct hours engine_usage(const struct engine *engine, struct usage_key key, int64_t since_ms);
 struct hours series_between(const struct series *series, int64_t since_ms, int64_t until_ms);
 

@@ -136,6 +136,8 @@ static bool start_listening(struct server *server, struct error *error)
     };
     if (!(server->http = http_server_start(&server->loop, &options, error)))
         return false;
+    const char *file = server->setup.config->file;
+    log_info("the config is %s", file ? file : "the default one");
     bool is_v6 = strchr(options.host, ':');
     log_info("damper " DAMPER_VERSION " is listening on %s://%s%s%s:%d, with its state in %s",
              options.tls ? "https" : "http", is_v6 ? "[" : "", options.host, is_v6 ? "]" : "",

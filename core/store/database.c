@@ -44,7 +44,7 @@ static const char *const statements[STATEMENTS] = {
     [DELETE_EXECUTOR] = "DELETE FROM executors WHERE app = ? AND id = ?",
     [DELETE_FACT] = "DELETE FROM facts WHERE name = ?",
     [DELETE_SERIES] = "DELETE FROM series WHERE key = ?",
-    [DELETE_MARKS_BEFORE] = "DELETE FROM marks WHERE key = ? AND at_ms < ?",
+    [DELETE_MARKS] = "DELETE FROM marks WHERE key = ? AND at_ms >= ? AND at_ms < ?",
     [GET_INSTANCE] = "SELECT name FROM instance",
     [GET_APPS] = "SELECT app, r.record, a.record FROM apps a LEFT JOIN registrations r USING (app)",
     [GET_EXECUTORS] = "SELECT id, record FROM executors WHERE app = ?",

@@ -69,22 +69,41 @@ static bool save_fact(struct saving *saving, const struct fact *fact)
     return run(saving, PUT_FACT, TEXTS(fact->name, fact->value));
 }
 
-static bool delete_marks(struct saving *saving, const char *key, int64_t before_ms)
+static bool delete_marks(struct saving *saving, const char *key, int64_t from_ms, int64_t until_ms)
 {
-    sqlite3_bind_int64(statement(saving, DELETE_MARKS_BEFORE), 2, before_ms);
-    return run(saving, DELETE_MARKS_BEFORE, TEXTS(key));
+    sqlite3_bind_int64(statement(saving, DELETE_MARKS), 2, from_ms);
+    sqlite3_bind_int64(statement(saving, DELETE_MARKS), 3, until_ms);
+    return run(saving, DELETE_MARKS, TEXTS(key));
+}
+
+static bool save_mark(struct saving *saving, const char *key, const struct mark *mark)
+{
+    sqlite3_bind_int64(statement(saving, PUT_MARK), 2, mark->at_ms);
+    for (int r = 0; r < METERED; r++)
+        sqlite3_bind_double(statement(saving, PUT_MARK), 3 + r, mark->total.of[r]);
+    return run(saving, PUT_MARK, TEXTS(key));
+}
+
+static bool replace_thinned_marks(struct saving *saving, const char *key,
+                                  const struct series *series)
+{
+    int64_t from_ms = series->thinned.from_ms, until_ms = series->thinned.until_ms;
+    if (!delete_marks(saving, key, from_ms, until_ms))
+        return false;
+    for (size_t i = 0; i < series->mark_count && series->marks[i].at_ms < until_ms; i++)
+        if (series->marks[i].at_ms >= from_ms && !save_mark(saving, key, &series->marks[i]))
+            return false;
+    return true;
 }
 
 static bool save_marks(struct saving *saving, const char *key, const struct series *series)
 {
-    for (size_t i = series->mark_count - series->new_marks; i < series->mark_count; i++) {
-        sqlite3_bind_int64(statement(saving, PUT_MARK), 2, series->marks[i].at_ms);
-        for (int r = 0; r < METERED; r++)
-            sqlite3_bind_double(statement(saving, PUT_MARK), 3 + r, series->marks[i].total.of[r]);
-        if (!run(saving, PUT_MARK, TEXTS(key)))
+    if (series->thinned.until_ms && !replace_thinned_marks(saving, key, series))
+        return false;
+    for (size_t i = series->mark_count - series->new_marks; i < series->mark_count; i++)
+        if (!save_mark(saving, key, &series->marks[i]))
             return false;
-    }
-    return !series->new_marks || delete_marks(saving, key, series->marks[0].at_ms);
+    return !series->new_marks || delete_marks(saving, key, 0, series->marks[0].at_ms);
 }
 
 static bool save_series(struct saving *saving, const struct series *series)
@@ -96,7 +115,7 @@ static bool save_series(struct saving *saving, const struct series *series)
         text_format(key, sizeof key, "queue %s user %s", text_or_empty(series->queue),
                     text_or_empty(series->user));
     if (series->expired)
-        return delete_marks(saving, key, INT64_MAX) && run(saving, DELETE_SERIES, TEXTS(key));
+        return delete_marks(saving, key, 0, INT64_MAX) && run(saving, DELETE_SERIES, TEXTS(key));
     record_put_series(&saving->record, NULL, series);
     return run(saving, PUT_SERIES, TEXTS(key)) && save_marks(saving, key, series);
 }

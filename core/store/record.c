@@ -333,6 +333,16 @@ static bool read_registration(struct app *app, const json_t *record, struct erro
     return true;
 }
 
+/* A record may name one policy for both caps. */
+static bool fill_drain_policy(struct scaling *scaling, struct error *error)
+{
+    if (scaling->drain_cap == NO_COUNT || scaling->drain_policy)
+        return true;
+    return (text_set(&scaling->drain_policy, scaling->cap_policy) &&
+            text_set(&scaling->drain_reason, scaling->reason)) ||
+           fail_memory(error);
+}
+
 static bool read_state(struct app *app, const json_t *record, struct error *error)
 {
     struct fields fields, holds, profiles;
@@ -345,7 +355,8 @@ static bool read_state(struct app *app, const json_t *record, struct error *erro
         if (!read_record(&holds, hold_owner_names[owner], hold_members, &app->holds[owner]))
             return false;
     app_each_profile (profile, app)
-        if (!read_record(&profiles, profile->id, profile_state, profile))
+        if (!read_record(&profiles, profile->id, profile_state, profile) ||
+            !fill_drain_policy(&profile->scaling, error))
             return false;
     return true;
 }

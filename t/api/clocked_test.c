@@ -112,10 +112,10 @@ static void the_database_does_not_grow_with_time(void)
 {
     int marks = 0;
     begin();
-    for (int hour = 0; hour < GONE_EXECUTORS_MAX + 20; hour++) {
-        report(hour * HOUR_MS, hour, EXECUTOR_RUNNING);
-        report(hour * HOUR_MS + 20 * MINUTE_MS, hour, EXECUTOR_GONE);
-        marks = hour == 100 ? rows("marks") : marks;
+    for (int run = 0; run < GONE_EXECUTORS_MAX + 20; run++) {
+        report(2 * DAY_MS * run, run, EXECUTOR_RUNNING);
+        report(2 * DAY_MS * run + 20 * MINUTE_MS, run, EXECUTOR_GONE);
+        marks = run == 210 ? rows("marks") : marks;
     }
     CHECK(marks > 0);
     CHECK_INT(rows("marks"), marks);
@@ -123,10 +123,37 @@ static void the_database_does_not_grow_with_time(void)
 
     engine_finish(engine, engine_app(engine, "a"), "done", "ana");
     commit();
-    restart(100 * DAY_MS);
+    restart(1000 * DAY_MS);
     commit();
     CHECK_INT(rows("registrations") + rows("apps") + rows("executors"), 0);
     CHECK_INT(rows("series") + rows("marks"), 0);
+    end();
+}
+
+static void old_days_are_thinned_and_never_count_short(void)
+{
+    enum { DAYS = 40, RUNS_A_DAY = 4, RUN_MINUTES = 5 * 20 };
+    const struct usage_key ana = {.user = "ana"};
+    begin();
+    for (int run = 0; run < DAYS * RUNS_A_DAY; run++) {
+        report(6 * HOUR_MS * run + HOUR_MS, run, EXECUTOR_RUNNING);
+        report(6 * HOUR_MS * run + HOUR_MS + 20 * MINUTE_MS, run, EXECUTOR_GONE);
+    }
+    restart(DAYS * DAY_MS);
+    char first_week[64];
+    text_format(first_week, sizeof first_week, "marks WHERE at_ms < %lld",
+                (long long)(MIDNIGHT_MS + 7 * DAY_MS));
+    CHECK_INT(rows(first_week), rows("series") * 7 * 2);
+    for (int64_t run = 0; run < DAYS * RUNS_A_DAY; run++) {
+        int64_t counted_from = run < 7 * RUNS_A_DAY ? run - run % RUNS_A_DAY : run;
+        CHECK_INT(core_minutes_since(ana, 6 * HOUR_MS * run),
+                  (DAYS * RUNS_A_DAY - counted_from) * RUN_MINUTES);
+    }
+
+    /* What is older than all marks counts whole. */
+    report(420 * DAY_MS, 1000, EXECUTOR_RUNNING);
+    restart(420 * DAY_MS);
+    CHECK_INT(core_minutes_since(ana, DAY_MS), DAYS * RUNS_A_DAY * RUN_MINUTES);
     end();
 }
 
@@ -160,6 +187,7 @@ int main(void)
 {
     RUN(usage_since_any_quarter_hour_is_exact_after_restarts);
     RUN(the_database_does_not_grow_with_time);
+    RUN(old_days_are_thinned_and_never_count_short);
     RUN(a_long_history_keeps_its_start_and_its_recent_past);
     return tap_done();
 }

@@ -66,6 +66,7 @@ WORK = {
 
 if __name__ == "__main__":
     with Server(bench.contended_config(APPS) + POLICIES) as running:
+        running.put("/v1/facts/price", 0.1)
         bench.populate(running, APPS)
         for title, work in WORK.items():
             print(

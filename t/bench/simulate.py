@@ -51,8 +51,10 @@ def cpu_seconds():
 def measure(title, settings):
     with Scratch(settings) as scratch:
         trace = scratch.write("month.swf", "".join(month()))
+        price = {"time": 1, "kind": "fact", "name": "price", "value": 0.1}
+        facts = scratch.write("facts.jsonl", json.dumps(price) + "\n")
         before = cpu_seconds()
-        output = scratch.output("-o", "json", trace)
+        output = scratch.output("-o", "json", trace, facts)
         seconds = cpu_seconds() - before
     (run,) = json.loads(output)["runs"]
     total = run["total"]

@@ -1,5 +1,6 @@
 """Help, mistakes on the command line, completion in real shells, the man page and `damper init`."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from lib.cli import Shell
 from lib.server import Server
-from lib.tap import BUILD, ROOT, contains, equal, main, need, test
+from lib.tap import BUILD, DAMPER, ROOT, contains, equal, main, need, test
 
 damper = Shell()
 COMMANDS = re.findall(r"^  ([a-z]+) ", damper("--help"), re.MULTILINE)
@@ -123,6 +124,26 @@ def init_writes_a_start_that_passes_check_and_test_and_replaces_nothing():
         contains(inside.fails(1, "init"), "policy.lua exists")
         contains(policy.read_text(), "cap = 1")
         assert not (folder / "damper.lua").exists()
+
+
+@test
+def a_bare_serve_runs_the_config_that_a_bare_check_passed():
+    server = Server()
+    server.config_file.unlink()
+    inside = Shell(cwd=server.folder)
+    inside("init")
+    inside("check")
+    flags = ["--listen", f"127.0.0.1:{server.port}", "--state-dir", server.state_dir]
+    server.command = lambda: ["env", "-C", server.folder, DAMPER, "serve", *flags]
+    with server:
+        contains(server.log(), "the config is damper.lua")
+        equal([policy["name"] for policy in server.get("/v1/policies")["policies"]], ["policy"])
+        server.stop()
+        server.configure(f'state_dir = "{server.state_dir}"')
+        contains(inside("backup", "copy.db"), "wrote copy.db")
+        if os.geteuid() == 0:
+            os.chown(server.config_file, 65534, -1)
+            contains(server.fails_to_start(), "belongs to another user")
 
 
 @test

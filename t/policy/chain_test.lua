@@ -83,6 +83,33 @@ test("scale: a cap that does not drain leaves one that does in force", function(
   app:expect { target = 2, running = 6 }
 end)
 
+test("scale: a broken policy's cap goes on draining, though another's is lower", function()
+  local cluster = chain()
+  local app = cluster:register { demand = 10 }:set_busy(true)
+  say(cluster, "scale", { a = { cap = 2, drain = false }, b = { cap = 6 } })
+  say(cluster, "scale", { b = "fail" })
+  cluster:restart()
+  cluster:set_fact("a", nil)
+  app:expect { cap = 6, running = 6 }
+  expect_failure(cluster)
+end)
+
+test("while a rank or a hold hook fails, nothing grows and nothing is taken", function()
+  for _, hook in ipairs({ "rank", "hold" }) do
+    local cluster = chain()
+    local old = cluster:register { demand = 2 }
+    cluster:set_fact("a", { [hook] = "fail" })
+    say(cluster, "resize", { b = { memory = "2Gi" } })
+    local why = contains("a policy failed, so it may not grow: echo.lua:12: told to fail")
+    old:demand(5):expect { running = 2, reason = why, executors = { { memory = 1 << 30 }, { memory = 1 << 30 } } }
+    local new = cluster:register { demand = 3 }:expect { granted = 0, reason = why }
+    expect_failure(cluster)
+    cluster:set_fact("a", nil)
+    old:expect { running = 5 }
+    new:expect { running = 3 }
+  end
+end)
+
 test("scale: on failure the cap stands, nothing grows, and another policy's cap is not pinned", function()
   local cluster = chain()
   say(cluster, "scale", { a = { cap = 4 }, b = { floor = 2 } })

@@ -83,9 +83,25 @@ def check_names_the_line_of_a_mistake_in_a_policy():
 def check_puts_the_queues_to_the_engine():
     config = "return { capacity = { cpu = 4 }, queues = { etl = { guaranteed = { cpu = 5 } } } }"
     refused(run({"other.lua": config}, "check", "other.lua"), "other.lua")
-    status, output = check("{ 'freeze', match = { queue = 'defualt' } }")
-    equal(status, 0)
-    contains(output, 'warning: damper.lua:3: there is no queue "defualt" to match (did you mean')
+
+
+@test
+def check_refuses_a_name_that_would_turn_a_rule_off():
+    mistakes = {
+        "{ 'freeze', match = { queue = 'defualt' } }": 'damper.lua:3: there is no queue "defualt" '
+        'to match (did you mean "default"?)',
+        "{ 'freeze', match = { queue = { 'default', 'ml.*' } } }": 'there is no queue "ml.*"',
+        "{ 'freeze', match = { tenant = 'lab' } }": 'there is no tenant "lab" to match',
+        "{ 'freeze', match = { allocator = 'proces' } }": 'did you mean "process"?',
+        "{ 'budget', cpu_hours = 1,\nqueue = 'defualt' }": "damper.lua:4: policy budget: queue: "
+        'there is no queue "defualt" (did you mean "default"?)',
+        "{ 'price', above = 1, cap = 1, drain = flase }": 'damper.lua:3: "flase" is not defined',
+    }
+    for policies, message in mistakes.items():
+        refused(check(policies), message)
+    equal(check("{ 'freeze', match = { queue = 'def*', allocator = 'external' } }")[0], 0)
+    mine = "return function(o)\nlocal _ = damper.options(o, { limit = 'count' }).limt\nend"
+    refused(check("'./mine.lua'", mine), 'mine.lua:2: the policy has no option "limt" (did you')
 
 
 FAILING = """test('passes', function() expect({ a = 1, b = 2 }, { a = 1 }) end)

@@ -83,13 +83,14 @@ def the_examples_of_the_reference_load():
     def example(start):
         return next(text for text in examples if text.startswith(start))
 
+    queues = "queues = { notebooks = {}, ml = { queues = { research = {} } } }"
     files = {
         "mine.lua": example("local policy"),
         "trial.lua": example("local policy"),
         "options.lua": example("return function"),
         "example_test.lua": example("test("),
-        "listed.lua": f"return {{ {example('policies =')} }}",
-        "all.lua": f"return {{ policies = {{ {','.join(entries)} }} }}",
+        "listed.lua": f"return {{ {queues}, {example('policies =')} }}",
+        "all.lua": f"return {{ {queues}, policies = {{ {','.join(entries)} }} }}",
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, text in files.items():

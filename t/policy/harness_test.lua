@@ -48,3 +48,10 @@ test("a reload is all or nothing", function()
   cluster:reload { capacity = { cpu = 5 } }
   app:expect { running = 5 }
 end)
+
+test("a test can pin executors and fill their caches", function()
+  local app = damper.cluster {}:register { demand = 2 }:set_cached("1Gi"):set_pinned(true, "2")
+  app:expect { executors = { { pinned = false, cached = 1 << 30 }, { pinned = true, cached = 1 << 30 } } }
+  app:set_pinned(false):set_cached(0, "1")
+  app:expect { executors = { { pinned = false, cached = 0 }, { pinned = false, cached = 1 << 30 } } }
+end)

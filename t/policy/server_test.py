@@ -199,13 +199,18 @@ def a_mistake_in_reading_is_named():
         "(function() app.labels.team = 'x' end)()": "is read-only",
         "ctx.usage { usr = 'x' }": '"usr" (did you mean "user"?)',
         "ctx.usage { since = 'today' }": "since must be a time in seconds",
+        "ctx.usage { queue = 'defualt' }": 'no queue "defualt" (did you mean "default"?)',
+        "app.profiles['0'].resources.gpus": 'has no "gpus" (did you mean "gpu"?)',
+        "({ cap = limt }).cap": 'mine.lua:1: "limt" is not defined',
         "ctx:usage {}": "ctx.usage takes a table",
         "damper.zone('Europe/Paris')": "a hook cannot read files",
     }
     with serve("return {}") as server:
         for expression, message in mistakes.items():
             contains(shown(server, expression), message)
-        equal(shown(server, "(function() kept = kept or app return kept.state end)()"), "waiting")
+        equal(shown(server, "(function() unset = nil return unset end)()"), "nil")
+        keep = "(function() kept = rawget(_G, 'kept') or app return kept.state end)()"
+        equal(shown(server, keep), "waiting")
         contains(evaluate(server)["reason"], "app was kept from an earlier call")
 
 
@@ -228,7 +233,7 @@ def the_definitions_file_has_the_fields_that_hooks_see():
 def one_policy_cannot_alter_what_another_sees():
     first = "string.upper, shared = nil, 1 " + scale("ctx.memo.x = 1 ctx.cluster.max.cpu = 1")
     second = scale(
-        "assert(string.upper and not shared and not ctx.memo.x) "
+        "assert(string.upper and not rawget(_G, 'shared') and not ctx.memo.x) "
         "return { cap = ctx.cluster.max.cpu }"
     )
     config = "capacity = { cpu = 7 }, policies = { './first.lua', './second.lua' }"
@@ -269,17 +274,18 @@ def a_byte_order_mark_crlf_and_accents_change_nothing():
 
 MEMO = """
     local memo = ctx.memo
-    memo.first = memo.first or { profile.requested, 0.5, { ['\\0'] = false } }
+    memo.first = memo.first or { profile.requested, 0.5, { ['\\0;%41\\xff'] = false }, 1 / 0, math.mininteger }
     if profile.requested == 7 then memo.first = nil error('seven') end
     if profile.requested == 8 then memo.big = ('x'):rep(5000) end
     if profile.requested == 9 then memo.self = memo end
-    assert(memo.first[2] == 0.5 and memo.first[3]['\\0'] == false)
+    assert(memo.first[2] == 0.5 and memo.first[3]['\\0;%41\\xff'] == false)
+    assert(memo.first[4] == math.huge and math.type(memo.first[5]) == 'integer')
     memo.most = math.max(memo.most or 0, profile.requested)
     return { cap = memo.most }"""
 
 
 @test
-def a_memo_survives_reloads_and_failed_hooks():
+def a_memo_survives_reloads_restarts_and_failed_hooks():
     with serve(scale(MEMO)) as server:
         for app in "a", "b":
             server.register(app)
@@ -287,10 +293,81 @@ def a_memo_survives_reloads_and_failed_hooks():
         replace(server, "-- edited\n" + scale(MEMO))
         for count, message in (7, "seven"), (8, "larger than 4096 bytes"), (9, "contains itself"):
             contains(counts(server.demand("a", count))["reason"], message)
+        server.restart(kill=True)
         equal(counts(server.demand("a", 1))["cap"], 5)
         equal(counts(server.demand("b", 2))["cap"], 2)
         equal(counts(evaluate(server, 6))["cap"], 6)
         equal(counts(evaluate(server, 3))["cap"], 3)
+
+
+@test
+def a_memo_goes_with_its_policy():
+    with serve(scale(MEMO)) as server:
+        server.register("a")
+        server.demand("a", 5)
+        for config in "capacity = { cpu = 1000 }", CONFIG:
+            server.write("damper.lua", server.config_text(config))
+            server.reload()
+            server.demand("a", 2)
+        equal(counts(server.app("a"))["cap"], 2)
+
+
+@test
+def a_memo_is_stored_by_itself_but_not_at_every_tick():
+    policy = scale("""
+        ctx.memo.seen = ctx.memo.seen or ctx.facts.once
+        for i = 1, 20 do ctx.memo['key' .. i] = i end
+        if app.id == 'restless' then ctx.memo.calls = (ctx.memo.calls or 0) + 1 end
+        if ctx.facts.show then return { cap = ctx.memo.seen } end""")
+    with serve(policy, CONFIG + "tick = '10ms'") as server:
+        versions = {app: server.register(app)["version"] for app in ("calm", "restless")}
+        wait_for("fifty ticks", lambda: stats(server)["calls"] > 100)
+        equal(server.app("calm")["version"], versions["calm"])
+        equal(server.app("restless")["version"], versions["restless"] + 10)
+        server.put("/v1/facts/once", 3)
+        server.delete("/v1/facts/once")
+        server.restart(kill=True)
+        server.put("/v1/facts/show", True)
+        equal(counts(server.app("calm"))["cap"], 3)
+
+
+def decisions(server, kind):
+    lines = (server.state_dir / "decisions.jsonl").read_text().splitlines()
+    return [line for line in map(json.loads, lines) if line["kind"] == kind]
+
+
+@test
+def a_drain_is_put_down_to_the_policy_whose_cap_drains():
+    files = {
+        "lower.lua": scale("return ctx.facts.on and { cap = 2, drain = false, reason = 'pause' }"),
+        "higher.lua": scale("return ctx.facts.on and { cap = 6, reason = 'shrink' }"),
+    }
+    config = "capacity = { cpu = 99 }, policies = { './lower.lua', './higher.lua' }"
+    with Server(config, files) as server:
+        server.register("a")
+        server.demand("a", 7)
+        running = [{"id": str(number), "state": "running"} for number in range(7)]
+        server.put("/v1/apps/a/executors", {"executors": running})
+        server.put("/v1/facts/on", True)
+        server.stop()
+        drains = [(line["by"], line["reason"]) for line in decisions(server, "drain")]
+        equal(drains, [("policy higher", "shrink")])
+
+
+@test
+def a_rejected_profile_shows_in_the_answer_the_explanation_and_the_log():
+    policy = """return { admit = function(app, ctx)
+        return ctx.added_profile and { reject = 'no ' .. ctx.added_profile.id } or nil end }"""
+    reason = "policy mine rejected the profile: no 1"
+    with serve(policy) as server:
+        server.register("a")
+        late = server.register("a", profiles={"0": PROFILE, "1": PROFILE})["profiles"]["1"]
+        equal((late["admission"], late["reason"]), ("rejected", reason))
+        steps = server.get("/v1/apps/a/explain")["profiles"]["1"]["steps"]
+        equal(steps[1], {"name": "target", "count": 0, "reason": reason})
+        server.stop()
+        logged = [(line["profile"], line["by"]) for line in decisions(server, "profile")]
+        equal(logged, [("1", "policy mine")])
 
 
 @test
@@ -308,10 +385,6 @@ def explaining_changes_nothing():
 
 @test
 def a_dry_run_is_recorded_when_what_it_would_change_changes():
-    def recorded():
-        lines = (server.state_dir / "decisions.jsonl").read_text().splitlines()
-        return [json.loads(line) for line in lines if "dry_run" in line]
-
     policy = scale("return { cap = ctx.facts.cap or 5, reason = 'for ' .. profile.requested }")
     config = "capacity = { cpu = 99 }, policies = { { './mine.lua', dry_run = true } }"
     with serve(policy, config) as server:
@@ -325,7 +398,8 @@ def a_dry_run_is_recorded_when_what_it_would_change_changes():
         server.put("/v1/facts/cap", 2)
         server.demand("a", 1)
         server.stop()
-        equal([line["answer"] for line in recorded()], ["cap 5: for 8", "cap 2: for 9", ""])
+        answers = [line["answer"] for line in decisions(server, "dry_run")]
+        equal(answers, ["cap 5: for 8", "cap 2: for 9", ""])
 
 
 @test

@@ -50,6 +50,22 @@ def the_heap_leaves_room_for_the_overhead():
             equal(executor.env["SPARK_EXECUTOR_MEMORY"], heap)
 
 
+@test
+def cores_and_heap_are_charged_where_the_profile_leaves_them_out():
+    with Site("process") as site:
+        for app, resources, launch, charged in [
+            ("a", {"memory": "1Gi"}, {"cores": 2}, {"cpu": 2, "memory": 1 << 30}),
+            ("b", {"cpu": 1}, {"heap": "1Gi"}, {"cpu": 1, "memory": 1408 << 20}),
+        ]:
+            shape = profile(**launch) | {"resources": resources}
+            for _ in "first", "again":
+                answer = site.register(app, allocator="process", profiles={"0": shape})
+                equal(answer["profiles"]["0"]["resources"], charged)
+        huge = profile(cores=4096) | {"resources": {"memory": "1Gi"}}
+        body = {"allocator": "process", "profiles": {"0": huge}}
+        site.refused(422, "PUT", "/v1/apps/c", body, "needs 4096 cpu")
+
+
 BAD_LAUNCHES = [
     ({"driver_url": None}, "launch.driver_url"),
     ({"driver_url": "--help"}, "HOST:PORT"),
@@ -58,6 +74,7 @@ BAD_LAUNCHES = [
     ({"driver_url": "spark://CoarseGrainedScheduler@[::1"}, "HOST:PORT"),
     ({"command": ["/bin/sh"]}, "command"),
     ({"cores": 0}, "launch.cores"),
+    ({"cores": 64}, "more than the profile's cpu"),
     ({"heap": "2Gi"}, "more than the profile's memory"),
     ({"heap": 5}, "at least 1Mi"),
     ({"secret": 5}, "launch.secret"),

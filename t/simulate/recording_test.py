@@ -82,8 +82,9 @@ def facts_can_go_with_another_trace():
         {"time": START + 150, "kind": "fact", "name": "price", "value": 0.8},
         {"time": START + 200, "kind": "fact", "name": "price", "value": None},
     ]
-    policy = '{ "price", above = 0.5, cap = 0, cooldown = "0s", drain = true }'
-    with Scratch(f"capacity = {{ cpu = 10 }}, policies = {{ {policy} }}") as scratch:
+    policy = "return { scale = function(_, _, ctx) return ctx.facts.price and { cap = 0 } end }"
+    with Scratch('capacity = { cpu = 10 }, policies = { "./mine.lua" }') as scratch:
+        scratch.write("mine.lua", policy)
         trace = scratch.write("t", f"; UnixStartTime: {START}\n" + swf_job(1, 0, 100, 4))
         run = scratch.replay("--drain-time", "0s", trace, scratch.write("f", json_lines(facts)))
         equal(times(run), {"job-1": (100, 150)})

@@ -23,13 +23,29 @@ static const struct absence {
     {"xpcall", "use pcall"},
 };
 
+/* This and read_missing_global() share an upvalue: the set of the names that were ever assigned to,
+ * if only with nil. */
+static int write_new_global(lua_State *lua)
+{
+    lua_pushvalue(lua, 2);
+    lua_pushboolean(lua, true);
+    lua_rawset(lua, lua_upvalueindex(1));
+    lua_rawset(lua, 1);
+    return 0;
+}
+
+/* Plain Lua gives nil, so that `{ cap = limt }` would be no cap at all. */
 static int read_missing_global(lua_State *lua)
 {
+    lua_pushvalue(lua, 2);
+    if (lua_rawget(lua, lua_upvalueindex(1)) != LUA_TNIL)
+        return 0;
     const char *name = lua_type(lua, 2) == LUA_TSTRING ? lua_tostring(lua, 2) : "";
     for (size_t i = 0; i < COUNT_OF(absences); i++)
         if (text_equal(name, absences[i].name))
             return luaL_error(lua, "the sandbox has no \"%s\": %s", name, absences[i].instead);
-    return 0;
+    return luaL_error(lua, "\"%s\" is not defined: check its spelling, or declare it with `local`",
+                      name);
 }
 
 static int refuse_random(lua_State *lua)
@@ -227,6 +243,11 @@ void library_open_base(lua_State *lua)
         {"randomseed", refuse_random},
         {NULL, NULL},
     };
+    static const luaL_Reg strictness[] = {
+        {"__index", read_missing_global},
+        {"__newindex", write_new_global},
+        {NULL, NULL},
+    };
     luaL_requiref(lua, LUA_UTF8LIBNAME, luaopen_utf8, true);
     luaL_requiref(lua, LUA_MATHLIBNAME, luaopen_math, true);
     luaL_setfuncs(lua, math, 0);
@@ -237,8 +258,8 @@ void library_open_base(lua_State *lua)
         lua_setfield(lua, -2, absences[i].name);
     }
     lua_newtable(lua);
-    lua_pushcfunction(lua, read_missing_global);
-    lua_setfield(lua, -2, "__index");
+    lua_newtable(lua);
+    luaL_setfuncs(lua, strictness, 1);
     lua_setmetatable(lua, -2);
     lua_pop(lua, 3);
 }

@@ -166,10 +166,19 @@ function App:demand(counts, source)
   return send(self, "demand", { executors = by_profile(counts), source = source or "inferred" })
 end
 
+-- Registers again with one more profile, as Spark does when a stage first uses it.
+function App:add_profile(id, profile)
+  local details = copy(self.registration)
+  details.profiles = { [id] = profile }
+  return send(self, "register", details)
+end
+
 function App:set_override(counts) return send(self, "override", { executors = by_profile(counts) }) end
 function App:set_jobs(count) return send(self, "demand", { source = "inferred", active_jobs = count }) end
 function App:set_busy(is_busy) return send(self, "busy", { busy = is_busy }) end
 function App:use_memory(amount, executor) return send(self, "memory", { memory_used = amount, executor = executor }) end
+function App:set_pinned(pinned, executor) return send(self, "pinned", { pinned = pinned, executor = executor }) end
+function App:set_cached(amount, executor) return send(self, "cached", { cached = amount, executor = executor }) end
 function App:hold(options) return send(self, "hold", options) end
 function App:resume() return send(self, "resume") end
 function App:finish() return send(self, "finish") end
@@ -231,6 +240,7 @@ function Cluster:register(registration)
   details.user = details.user or "user"
   local demand = details.demand
   details.id, details.demand = nil, nil
+  rawset(app, "registration", details)
   send(app, "register", details)
   return demand and app.state ~= "rejected" and app:demand(demand) or app
 end

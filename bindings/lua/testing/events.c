@@ -122,13 +122,11 @@ static bool send_busy(const struct event *event)
             fail_memory(event->error));
 }
 
-static bool send_memory(const struct event *event)
+/* Sends the report for the executor that the event names, or for all. */
+static bool report_executors(const struct event *event, struct report report)
 {
-    struct report report = {0};
     const char *only = NULL;
-    if (!field_required(&event->fields, "memory_used") ||
-        !field_quantity(&event->fields, "memory_used", "memory", &report.memory_used) ||
-        !field_text(&event->fields, "executor", ID_SIZE_MAX, &only))
+    if (!field_text(&event->fields, "executor", ID_SIZE_MAX, &only))
         return false;
     app_each_executor (executor, event->app) {
         if (executor->state == EXECUTOR_GONE || (only && !text_equal(only, executor->id)))
@@ -138,6 +136,29 @@ static bool send_memory(const struct event *event)
             return false;
     }
     return report.id || fail(event->error, ERROR_NOT_FOUND, "the app has no such executor");
+}
+
+static bool send_memory(const struct event *event)
+{
+    struct report report = {0};
+    return field_required(&event->fields, "memory_used") &&
+           field_quantity(&event->fields, "memory_used", "memory", &report.memory_used) &&
+           report_executors(event, report);
+}
+
+static bool send_pinned(const struct event *event)
+{
+    struct report report = {.has_pinned = true, .pinned = true};
+    return field_boolean(&event->fields, "pinned", &report.pinned) &&
+           report_executors(event, report);
+}
+
+static bool send_cached(const struct event *event)
+{
+    struct report report = {.has_cached = true};
+    return field_required(&event->fields, "cached") &&
+           field_quantity(&event->fields, "cached", "memory", &report.cached) &&
+           report_executors(event, report);
 }
 
 bool cluster_send(struct cluster *cluster, const char *name, const char *app, const json_t *details,
@@ -162,6 +183,8 @@ bool cluster_send(struct cluster *cluster, const char *name, const char *app, co
         {"finish", send_finish, NULL},
         {"busy", send_busy, NULL},
         {"memory", send_memory, NULL},
+        {"pinned", send_pinned, NULL},
+        {"cached", send_cached, NULL},
     };
     struct event event = {cluster, app, app ? engine_app(cluster->engine, app) : NULL,
                           .error = error};

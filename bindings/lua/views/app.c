@@ -4,6 +4,7 @@
 
 #include "bindings/lua/views/view.h"
 #include "engine/explain.h"
+#include "engine/spelling.h"
 #include "util/text.h"
 
 /* ---- The resources of one executor of a profile ---- */
@@ -18,7 +19,12 @@ static void push_resource(lua_State *lua, const struct profile *profile, const c
 
 static void push_named_resource(lua_State *lua, const void *profile, int key)
 {
-    push_resource(lua, profile, text_or_empty(view_key(lua, key)));
+    const char *name = text_or_empty(view_key(lua, key));
+    bool is_named = amounts_get(&((const struct profile *)profile)->resources, name, 0) > 0;
+    const char *meant = is_named ? NULL : resource_meant(name);
+    if (meant && !pairs_get(&engine_settings(view_engine(lua))->resource_aliases, name))
+        luaL_error(lua, "profile.resources has no \"%s\" (did you mean \"%s\"?)", name, meant);
+    push_resource(lua, profile, name);
 }
 
 static void add_resources(lua_State *lua, const void *item)
@@ -147,6 +153,8 @@ static const struct view_field executor_fields[] = {
     {"memory", .push = push_memory},
     {"memory_used", FIELD_BYTES, OF_EXECUTOR(memory_used)},
     {"idle", FIELD_BOOLEAN, OF_EXECUTOR(idle)},
+    {"pinned", FIELD_BOOLEAN, OF_EXECUTOR(pinned)},
+    {"cached", FIELD_BIG_INTEGER, OF_EXECUTOR(cached)},
     {"host", FIELD_TEXT, OF_EXECUTOR(host)},
     {"addresses", .push = push_addresses},
     {"created", FIELD_TIME, OF_EXECUTOR(created_ms)},

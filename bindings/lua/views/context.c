@@ -104,6 +104,18 @@ static void read_query_entry(lua_State *lua, struct usage_query *query)
     query->since_ms = llround(since * SECOND_MS);
 }
 
+static void check_queue(lua_State *lua, const char *name)
+{
+    const struct engine *engine = view_engine(lua);
+    if (engine_queue(engine, name))
+        return;
+    struct suggestion suggestion = {.word = name};
+    const struct queue *root = engine_queue(engine, "");
+    for (const struct queue *queue = root; (queue = queue_next(queue, root));)
+        suggestion_offer(&suggestion, queue->name);
+    luaL_error(lua, "ctx.usage: there is no queue \"%s\"%s", name, suggestion_hint(&suggestion));
+}
+
 static int context_usage(lua_State *lua)
 {
     static const char *const names[METERED] = {"cpu_hours", "memory_gib_hours", "gpu_hours"};
@@ -114,6 +126,8 @@ static int context_usage(lua_State *lua)
         read_query_entry(lua, &query);
     if (query.key.app && (query.key.queue || query.key.user))
         return luaL_error(lua, "ctx.usage: give app alone, or queue, user or both");
+    if (query.key.queue)
+        check_queue(lua, query.key.queue);
     sandbox_charge(lua, USAGE_STEPS);
     struct hours hours = engine_usage(view_engine(lua), query.key, query.since_ms);
     lua_createtable(lua, 0, METERED);

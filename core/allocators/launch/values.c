@@ -11,7 +11,7 @@
 #include "json/fields.h"
 
 enum { ENTRIES_MAX = 256, NAME_SIZE_MAX = 200, VALUE_SIZE_MAX = 8192, TOTAL_SIZE_MAX = 65536 };
-enum { CORES_MAX = 4096, HEAP_MIN = 1 << 20 };
+enum { CORES_MAX = 4096, HEAP_MIN = 1 << 20, OVERHEAD_MIN = 384 << 20 };
 
 #define DIGITS "0123456789"
 #define ALPHANUMERIC DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -145,14 +145,24 @@ static bool check_entries(const struct fields *launch, const char *key, const js
 /* The memory less Spark's usual overhead: a tenth of the heap, and at least 384Mi. */
 static int64_t default_heap(int64_t memory)
 {
-    int64_t overhead = memory / 11 > (384 << 20) ? memory / 11 : (384 << 20);
+    int64_t overhead = memory / 11 > OVERHEAD_MIN ? memory / 11 : OVERHEAD_MIN;
     if (memory == 0)
         return 1 << 30;
     return memory > 2 * overhead ? memory - overhead : memory / 2;
 }
 
+/* An executor uses cores and memory whether its profile names them or not. */
+static bool charge_unnamed(struct amounts *resources, int64_t cores, int64_t heap)
+{
+    int64_t overhead = heap / 10 > OVERHEAD_MIN ? heap / 10 : OVERHEAD_MIN;
+    if (amounts_get(resources, "cpu", 0) == 0 && !amounts_set(resources, "cpu", cores * 1000))
+        return false;
+    return amounts_get(resources, "memory", 0) > 0 ||
+           amounts_set(resources, "memory", heap + overhead);
+}
+
 /* Writes both numbers into `kept`, so that a launch finds them there. */
-static bool settle_sizes(const struct fields *launch, const struct profile *profile, json_t *kept)
+static bool settle_sizes(const struct fields *launch, struct profile *profile, json_t *kept)
 {
     int64_t cpu = amounts_get(&profile->resources, "cpu", 0);
     int64_t memory = amounts_get(&profile->resources, "memory", 0);
@@ -160,13 +170,18 @@ static bool settle_sizes(const struct fields *launch, const struct profile *prof
     if (!field_integer(launch, "cores", 1, CORES_MAX, &cores) ||
         !field_quantity(launch, "heap", "memory", &heap))
         return false;
+    if (cpu > 0 && cores > (cpu + 999) / 1000)
+        return field_fail(launch, "cores", ERROR_INVALID,
+                          "is more than the profile's cpu of %s: raise that, or lower this",
+                          quantity_format("cpu", cpu).text);
     if (heap < HEAP_MIN)
         return field_fail(launch, "heap", ERROR_INVALID, "must be at least 1Mi");
     if (memory > 0 && heap > memory)
         return field_fail(launch, "heap", ERROR_INVALID,
                           "is more than the profile's memory of %s, which includes the overhead",
                           quantity_format("memory", memory).text);
-    return (json_object_set_new(kept, "cores", json_integer(cores)) == 0 &&
+    return (charge_unnamed(&profile->resources, cores, heap) &&
+            json_object_set_new(kept, "cores", json_integer(cores)) == 0 &&
             json_object_set_new(kept, "heap", json_integer(heap)) == 0) ||
            fail_memory(launch->error);
 }
