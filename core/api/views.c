@@ -158,6 +158,7 @@ void put_executor(struct buffer *out, const struct executor *executor, const str
     put_text(out, "state", executor_state_names[executor->state]);
     put_with_log(out, "reason", launching ? executor->note : executor->reason, executor->reason_log,
                  caller);
+    put_text_or_null(out, "taken_by", executor->taken_by);
     put_text_or_null(out, "host", executor->host);
     put_addresses(out, &executor->addresses);
     put_boolean(out, "idle", executor->idle);

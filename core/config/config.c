@@ -141,6 +141,7 @@ static bool load_timing(const struct loader *loader)
         if (value)
             *slots[i].ms = json_integer_value(value);
     }
+    timing->times_out_queued = config_value(loader->config, "launch_timeout", NULL) != NULL;
     return true;
 }
 

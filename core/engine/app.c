@@ -78,6 +78,7 @@ void executor_destroy(struct executor *executor)
     free(executor->reason);
     free(executor->host);
     free(executor->resize_error);
+    free(executor->taken_by);
     free(executor->note);
     free(executor->reason_log);
     pairs_clear(&executor->addresses);

@@ -39,6 +39,7 @@ struct executor {
     int64_t ended_ms;    /* 0 until it is gone */
     int64_t deadline_ms; /* when its launch or drain runs out; 0 for never */
     char *reason;        /* why it drains or is gone */
+    char *taken_by;      /* who outside Damper ends it, through no fault of its app: "slurm" */
     char *host;
     struct pairs addresses; /* "gpu" to "0,1" */
     int64_t memory;         /* after growing in place; 0 while it has the profile's */

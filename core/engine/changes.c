@@ -4,7 +4,7 @@
 const char *const decision_names[] = {
     "registered", "waiting", "admitted", "rejected", "demand",   "target",
     "grant",      "hold",    "resume",   "drain",    "reclaim",  "kill",
-    "failure",    "resize",  "lost",     "revived",  "finished", "profile",
+    "taken", "failure",    "resize",  "lost",     "revived",  "finished", "profile",
 };
 
 void app_mark_changed(struct engine *engine, struct app *app)

@@ -125,6 +125,7 @@ bool engine_keep_memo(struct engine *engine, const char *app, const char *policy
 /* What an allocator saw. Each may come late, twice or out of order. */
 enum observation_kind {
     OBSERVED_PENDING,       /* it exists and has not started; the message says why */
+    OBSERVED_QUEUED,        /* the same, but it only waits its turn, so it does not time out */
     OBSERVED_STARTED,       /* it runs */
     OBSERVED_STOPPING,      /* somebody else is taking it away */
     OBSERVED_EXITED,        /* it is gone, or ended and holds nothing, through no fault */
@@ -137,6 +138,8 @@ enum observation_kind {
     OBSERVED_RESIZE_FAILED, /* to `memory`, and the request was undone */
     OBSERVED_TROUBLE,       /* no executor: the profile's launches fail; the message says why */
     OBSERVED_DRIVER_GONE,   /* no executor: the driver is certainly dead */
+    OBSERVED_DRIVER_ALIVE,  /* no executor: the driver runs, so lost_timeout must not end its app */
+    OBSERVED_DRIVER_UNSEEN, /* no executor: that is no longer known */
 };
 
 struct observation {
@@ -144,6 +147,7 @@ struct observation {
     const char *app, *executor;
     const char *profile; /* for OBSERVED_TROUBLE; NULL for all of them */
     const char *message, *host;
+    const char *taken_by; /* with STOPPING or EXITED: who outside Damper ends it; else NULL */
     const struct pairs *addresses;
     int64_t memory;
 
@@ -219,6 +223,7 @@ enum decision_kind {
     DECISION_DRAIN,   /* of an executor, for a hold, a cap, an override or a limit */
     DECISION_RECLAIM, /* of an executor, for another app */
     DECISION_KILL,    /* its drain ran out */
+    DECISION_TAKEN,   /* the cluster took an executor away */
     DECISION_FAILURE, /* of a launch, an executor or a resize */
     DECISION_RESIZE,  /* from, to, in bytes */
     DECISION_LOST,

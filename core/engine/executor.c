@@ -192,6 +192,17 @@ void app_remove_executors(struct engine *engine, struct app *app,
         executor_remove(engine, container_of(link, struct executor, work.gone), reason);
 }
 
+void executor_set_queued(struct engine *engine, struct executor *executor, bool queued)
+{
+    const struct timing *timing = engine_timing(engine);
+    bool is_timed = !queued || timing->times_out_queued;
+    if (executor->state != EXECUTOR_LAUNCHING || is_timed == (executor->deadline_ms != 0))
+        return;
+    executor_leave(engine, executor);
+    executor->deadline_ms = is_timed ? engine->now_ms + timing->launch_timeout_ms : 0;
+    executor_return(engine, executor);
+}
+
 void executor_set_idle(struct executor *executor, bool idle)
 {
     executor->idle = idle;

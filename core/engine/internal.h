@@ -302,6 +302,9 @@ void executor_end(struct engine *engine, struct executor *executor, const char *
 void app_remove_executors(struct engine *engine, struct app *app,
                           bool (*chosen)(const struct executor *), const char *reason);
 
+/* While a launch waits its turn in the cluster's own queue, it has no deadline. */
+void executor_set_queued(struct engine *engine, struct executor *executor, bool queued);
+
 void executor_set_idle(struct executor *executor, bool idle);
 void executor_set_memory(struct engine *engine, struct executor *executor, int64_t memory,
                          int64_t resize_to);

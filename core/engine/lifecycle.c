@@ -119,6 +119,8 @@ static int64_t driver_deadline_ms(const struct engine *engine, const struct app 
         return NEVER;
     if (!app->lost_ms)
         return app->work.contact_ms + timing->driver_timeout_ms;
+    if (app->work.driver_alive)
+        return NEVER;
     return MAX(app->lost_ms + timing->lost_timeout_ms,
                app->work.attached_ms + MIN(timing->driver_timeout_ms, timing->lost_timeout_ms));
 }

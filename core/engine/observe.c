@@ -7,8 +7,14 @@
 
 static bool says_it_exists(enum observation_kind kind)
 {
-    return kind == OBSERVED_PENDING || kind == OBSERVED_STARTED || kind == OBSERVED_FAULTY ||
-           kind == OBSERVED_EXPIRING || kind == OBSERVED_EVICTED;
+    return kind == OBSERVED_PENDING || kind == OBSERVED_QUEUED || kind == OBSERVED_STARTED ||
+           kind == OBSERVED_FAULTY || kind == OBSERVED_EXPIRING || kind == OBSERVED_EVICTED;
+}
+
+static bool is_about_app(enum observation_kind kind)
+{
+    return kind == OBSERVED_TROUBLE || kind == OBSERVED_DRIVER_GONE ||
+           kind == OBSERVED_DRIVER_ALIVE || kind == OBSERVED_DRIVER_UNSEEN;
 }
 
 static void blame_launch(struct engine *engine, struct executor *executor, const char *message,
@@ -28,6 +34,21 @@ static bool exited_early(const struct engine *engine, const struct executor *exe
     return !executor->registered && engine->now_ms - executor->created_ms < EARLY_EXIT_MS;
 }
 
+/* The cluster's reason replaces an earlier one, such as the driver's release of an executor that
+ * had just stopped answering. */
+static void record_taking(struct engine *engine, struct executor *executor, const char *by,
+                          const char *message)
+{
+    if (executor->taken_by || !text_set(&executor->taken_by, by))
+        return;
+    text_set(&executor->reason, message);
+    executor_mark_changed(engine, executor);
+    engine_record(engine, (struct decision){.kind = DECISION_TAKEN,
+                                            .executor = executor,
+                                            .by = by,
+                                            .reason = message});
+}
+
 static void observe_executor(struct engine *engine, struct executor *executor,
                              const struct observation *observation)
 {
@@ -36,8 +57,12 @@ static void observe_executor(struct engine *engine, struct executor *executor,
                 observation->message && *observation->message ? observation->message : "it exited");
     executor->work.seen = true;
     executor_set_place(engine, executor, observation->host, observation->addresses);
+    if (observation->taken_by)
+        record_taking(engine, executor, observation->taken_by, message);
     switch (observation->kind) {
     case OBSERVED_PENDING:
+    case OBSERVED_QUEUED:
+        executor_set_queued(engine, executor, observation->kind == OBSERVED_QUEUED);
         if (!executor->started_ms)
             text_set(&executor->note, observation->message);
         break;
@@ -81,6 +106,12 @@ static void observe_app(struct engine *engine, struct app *app,
                       BY_DAMPER);
         return;
     }
+    if (observation->kind != OBSERVED_TROUBLE) {
+        app->work.driver_alive = observation->kind == OBSERVED_DRIVER_ALIVE;
+        if (app->lost_ms)
+            app_touch(engine, app);
+        return;
+    }
     app_each_profile (profile, app)
         if (!app_has_ended(app) &&
             (!observation->profile || text_equal(observation->profile, profile->id)))
@@ -94,7 +125,7 @@ bool engine_observe(struct engine *engine, const char *allocator,
     struct app *app = engine_app(engine, observation->app);
     if (!app || !text_equal(app->allocator, allocator))
         return !exists;
-    if (observation->kind == OBSERVED_DRIVER_GONE || observation->kind == OBSERVED_TROUBLE) {
+    if (is_about_app(observation->kind)) {
         observe_app(engine, app, observation);
         return true;
     }

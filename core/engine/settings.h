@@ -47,6 +47,7 @@ struct timing {
     int64_t launch_timeout_ms, drain_timeout_ms;
     int64_t launch_backoff_ms, max_launch_backoff_ms; /* it doubles from one to the other */
     int64_t ended_retention_ms, usage_retention_ms;
+    bool times_out_queued; /* launch_timeout also ends a wait in the cluster's own queue */
 };
 
 struct settings {

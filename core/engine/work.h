@@ -72,6 +72,7 @@ struct app_work {
     int live;
     struct list gone;
     bool attached, revived, forgotten, registration_changed;
+    bool driver_alive; /* its allocator sees the driver's process, job or pod running */
     struct node by_id, by_hash, by_arrival, by_due, reviewing, ended;
     struct link changed, applying, waiting;
 };

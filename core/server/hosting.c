@@ -19,7 +19,7 @@ struct hosted {
 struct news {
     struct allocator *allocator;
     enum observation_kind kind;
-    char *app, *executor, *profile, *message, *host, *log;
+    char *app, *executor, *profile, *message, *host, *log, *taken_by;
     struct pairs addresses;
     int64_t memory;
     struct link link;
@@ -38,6 +38,7 @@ static void news_destroy(struct news *news)
     free(news->message);
     free(news->host);
     free(news->log);
+    free(news->taken_by);
     pairs_clear(&news->addresses);
     free(news);
 }
@@ -48,6 +49,7 @@ static struct news *news_create(struct allocator *allocator, const struct observ
     if (!news || !text_set(&news->app, seen->app) || !text_set(&news->executor, seen->executor) ||
         !text_set(&news->profile, seen->profile) || !text_set(&news->message, seen->message) ||
         !text_set(&news->host, seen->host) || !text_set(&news->log, seen->log) ||
+        !text_set(&news->taken_by, seen->taken_by) ||
         (seen->addresses && !pairs_copy(&news->addresses, seen->addresses))) {
         news_destroy(news);
         return NULL;
@@ -237,6 +239,7 @@ void hosting_report(struct hosting *hosting, struct engine *engine, bool complet
             .message = news->message,
             .host = news->host,
             .log = news->log,
+            .taken_by = news->taken_by,
             .addresses = news->addresses.count ? &news->addresses : NULL,
             .memory = news->memory,
         };

@@ -115,6 +115,7 @@ static const struct member executor_members[] = {
     {"removing", EXECUTOR(removing), .type = FLAG},
     {"pinned", EXECUTOR(pinned), .type = FLAG},
     {"reason", EXECUTOR(reason), .type = TEXT},
+    {"taken_by", EXECUTOR(taken_by), .type = TEXT},
     {"host", EXECUTOR(host), .type = TEXT},
     {"addresses", EXECUTOR(addresses), .type = PAIRS},
     {"memory", EXECUTOR(memory), .type = INT64},

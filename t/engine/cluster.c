@@ -116,11 +116,13 @@ static void observe(struct world *world, const struct message *message)
 {
     trace(world, "observation %d of %s executor %s", message->kind, message->app,
           message->executor);
-    const struct observation observation = {.kind = (enum observation_kind)message->kind,
+    struct observation observation = {.kind = (enum observation_kind)message->kind,
                                             .app = message->app,
                                             .executor = message->executor,
                                             .message = "so says the cluster",
                                             .memory = message->number};
+    if (observation.kind == OBSERVED_EXITED && chance(world, 10))
+        observation.taken_by = "the cluster";
     MUST(engine_observe(world->engine, message->allocator, &observation) ||
              !cluster_find(world, message->app, message->executor),
          "ledger: the pod of %s executor %s is charged to nobody", message->app, message->executor);

@@ -63,6 +63,24 @@ static void a_silent_driver_is_lost_then_revived_or_finished(void)
     tear_down();
 }
 
+static void a_driver_that_is_seen_alive_outlasts_lost_timeout(void)
+{
+    set_up(4);
+    configure();
+    struct app *app = SUBMIT("app", 2, .cores = 1);
+    observe(app, "", OBSERVED_DRIVER_ALIVE, 0);
+    for (int day = 1; day <= 2; day++) {
+        engine_set_time(engine, START_MS + day * DAY_MS);
+        settle();
+    }
+    CHECK_INT(app_state(app), APP_LOST);
+    observe(app, "1", OBSERVED_EXITED, 0);
+    CHECK_TEXT(counts(app), "granted 1, running 1, draining 0");
+    observe(app, "", OBSERVED_DRIVER_UNSEEN, 0);
+    CHECK_INT(app_state(app), APP_FINISHED);
+    tear_down();
+}
+
 static void q7_growth_is_charged_before_it_is_applied(void)
 {
     set_up(10);
@@ -134,6 +152,7 @@ int main(void)
     RUN(failed_launches_back_off_and_lend_their_room);
     RUN(a_lower_request_kills_nothing_but_an_override_drains);
     RUN(a_silent_driver_is_lost_then_revived_or_finished);
+    RUN(a_driver_that_is_seen_alive_outlasts_lost_timeout);
     RUN(q7_growth_is_charged_before_it_is_applied);
     RUN(usage_is_exact_from_any_quarter_hour_and_expires);
     RUN(a_policy_cannot_move_an_app_out_of_its_tenants_queues);
