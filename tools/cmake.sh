@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# How ./run and tools/fuzz build the C code. It needs common.sh.
+# How ./run, tools/test and tools/fuzz build the C code. It needs common.sh.
 
 # configure FOLDER OPTION...: unless that was done before.
 configure() {
@@ -15,4 +15,14 @@ make_targets() {
         cat "$1/build.log" >&2
         fail "the build failed"
     fi
+}
+
+# compile FOLDER TARGET...: in any folder but build, with the sanitizers.
+compile() {
+    local folder=$1 sanitize=OFF
+    shift
+    [ "$folder" = build ] || sanitize=ON
+    say "building $folder/damper"
+    configure "$folder" -DDAMPER_SANITIZE=$sanitize
+    make_targets "$folder" "$@"
 }

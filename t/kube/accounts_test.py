@@ -4,7 +4,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 from lib.chart import Site
-from lib.cluster import control_plane, runnable
+from lib.cluster import control_plane, runnable, use_own_control_plane
 from lib.tap import equal, main, test
 
 
@@ -82,4 +82,5 @@ def a_review_that_fails_answers_503():
         server.client(token).refused(503, "GET", "/v1/apps", saying="could not check the token")
 
 
+use_own_control_plane()  # it counts the API server's token reviews
 main()

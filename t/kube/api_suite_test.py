@@ -2,15 +2,18 @@
 
 import os
 import subprocess
+from importlib.util import find_spec
 
-from lib.cluster import control_plane
-from lib.kubernetes_store import FOLDER_VARIABLE
-from lib.tap import ROOT, main, test
+from lib.chart import install_crd
+from lib.cluster import SHARED_FOLDER, control_plane
+from lib.tap import ROOT, main, need, test
 
 
 def add_case(file):
     def case():
-        variables = {"DAMPER_TEST_STORE": "kubernetes", FOLDER_VARIABLE: str(control_plane().dir)}
+        need(find_spec("openapi_spec_validator"), "run tools/setup/api")
+        install_crd(control_plane())
+        variables = {"DAMPER_TEST_STORE": "kubernetes", SHARED_FOLDER: str(control_plane().dir)}
         environment = os.environ | variables | {"TEST": ""}
         done = subprocess.run(
             [ROOT / "t/exec", file], env=environment, capture_output=True, text=True

@@ -4,7 +4,7 @@ import base64
 from itertools import product
 
 from lib.chart import CHART, await_rights, helm, install, trust
-from lib.cluster import control_plane, runnable
+from lib.cluster import control_plane, runnable, use_own_control_plane
 from lib.kube_site import ROLE, grant
 from lib.server import Server
 from lib.tap import contains, equal, main, test, wait_for
@@ -128,4 +128,5 @@ def it_installs_and_damper_runs_on_what_its_pods_get():
     equal(cluster.get(path)["spec"]["template"], template)
 
 
+use_own_control_plane()  # the chart must install its CRD
 main()

@@ -3,7 +3,7 @@
 import json
 
 from lib.chart import Site, condition
-from lib.cluster import control_plane, runnable
+from lib.cluster import control_plane, runnable, use_own_control_plane
 from lib.kueue import Quota, start_kueue
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
@@ -185,4 +185,5 @@ def what_cannot_be_admitted_says_why():
         contains(counts(server.app("a"))["reason"], "forbidden")
 
 
+use_own_control_plane()  # Kueue's webhooks serve every namespace
 main()

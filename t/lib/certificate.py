@@ -21,7 +21,7 @@ def own_address():
 
 def make_certificate(address="127.0.0.1"):
     """Its PEM text, its key's, and a client context that trusts it alone."""
-    need(shutil.which("openssl"), "run tools/setup/cli")
+    need(shutil.which("openssl"), "run tools/setup/openssl")
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -keyout -"
     names = f"-subj /CN=damper -addext subjectAltName=IP:127.0.0.1,IP:{address}"
     words = ["openssl", *request.split(), *names.split()]

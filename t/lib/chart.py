@@ -48,9 +48,15 @@ def trust(cluster, own):
 
 @functools.cache
 def install_crd(cluster):
-    if not cluster.get(f"{_CRDS}/executorscalings.damper.dev"):
-        cluster.kubectl("apply", "-f", CHART / "crds")
-        cluster.kubectl("wait", "--for=condition=Established", "-f", CHART / "crds")
+    """Files that share the cluster may do this at the same time."""
+    cluster.kubectl("apply", "--server-side", "-f", CHART / "crds")
+
+    def is_established():
+        definition = cluster.get(f"{_CRDS}/executorscalings.damper.dev")
+        conditions = definition["status"]["conditions"] or []
+        return any(c["type"] == "Established" and c["status"] == "True" for c in conditions)
+
+    wait_for("the CRD", is_established)
 
 
 @functools.cache

@@ -1,6 +1,8 @@
-"""Real Kubernetes for tests. A file's cases share one cluster, and each takes a namespace.
+"""Real Kubernetes for tests. Cases share a cluster, and each takes a namespace.
 
-control_plane() has an API server, controllers and a scheduler, but nothing that runs pods.
+control_plane() has an API server, controllers and a scheduler, but nothing that runs pods. Files
+that run together share it, so one that changes or counts what has no namespace first calls
+use_own_control_plane().
 node() has a kubelet too. It lives in private namespaces, so a file that uses it ends with
 main_on_node() in place of main(), and then runs in there whole: with its own loopback, and
 able to write only below TMPDIR. Pods need what runnable() gives them.
@@ -23,10 +25,11 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from lib.tap import CACHE, ROOT, Skip, free_port, main, need, wait_for
+from lib.tap import CACHE, ROOT, Skip, chosen_cases, free_port, main, need, wait_for
 
 IMAGE = "localhost/base:1"  # busybox, under /busybox
 NODE_NAME = "localhost"
+SHARED_FOLDER = "DAMPER_TEST_CLUSTER"  # the variable that names a control plane to share
 
 _SCRIPTS = ROOT / "t/cluster"
 _PROGRAMS = [CACHE / "kubernetes/bin", CACHE / "cluster/bin"]
@@ -197,15 +200,19 @@ def runnable(script="exec sleep 3600", cpu="10m", memory="32Mi", grace=0):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": spec}
 
 
+def is_installed():
+    return (_PROGRAMS[0] / "kubelet").exists() and (_PROGRAMS[1] / "etcd").exists()
+
+
 def _need_programs():
-    installed = (_PROGRAMS[0] / "kubelet").exists() and (_PROGRAMS[1] / "etcd").exists()
-    need(installed, "install micromamba, then run tools/setup/cluster")
+    need(is_installed(), "install micromamba, then run tools/setup/cluster")
 
 
 def _need_node():
     _need_programs()
-    if os.geteuid() != 0 or not Path("/sys/fs/cgroup/memory").is_dir():
-        raise Skip("the test node needs root and cgroup v1")
+    if not Path("/sys/fs/cgroup/memory").is_dir():
+        raise Skip("the test node needs cgroup v1")
+    need(os.geteuid() == 0, "the test node needs root")
 
 
 def _run(script, *arguments, **variables):
@@ -224,9 +231,15 @@ def _start(script, **variables):
     return folder
 
 
+def use_own_control_plane():
+    os.environ.pop(SHARED_FOLDER, None)
+
+
 @functools.cache
 def control_plane():
     _need_programs()
+    if SHARED_FOLDER in os.environ:
+        return Cluster(os.environ[SHARED_FOLDER])
     ports = set()
     while len(ports) < 3:
         ports.add(str(free_port()))
@@ -257,5 +270,6 @@ def main_on_node():
         _need_node()
     except (Skip, AssertionError):
         main()  # each case hears the reason from node()
-    enter_node()
+    if chosen_cases():
+        enter_node()
     main()

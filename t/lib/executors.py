@@ -12,7 +12,7 @@ import shutil
 from pathlib import Path
 
 from lib.server import Server, counts
-from lib.tap import ROOT, Skip, wait_for
+from lib.tap import ROOT, need, wait_for
 
 DRIVER_URL = "spark://CoarseGrainedScheduler@127.0.0.1:7077"
 QUICK = {"launch_backoff": "20ms", "max_launch_backoff": "200ms"}
@@ -33,8 +33,7 @@ def config_of(**keys):
 
 
 def other_user():
-    if os.geteuid() != 0:
-        raise Skip("only root can start a process as another user")
+    need(os.geteuid() == 0, "only root can start a process as another user")
     return pwd.getpwnam("nobody")
 
 

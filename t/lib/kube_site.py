@@ -16,7 +16,8 @@ QUICK = 'launch_backoff = "100ms", max_launch_backoff = "400ms"'
 @functools.cache
 def _apply_role(cluster):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.S)
-    cluster.kubectl("apply", "-f", "-", input=next(block for block in blocks if ROLE in block))
+    role = next(block for block in blocks if ROLE in block)
+    cluster.kubectl("apply", "--server-side", "-f", "-", input=role)
 
 
 def grant(cluster, namespace, subject):

@@ -2,12 +2,16 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int cases, failed_cases, failed_checks;
 
 void tap_run(void (*test)(void), const char *name)
 {
+    const char *word = getenv("TEST");
+    if (word && !strstr(name, word))
+        return;
     failed_checks = 0;
     test();
     failed_cases += failed_checks > 0;
@@ -44,6 +48,16 @@ bool tap_check_text(const char *actual, const char *expected, bool whole, const 
 
 int tap_done(void)
 {
-    printf("1..%d\n", cases);
-    return failed_cases > 0;
+    if (cases > 0) {
+        printf("1..%d\n", cases);
+        return failed_cases > 0;
+    }
+    /* Under prove another file may have a match, and tools/test fails if none does. */
+    const char *word = getenv("TEST");
+    if (word && *word && getenv("HARNESS_ACTIVE")) {
+        puts("1..0 # SKIP no match");
+        return 0;
+    }
+    fprintf(stderr, "error: no case has \"%s\" in its name\n", word ? word : "");
+    return 1;
 }

@@ -1,4 +1,5 @@
-/* TAP for the C tests. A case is a function; it fails if any check inside it does. */
+/* TAP for the C tests. A case is a function; it fails if any check inside it does.
+ * With TEST=WORD only those run that have the word in their name. */
 #pragma once
 
 #include <stdbool.h>

@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 import traceback
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -17,7 +18,7 @@ _cases = []
 
 
 class Skip(Exception):
-    """The case cannot run here, whatever is installed."""
+    """The case cannot run on this kernel, or does not apply. For anything else there is need()."""
 
 
 def test(case):
@@ -69,12 +70,27 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def chosen_cases():
+    """All, or with TEST=WORD those that have the word in their name."""
+    return [case for case in _cases if os.environ.get("TEST", "") in case.__name__]
+
+
+def _end_without_cases():
+    """Under prove another file may have a match, and tools/test fails if none does."""
+    word = os.environ.get("TEST", "")
+    if not word or "HARNESS_ACTIVE" not in os.environ:
+        sys.exit(f'error: no case of {sys.argv[0]} has "{word}" in its name')
+    print("1..0 # SKIP no match")
+    sys.exit(0)
+
+
 def main():
-    """Runs every case, or with TEST=WORD those that have the word in their name."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # lets `with` blocks clean up
-    cases = [case for case in _cases if os.environ.get("TEST", "") in case.__name__]
+    cases = chosen_cases()
+    if not cases:
+        _end_without_cases()
     print(f"1..{len(cases)}", flush=True)
-    failures = 0
+    failures, skips = 0, Counter()
     for number, case in enumerate(cases, 1):
         title = f"{number} - {case.__name__.replace('_', ' ')}"
         try:
@@ -82,9 +98,12 @@ def main():
             print(f"ok {title}", flush=True)
         except Skip as reason:
             print(f"ok {title} # SKIP {reason}", flush=True)
+            skips[str(reason)] += 1
         except Exception:
             failures += 1
             print(f"not ok {title}", flush=True)
             for line in traceback.format_exc().splitlines():
                 print(f"# {line}", file=sys.stderr, flush=True)
+    for reason, count in skips.items():  # prove shows only standard error
+        print(f"# SKIPPED {count} of {len(cases)} in {sys.argv[0]}: {reason}", file=sys.stderr)
     sys.exit(1 if failures else 0)

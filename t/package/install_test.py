@@ -31,7 +31,7 @@ def run(*words, **options):
 def build():
     """Installs into PREFIX, and returns the package."""
     need((ROOT / ".git").exists(), "this test needs a git checkout")
-    need(shutil.which("dpkg-shlibdeps"), "run tools/setup/cli")
+    need(all(map(shutil.which, ["dpkg-shlibdeps", "systemd-analyze"])), "run tools/setup/package")
     clone = FOLDER / "clone"
     run("git", "clone", "--quiet", ROOT.as_uri(), clone)
     run("./run", "build", cwd=clone)

@@ -62,7 +62,7 @@ class Reader:
 
 @test
 def the_tutorial_works_as_written():
-    need(shutil.which("curl"), "apt-get install curl")
+    need(shutil.which("curl"), "run tools/setup/tutorial")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         reader = Reader(folder, cleanup)
         steps = {"lua": reader.save, "text": reader.save, "sh": reader.serve}
