@@ -90,13 +90,18 @@ def a_standby_follows_the_leaders_renewed_key_while_a_policy_has_a_typo():
 
 
 @test
-def a_leader_that_stops_hands_the_lease_over():
+def a_leader_that_stops_hands_over_the_lease_and_the_memos():
     site = Site(control_plane())
-    with Replicas(site, lease_duration="10m") as pair:
+    config = 'policies = { { "price", above = 1, cap = 2, cooldown = "1h" } }'
+    with Replicas(site, config, lease_duration="10m") as pair:
         pair.leader.register("a")
+        for price in 9, 0:
+            pair.leader.put("/v1/facts/price", price)
         pair.leader.stop()
         pair.await_takeover()
         equal(pair.leader.app("a")["state"], "running")
+        # Only the policy's memo says that the price was high.
+        contains(counts(pair.leader.demand("a", 5))["reason"], "above 1 in the last 1h")
 
 
 @test

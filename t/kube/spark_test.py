@@ -42,10 +42,12 @@ def a_driver_that_cannot_create_pods_follows_a_cap_and_loses_no_work_to_a_hold()
 
 
 @test
-def a_second_and_larger_profile_is_granted_separately():
+def a_second_profile_is_granted_separately_and_a_rejected_third_fails_only_its_job():
     policy = """return { scale = function(app, profile, ctx)
         if profile.id == "0" then return { cap = 1 } end
         return { cap = ctx.facts.large or 0, reason = "large ones are rationed" }
+    end, admit = function(app)
+        if app.profiles["2"] then return { reject = "two kinds are enough" } end
     end }"""
     with serve("direct", 'policies = { "./ration.lua" }', {"ration.lua": policy}) as server:
         with submit(server, DYNAMIC) as spark:
@@ -55,6 +57,8 @@ def a_second_and_larger_profile_is_granted_separately():
             profiles = server.app(spark.id)["profiles"]
             equal({id: each["granted"] for id, each in profiles.items()}, {"0": 1, "1": 0})
             equal(large.started(), [])
+
+            contains(spark.run(tasks=1, cores=2).error(), "two kinds are enough")
 
             server.put("/v1/facts/large", 1)
             large.await_started(1)

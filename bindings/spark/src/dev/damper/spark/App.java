@@ -48,6 +48,17 @@ final class App {
     return Math.min(wanted, profile.path("target").asInt());
   }
 
+  /** The reason for each profile that a policy has rejected. */
+  Map<String, String> rejections() {
+    Map<String, String> reasons = new TreeMap<>();
+    profiles.forEach((profileId, profile) -> {
+      if (profile.path("admission").asText().equals("rejected")) {
+        reasons.put(profileId, profile.path("reason").asText());
+      }
+    });
+    return reasons;
+  }
+
   /** Why it has fewer executors than it asked for, in sentences that change only with the cause. */
   List<String> obstacles() {
     if (!state.equals("running")) {

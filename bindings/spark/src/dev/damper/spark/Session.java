@@ -180,6 +180,7 @@ final class Session {
     App seen = app;
     driver.drain(seen.drain);
     keeper.keep(seen, activity.executors());
+    Rejections.failStages(driver.context, seen.rejections());
   }
 
   private void wake() {
