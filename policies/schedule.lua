@@ -60,6 +60,11 @@ return function(given)
     table.insert(window.cap and caps or holds, window)
   end
   table.sort(caps, function(a, b) return a.cap < b.cap end)
+  table.sort(holds, function(a, b) return a.force and not b.force end)
+  local draining_caps = {}
+  for _, window in ipairs(caps) do
+    if window.drain ~= false then table.insert(draining_caps, window) end
+  end
 
   ---@param windows table[]
   ---@param now integer
@@ -75,8 +80,10 @@ return function(given)
   local policy = {}
 
   if #caps > 0 then
-    function policy.scale(_, _, ctx)
-      local window = first_open(caps, ctx.now)
+    function policy.scale(_, profile, ctx)
+      -- One answer has one cap. A lower one that only stops growth must not hide one that drains.
+      local window = first_open(draining_caps, ctx.now)
+      if not window or profile.launching + profile.running <= window.cap then window = first_open(caps, ctx.now) end
       return window and { cap = window.cap, drain = window.drain, reason = window.reason }
     end
   end

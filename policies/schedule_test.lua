@@ -48,3 +48,18 @@ test("mistakes in the options are named", function()
   expect_error('"monday" is not one of mon', function() cluster_with { { days = "monday", cap = 1 } } end)
   expect_error("window 2 needs either a cap or hold", function() cluster_with { { cap = 1 }, { to = "09:00" } } end)
 end)
+
+test("a gentler window does not hide a stricter one that is open too", function()
+  local windows = {
+    { from = "01:00", to = "02:00", cap = 2, drain = false },
+    { from = "01:00", to = "02:00", cap = 6 },
+    { from = "02:00", hold = true },
+    { from = "02:00", hold = true, force = true },
+  }
+  local cluster = damper.cluster { policies = { { "schedule", windows = windows } } }
+  local app = cluster:register { demand = 10 }
+  cluster:advance("1h30m")
+  app:expect { running = 6, cap = 2 }
+  cluster:advance("1h")
+  app:expect { holds = { { force = true } } }
+end)
