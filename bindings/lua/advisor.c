@@ -151,7 +151,8 @@ static void advise_admit(void *chain, const struct app *app, struct admit_advice
 {
     /* An admitted app stays in its queue, so policies go on matching that one. */
     const char *queue = app->phase == PHASE_ADMITTED ? app->queue : advice->queue;
-    consult(chain, (struct question){HOOK_ADMIT, .app = app, .queue = queue, .added = advice->added},
+    consult(chain,
+            (struct question){HOOK_ADMIT, .app = app, .queue = queue, .added = advice->added},
             advice);
 }
 

@@ -19,8 +19,8 @@ enum purpose {
 /* The engine as hooks read it. */
 struct world {
     struct engine *engine; /* a hook changes only its memo */
-    int64_t bound_ms; /* when the first chain was bound: it did not see older apps' past */
-    json_t *facts; /* those that were read since `facts_version`, parsed; or NULL */
+    int64_t bound_ms;      /* when the first chain was bound: it did not see older apps' past */
+    json_t *facts;         /* those that were read since `facts_version`, parsed; or NULL */
     int64_t facts_version;
 };
 

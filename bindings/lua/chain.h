@@ -45,7 +45,8 @@ void chain_destroy(struct chain *chain);
 void chain_inherit(struct chain *chain, struct chain *previous);
 
 /* Points the chain at this engine; call it again for a new one. It drops the memos of policies that
- * it does not have. Hooks that no policy has are NULL. `should_pause` reads the real clock: a host with a clock of its own sets it to NULL. */
+ * it does not have. Hooks that no policy has are NULL. `should_pause` reads the real clock: a host
+ * with a clock of its own sets it to NULL. */
 struct advisor chain_bind(struct chain *chain, struct engine *engine);
 
 /* ---- Counters ---- */

@@ -114,7 +114,8 @@ static void add_scale(void *context, const struct question *question, const stru
     if (answer->drains && lowers(answer->cap, advice->drain_cap)) {
         advice->drain_cap = answer->cap;
         COPY(advice->drain_policy, policy->name);
-        COPY(advice->drain_reason, answer->reason[0] ? answer->reason : "it is above a policy's cap");
+        COPY(advice->drain_reason,
+             answer->reason[0] ? answer->reason : "it is above a policy's cap");
     }
     if (sets_cap) {
         advice->cap = answer->cap;

@@ -55,7 +55,8 @@ function readers.queue(value)
   for _, name in ipairs(queues) do
     if name == value then return value end
   end
-  error(("there is no queue %s%s"):format(show(value), hint(value, queues, ": give its whole name, as in ml.research")), 0)
+  local way_out = hint(value, queues, ": give its whole name, as in ml.research")
+  error(("there is no queue %s%s"):format(show(value), way_out), 0)
 end
 
 ---@param value any

@@ -2,9 +2,9 @@
 #include "engine/internal.h"
 
 const char *const decision_names[] = {
-    "registered", "waiting", "admitted", "rejected", "demand",   "target",
-    "grant",      "hold",    "resume",   "drain",    "reclaim",  "kill",
-    "taken", "failure",    "resize",  "lost",     "revived",  "finished", "profile",
+    "registered", "waiting", "admitted", "rejected", "demand",  "target", "grant",
+    "hold",       "resume",  "drain",    "reclaim",  "kill",    "taken",  "failure",
+    "resize",     "lost",    "revived",  "finished", "profile",
 };
 
 void app_mark_changed(struct engine *engine, struct app *app)

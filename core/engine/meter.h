@@ -51,8 +51,8 @@ struct series {
     size_t new_marks; /* in the changes: how many at the end are not stored yet */
     struct {
         int64_t from_ms, until_ms;
-    } thinned; /* in the changes: the stored marks of this span are to be replaced */
-    bool expired;     /* in the changes: delete it and its marks */
+    } thinned;    /* in the changes: the stored marks of this span are to be replaced */
+    bool expired; /* in the changes: delete it and its marks */
     int64_t recount[METERED];
     struct node by_key, idle;
     struct link changed;

@@ -16,7 +16,8 @@ end
 
 test("one that admit rejects gets nothing, for good, and the rest of the app runs on", function()
   local cluster, app = start()
-  local rejected = { admission = "rejected", granted = 0, reason = "policy sizes rejected the profile: profile 1 has over 8 cores" }
+  local reason = "policy sizes rejected the profile: profile 1 has over 8 cores"
+  local rejected = { admission = "rejected", granted = 0, reason = reason }
   expect(add(app, "1", { cpu = 16 }), rejected)
   app:expect { state = "running", running = 1, opinions = { "sizes: reject: profile 1 has over 8 cores" } }
   expect(add(app, "2", { cpu = 2 }), { admission = "admitted", running = 2 })

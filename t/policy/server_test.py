@@ -273,12 +273,13 @@ def a_byte_order_mark_crlf_and_accents_change_nothing():
 
 
 MEMO = """
-    local memo = ctx.memo
-    memo.first = memo.first or { profile.requested, 0.5, { ['\\0;%41\\xff'] = false }, 1 / 0, math.mininteger }
+    local memo, odd = ctx.memo, '\\0;%41\\xff'
+    memo.first = memo.first or
+        { profile.requested, 0.5, { [odd] = false }, 1 / 0, math.mininteger }
     if profile.requested == 7 then memo.first = nil error('seven') end
     if profile.requested == 8 then memo.big = ('x'):rep(5000) end
     if profile.requested == 9 then memo.self = memo end
-    assert(memo.first[2] == 0.5 and memo.first[3]['\\0;%41\\xff'] == false)
+    assert(memo.first[2] == 0.5 and memo.first[3][odd] == false)
     assert(memo.first[4] == math.huge and math.type(memo.first[5]) == 'integer')
     memo.most = math.max(memo.most or 0, profile.requested)
     return { cap = memo.most }"""

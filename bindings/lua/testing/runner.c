@@ -192,7 +192,8 @@ static int native_read(lua_State *lua)
     const struct cluster *cluster = cluster_argument(lua);
     const struct app *app = app_argument(lua, cluster);
     runner->world.engine = cluster->engine;
-    runner->question = (struct question){.hook = HOOKS, .world = &runner->world, .app = app, .queue = app->queue};
+    runner->question =
+        (struct question){.hook = HOOKS, .world = &runner->world, .app = app, .queue = app->queue};
     view_push(lua, &app_view, app);
     push_rank(lua, &app->rank);
     lua_newtable(lua);
