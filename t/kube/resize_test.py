@@ -1,6 +1,6 @@
 """Growing executors in place, on a real kubelet."""
 
-from lib.cluster import NODE_NAME, main_on_node, node, runnable
+from lib.cluster import CGROUP_V2, NODE_NAME, main_on_node, node, runnable
 from lib.kube_proxy import Gate
 from lib.kube_site import Site
 from lib.tap import contains, equal, test
@@ -23,7 +23,8 @@ def in_container(site, id, script):
 
 
 def cgroup_limit(site, id=1):
-    return int(in_container(site, id, "cat /sys/fs/cgroup/memory/memory.limit_in_bytes"))
+    file = "memory.max" if CGROUP_V2 else "memory/memory.limit_in_bytes"
+    return int(in_container(site, id, f"cat /sys/fs/cgroup/{file}"))
 
 
 def containers(site):
@@ -132,9 +133,14 @@ def grow_memory_follows_the_drivers_report_where_no_metrics_are_served():
 
 def working_set(site):
     """As the kubelet defines it."""
-    lines = in_container(site, 1, "cd /sys/fs/cgroup/memory; cat memory.usage_in_bytes memory.stat")
-    used, *stats = lines.splitlines()
-    return int(used) - int(dict(map(str.split, stats))["total_inactive_file"])
+    if CGROUP_V2:
+        script = "cd /sys/fs/cgroup; cat memory.current memory.stat"
+        inactive = "inactive_file"
+    else:
+        script = "cd /sys/fs/cgroup/memory; cat memory.usage_in_bytes memory.stat"
+        inactive = "total_inactive_file"
+    used, *stats = in_container(site, 1, script).splitlines()
+    return int(used) - int(dict(map(str.split, stats))[inactive])
 
 
 def serve_metrics(site):

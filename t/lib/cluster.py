@@ -29,6 +29,7 @@ from lib.tap import CACHE, ROOT, Skip, chosen_cases, free_port, main, need, wait
 
 IMAGE = "localhost/base:1"  # busybox, under /busybox
 NODE_NAME = "localhost"
+CGROUP_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
 SHARED_FOLDER = "DAMPER_TEST_CLUSTER"  # the variable that names a control plane to share
 
 _SCRIPTS = ROOT / "t/cluster"
@@ -208,11 +209,23 @@ def _need_programs():
     need(is_installed(), "install micromamba, then run tools/setup/cluster")
 
 
+def _can_make_cgroups():
+    top = Path("/sys/fs/cgroup")
+    if not CGROUP_V2:
+        return os.access(top / "memory", os.W_OK)
+    # Only the machine's real top has no type. A container's top holds processes, and so in v2 it
+    # cannot pass controllers on.
+    is_real_top = not (top / "cgroup.type").exists()
+    controllers = set((top / "cgroup.controllers").read_text().split())
+    has_controllers = controllers >= {"cpu", "cpuset", "memory", "pids"}
+    return is_real_top and has_controllers and os.access(top, os.W_OK)
+
+
 def _need_node():
     _need_programs()
-    if not Path("/sys/fs/cgroup/memory").is_dir():
-        raise Skip("the test node needs cgroup v1")
     need(os.geteuid() == 0, "the test node needs root")
+    if not _can_make_cgroups():
+        raise Skip("the test node cannot make its cgroups here: use a machine or VM, not a container")
 
 
 def _run(script, *arguments, **variables):
