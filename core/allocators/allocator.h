@@ -6,6 +6,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdatomic.h>
 #include <uv.h>
 
 #include "config/option.h"
@@ -43,6 +44,21 @@ struct preparation {
     const json_t *profiles;               /* the request's, for each "template" or "launch" */
 };
 
+/* For a server that has no store, and must know whether there was one. */
+struct leftover_search {
+    const json_t *options;
+    const char *state_dir;
+    const struct names *users; /* that tenants' executors run as */
+    const atomic_bool *stop;
+};
+
+enum { LEFTOVER_INSTANCE_SIZE = 64 };
+
+struct leftover {
+    char what[200];                        /* "the pbs job 17" */
+    char instance[LEFTOVER_INSTANCE_SIZE]; /* that it is marked with, or "" */
+};
+
 struct allocator_type {
     const char *name;
     struct capabilities can;
@@ -65,6 +81,10 @@ struct allocator_type {
 
     /* Adds what its options bring to the default capacity. It blocks, and needs no allocator. */
     bool (*add_capacity)(const json_t *options, struct amounts *capacity, struct error *error);
+
+    /* Fills `found` if an earlier store left executors. It blocks, and needs no allocator. The
+     * server looks for pods itself. */
+    void (*find_leftover)(const struct leftover_search *search, struct leftover *found);
 
     /* Takes new options on a reload. Without it, changed options need a restart. */
     void (*configure)(struct allocator *allocator, json_t *options);

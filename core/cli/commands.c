@@ -17,6 +17,7 @@ extern const struct command help_command;
 extern const struct command hold_command;
 extern const struct command init_command;
 extern const struct command manual_command;
+extern const struct command new_store_command;
 extern const struct command policies_command;
 extern const struct command queues_command;
 extern const struct command reload_command;
@@ -53,6 +54,7 @@ const struct command *const commands[] = {
     &init_command,
     &check_command,
     &backup_command,
+    &new_store_command,
     &test_command,
     &types_command,
     &simulate_command,

@@ -70,6 +70,8 @@ bool server_is_ready(const struct server *server, struct error *error)
                     hosting_unlisted(&server->hosting));
     if (cycle->failures)
         return fail(error, ERROR_UNAVAILABLE, "the store is failing: %s", cycle->failure.message);
+    if (server->leftovers.pods)
+        return fail(error, ERROR_UNAVAILABLE, "the cluster has not listed its pods yet");
     return fail(error, ERROR_UNAVAILABLE, "the state is not loaded yet");
 }
 
@@ -133,6 +135,23 @@ static void load_failed(struct server *server, const struct error *error)
     turn_away(server, NEVER);
 }
 
+/* No load begins until the search has ended. */
+static void check_missing_store(struct server *server)
+{
+    drop_state(server);
+    server->cycle.retry_ms = NEVER;
+    leftovers_search(server);
+}
+
+void cycle_store_checked(struct server *server, const struct error *error)
+{
+    server->cycle.retry_ms = 0;
+    server->store->may_create = !error;
+    if (error)
+        load_failed(server, error);
+    cycle_wake(server);
+}
+
 static void begin_load(struct server *server)
 {
     struct error error;
@@ -140,6 +159,8 @@ static void begin_load(struct server *server)
     if (server->engine ? engine_configure(server->engine, &server->setup.config->settings, &error)
                        : fail_memory(&error)) {
         server->cycle.stage = STAGE_LOADING;
+        server->store->is_missing = false;
+        *server->store->sign = '\0';
         server->store->type->load(server->store, server->engine);
     } else {
         load_failed(server, &error);
@@ -149,6 +170,7 @@ static void begin_load(struct server *server)
 static void begin_listing(struct server *server)
 {
     struct error error;
+    server->store->may_create = false;
     if (server->stopping) {
         drop_state(server);
     } else if (!server->cycle.has_loaded && !hosting_start(server, &error)) {
@@ -255,6 +277,8 @@ void cycle_store_done(struct server *server, const struct error *error)
 {
     if (server->cycle.stage == STAGE_COMMITTING)
         end_commit(server, error);
+    else if (error && server->store->is_missing)
+        check_missing_store(server);
     else if (error)
         load_failed(server, error);
     else

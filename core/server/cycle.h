@@ -81,6 +81,9 @@ void cycle_wake(struct server *server);
 void cycle_store_done(struct server *server, const struct error *error);
 void cycle_outdated(struct server *server, const char *reason);
 
+/* For leftovers_search(): the store is new and may be made, or with an error it may not. */
+void cycle_store_checked(struct server *server, const struct error *error);
+
 /* Fails, and never calls finish(), when the inbox is full or the server is closed. A job that finds
  * the state not loaded waits a little for it. */
 bool server_submit(struct server *server, struct job *job, struct error *error);

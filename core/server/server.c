@@ -44,6 +44,7 @@ void server_stop(struct server *server, const struct error *failure)
 void server_close(struct server *server)
 {
     cycle_close(server);
+    leftovers_close(&server->leftovers);
     reload_close(server);
     api_close(server->api);
     hosting_close(&server->hosting);

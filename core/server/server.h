@@ -6,6 +6,7 @@
 #include "server/cycle.h"
 #include "server/hosting.h"
 #include "server/keyring.h"
+#include "server/leftovers.h"
 #include "server/reload.h"
 #include "server/setup.h"
 #include "server/state_dir.h"
@@ -22,6 +23,7 @@ struct server {
     struct store *store;
     struct engine *engine; /* read it only where cycle.h allows */
     struct cycle cycle;
+    struct leftovers leftovers;
     struct hosting hosting;
     struct admitter admitter;
     struct reload reload;

@@ -7,16 +7,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/record.h"
 #include "util/text.h"
+
+/* Format 2 is format 1 with a checksum in each row. */
+enum { DATABASE_FORMAT = 2 };
 
 enum { APPLICATION_ID = 0x446d7072, BUSY_TIMEOUT_MS = 5000 };
 
+/* Of format 1. A new database is upgraded just as an old one. */
 static const char schema[] =
     "CREATE TABLE instance (name TEXT NOT NULL);"
-    "INSERT INTO instance VALUES (lower(hex(randomblob(6))));"
     "CREATE TABLE registrations (app TEXT PRIMARY KEY, record TEXT NOT NULL);"
     "CREATE TABLE apps (app TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;"
     "CREATE TABLE executors (app TEXT, id TEXT, record TEXT NOT NULL, PRIMARY KEY (app, id))"
@@ -32,12 +35,12 @@ static const char pragmas[] = "PRAGMA journal_mode = WAL; PRAGMA synchronous = F
 static const char *const statements[STATEMENTS] = {
     [BEGIN] = "BEGIN IMMEDIATE",
     [COMMIT] = "COMMIT",
-    [PUT_REGISTRATION] = "REPLACE INTO registrations VALUES (?, ?)",
-    [PUT_APP] = "REPLACE INTO apps VALUES (?, ?)",
-    [PUT_EXECUTOR] = "REPLACE INTO executors VALUES (?, ?, ?)",
-    [PUT_FACT] = "REPLACE INTO facts VALUES (?, ?, ?, ?)",
-    [PUT_SERIES] = "REPLACE INTO series VALUES (?, ?)",
-    [PUT_MARK] = "REPLACE INTO marks VALUES (?, ?, ?, ?, ?)",
+    [PUT_REGISTRATION] = "REPLACE INTO registrations VALUES (?1, ?2, checksum(?1, ?2))",
+    [PUT_APP] = "REPLACE INTO apps VALUES (?1, ?2, checksum(?1, ?2))",
+    [PUT_EXECUTOR] = "REPLACE INTO executors VALUES (?1, ?2, ?3, checksum(?1, ?2, ?3))",
+    [PUT_FACT] = "REPLACE INTO facts VALUES (?1, ?2, ?3, ?4, checksum(?1, ?2, ?3, ?4))",
+    [PUT_SERIES] = "REPLACE INTO series VALUES (?1, ?2, checksum(?1, ?2))",
+    [PUT_MARK] = "REPLACE INTO marks VALUES (?1, ?2, ?3, ?4, ?5, checksum(?1, ?2, ?3, ?4, ?5))",
     [DELETE_REGISTRATION] = "DELETE FROM registrations WHERE app = ?",
     [DELETE_APP] = "DELETE FROM apps WHERE app = ?",
     [DELETE_EXECUTORS] = "DELETE FROM executors WHERE app = ?",
@@ -80,33 +83,35 @@ static bool query_number(struct database *database, const char *sql, int *out, s
     return ok;
 }
 
-static bool check_file(struct database *database, bool *is_new, struct error *error)
+static bool check_file(struct database *database, struct error *error)
 {
-    int tables, application, format, sound;
+    int tables, application, sound;
     if (!query_number(database, "SELECT count(*) FROM sqlite_schema", &tables, error) ||
         !query_number(database, "PRAGMA application_id", &application, error) ||
-        !query_number(database, "PRAGMA user_version", &format, error))
+        !query_number(database, "PRAGMA user_version", &database->format, error))
         return false;
-    *is_new = tables == 0 && application == 0;
-    if (!*is_new && application != APPLICATION_ID)
+    if (tables == 0)
+        return fail(error, ERROR_INVALID, "it was emptied");
+    if (application != APPLICATION_ID)
         return fail(error, ERROR_UNSUPPORTED, "it is not Damper's: choose another state_dir");
-    if (format > RECORD_FORMAT)
+    if (database->format > DATABASE_FORMAT)
         return fail(
             error, ERROR_UNSUPPORTED,
             "it has format %d, and this Damper reads up to %d: upgrade, or restore a backup",
-            format, RECORD_FORMAT);
-    return query_number(database, "SELECT quick_check = 'ok' FROM pragma_quick_check(1)", &sound,
-                        error) &&
+            database->format, DATABASE_FORMAT);
+    return query_number(database, "SELECT integrity_check = 'ok' FROM pragma_integrity_check(1)",
+                        &sound, error) &&
            (sound || fail(error, ERROR_INVALID, "it fails SQLite's integrity check"));
 }
 
-static bool create_tables(struct database *database, struct error *error)
+/* Inside a transaction. */
+static bool upgrade(struct database *database, struct error *error)
 {
-    char stamp[128];
-    text_format(stamp, sizeof stamp, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
-                APPLICATION_ID, RECORD_FORMAT);
-    return database_execute(database, "BEGIN IMMEDIATE", error) &&
-           database_execute(database, schema, error) && database_execute(database, stamp, error);
+    char stamp[64];
+    if (database->format == DATABASE_FORMAT)
+        return true;
+    text_format(stamp, sizeof stamp, "PRAGMA user_version = %d", DATABASE_FORMAT);
+    return database_add_checksums(database, error) && database_execute(database, stamp, error);
 }
 
 static bool connect_to(struct database *database, const char *path, struct error *error)
@@ -116,29 +121,50 @@ static bool connect_to(struct database *database, const char *path, struct error
                         NULL) != SQLITE_OK)
         return database_fail(database, error);
     sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT_MS);
-    return true;
+    return database_define_checksum(database, error);
 }
 
 /* The file holds launch secrets, and SQLite gives its side files the same mode. */
-static bool create_private(const char *path, int flags, struct error *error)
+static bool create_private(const char *path, struct error *error)
 {
-    int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | flags, 0600);
+    int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_EXCL, 0600);
     if (file < 0)
         return fail(error, ERROR_FORBIDDEN, "cannot write %s: %s", path, strerror(errno));
     close(file);
     return true;
 }
 
-bool database_open(struct database *database, const char *path, bool may_create,
-                   struct error *error)
+bool database_write_empty(const char *path, const char *instance, struct error *error)
 {
-    bool is_new;
-    if ((may_create && !create_private(path, 0, error)) || !connect_to(database, path, error) ||
-        !check_file(database, &is_new, error))
-        return false;
-    if (is_new && !may_create)
-        return fail(error, ERROR_INVALID, "it was emptied");
-    if (!database_execute(database, pragmas, error) || (is_new && !create_tables(database, error)))
+    struct database database = {0};
+    char *fill =
+        sqlite3_mprintf("INSERT INTO instance VALUES (coalesce(%Q, lower(hex(randomblob(6)))));"
+                        "PRAGMA application_id = %d",
+                        *instance ? instance : NULL, APPLICATION_ID);
+    if (!fill)
+        return fail_memory(error);
+    /* A draft that is cut short is thrown away, so it needs no journal on disk. */
+    bool ok = create_private(path, error) && connect_to(&database, path, error) &&
+              database_execute(&database, "PRAGMA journal_mode = MEMORY; BEGIN", error) &&
+              database_execute(&database, schema, error) &&
+              database_execute(&database, fill, error) && upgrade(&database, error) &&
+              database_execute(&database, "COMMIT", error);
+    database_close(&database);
+    sqlite3_free(fill);
+    return ok;
+}
+
+bool database_open(struct database *database, const char *path, struct error *error)
+{
+    return connect_to(database, path, error) && check_file(database, error) &&
+           database_execute(database, pragmas, error);
+}
+
+bool database_begin_load(struct database *database, struct error *error)
+{
+    bool is_current = database->format == DATABASE_FORMAT;
+    if (!database_execute(database, is_current ? "BEGIN" : "BEGIN IMMEDIATE", error) ||
+        !upgrade(database, error))
         return false;
     for (int i = 0; i < STATEMENTS; i++)
         if (sqlite3_prepare_v2(database->handle, statements[i], -1, &database->statements[i],
@@ -178,7 +204,7 @@ static bool write_copy(struct database *from, const char *copy_path, struct erro
     text_format(partial, sizeof partial, "%s.%d.partial", copy_path, (int)getpid());
     if (access(copy_path, F_OK) == 0)
         return fail(error, ERROR_CONFLICT, "%s exists already: name a new file", copy_path);
-    if (!create_private(partial, O_EXCL, error))
+    if (!create_private(partial, error))
         return false;
     bool ok = copy_pages(from, partial, error) &&
               (rename(partial, copy_path) == 0 ||
@@ -190,15 +216,17 @@ static bool write_copy(struct database *from, const char *copy_path, struct erro
 
 bool database_back_up(const char *path, const char *copy_path, struct error *error)
 {
+    struct stat file;
+    if (stat(path, &file) == 0 && file.st_size == 0)
+        return fail(error, ERROR_INVALID, "%s was emptied", path);
     if (access(path, R_OK) != 0)
         return fail(error, ERROR_NOT_FOUND,
                     "cannot read %s: %s; give the server's --config or --state-dir", path,
                     strerror(errno));
     struct database from;
-    bool is_new;
-    bool ok = connect_to(&from, path, error) && check_file(&from, &is_new, error)
-                  ? write_copy(&from, copy_path, error)
-                  : fail_within(error, "%s", path);
+    bool is_sound = connect_to(&from, path, error) && check_file(&from, error) &&
+                    (from.format < DATABASE_FORMAT || database_verify_checksums(&from, error));
+    bool ok = is_sound ? write_copy(&from, copy_path, error) : fail_within(error, "%s", path);
     database_close(&from);
     return ok;
 }

@@ -47,9 +47,9 @@ static json_t *record_at(const struct loading *loading, sqlite3_stmt *row, int c
 
 static bool read_instance(const struct loading *loading, sqlite3_stmt *row, void *instance)
 {
+    (void)loading;
     text_format(instance, INSTANCE_SIZE, "%s", text_at(row, 0));
-    return text_is_dns_label(instance) ||
-           fail(loading->error, ERROR_INVALID, "its instance has no name");
+    return true;
 }
 
 static bool read_executor(const struct loading *loading, sqlite3_stmt *row, void *app)
@@ -105,14 +105,38 @@ static bool read_series(const struct loading *loading, sqlite3_stmt *row, void *
     return series && each_row(loading, GET_MARKS, text_at(row, 0), read_mark, series);
 }
 
+static bool read_all(const struct loading *loading, char instance[INSTANCE_SIZE])
+{
+    if (!each_row(loading, GET_INSTANCE, NULL, read_instance, instance))
+        return false;
+    if (!text_is_dns_label(instance))
+        return fail(loading->error, ERROR_INVALID, "its instance has no name");
+    return each_row(loading, GET_APPS, NULL, read_app, NULL) &&
+           each_row(loading, GET_FACTS, NULL, read_fact, NULL) &&
+           each_row(loading, GET_SERIES, NULL, read_series, NULL);
+}
+
+/* A reader names the field that is damaged, which says more than a checksum. But damage can also
+ * look like another fault, such as a queue that the config lacks, and then the checksum knows
+ * better. */
+static bool read_and_verify(const struct loading *loading, char instance[INSTANCE_SIZE])
+{
+    bool is_read = read_all(loading, instance);
+    if (!is_read && loading->error->kind == ERROR_INVALID)
+        return false;
+    return database_verify_checksums(loading->database, loading->error) && is_read;
+}
+
 bool database_load(struct database *database, struct engine *engine, char instance[INSTANCE_SIZE],
                    struct error *error)
 {
     const struct loading loading = {database, engine, error};
-    return database_execute(database, "BEGIN", error) &&
-           each_row(&loading, GET_INSTANCE, NULL, read_instance, instance) &&
-           each_row(&loading, GET_APPS, NULL, read_app, NULL) &&
-           each_row(&loading, GET_FACTS, NULL, read_fact, NULL) &&
-           each_row(&loading, GET_SERIES, NULL, read_series, NULL) &&
-           database_execute(database, "COMMIT", error);
+    char found[INSTANCE_SIZE] = "";
+    if (!database_begin_load(database, error) || !read_and_verify(&loading, found) ||
+        !database_execute(database, "COMMIT", error)) {
+        sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
+        return false;
+    }
+    text_format(instance, INSTANCE_SIZE, "%s", found);
+    return true;
 }

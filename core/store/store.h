@@ -38,6 +38,13 @@ struct leader {
     const char *key; /* as http_tls_pin() gives it */
 };
 
+/* Why a store that is missing counts as lost. */
+struct loss {
+    const char *sign;     /* what an earlier store left: "the pod etl/nightly-3" */
+    const char *instance; /* that store's, or "" */
+    bool may_be_foreign;  /* the sign may be the work of another server */
+};
+
 struct store;
 
 struct store_type {
@@ -51,6 +58,9 @@ struct store_type {
     /* Restores all that is stored into an engine that is configured and not started, and sets
      * `instance`. A standby ends this call only when it leads. */
     void (*load)(struct store *store, struct engine *engine);
+
+    /* Words the refusal to start on a lost store, with the ways out. */
+    void (*describe_loss)(const struct store *store, const struct loss *loss, struct error *error);
 
     /* Stores engine_changes(), which are not empty. */
     void (*commit)(struct store *store, const struct engine *engine);
@@ -79,6 +89,11 @@ struct store {
     char instance[INSTANCE_SIZE]; /* a DNS label that marks this server's executors */
     int64_t demand_interval_ms;   /* the least between two writes of inferred demand for one app */
     bool standby; /* its load() waits for the lead, and leaves the engine alone meanwhile */
+
+    /* Where there is no store, a load makes one only if the server has set `may_create`. Otherwise
+     * it fails and sets `is_missing`; also `sign` and `instance`, if it knows of an earlier one. */
+    bool may_create, is_missing;
+    char sign[200];
 };
 
 /* NULL or "" gives the default. */

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 
 from stand_in import MASTER, RELEASE, Pbs, submitter
@@ -388,6 +389,21 @@ def a_missing_or_public_shared_dir_stops_the_start():
         site.set_options(shared_dir=site.make_folder("scratch", 0o1777))
         contains(site.fails_to_start(), "scratch: every user may write in it")
         site.set_options(shared_dir=shared)
+
+
+@test
+def job_folders_and_jobs_show_a_store_that_was_lost():
+    with cluster() as (site, pbs):
+        (executor,) = site.run("a", 1)
+        site.stop()
+        shutil.rmtree(site.state_dir)
+        (root,) = site.options["shared_dir"].iterdir()
+        contains(site.fails_to_start(), f"the job folder {root}/a.1")
+        shutil.rmtree(root)
+        contains(site.fails_to_start(), f"the pbs job {pbs.live()[0].id}")
+        assert executor.is_running()
+        site.take_the_way_out()
+        executor.wait_gone()
 
 
 main()

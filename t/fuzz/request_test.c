@@ -128,7 +128,7 @@ static void check_store(const struct config *loaded, const char *path)
     struct error error;
     char instance[INSTANCE_SIZE];
     if (!engine_configure(engine, &loaded->settings, &error) ||
-        !database_open(&database, path, false, &error) ||
+        !database_open(&database, path, &error) ||
         !database_load(&database, engine, instance, &error))
         fuzz_fail(error.message, __FILE__, __LINE__);
     database_close(&database);
@@ -152,6 +152,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         buffer_clear(&visit.clients[i].received);
     }
     check_store(loaded, store.text);
-    REQUIRE(remove(store.text) == 0);
+    REQUIRE(remove(store.text) == 0 && remove(scratch_path("state/instance").text) == 0);
     return 0;
 }

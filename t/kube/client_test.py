@@ -204,7 +204,9 @@ def in_a_pod_it_uses_the_account_and_follows_the_whole_cluster():
             unshared = ["unshare", "--mount", "sh", "-c", mount, self.folder / "account"]
             return [*unshared, *super().command()]
 
-    with InPod("allocators = { direct = {} }", files, env) as server:
+    server = InPod("allocators = { direct = {} }", files, env)
+    server.make_store()  # the cluster has the pods of other tests' servers
+    with server:
         profiles = {"0": {"template": unschedulable()}}
         for app, place in (("a", namespace), ("b", cluster.namespace())):
             server.register(app, allocator="direct", namespace=place, profiles=profiles)
@@ -392,7 +394,9 @@ def k3_after_a_410_a_pod_that_was_replaced_under_its_name_is_noticed():
 
 
 def lists(request):
-    return request.route.endswith("/pods") and "limit" in request.query
+    """The allocator's listings, and not a first start's search for the pods of any instance."""
+    is_listing = request.route.endswith("/pods") and "limit" in request.query
+    return is_listing and "allocator" in str(request.query)
 
 
 @test

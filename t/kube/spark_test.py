@@ -10,7 +10,9 @@ from lib.tap import contains, equal, test, wait_for
 
 def serve(allocator, config="", files=None):
     kubernetes = f'kubernetes = {{ kubeconfig = "{node().kubeconfig}" }},'
-    return Server(f"{kubernetes} allocators = {{ {allocator} = {{}} }}, {config}", files)
+    server = Server(f"{kubernetes} allocators = {{ {allocator} = {{}} }}, {config}", files)
+    server.make_store()  # the node may still have pods of the last case's server
+    return server
 
 
 def submit(server, conf):

@@ -283,6 +283,16 @@ class Server(Client):
         assert run.returncode == 1 and "Sanitizer" not in run.stderr, run
         return run.stderr
 
+    def make_store(self):
+        words = [DAMPER, "new-store", "--state-dir", self.state_dir]
+        subprocess.run(words, check=True, capture_output=True, timeout=60)
+
+    def take_the_way_out(self):
+        """Runs the command that the refusal to start on a lost store names, and starts."""
+        words = re.search(r'run "damper (new-store .*?)"', self.fails_to_start())[1].split()
+        subprocess.run([DAMPER, *words], check=True, capture_output=True, timeout=60)
+        self.start()
+
     def log(self):
         return "".join(self._lines)
 

@@ -97,6 +97,8 @@ def executors_run_on_through_a_full_disk_and_none_starts_unrecorded():
         first, second = site.run("a", 2)
         ballast = fill_disk(site)
         site.refused(503, "PUT", "/v1/apps/b", {"profiles": {"0": profile()}})
+        wait_ready(site)
+        fill_disk(site)  # opening the store again has emptied its write-ahead log
         site.refused(503, "PUT", "/v1/apps/a/demand", {"source": "explicit", "executors": {"0": 5}})
         second.order("exit 1")
         second.wait_gone()

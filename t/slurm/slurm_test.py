@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -61,6 +62,19 @@ def a_job_asks_for_the_profile_in_slurms_terms_and_holds_no_secret():
         equal([queue(), site.launched("a")], [[], 2])
         (log,) = site.options["shared_dir"].glob("*/a.1/log")
         contains(log.read_text(), "told to stop")
+
+
+@test
+def a_running_job_shows_a_store_that_was_lost_with_all_its_folders():
+    with site_on_slurm() as site:
+        site.run("a", 1)
+        site.stop()
+        for folder in [site.state_dir, *site.options["shared_dir"].iterdir()]:
+            shutil.rmtree(folder)
+        contains(site.fails_to_start(), f"the slurm job {queue('%i')[0]}")
+        equal(queue(), ["RUNNING"])
+        site.take_the_way_out()
+        wait_for("an empty queue", lambda: not queue())
 
 
 @test

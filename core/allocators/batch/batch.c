@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "allocators/batch/leftover.h"
 #include "allocators/launch/addresses.h"
 #include "allocators/launch/values.h"
 #include "os/log.h"
@@ -299,12 +300,23 @@ static struct allocator *slurm_create(const struct allocator_host *host, json_t 
     return batch_create(&slurm_scheduler, host, options, error);
 }
 
+static void pbs_find_leftover(const struct leftover_search *search, struct leftover *found)
+{
+    batch_find_leftover(&pbs_scheduler, search, found);
+}
+
+static void slurm_find_leftover(const struct leftover_search *search, struct leftover *found)
+{
+    batch_find_leftover(&slurm_scheduler, search, found);
+}
+
 #define BATCH_ALLOCATOR                                                                            \
     .can = {.launches = true, .observes = true, .drains = true}, .options = batch_options,         \
     .close = batch_close, .prepare = batch_prepare, .configure = batch_configure,                  \
     .list = batch_list, .act = batch_act, .remove_stray = batch_remove_stray,                      \
     .app_changed = batch_app_changed
 
-const struct allocator_type pbs_allocator = {.name = "pbs", .create = pbs_create, BATCH_ALLOCATOR};
+const struct allocator_type pbs_allocator = {
+    .name = "pbs", .create = pbs_create, .find_leftover = pbs_find_leftover, BATCH_ALLOCATOR};
 const struct allocator_type slurm_allocator = {
-    .name = "slurm", .create = slurm_create, BATCH_ALLOCATOR};
+    .name = "slurm", .create = slurm_create, .find_leftover = slurm_find_leftover, BATCH_ALLOCATOR};

@@ -166,9 +166,10 @@ static bool stat_jobs(const struct session *session, char *const *ids, size_t co
 static bool select_jobs(const struct session *session, struct tree *selected, struct error *error)
 {
     struct child_result result;
-    bool ok = session_run(session,
-                          WORDS("qselect", "-u", session->user.name, "-A", account_string(session)),
-                          NULL, 0, &result, error) &&
+    const char *account = account_string(session);
+    const char *const *words = account ? WORDS("qselect", "-u", session->user.name, "-A", account)
+                                       : WORDS("qselect", "-u", session->user.name);
+    bool ok = session_run(session, words, NULL, 0, &result, error) &&
               (result.status == 0 || child_fail("qselect", &result, error));
     char *rest = result.output.data;
     for (const char *id; ok && (id = strsep(&rest, "\r\n"));)

@@ -8,7 +8,7 @@
 struct session {
     const struct scheduler *scheduler;
     const json_t *options;
-    const char *tag; /* marks the jobs of one server */
+    const char *tag; /* marks the jobs of one server; NULL to list those of any */
     struct user user;
     const atomic_bool *stop; /* or NULL */
 };

@@ -209,6 +209,18 @@ static void process_close(struct allocator *allocator)
     listing_close(&process->listing, on_listing_closed);
 }
 
+static void process_find_leftover(const struct leftover_search *search, struct leftover *found)
+{
+    char root[PATH_MAX];
+    struct names open = {0};
+    struct error ignored; /* the listing tells of it */
+    text_format(root, sizeof root, "%s/executors", search->state_dir);
+    if (folder_list_open(root, &open, &ignored) && open.count)
+        text_format(found->what, sizeof found->what, "the executor folder %s/%s", root,
+                    open.items[0]);
+    names_clear(&open);
+}
+
 const struct allocator_type process_allocator = {
     .name = "process",
     .can = {.launches = true, .observes = true, .drains = true},
@@ -217,6 +229,7 @@ const struct allocator_type process_allocator = {
     .close = process_close,
     .prepare = process_prepare,
     .add_capacity = inventory_count,
+    .find_leftover = process_find_leftover,
     .configure = process_configure,
     .list = process_list,
     .act = process_act,

@@ -114,6 +114,7 @@ struct kube_store {
     json_t *records;              /* each object's status, until the listing is over */
 
     bool loaded;
+    bool has_instance;      /* the load found damper-instance */
     uint64_t epoch, writes; /* make the stamps */
     struct kube_watches *watches;
     struct tree by_uid, by_app, by_due;
@@ -233,6 +234,7 @@ void map_begin(struct buffer *record);
 json_t *map_end(struct buffer *record, const char *name, const char *kind, const char *version);
 void instance_create(struct step *step);
 bool instance_restore(struct kube_store *store, const json_t *record, struct error *error);
+void instance_describe_loss(const struct store *base, const struct loss *loss, struct error *error);
 void fact_write(struct step *step);
 bool fact_restore(struct kube_store *store, const json_t *map, const json_t *record,
                   struct error *error);

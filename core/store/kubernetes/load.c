@@ -29,14 +29,12 @@ static void start_listing(struct kube_store *store, struct kube_watcher watcher)
         work_fail_memory(store);
 }
 
-static bool check_format(const json_t *record, struct error *error)
+/* Notes the first thing that shows that there was a store, in case damper-instance is missing. */
+static void note_sign(struct kube_store *store, const char *kind, const json_t *json)
 {
-    json_int_t format = json_integer_value(json_object_get(record, "format"));
-    return format == RECORD_FORMAT ||
-           fail(error, ERROR_UNSUPPORTED,
-                "it is in format %lld and this Damper reads format %d: run the release that wrote "
-                "it, or a later one",
-                format, RECORD_FORMAT);
+    if (!*store->base.sign)
+        text_format(store->base.sign, sizeof store->base.sign, "the %s %s", kind,
+                    text_or_empty(kube_text(json, "metadata.name")));
 }
 
 /* ---- Apps ---- */
@@ -69,11 +67,10 @@ static bool restore_app(struct object *object, const json_t *status, struct erro
     struct kube_store *store = object->store;
     const char *id = text_or_empty(kube_text(status, "app"));
     json_t *secret = json_object_get(store->secrets, object_secret_name(object).text);
-    json_t *record = unpack_json(kube_text(status, "record"), error);
-    struct app *app = record && check_format(record, error)
-                          ? record_read_app(id, json_object_get(record, "registration"),
-                                            json_object_get(record, "state"), error)
-                          : NULL;
+    json_t *record = unpack_record(kube_text(status, "record"), error);
+    struct app *app = record ? record_read_app(id, json_object_get(record, "registration"),
+                                               json_object_get(record, "state"), error)
+                             : NULL;
     bool ok = app && fill_app(app, record, secret, error);
     json_decref(record);
     if (!ok) {
@@ -188,13 +185,19 @@ static void on_objects_listed(void *context)
     struct kube_store *store = context;
     if (!store->records)
         return;
+    if (!store->has_instance && !store->base.may_create && !store->outcome.kind) {
+        store->base.is_missing = true;
+        work_fail(store, &(struct error){ERROR_NOT_FOUND, "damper-instance is missing"});
+    }
+    if (store->outcome.kind)
+        return;
     load_objects(store, false);
     load_objects(store, true);
     json_decref(store->records);
     store->records = NULL;
     for (size_t i = 0; i < json_object_size(store->secrets); i++)
         work_add(store, ROUND_SHRINKING, delete_orphan);
-    if (!*store->base.instance)
+    if (!store->has_instance)
         work_add(store, ROUND_SHRINKING, instance_create);
     work_run(store);
 }
@@ -204,6 +207,8 @@ static void on_object(void *context, json_t *json)
     struct kube_store *store = context;
     struct object *object = object_observe(store, json);
     json_t *status = json_object_get(json, "status");
+    if (store->records && kube_text(status, "record"))
+        note_sign(store, SCALING_KIND, json);
     if (object &&
         (!store->records || !status || json_object_set(store->records, object->uid, status) == 0))
         return;
@@ -275,8 +280,9 @@ static void on_map(void *context, json_t *map)
     struct error error;
     if (store->outcome.kind)
         return;
-    json_t *record = unpack_json(kube_text(map, "data.record"), &error);
-    if (!record || !check_format(record, &error) || !restore_map(store, map, record, &error)) {
+    note_sign(store, "ConfigMap", map);
+    json_t *record = unpack_record(kube_text(map, "data.record"), &error);
+    if (!record || !restore_map(store, map, record, &error)) {
         error_prefix(&error, "cannot load ConfigMap %s/%s", kube_namespace(store->kube),
                      text_or_empty(kube_text(map, "metadata.name")));
         work_fail(store, &error);
@@ -305,7 +311,7 @@ void load_stop(struct kube_store *store)
 
 void load_start(struct kube_store *store)
 {
-    *store->base.instance = '\0';
+    store->has_instance = false;
     for (size_t i = 0; i < USAGE_SHARDS; i++)
         store->shards[i].store = store;
     store->secrets = json_object();

@@ -1,4 +1,6 @@
 /* ConfigMaps in Damper's namespace: their common form, the server's instance, and the facts. */
+#include <inttypes.h>
+
 #include "store/kubernetes/internal.h"
 #include "store/record.h"
 #include "util/text.h"
@@ -15,7 +17,7 @@ json_t *map_end(struct buffer *record, const char *name, const char *kind, const
     end_object(record);
     json_t *map =
         json_pack("{s:{s:s, s:s*, s:{s:s}}, s:{s:o}}", "metadata", "name", name, "resourceVersion",
-                  version, "labels", STORED_LABEL, kind, "data", "record", pack_buffer(record));
+                  version, "labels", STORED_LABEL, kind, "data", "record", pack_record(record));
     buffer_clear(record);
     return map;
 }
@@ -48,7 +50,24 @@ bool instance_restore(struct kube_store *store, const json_t *record, struct err
     if (!text_is_dns_label(instance))
         return fail(error, ERROR_INVALID, "it names no instance: restore it from a backup");
     text_format(store->base.instance, INSTANCE_SIZE, "%s", instance);
+    store->has_instance = true;
     return true;
+}
+
+/* Under the old name the pods are adopted. Under a new one they are left alone. */
+void instance_describe_loss(const struct store *base, const struct loss *loss, struct error *error)
+{
+    const struct kube_store *store = container_of(base, struct kube_store, base);
+    char unused[32];
+    text_format(unused, sizeof unused, "%012" PRIx64, store->epoch >> 16);
+    error_set(
+        error, ERROR_NOT_FOUND,
+        "damper-instance is missing, but %.100s shows that there was a store: restore a "
+        "backup, or go on with what is left%s: n=%s; kubectl -n $n create configmap "
+        "damper-instance --from-literal=record='{\"format\":%d,\"instance\":\"%s\"}' && "
+        "kubectl -n $n label configmap damper-instance " STORED_LABEL "=instance",
+        loss->sign, loss->may_be_foreign ? " (if it is another Damper's, change the instance)" : "",
+        kube_namespace(store->kube), RECORD_FORMAT, *loss->instance ? loss->instance : unused);
 }
 
 /* ---- Facts ---- */

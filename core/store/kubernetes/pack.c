@@ -6,6 +6,7 @@
 #include <string.h>
 #include <zstd.h>
 
+#include "store/record.h"
 #include "util/text.h"
 #include "json/codec.h"
 
@@ -13,6 +14,9 @@ enum { READABLE_MAX = 64 << 10, UNPACKED_MAX = 128 << 20 };
 
 /* No JSON text starts like this. */
 static const char PREFIX[] = "zstd:";
+
+/* A record begins {"checksum":"DIGEST", and the digest is of all the text after that comma. */
+#define CHECKSUM_HEAD "{\"checksum\":\"%s\","
 
 static json_t *pack_bytes(const char *text, size_t size)
 {
@@ -35,9 +39,17 @@ static json_t *pack_bytes(const char *text, size_t size)
     return packed;
 }
 
-json_t *pack_buffer(const struct buffer *text)
+json_t *pack_record(const struct buffer *text)
 {
-    return text->failed ? NULL : pack_bytes(text->data, text->size);
+    if (text->failed)
+        return NULL;
+    const char *members = text->data + strlen("{");
+    struct buffer whole = {0};
+    buffer_printf(&whole, CHECKSUM_HEAD, digest_of(members).text);
+    buffer_append_text(&whole, members);
+    json_t *packed = whole.failed ? NULL : pack_bytes(whole.data, whole.size);
+    buffer_clear(&whole);
+    return packed;
 }
 
 bool base64_decode(const char *text, struct buffer *out)
@@ -78,7 +90,29 @@ static bool unpack_text(const char *packed, struct buffer *out, struct error *er
     return ok || fail(error, ERROR_INVALID, "its compressed data is damaged");
 }
 
-json_t *unpack_json(const char *packed, struct error *error)
+static bool checksum_fits(const char *text)
+{
+    char head[64];
+    const char *comma = strchr(text, ',');
+    return comma && text_starts_with(text, text_format(head, sizeof head, CHECKSUM_HEAD,
+                                                       digest_of(comma + 1).text));
+}
+
+static bool check_record(const json_t *record, const char *text, struct error *error)
+{
+    json_int_t format = json_integer_value(json_object_get(record, "format"));
+    if (format != RECORD_FORMAT)
+        return fail(error, ERROR_UNSUPPORTED,
+                    "it is in format %lld and this Damper reads format %d: run the release that "
+                    "wrote it, or a later one",
+                    format, RECORD_FORMAT);
+    if (json_object_get(record, "checksum") && !checksum_fits(text))
+        return fail(error, ERROR_INVALID,
+                    "it is damaged, and fails its checksum: restore a backup");
+    return true;
+}
+
+json_t *unpack_record(const char *packed, struct error *error)
 {
     struct buffer text = {0};
     json_t *value = NULL;
@@ -88,6 +122,10 @@ json_t *unpack_json(const char *packed, struct error *error)
         bool starved = !*problem.text;
         error_set(error, starved ? ERROR_UNAVAILABLE : ERROR_INVALID, "its data cannot be read: %s",
                   starved ? "out of memory" : problem.text);
+    }
+    if (value && !check_record(value, text.data, error)) {
+        json_decref(value);
+        value = NULL;
     }
     buffer_clear(&text);
     return value;

@@ -189,7 +189,7 @@ static json_t *render_record(const struct app *app)
             record_put_executor(&out, executor->id, executor);
     end_object(&out);
     end_object(&out);
-    json_t *record = pack_buffer(&out);
+    json_t *record = pack_record(&out);
     buffer_clear(&out);
     return record;
 }

@@ -273,7 +273,7 @@ static struct store *kube_store_open(const struct store_host *host, const struct
     }
     store->host = host;
     store->kube = kube_share(host->kube); /* the Lease goes back after the server has closed */
-    store->observer = 
+    store->observer =
         (struct observer){.state_dropped = on_state_dropped, .keyring_changed = on_keyring_changed};
     add_timer(store, &store->work_timer);
     add_timer(store, &store->upkeep_timer);
@@ -288,6 +288,7 @@ const struct store_type kubernetes_store = {
     .needs_kube = true,
     .open = kube_store_open,
     .load = kube_store_load,
+    .describe_loss = instance_describe_loss,
     .commit = kube_store_commit,
     .check = commit_check,
     .leader = kube_store_leader,
