@@ -225,7 +225,7 @@ def _need_node():
     _need_programs()
     need(os.geteuid() == 0, "the test node needs root")
     if not _can_make_cgroups():
-        raise Skip("the test node cannot make its cgroups here: use a machine or VM, not a container")
+        raise Skip("the test node cannot make cgroups here: use a machine or VM, not a container")
 
 
 def _run(script, *arguments, **variables):
@@ -253,9 +253,7 @@ def control_plane():
     _need_programs()
     if SHARED_FOLDER in os.environ:
         return Cluster(os.environ[SHARED_FOLDER])
-    ports = set()
-    while len(ports) < 3:
-        ports.add(str(free_port()))
+    ports = [str(free_port()) for _ in range(3)]
     return Cluster(_start("control-plane", K8S_PORTS=" ".join(ports)))
 
 

@@ -65,9 +65,15 @@ def eventually(check, timeout=60):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that the kernel gives to no other test for a minute, though nothing listens on it.
+
+    A connection that has just closed holds it in TIME_WAIT. Servers set SO_REUSEADDR, and can bind.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()
+        return address[1]
 
 
 def chosen_cases():
