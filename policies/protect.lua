@@ -1,4 +1,5 @@
--- Keeps the executors of the apps that it matches from being reclaimed or drained by a policy.
+-- Keeps the executors of the apps that it matches from being drained for priority, fair share or a
+-- policy. They give way last to a guarantee or a lowered limit.
 
 ---@param given table
 ---@return damper.Policy

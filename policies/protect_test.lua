@@ -1,8 +1,8 @@
--- An app borrows the whole cluster, and then the queue that is guaranteed half of it wants its share.
-local function contest(labels)
+-- An app borrows the whole cluster, and then another queue wants half of it.
+local function contest(labels, guaranteed)
   local cluster = damper.cluster {
     capacity = { cpu = 8 },
-    queues = { adhoc = {}, etl = { guaranteed = { cpu = 4 } } },
+    queues = { adhoc = {}, etl = { guaranteed = guaranteed } },
     policies = { { "protect", max_age = "1h", match = { labels = { critical = "yes" } } } },
   }
   local borrower = cluster:register { queue = "adhoc", labels = labels, demand = 8 }
@@ -21,6 +21,12 @@ test("one that matches keeps it until max_age", function()
   borrower:expect { running = 8, protect = true }
   cluster:advance("5s")
   owner:expect { running = 4 }
+end)
+
+test("a guarantee still takes back what it lent", function()
+  local _, borrower, owner = contest({ critical = "yes" }, { cpu = 2 })
+  borrower:expect { running = 6, protect = true }
+  owner:expect { running = 2 }
 end)
 
 test("an operator can still hold it", function()

@@ -33,6 +33,21 @@ static void put_limit(struct buffer *out, const struct explanation *explanation)
     end_object(out);
 }
 
+/* A tenant hears of another's app only by its queue. */
+static void put_unkillable(struct buffer *out, const struct explanation *explanation,
+                           const struct caller *caller)
+{
+    put_array(out, "cannot_kill");
+    for (size_t i = 0; i < explanation->unkillable_count; i++) {
+        const struct app *app = explanation->unkillable[i];
+        put_object(out, NULL);
+        put_text_or_null(out, "app", caller_sees(caller, app->tenant) ? app->id : NULL);
+        put_text(out, "queue", app->queue);
+        end_object(out);
+    }
+    end_array(out);
+}
+
 static void put_explanation(struct buffer *out, const struct call *call,
                             const struct profile *profile)
 {
@@ -45,6 +60,7 @@ static void put_explanation(struct buffer *out, const struct call *call,
     put_limit(out, &explanation);
     put_text_or_null(out, "rival",
                      rival && caller_sees(&call->caller, rival->tenant) ? rival->id : NULL);
+    put_unkillable(out, &explanation, &call->caller);
     put_count(out, "place", explanation.place ? explanation.place : NO_COUNT);
     put_count(out, "line", explanation.place ? explanation.line : NO_COUNT);
     end_object(out);

@@ -31,6 +31,14 @@ static void print_profile(struct client *client, const char *id, const json_t *p
                number_at(profile, "line"));
     if (*text_at(profile, "rival"))
         terminal_line(stdout, STYLE_PLAIN, "  It competes with %s.", text_at(profile, "rival"));
+    size_t i;
+    json_t *holder;
+    json_array_foreach (json_object_get(profile, "cannot_kill"), i, holder)
+        terminal_line(stdout, STYLE_WARN,
+                      "  It waits for room that %s in queue %s holds. Damper cannot kill those "
+                      "executors: their driver must release them, or an admin finish the app.",
+                      *text_at(holder, "app") ? text_at(holder, "app") : "an app",
+                      text_at(holder, "queue"));
     if (*text_at(profile, "warning"))
         terminal_line(stdout, STYLE_WARN, "  Warning: %s", text_at(profile, "warning"));
 }

@@ -61,6 +61,35 @@ static bool load_kueue(const struct loader *loader, const struct place *place, j
            fail_at(loader, place, "Kueue admits the direct allocator's pods: add it to allocators");
 }
 
+static unsigned reasons_in(const json_t *list)
+{
+    unsigned reasons = 0;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *name = json_string_value(json_array_get(list, i));
+        if (text_equal(name, "guarantee"))
+            reasons |= RECLAIM_GUARANTEE;
+        else if (text_equal(name, "priority"))
+            reasons |= RECLAIM_PRIORITY;
+        else
+            reasons |= RECLAIM_SHARE;
+    }
+    return reasons;
+}
+
+static struct reclaim_settings read_reclaim(const json_t *table)
+{
+    const json_t *reclaim = json_object_get(table, "reclaim");
+    const json_t *reasons = json_object_get(reclaim, "reasons");
+    const json_t *force = json_object_get(reclaim, "force");
+    const json_t *min_runtime = json_object_get(reclaim, "min_runtime");
+    return (struct reclaim_settings){
+        .rules = {reasons_in(reasons), reasons_in(force), json_integer_value(min_runtime)},
+        .has_reasons = reasons != NULL,
+        .has_force = force != NULL,
+        .has_min_runtime = min_runtime != NULL,
+    };
+}
+
 static bool load_queue(const struct loader *loader, const struct place *place, json_t *table,
                        struct queue_settings *queue)
 {
@@ -69,6 +98,7 @@ static bool load_queue(const struct loader *loader, const struct place *place, j
         return fail_at(loader, KEY_AT(KEY_AT(place, "per_user"), "apps"),
                        "expected a number from 1; for no limit, leave the key out");
     queue->user_apps = (int)json_integer_value(apps);
+    queue->reclaim = read_reclaim(table);
     queue->weight = json_number_value(json_object_get(table, "weight"));
     return load_amounts(loader, place, table, "guaranteed", &queue->guaranteed) &&
            load_amounts(loader, place, table, "max", &queue->max) &&
@@ -119,6 +149,7 @@ bool load_queues(const struct loader *loader)
 {
     struct config *config = loader->config;
     size_t count = count_queues(config->values);
+    config->settings.reclaim = read_reclaim(config->values);
     if (count == 0)
         return check_with_engine(loader);
     if (count > QUEUES_MAX)

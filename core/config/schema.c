@@ -42,12 +42,22 @@ static const struct option_spec decision_log_options[] = {
     {0},
 };
 
+static const char *const reclaim_reasons[] = {"guarantee", "priority", "share", NULL};
+
+static const struct option_spec reclaim_options[] = {
+    {.name = "reasons", .type = OPTION_STRING, .shape = OPTION_LIST, .choices = reclaim_reasons},
+    {.name = "force", .type = OPTION_STRING, .shape = OPTION_LIST, .choices = reclaim_reasons},
+    {.name = "min_runtime", .type = OPTION_DURATION},
+    {0},
+};
+
 static const struct option_spec queue_options[] = {
     {.name = "guaranteed", .type = OPTION_AMOUNTS},
     {.name = "max", .type = OPTION_AMOUNTS},
     {.name = "weight", .type = OPTION_NUMBER},
     {.name = "per_user", .type = OPTION_AMOUNTS},
     {.name = "allocators", .type = OPTION_STRING, .shape = OPTION_LIST},
+    {.name = "reclaim", .type = OPTION_TABLE, .fields = reclaim_options},
     {.name = "kueue", .type = OPTION_TABLE, .fields = kueue_options},
     {.name = "queues", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = queue_options},
     {0},
@@ -85,6 +95,7 @@ const struct option_spec config_options[] = {
     {.name = "capacity", .type = OPTION_AMOUNTS},
     {.name = "resource_aliases", .type = OPTION_STRING, .shape = OPTION_MAP},
     {.name = "queues", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = queue_options},
+    {.name = "reclaim", .type = OPTION_TABLE, .fields = reclaim_options},
     {.name = "policies", .type = OPTION_ANY, .shape = OPTION_LIST},
     {.name = "allocators", .type = OPTION_ANY},
     {.name = "kubernetes", .type = OPTION_TABLE, .fields = kube_options},

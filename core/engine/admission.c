@@ -141,6 +141,36 @@ static struct account *full_account(const struct engine *engine, const struct ap
     return NULL;
 }
 
+static int compare_waiting(const void *arrival, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)arrival,
+                   container_of(node, struct app, work.waiting)->arrival);
+}
+
+/* Only the first in line is woken. If it does not take the place, it wakes the next. */
+static void wake_first_waiter(struct engine *engine, const struct account *account)
+{
+    if (account && account->waiters.root && account->apps < account->queue->settings->user_apps)
+        app_touch(engine, container_of(tree_first(&account->waiters), struct app, work.waiting));
+}
+
+/* Returns the account that it waited at, or NULL. */
+static struct account *leave_line(struct app *app)
+{
+    struct account *account = owner_of(app->work.waiting.tree, struct account, waiters);
+    tree_remove(&app->work.waiting);
+    return account;
+}
+
+void admission_release(struct engine *engine, struct app *app)
+{
+    wake_first_waiter(engine, leave_line(app));
+    app_each_account (account, app) {
+        account->apps--;
+        wake_first_waiter(engine, account);
+    }
+}
+
 static void admit(struct engine *engine, struct app *app)
 {
     char where[REASON_SIZE], reason[REASON_SIZE];
@@ -150,7 +180,7 @@ static void admit(struct engine *engine, struct app *app)
                     account_describe(full, where, sizeof where), full->queue->settings->user_apps);
         keep_waiting(engine, app, BY_DAMPER, reason);
         if (app->work.attached)
-            list_append(&full->waiters, &app->work.waiting);
+            tree_insert(&full->waiters, &app->work.waiting, &app->arrival, compare_waiting);
         return;
     }
     if (!meter_has_room(engine, app)) {
@@ -174,7 +204,7 @@ void admission_decide(struct engine *engine, struct app *app)
     text_format(advice.queue, sizeof advice.queue, "%s", asked);
     if (engine->advisor.admit)
         engine->advisor.admit(engine->advisor.context, app, &advice);
-    list_remove(&app->work.waiting);
+    const struct account *waited_at = leave_line(app);
 
     char by[REASON_SIZE];
     struct error error;
@@ -196,6 +226,7 @@ void admission_decide(struct engine *engine, struct app *app)
         else
             app_end(engine, app, PHASE_REJECTED, error.message, BY_DAMPER);
     }
+    wake_first_waiter(engine, waited_at);
 }
 
 /* ---- A profile that an admitted app adds ---- */

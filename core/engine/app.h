@@ -31,6 +31,7 @@ struct executor {
     enum executor_state state;
     bool registered; /* its driver has reported it running */
     bool removing;   /* draining, and no longer waited for */
+    bool evicted;    /* draining for an outside admitter, so its deadline never lifts */
     bool idle;       /* not stored */
     bool pinned;     /* it holds data that cannot be made again */
 
@@ -88,6 +89,8 @@ struct profile {
     int failures;     /* rounds of failed launches in a row */
     int64_t retry_ms; /* when the last back-off ends or ended */
     char *last_error;
+    int unused_reclaims;      /* times in a row that it took room from others and did not use it */
+    int64_t reclaim_after_ms; /* and so takes none before this */
 
     int launching, running, draining; /* not stored */
     char *quota_reason;               /* not stored */

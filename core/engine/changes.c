@@ -4,7 +4,7 @@
 const char *const decision_names[] = {
     "registered", "waiting", "admitted", "rejected", "demand",  "target", "grant",
     "hold",       "resume",  "drain",    "reclaim",  "kill",    "taken",  "failure",
-    "resize",     "lost",    "revived",  "finished", "profile",
+    "resize",     "lost",    "revived",  "finished", "profile", "churn",
 };
 
 void app_mark_changed(struct engine *engine, struct app *app)

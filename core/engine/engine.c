@@ -87,15 +87,15 @@ bool engine_configure(struct engine *engine, const struct settings *settings, st
 
     /* The accounts are all open now, so nothing below can fail. */
     tree_each (app, &engine->apps, struct app, work.by_id) {
-        list_remove(&app->work.waiting);
+        tree_remove(&app->work.waiting);
         ledger_leave(app);
     }
     layout_clear(&engine->layout);
     engine->layout = layout;
-    engine->overdrawn = engine->savers = (struct list){0};
+    engine->overdrawn = engine->stale = engine->unsettled = engine->denied = (struct list){0};
+    engine->regrant = true;
     tree_each (app, &engine->apps, struct app, work.by_id) {
         app_measure(engine, app);
-        app_wishes_changed(engine, app);
         if (app_needs_ledger(app))
             ledger_enter(engine, app);
     }
@@ -176,20 +176,34 @@ static struct app *first_due(const struct engine *engine)
     return owner_of(tree_first(&engine->due), struct app, work.by_due);
 }
 
+static bool has_background_work(const struct engine *engine)
+{
+    const struct app *due = first_due(engine);
+    return engine->sweep.active || (due && due->work.due_ms <= engine->now_ms);
+}
+
 /* Timers and sweeps may touch every app, so they give way when the host says so. */
 static void review_in_background(struct engine *engine)
 {
     const struct advisor *advisor = &engine->advisor;
-    do {
+    engine->in_background = true;
+    while (has_background_work(engine)) {
         struct app *swept = sweep_next(engine);
         if (swept)
             app_review(engine, swept);
         struct app *due = first_due(engine);
         if (due && due->work.due_ms <= engine->now_ms)
             app_review(engine, due);
-        else if (!swept)
-            return;
-    } while (!advisor->should_pause || !advisor->should_pause(advisor->context));
+        if (advisor->should_pause && advisor->should_pause(advisor->context))
+            break;
+    }
+    engine->in_background = false;
+
+    /* If the ticks take so long that they never end, growth waits for one tick at most. */
+    bool overdue = engine->now_ms - engine->deferred_ms >= engine_timing(engine)->tick_ms;
+    if (overdue || !has_background_work(engine))
+        list_each (app, &engine->deferred, struct app, work.deferred)
+            app_retarget(engine, app);
 }
 
 static void review_touched(struct engine *engine)
@@ -198,20 +212,33 @@ static void review_touched(struct engine *engine)
         app_review(engine, container_of(node, struct app, work.reviewing));
 }
 
+/* Nothing is granted until the plans have settled, and each grant is planned over once more before
+ * anything is launched. Otherwise an executor might be started only to be drained. */
+static void share_room(struct engine *engine)
+{
+    enum { TURNS_PER_PASS = 8 };
+    for (int turn = 0; turn < TURNS_PER_PASS && (engine->replan || engine->regrant); turn++) {
+        reclaim_overdrawn(engine);
+        engine->replan = !plan_room(engine);
+        if (engine->replan)
+            return;
+        if (engine->regrant)
+            grant_room(engine);
+    }
+}
+
 void engine_decide(struct engine *engine)
 {
     facts_expire(engine);
-    executors_check_deadlines(engine);
+    executors_check_deadlines(engine, EXECUTOR_LAUNCHING);
     review_touched(engine);
     review_in_background(engine);
     review_touched(engine);
 
-    if (engine->replan) {
-        reclaim_overdrawn(engine);
-        bool settled = plan_room(engine);
-        grant_room(engine);
-        engine->replan = !settled;
-    }
+    share_room(engine);
+    if (!engine->replan &&
+        !engine->regrant) /* a deadline whose cause has just gone is lifted first */
+        executors_check_deadlines(engine, EXECUTOR_DRAINING);
     for (struct link *link; (link = engine->applying.first);) {
         struct app *app = container_of(link, struct app, work.applying);
         grant_apply(engine, app);
@@ -225,7 +252,8 @@ void engine_decide(struct engine *engine)
 
 int64_t engine_next_due(const struct engine *engine)
 {
-    if (engine->reviewing.count || engine->applying.count || engine->replan || engine->sweep.active)
+    if (engine->reviewing.count || engine->applying.count || engine->replan || engine->regrant ||
+        engine->sweep.active)
         return engine->now_ms;
     const struct app *app = first_due(engine);
     const struct executor *executor =

@@ -230,6 +230,7 @@ enum decision_kind {
     DECISION_REVIVED,
     DECISION_FINISHED,
     DECISION_PROFILE, /* one that was added later is admitted, waits or is rejected */
+    DECISION_CHURN,   /* it takes turns with others at draining each other, and now backs off */
     DECISION_KINDS,
 };
 

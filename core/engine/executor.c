@@ -2,17 +2,40 @@
 #include "engine/internal.h"
 #include "util/units.h"
 
-static int drain_class(const struct executor *executor)
+static const struct executor *executor_at(const struct node *in_profile)
 {
-    return executor->state == EXECUTOR_LAUNCHING ? 0 : executor->idle ? 1 : 2;
+    return container_of(in_profile, struct executor, work.in_profile);
 }
 
+static int drain_class(const struct executor *executor)
+{
+    if (!executor->started_ms)
+        return 0;
+    if (executor->pinned)
+        return executor->idle ? 3 : 4;
+    return executor->idle ? 1 : 2;
+}
+
+/* Launching, idle, busy, pinned; and within each, the least cached and then the newest. */
 static int compare_drain_order(const void *key, const struct node *node)
 {
-    const struct executor *a = key, *b = container_of(node, struct executor, work.by_drain_order);
+    const struct executor *a = key, *b = executor_at(node);
     int order = COMPARE(drain_class(a), drain_class(b));
-    order = order ? order : COMPARE(b->created_ms, a->created_ms);
+    if (order == 0)
+        order = COMPARE(a->cached, b->cached);
+    if (order == 0)
+        order = COMPARE(b->created_ms, a->created_ms);
     return order ? order : executor_id_compare(b->id, a->id);
+}
+
+/* The first to be let off its deadline is a pinned one, and then the one that was chosen last. */
+static int compare_reprieve_order(const void *key, const struct node *node)
+{
+    const struct executor *a = key, *b = executor_at(node);
+    int order = COMPARE(b->pinned, a->pinned);
+    if (order == 0)
+        order = COMPARE(b->deadline_ms, a->deadline_ms);
+    return order ? order : -compare_drain_order(key, node);
 }
 
 static int compare_deadline(const void *deadline_ms, const struct node *node)
@@ -21,11 +44,15 @@ static int compare_deadline(const void *deadline_ms, const struct node *node)
                    container_of(node, struct executor, work.by_deadline)->deadline_ms);
 }
 
-static void place_in_drain_order(struct executor *executor)
+/* The one of its profile's trees that the executor belongs in, or NULL. */
+static struct tree *tree_for(const struct executor *executor)
 {
+    struct profile_work *work = &executor->profile->work;
     if (executor->state < EXECUTOR_DRAINING)
-        tree_insert(&executor->profile->work.drain_order, &executor->work.by_drain_order, executor,
-                    compare_drain_order);
+        return &work->drain_order;
+    if (executor->state == EXECUTOR_GONE || executor->removing || executor->evicted)
+        return NULL;
+    return executor->deadline_ms ? &work->timed : &work->untimed;
 }
 
 /* Adds the executor to its profile's counts, or with -1 takes it out. */
@@ -42,21 +69,31 @@ static void tally(struct engine *engine, struct executor *executor, int sign)
     *(executor->state == EXECUTOR_DRAINING ? &work->draining_growth : &work->growth) +=
         sign * growth;
     work->started += executor->started_ms ? sign : 0;
+    if (executor->state == EXECUTOR_RUNNING) {
+        work->pinned += executor->pinned ? sign : 0;
+        work->spared += executor->pinned || executor->work.young ? sign : 0;
+    }
+    if (executor->pinned && tree_for(executor) == &work->untimed)
+        work->pinned_untimed += sign;
     executor->app->work.live += sign;
     engine->live_executors += (size_t)sign;
 }
 
-static void executor_leave(struct engine *engine, struct executor *executor)
+void executor_begin_change(struct engine *engine, struct executor *executor)
 {
     tally(engine, executor, -1);
-    tree_remove(&executor->work.by_drain_order);
+    tree_remove(&executor->work.in_profile);
     tree_remove(&executor->work.by_deadline);
 }
 
 void executor_enter(struct engine *engine, struct executor *executor)
 {
     tally(engine, executor, 1);
-    place_in_drain_order(executor);
+    struct tree *tree = tree_for(executor);
+    bool timed = tree == &executor->profile->work.timed;
+    if (tree)
+        tree_insert(tree, &executor->work.in_profile, executor,
+                    timed ? compare_reprieve_order : compare_drain_order);
     if (executor->state == EXECUTOR_GONE)
         list_append(&executor->app->work.gone, &executor->work.gone);
     else if (executor->deadline_ms)
@@ -64,13 +101,14 @@ void executor_enter(struct engine *engine, struct executor *executor)
                     compare_deadline);
 }
 
-/* Ends a change that began with executor_leave(). */
-static void executor_return(struct engine *engine, struct executor *executor)
+void executor_end_change(struct engine *engine, struct executor *executor)
 {
     executor_enter(engine, executor);
     executor_mark_changed(engine, executor);
     executor_plan_action(engine, executor);
     ledger_update(engine, executor->profile);
+    if (executor->state >= EXECUTOR_DRAINING)
+        engine->regrant = true;
 }
 
 struct executor *executor_create(struct engine *engine, struct profile *profile, const char *id)
@@ -84,72 +122,47 @@ struct executor *executor_create(struct engine *engine, struct profile *profile,
     executor->created_ms = engine->now_ms;
     executor->deadline_ms = engine->now_ms + engine_timing(engine)->launch_timeout_ms;
     executor->work.seen = true;
-    executor_return(engine, executor);
+    executor_end_change(engine, executor);
     return executor;
+}
+
+/* For one that is counted out. */
+static void check_age(const struct engine *engine, struct executor *executor)
+{
+    struct profile_work *work = &executor->profile->work;
+    const struct queue *queue = executor->app->work.queue;
+    int64_t matures_ms = executor->started_ms + (queue ? queue->reclaim.min_runtime_ms : 0);
+    executor->work.young = matures_ms > engine->now_ms;
+    if (executor->work.young && (!work->matures_ms || matures_ms < work->matures_ms))
+        work->matures_ms = matures_ms;
+}
+
+void profile_review_ages(struct engine *engine, struct profile *profile)
+{
+    profile->work.matures_ms = 0;
+    tree_each (executor, &profile->work.drain_order, struct executor, work.in_profile) {
+        if (executor->state != EXECUTOR_RUNNING)
+            continue;
+        tally(engine, executor, -1);
+        check_age(engine, executor);
+        tally(engine, executor, 1);
+    }
 }
 
 void executor_start(struct engine *engine, struct executor *executor)
 {
     if (executor->started_ms || executor->state == EXECUTOR_GONE)
         return;
-    executor_leave(engine, executor);
+    executor_begin_change(engine, executor);
     executor->started_ms = engine->now_ms;
     text_set(&executor->note, NULL);
     if (executor->state == EXECUTOR_LAUNCHING) {
         executor->state = EXECUTOR_RUNNING;
         executor->deadline_ms = 0;
+        executor->profile->work.progress_ms = engine->now_ms;
+        check_age(engine, executor);
     }
-    executor_return(engine, executor);
-    app_touch(engine, executor->app);
-}
-
-/* It stays charged beside the grant from now on, so the grant gives up its slot. */
-static void begin_draining(struct executor *executor, const char *reason)
-{
-    struct profile *profile = executor->profile;
-    int others = profile_active(profile);
-    if (profile->granted > others)
-        profile->granted--;
-    executor->state = EXECUTOR_DRAINING;
-    executor->deadline_ms = 0;
-    text_set(&executor->reason, reason);
-}
-
-void executor_drain(struct engine *engine, struct executor *executor, const struct drain *drain)
-{
-    bool begins = executor->state < EXECUTOR_DRAINING;
-    bool times = drain->may_kill && executor->app->work.can.observes;
-    bool untimed =
-        executor->state == EXECUTOR_DRAINING && !executor->deadline_ms && !executor->removing;
-    if (!begins && !(times && untimed))
-        return;
-    executor_leave(engine, executor);
-    if (begins)
-        begin_draining(executor, drain->reason);
-    if (times)
-        executor->deadline_ms = engine->now_ms + engine_timing(engine)->drain_timeout_ms;
-    executor_return(engine, executor);
-    if (begins)
-        engine_record(engine, (struct decision){.kind = drain->kind,
-                                                .executor = executor,
-                                                .by = drain->by,
-                                                .reason = drain->reason});
-}
-
-void executor_remove(struct engine *engine, struct executor *executor, const char *reason)
-{
-    if (!executor->app->work.can.observes) {
-        executor_end(engine, executor, reason);
-        return;
-    }
-    if (executor->removing || executor->state == EXECUTOR_GONE)
-        return;
-    executor_leave(engine, executor);
-    if (executor->state != EXECUTOR_DRAINING)
-        begin_draining(executor, reason);
-    executor->removing = true;
-    executor->deadline_ms = 0;
-    executor_return(engine, executor);
+    executor_end_change(engine, executor);
     app_touch(engine, executor->app);
 }
 
@@ -166,7 +179,7 @@ void executor_end(struct engine *engine, struct executor *executor, const char *
     if (executor->state == EXECUTOR_GONE)
         return;
     struct app *app = executor->app;
-    executor_leave(engine, executor);
+    executor_begin_change(engine, executor);
     if (!executor->reason)
         text_set(&executor->reason, reason);
     text_set(&executor->note, NULL);
@@ -174,48 +187,43 @@ void executor_end(struct engine *engine, struct executor *executor, const char *
     executor->ended_ms = engine->now_ms;
     executor->deadline_ms = executor->resize_to = 0;
     list_remove(&executor->work.acting);
-    executor_return(engine, executor);
+    executor_end_change(engine, executor);
     while (app->work.gone.count > GONE_EXECUTORS_MAX)
         forget_oldest(engine, app);
     app_touch(engine, app);
 }
 
-/* Ending one may forget another, so they are all picked out first. */
-void app_remove_executors(struct engine *engine, struct app *app,
-                          bool (*chosen)(const struct executor *), const char *reason)
+void executor_set_use(struct engine *engine, struct executor *executor, bool idle, bool pinned,
+                      int64_t cached)
 {
-    struct list leaving = {0};
-    app_each_executor (executor, app)
-        if (executor->state != EXECUTOR_GONE && (!chosen || chosen(executor)))
-            list_append(&leaving, &executor->work.gone);
-    for (struct link *link; (link = list_shift(&leaving));)
-        executor_remove(engine, container_of(link, struct executor, work.gone), reason);
-}
-
-void executor_set_queued(struct engine *engine, struct executor *executor, bool queued)
-{
-    const struct timing *timing = engine_timing(engine);
-    bool is_timed = !queued || timing->times_out_queued;
-    if (executor->state != EXECUTOR_LAUNCHING || is_timed == (executor->deadline_ms != 0))
+    bool is_stored = pinned != executor->pinned;
+    if (!is_stored && idle == executor->idle && cached == executor->cached)
         return;
-    executor_leave(engine, executor);
-    executor->deadline_ms = is_timed ? engine->now_ms + timing->launch_timeout_ms : 0;
-    executor_return(engine, executor);
+    executor_begin_change(engine, executor);
+    executor->idle = idle;
+    executor->pinned = pinned;
+    executor->cached = cached;
+    if (is_stored)
+        executor_end_change(engine, executor);
+    else
+        executor_enter(engine, executor);
 }
 
-void executor_set_idle(struct executor *executor, bool idle)
+void executor_set_deadline(struct engine *engine, struct executor *executor, int64_t deadline_ms)
 {
-    executor->idle = idle;
-    place_in_drain_order(executor);
+    executor_begin_change(engine, executor);
+    executor->deadline_ms = deadline_ms;
+    executor_enter(engine, executor);
+    executor_mark_changed(engine, executor);
 }
 
 void executor_set_memory(struct engine *engine, struct executor *executor, int64_t memory,
                          int64_t resize_to)
 {
-    executor_leave(engine, executor);
+    executor_begin_change(engine, executor);
     executor->memory = memory;
     executor->resize_to = resize_to;
-    executor_return(engine, executor);
+    executor_end_change(engine, executor);
 }
 
 bool executor_set_place(struct engine *engine, struct executor *executor, const char *host,
@@ -229,15 +237,6 @@ bool executor_set_place(struct engine *engine, struct executor *executor, const 
            (!new_addresses || pairs_copy(&executor->addresses, addresses));
 }
 
-void profile_drain_to(struct engine *engine, struct profile *profile, int keep,
-                      const struct drain *drain)
-{
-    while (profile_active(profile) > keep) {
-        struct node *first = tree_first(&profile->work.drain_order);
-        executor_drain(engine, container_of(first, struct executor, work.by_drain_order), drain);
-    }
-}
-
 void profile_back_off(struct engine *engine, struct profile *profile, const char *message)
 {
     const struct timing *timing = engine_timing(engine);
@@ -247,6 +246,7 @@ void profile_back_off(struct engine *engine, struct profile *profile, const char
     text_set(&profile->last_error_log, NULL);
     if (profile_backs_off(engine, profile))
         return; /* launches that fail together are one round */
+    backoff_note_failure(engine, profile);
     int64_t wait_ms = timing->launch_backoff_ms << MIN(profile->failures, 20);
     profile->failures = MIN(profile->failures + 1, EXECUTORS_MAX);
     profile->retry_ms = engine->now_ms + MIN(wait_ms, timing->max_launch_backoff_ms);
@@ -263,24 +263,28 @@ static void time_out_launch(struct engine *engine, struct executor *executor)
                 executor->id, duration_format(engine_timing(engine)->launch_timeout_ms).text,
                 executor->note ? ": " : "", text_or_empty(executor->note));
     profile_back_off(engine, executor->profile, reason);
-    executor_drain(engine, executor, &(struct drain){DECISION_DRAIN, false, BY_DAMPER, reason});
+    executor_drain(engine, executor,
+                   &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, BY_DAMPER, reason});
 }
 
-void executors_check_deadlines(struct engine *engine)
+static void time_out_drain(struct engine *engine, struct executor *executor)
 {
-    for (struct node *node; (node = tree_first(&engine->deadlines));) {
-        struct executor *executor = container_of(node, struct executor, work.by_deadline);
+    engine_record(engine, (struct decision){.kind = DECISION_KILL,
+                                            .executor = executor,
+                                            .reason = "it did not finish within drain_timeout"});
+    executor_remove(engine, executor, NULL);
+}
+
+void executors_check_deadlines(struct engine *engine, enum executor_state state)
+{
+    tree_each (executor, &engine->deadlines, struct executor, work.by_deadline) {
         if (executor->deadline_ms > engine->now_ms)
             return;
-        tree_remove(node);
-        if (executor->state == EXECUTOR_LAUNCHING) {
-            time_out_launch(engine, executor);
+        if (executor->state != state)
             continue;
-        }
-        engine_record(engine,
-                      (struct decision){.kind = DECISION_KILL,
-                                        .executor = executor,
-                                        .reason = "it did not finish within drain_timeout"});
-        executor_remove(engine, executor, NULL);
+        if (state == EXECUTOR_LAUNCHING)
+            time_out_launch(engine, executor);
+        else
+            time_out_drain(engine, executor);
     }
 }

@@ -1,6 +1,6 @@
 #include "engine/explain.h"
 
-#include "engine/internal.h"
+#include "engine/planner.h"
 #include "util/units.h"
 
 #define SAY(out, ...) text_format(out, EXPLAIN_TEXT_SIZE, __VA_ARGS__)
@@ -78,6 +78,8 @@ const char *explain_goal(const struct engine *engine, const struct profile *prof
         return SAY(out, "%s", app_reason(profile->app));
     if (profile_backs_off(engine, profile))
         return with_reason(out, "backing off after a failure", profile->last_error);
+    if (profile->app->work.deferred.list)
+        return SAY(out, "it is in line for room");
     if (profile->scaling.failed)
         return with_reason(out, "a policy failed, so it may not grow", profile->scaling.reason);
     text_format(what, sizeof what, "the quota of queue %s admits %d", profile->app->queue,
@@ -96,7 +98,7 @@ static int first_resource(resource_set set)
 /* The account that keeps the profile from its next step, and the resource that it lacks. */
 static const struct account *find_limit(const struct profile *profile, int *resource)
 {
-    if (!profile->work.claim.node.tree)
+    if (!profile->work.claim.kinds)
         return NULL;
     struct room need = room_times(&profile->work.size, MAX(profile->work.claim.executors, 1));
     const struct account *account = ledger_shortage(profile->app, &need);
@@ -115,10 +117,16 @@ static const char *explain_limit(const struct engine *engine, const struct profi
     int64_t spare = account->limit.of[r] - account->planned.of[r];
     int64_t need = profile->work.size.of[r] * profile->work.claim.executors;
     account_describe(account, where, sizeof where);
+    if (spare > 0 && spare < need && account->reserver != app && profile->min > 1 &&
+        !claim_can_be_met(profile))
+        return SAY(out,
+                   "its min of %d does not fit beside what other queues use of their "
+                   "guarantees, so no room is saved up for it",
+                   profile->min);
     if (spare > 0 && spare >= need)
         return SAY(out, "the free %s in %s is being saved up for an app that is ahead in line",
                    resource, where);
-    if (spare > 0 && account->saver == app)
+    if (spare > 0 && account->reserver == app)
         return SAY(out, "%s has %s of its %s %s free, which is being saved up until there is %s",
                    where, quantity_format(resource, spare).text, limit.text, resource,
                    quantity_format(resource, need).text);
@@ -131,12 +139,33 @@ static const char *explain_limit(const struct engine *engine, const struct profi
                    quantity_format(resource, need).text);
     if (!shared)
         return SAY(out, "%s is at its %s of %s %s", where, bound, limit.text, resource);
-    struct room step = seat_room(&profile->work.claim);
-    if (queue_guarantees(app->work.queue, &step) || !app->work.queue->account.planned.of[r])
+    struct room step = claim_room(profile);
+    if (queue_covers(app->work.queue, &step) || !app->work.queue->account.planned.of[r])
         return SAY(out, "all %s %s of %s is taken by apps that cannot be made to give it up",
                    limit.text, resource, where);
     return SAY(out, "queue %s is at its share of the %s %s of %s", app->queue, limit.text, resource,
                where);
+}
+
+/* Why it may not take room from others, or "". */
+static const char *explain_restraint(const struct engine *engine, const struct profile *profile,
+                                     char *out)
+{
+    const struct app *app = profile->app;
+    if (profile->reclaim_after_ms > engine->now_ms)
+        return with_reason(out,
+                           "it took room from others and did not use it, so it takes no more "
+                           "for a while",
+                           profile->last_error);
+    if (profile_is_proving_itself(profile))
+        return SAY(out, "it once took room from others and did not use it, so it takes more only "
+                        "when what it has now has run for a while");
+    if (app_backs_off_from_churn(engine, app))
+        return SAY(out, "it has been taking turns with other apps at draining each other, so for "
+                        "a while it waits for free room");
+    if (!app->work.queue->reclaim.reasons)
+        return SAY(out, "it waits for free room, since reclaim is off in queue %s", app->queue);
+    return SAY(out, "%s", "");
 }
 
 static const char *explain_grant(const struct engine *engine, const struct profile *profile,
@@ -153,6 +182,8 @@ static const char *explain_grant(const struct engine *engine, const struct profi
         return SAY(out, "room for %d more is on its way, once executors have drained",
                    profile->work.plan - profile->granted);
     const struct account *limit = find_limit(profile, &resource);
+    if (limit && !limit->user && *explain_restraint(engine, profile, out))
+        return out;
     if (limit)
         return explain_limit(engine, profile, limit, resource, out);
     if (profile->work.goal < profile->target)
@@ -164,8 +195,8 @@ static const char *explain_running(const struct profile *profile, char *out)
 {
     char what[REASON_SIZE];
     if (profile->launching) {
-        const struct executor *newest = container_of(tree_first(&profile->work.drain_order),
-                                                     struct executor, work.by_drain_order);
+        const struct executor *newest =
+            container_of(tree_first(&profile->work.drain_order), struct executor, work.in_profile);
         text_format(what, sizeof what, "%d still launching", profile->launching);
         return with_reason(out, what, newest->note ? newest->note : profile->last_error);
     }
@@ -182,7 +213,7 @@ const char *engine_profile_reason(const struct engine *engine, const struct prof
     if (*explain_grant(engine, profile, out) || *explain_target(profile, out))
         return out;
     const struct executor *newest =
-        owner_of(tree_first(&profile->work.drain_order), struct executor, work.by_drain_order);
+        owner_of(tree_first(&profile->work.drain_order), struct executor, work.in_profile);
     return newest && newest->note ? explain_running(profile, out) : out;
 }
 
@@ -197,25 +228,34 @@ static void explain_warning(const struct profile *profile, char *out)
             text_or_empty(hold->by), obstacle);
         return;
     }
+    if (profile->work.pinned && running > profile->target && running == profile->work.pinned &&
+        profile->target < profile_requested(profile)) {
+        SAY(out,
+            "%d pinned executor%s data that cannot be made again: only a forced cause takes "
+            "that away",
+            running, running == 1 ? " stays, with" : "s stay, with");
+        return;
+    }
     obstacle = app_drain_obstacle(app);
-    if (cap != NO_COUNT && running > cap)
+    if (cap != NO_COUNT && running > cap) {
+        const char *why =
+            app->rank.protect ? "a policy protects it" : "the policy said drain = false";
         SAY(out, "the cap of %d cannot drain the app and only stops growth: %s", cap,
-            obstacle            ? obstacle
-            : app->rank.protect ? "a policy protects it"
-                                : "the policy said drain = false");
-    else if (obstacle && profile->override != NO_COUNT && running > profile->override)
+            obstacle ? obstacle : why);
+    } else if (obstacle && profile->override != NO_COUNT && running > profile->override) {
         SAY(out, "the override cannot drain the app and only stops growth: %s", obstacle);
-    else if (obstacle && running && ledger_overdrawn(profile))
+    } else if (obstacle && running && ledger_overdrawn(profile)) {
         SAY(out, "it is over a limit, which cannot drain the app and only stops growth: %s",
             obstacle);
+    }
 }
 
 /* The app that the room is saved for, or else the one that has the most of it. */
 static const struct app *find_rival(const struct engine *engine, const struct app *app,
                                     const struct account *limit, int r)
 {
-    if (limit->saver && limit->saver != app && limit->saved.of[r] > 0)
-        return limit->saver;
+    if (limit->reserver && limit->reserver != app && limit->reserved.of[r] > 0)
+        return limit->reserver;
     const struct app *rival = NULL;
     tree_each (other, &engine->arrivals, struct app, work.by_arrival) {
         if (other == app || other->work.planned.of[r] <= (rival ? rival->work.planned.of[r] : 0))
@@ -226,13 +266,65 @@ static const struct app *find_rival(const struct engine *engine, const struct ap
     return rival;
 }
 
-static void find_place_in_line(const struct seat *claim, struct explanation *out)
+static void find_place_in_line(const struct engine *engine, const struct profile *profile,
+                               struct explanation *out)
 {
-    if (!claim->node.tree)
+    const struct profile_claim *claim = &profile->work.claim;
+    if (!claim->kinds)
         return;
-    out->line = (int)claim->node.tree->count;
-    tree_each (seat, claim->node.tree, struct seat, node)
-        out->place += seat_rank_compare(seat, claim) <= 0;
+    tree_each (app, &engine->arrivals, struct app, work.by_arrival) {
+        if (app->work.queue != profile->app->work.queue)
+            continue;
+        app_each_profile (other, app) {
+            const struct profile_claim *theirs = &other->work.claim;
+            if (!theirs->kinds)
+                continue;
+            out->line++;
+            out->place += position_compare(&theirs->entry.position, &claim->entry.position) <= 0;
+        }
+    }
+}
+
+/* The account that a granted plan is short of until executors have drained, and the resource. */
+static const struct account *find_wait(const struct profile *profile, int *resource)
+{
+    int owed = profile->work.plan - MAX(profile->granted, profile_active(profile));
+    struct room need = room_times(&profile->work.size, MAX(owed, 0));
+    app_each_account (account, profile->app) {
+        struct room free = room_left(&account->limit, &account->charged);
+        if (room_within(&need, &free))
+            continue;
+        *resource = first_resource(room_beyond(&need, &free));
+        return account;
+    }
+    return NULL;
+}
+
+/* Whether the profile keeps room that it should give up, and that Damper cannot take by force. */
+static bool withholds(const struct profile *profile, const struct app *claimant, int r)
+{
+    const struct app *app = profile->app;
+    const struct queue *queue = app->work.queue;
+    if (app == claimant || app_can_be_killed(app) || profile->work.size.of[r] == 0)
+        return false;
+    if (profile->draining)
+        return true;
+    return profile->running && (app->lost_ms || app_drain_obstacle(app)) &&
+           queue != claimant->work.queue && queue->account.planned.of[r] > queue->covered.of[r];
+}
+
+static void find_unkillable(const struct engine *engine, const struct app *claimant,
+                            const struct account *limit, int r, struct explanation *out)
+{
+    tree_each (app, &engine->arrivals, struct app, work.by_arrival) {
+        bool is_under = false, is_holder = false;
+        app_each_account (account, app)
+            is_under |= account == limit;
+        app_each_profile (profile, app)
+            is_holder |= is_under && withholds(profile, claimant, r);
+        if (is_holder && out->unkillable_count < COUNT_OF(out->unkillable))
+            out->unkillable[out->unkillable_count++] = app;
+    }
 }
 
 void engine_explain(const struct engine *engine, const struct profile *profile,
@@ -254,9 +346,15 @@ void engine_explain(const struct engine *engine, const struct profile *profile,
     explain_warning(profile, out->warning);
 
     int resource = 0;
-    find_place_in_line(&profile->work.claim, out);
+    find_place_in_line(engine, profile, out);
     if ((out->limit = find_limit(profile, &resource))) {
         out->resource = engine_resource_name(engine, resource);
         out->rival = find_rival(engine, profile->app, out->limit, resource);
     }
+    int awaited = 0;
+    const struct account *wait = find_wait(profile, &awaited);
+    if (wait)
+        find_unkillable(engine, profile->app, wait, awaited, out);
+    else if (out->limit)
+        find_unkillable(engine, profile->app, out->limit, resource, out);
 }

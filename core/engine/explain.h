@@ -20,9 +20,14 @@ struct explanation {
     const char *resource;        /* what that lacks */
     const struct app *rival;     /* that room is saved for, or that holds the most; or NULL */
     int place, line;             /* among the claimants of its queue, from 1; 0 if not in line */
+
+    /* The first apps that keep room from it which only their own drivers can give up. */
+    const struct app *unkillable[10];
+    size_t unkillable_count;
 };
 
-/* Walks every app. Only `rival` names another app, so that a tenant can be kept from it. */
+/* Walks every app. Only `rival` and `unkillable` name others, so that a tenant can be kept from
+ * them. */
 void engine_explain(const struct engine *engine, const struct profile *profile,
                     struct explanation *out);
 

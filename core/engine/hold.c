@@ -10,14 +10,14 @@ const char *app_drain_obstacle(const struct app *app)
                "kill tasks (the direct allocator can)";
     if (!app->decommission)
         return "it did not register features.decommission, so its executors cannot be asked to "
-               "finish and leave (in Spark, set spark.decommission.enabled=true)";
+               "finish and leave (in Spark, do not turn spark.decommission.enabled off)";
     return NULL;
 }
 
 const char *hold_obstacle(const struct app *app, enum hold_owner owner, bool force)
 {
     const char *obstacle = app_drain_obstacle(app);
-    if (obstacle)
+    if (obstacle && !(force && app_can_be_killed(app)))
         return obstacle;
     if (owner == HOLD_POLICY && app->rank.protect)
         return "a policy protects it";
@@ -25,6 +25,26 @@ const char *hold_obstacle(const struct app *app, enum hold_owner owner, bool for
         return "its shuffle data is local to its executors and would be lost; say force to have "
                "it recomputed, or use a shuffle service or fallback storage";
     return NULL;
+}
+
+static bool check_can_hold(const struct app *app, const struct hold_request *request,
+                           struct error *error)
+{
+    const char *obstacle = hold_obstacle(app, request->owner, request->force);
+    if (obstacle) {
+        bool evictable = app_drain_obstacle(app) && app_can_be_killed(app);
+        return fail(error, ERROR_UNSUPPORTED, "app %s (allocator %s) cannot be held: %s%s", app->id,
+                    app->allocator, obstacle,
+                    evictable ? "; say force to have its executors evicted" : "");
+    }
+    app_each_executor (executor, app)
+        if (!request->force && executor->pinned && executor->state == EXECUTOR_RUNNING)
+            return fail(error, ERROR_UNSUPPORTED,
+                        "app %s cannot be held: executor %s is pinned, since it holds data that "
+                        "cannot be made again, such as a local checkpoint; wait until the app has "
+                        "let go of it, or say force to lose it",
+                        app->id, executor->id);
+    return true;
 }
 
 /* Actions that still stand are planned again, so that the old ones can be dropped as stale. */
@@ -97,12 +117,8 @@ static bool check_request(const struct app *app, const struct hold_request *requ
 bool engine_hold(struct engine *engine, struct app *app, const struct hold_request *request,
                  struct error *error)
 {
-    if (!check_request(app, request, error))
+    if (!check_request(app, request, error) || !check_can_hold(app, request, error))
         return false;
-    const char *obstacle = hold_obstacle(app, request->owner, request->force);
-    if (obstacle)
-        return fail(error, ERROR_UNSUPPORTED, "app %s (allocator %s) cannot be held: %s", app->id,
-                    app->allocator, obstacle);
     place_hold(engine, app, request);
     app_retarget(engine, app); /* at once: a later event of this pass must find no grant */
     app_touch(engine, app);

@@ -13,6 +13,8 @@ struct layout {
     const char *resources[RESOURCES_MAX];
     struct queue *queues; /* the root first */
     size_t queue_count;
+    int guarantee_depth; /* of the deepest queue that has a guarantee */
+    bool forces_share;   /* some queue's apps do */
 };
 
 struct engine {
@@ -35,15 +37,25 @@ struct engine {
     struct list applying;  /* apps whose counts have moved */
     struct list overdrawn; /* accounts that plan more than their limit */
     struct list awaiting;  /* profiles whose plan is above their grant, oldest first */
-    bool replan;
+    struct list draining;  /* profiles that have a draining executor */
+    bool replan;           /* a claim or a holding has changed */
+    bool regrant;          /* room has come free, or a plan or a drain has changed */
     struct {
         bool active, again;
         int64_t after_arrival;
     } sweep; /* every app is being put to the policies */
 
-    int64_t round;
-    int64_t wishes;     /* rises with each change of a target or a rank */
-    struct list savers; /* accounts that have room put aside */
+    /* Apps whose goal rises in a tick or a sweep wait until every app has had its turn. */
+    bool in_background;
+    struct list deferred;
+    int64_t deferred_ms; /* since when */
+
+    /* The planner's own. */
+    struct list stale;     /* accounts whose reservations must be worked out again */
+    struct list unsettled; /* queues in which somebody may now outrank a holder */
+    struct list denied;    /* queues whose guarantee found no victim in this round */
+    struct list granting;  /* accounts with room that is promised or leaving */
+    bool in_trial;         /* a change of the ledger may yet be put back */
 
     struct tree facts;
     int64_t facts_version, facts_due_ms;
@@ -80,6 +92,12 @@ static inline int profile_active(const struct profile *profile)
 static inline bool profile_backs_off(const struct engine *engine, const struct profile *profile)
 {
     return profile->retry_ms > engine->now_ms;
+}
+
+/* Damper can end its executors itself. Otherwise only its driver can. */
+static inline bool app_can_be_killed(const struct app *app)
+{
+    return app->work.can.observes;
 }
 
 /* ---- app.c ---- */
@@ -129,6 +147,14 @@ void layout_clear(struct layout *layout);
 struct queue *layout_queue(const struct layout *layout, const char *name);
 struct room layout_size(const struct layout *layout, const struct amounts *resources);
 
+/* What the amounts do not name is UNLIMITED. */
+struct room layout_limit(const struct layout *layout, const struct amounts *amounts);
+
+/* ---- guarantee.c ---- */
+
+/* Fills in what the queue is guaranteed, after its children. Fails if that could not be kept. */
+bool guarantee_work_out(const struct layout *layout, struct queue *queue, struct error *error);
+
 /* ---- queue.c ---- */
 
 /* Lists the accounts that a user's executors in this queue count against, making those that are
@@ -154,10 +180,11 @@ bool ledger_enter(struct engine *engine, struct app *app);
 /* For an app that is charged nothing, or whose accounts are about to go. */
 void ledger_leave(struct app *app);
 
-/* Brings the accounts, shares and seats up to date with the profile's counts. */
+/* Brings the accounts, shares and the planner's index up to date with the profile's counts. */
 void ledger_update(struct engine *engine, struct profile *profile);
 
-/* What the account lacks of `need`, once the drains are over and beside what is saved. */
+/* The account's free room, once the drains are over and beside what is reserved. */
+struct room account_spare(const struct account *account);
 resource_set account_lacks(const struct account *account, const struct room *need);
 
 /* The lowest of the app's accounts that lacks something, or NULL. */
@@ -165,59 +192,34 @@ struct account *ledger_shortage(const struct app *app, const struct room *need);
 
 /* How many times `size` fits into the account now, beside what is promised. */
 int account_fits(const struct account *account, const struct room *size);
+int account_fits_within(const struct account *account, const struct room *limit,
+                        const struct room *size);
 
-/* The resources in which plans are over the limit: the account's, or any that the profile uses. */
+/* The resources in which the account's plans are over its limit. */
 resource_set account_overdrawn(const struct account *account);
-resource_set ledger_overdrawn(const struct profile *profile);
+
+/* The lowest account that is overdrawn in a resource that the profile uses, or NULL. */
+struct account *ledger_overdrawn(const struct profile *profile);
 
 /* Dominant share of the pool, over the weight. Equal shares compare equal. */
 double share_of(const struct room *use, const struct room *pool, double weight);
 
-/* ---- seats.c ---- */
-
-void seats_update(struct engine *engine, struct profile *profile);
-
-/* The plan after the profile's next step up, and what it holds after its next step down. */
-int profile_step_up(const struct profile *profile);
-int profile_step_down(const struct profile *profile);
-
-static inline struct room seat_room(const struct seat *seat)
-{
-    return room_times(&seat->size, seat->executors);
-}
-
-/* The first seat of the first kind; go on through next_kind, until a seat of the line moves. */
-const struct seat *line_kinds(struct lineup *line);
-void seat_vacate(struct seat *seat);
-
-/* Negative if `a` is served before `b`, and so gives up room after it. */
-int seat_rank_compare(const struct seat *a, const struct seat *b);
-
-/* ---- plan.c, reclaim.c, grant.c ---- */
-
-/* Shares out the room as it will be once the drains are over. False if there is more to do. */
-bool plan_room(struct engine *engine);
-
-/* The queue's use or seats have changed, so what was worked out from them no longer holds. */
-void queue_reconsider(struct queue *queue);
-
-/* Whether the queue's guarantee covers `need` on top of what it has. */
-bool queue_guarantees(const struct queue *queue, const struct room *need);
-
-/* Takes enough from others for the claim's next step, or takes nothing. */
-bool reclaim_for(struct engine *engine, const struct seat *claim);
-
-/* A target or rank of the app's has changed, so it may reclaim again. */
-void app_wishes_changed(struct engine *engine, struct app *app);
-
-/* Lets a profile that gave way reclaim again, once that cannot be a mere chase in circles. */
-void profile_review_yielding(const struct engine *engine, struct profile *profile);
+/* ---- The planner: plan.c, reclaim.c, grant.c, backoff.c. planner.h has the rest. ---- */
 
 /* Takes what can be taken from accounts that are over their limit. */
 void reclaim_overdrawn(struct engine *engine);
 
-/* Turns plans into grants, as far as the room is really free. */
+/* Shares out the room as it will be once the drains are over. False if there is more to do. */
+bool plan_room(struct engine *engine);
+
+/* Turns plans into grants, as far as the room is really free, and gives deadlines to the drains
+ * that a forced cause waits for. */
 void grant_room(struct engine *engine);
+
+/* A round of the profile's launches has failed. */
+void backoff_note_failure(struct engine *engine, struct profile *profile);
+void backoff_check_timers(struct engine *engine, struct profile *profile);
+int64_t backoff_next_timer(const struct engine *engine, const struct profile *profile);
 
 /* Brings the plan and the grant down to `most`. */
 void profile_lower_grant(struct engine *engine, struct profile *profile, int most, const char *by,
@@ -238,6 +240,9 @@ bool profile_check_fit(const struct engine *engine, const struct profile *profil
                        const struct queue *queue, struct error *error);
 
 void admission_decide(struct engine *engine, struct app *app);
+
+/* The app has ended, so the next one that waits for its place under per_user.apps may have it. */
+void admission_release(struct engine *engine, struct app *app);
 
 /* For a waiting profile of an admitted app. */
 void admission_decide_profile(struct engine *engine, struct profile *profile);
@@ -278,16 +283,26 @@ const char *app_drain_obstacle(const struct app *app);
 /* Why this hold cannot drain them; NULL if it can. */
 const char *hold_obstacle(const struct app *app, enum hold_owner owner, bool force);
 
-/* ---- executor.c, resize.c ---- */
+/* ---- executor.c, drain.c, resize.c ---- */
+
+enum drain_force {
+    DRAIN_GRACEFUL, /* its tasks finish, and a pinned executor is left alone */
+    DRAIN_FORCED,   /* it is killed after drain_timeout, if its room is still needed */
+    DRAIN_EVICTED,  /* it is killed after drain_timeout */
+};
 
 struct drain {
     enum decision_kind kind;
-    bool may_kill; /* after drain_timeout */
+    enum drain_force force;
     const char *by, *reason;
 };
 
 /* Counts in an executor that was loaded or just added. */
 void executor_enter(struct engine *engine, struct executor *executor);
+
+/* Each change of an executor that is counted in goes between these two. */
+void executor_begin_change(struct engine *engine, struct executor *executor);
+void executor_end_change(struct engine *engine, struct executor *executor);
 
 /* A new one, launching; NULL when there are too many or memory is short. */
 struct executor *executor_create(struct engine *engine, struct profile *profile, const char *id);
@@ -305,18 +320,32 @@ void app_remove_executors(struct engine *engine, struct app *app,
 /* While a launch waits its turn in the cluster's own queue, it has no deadline. */
 void executor_set_queued(struct engine *engine, struct executor *executor, bool queued);
 
-void executor_set_idle(struct executor *executor, bool idle);
+/* What its driver says of it decides when its turn to drain comes. */
+void executor_set_use(struct engine *engine, struct executor *executor, bool idle, bool pinned,
+                      int64_t cached);
+
+/* For a draining executor; 0 lifts the deadline. */
+void executor_set_deadline(struct engine *engine, struct executor *executor, int64_t deadline_ms);
+
+/* Notes which running executors are younger than min_runtime. */
+void profile_review_ages(struct engine *engine, struct profile *profile);
+
+/* Removes a draining executor whose app cannot drain it, as soon as it has no task. */
+void executor_evict_if_idle(struct engine *engine, struct executor *executor);
+
 void executor_set_memory(struct engine *engine, struct executor *executor, int64_t memory,
                          int64_t resize_to);
 /* False for want of memory. */
 bool executor_set_place(struct engine *engine, struct executor *executor, const char *host,
                         const struct pairs *addresses);
 
-/* Drains until `keep` are launching or running: launching ones first, then idle, then newest. */
+/* Drains until `keep` are launching or running, or all that are left are exempt from the cause. */
 void profile_drain_to(struct engine *engine, struct profile *profile, int keep,
                       const struct drain *drain);
 void profile_back_off(struct engine *engine, struct profile *profile, const char *message);
-void executors_check_deadlines(struct engine *engine);
+
+/* Acts on the deadlines that have passed, of launching or of draining executors. */
+void executors_check_deadlines(struct engine *engine, enum executor_state state);
 
 void resize_review(struct engine *engine, struct app *app);
 void resize_observe(struct engine *engine, struct executor *executor,

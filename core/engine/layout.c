@@ -2,8 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/internal.h"
-#include "util/units.h"
+#include "engine/planner.h"
 
 static const char *resource_behind(const struct settings *settings, const char *name)
 {
@@ -60,12 +59,9 @@ static bool name_resources(struct layout *layout, const struct amounts *amounts,
     return true;
 }
 
-/* What the amounts do not name is not limited. */
-static struct room limit_of(const struct layout *layout, const struct amounts *amounts)
+struct room layout_limit(const struct layout *layout, const struct amounts *amounts)
 {
-    struct room limit;
-    for (int r = 0; r < RESOURCES_MAX; r++)
-        limit.of[r] = UNLIMITED;
+    struct room limit = room_unlimited();
     for (size_t i = 0; i < amounts->count; i++)
         limit.of[slot_for(layout, amounts->items[i].name)] = amounts->items[i].value;
     return limit;
@@ -97,15 +93,41 @@ static bool link_queue(struct layout *layout, struct queue *queue, struct error 
     if (parent->depth == QUEUE_DEPTH_MAX || strlen(queue->name) >= QUEUE_NAME_SIZE)
         return fail(error, ERROR_INVALID, "queue %s is too deep: at most %d levels and %d bytes",
                     queue->name, QUEUE_DEPTH_MAX, QUEUE_NAME_SIZE - 1);
-    struct queue **slot = &parent->first_child;
-    while (*slot)
-        slot = &(*slot)->next_sibling;
-    *slot = queue;
+    if (parent->last_child)
+        parent->last_child->next_sibling = queue;
+    else
+        parent->first_child = queue;
+    parent->last_child = queue;
     queue->parent = parent;
     queue->depth = parent->depth + 1;
-    for (int r = 0; r < RESOURCES_MAX; r++)
-        queue->pool.of[r] = MIN(queue->pool.of[r], parent->pool.of[r]);
+    queue->limits_users |= parent->limits_users;
+    room_lower_to(&queue->pool, &parent->pool);
     return true;
+}
+
+static struct reclaim_rules inherit(struct reclaim_rules rules, const struct reclaim_settings *own)
+{
+    if (own->has_reasons)
+        rules.reasons = own->rules.reasons;
+    if (own->has_force)
+        rules.force = own->rules.force;
+    if (own->has_min_runtime)
+        rules.min_runtime_ms = own->rules.min_runtime_ms;
+    return rules;
+}
+
+static void set_reclaim_rules(struct layout *layout, struct queue *queue)
+{
+    static const struct reclaim_rules defaults = {
+        .reasons = RECLAIM_GUARANTEE | RECLAIM_PRIORITY | RECLAIM_SHARE,
+        .force = RECLAIM_GUARANTEE,
+    };
+    if (queue->parent)
+        queue->reclaim = inherit(queue->parent->reclaim, &queue->settings->reclaim);
+    else
+        queue->reclaim = inherit(defaults, &layout->settings->reclaim);
+    if (queue->reclaim.force & RECLAIM_SHARE)
+        layout->forces_share = true;
 }
 
 static bool add_queue(struct layout *layout, const struct queue_settings *settings,
@@ -121,36 +143,19 @@ static bool add_queue(struct layout *layout, const struct queue_settings *settin
         .settings = settings,
         .weight = settings->weight > 0 ? settings->weight : 1,
         .guaranteed = layout_size(layout, &settings->guaranteed),
-        .account = {.queue = queue, .limit = limit_of(layout, max)},
-        .pool = limit_of(layout, max),
-        .user_limit = limit_of(layout, &settings->user_max),
+        .index = (int)(queue - layout->queues),
+        .account = {.queue = queue,
+                    .limit = layout_limit(layout, max),
+                    .claims.summarize = claims_summarize},
+        .holdings.summarize = holdings_summarize,
+        .limits_users = settings->user_max.count > 0,
+        .pool = layout_limit(layout, max),
+        .user_limit = layout_limit(layout, &settings->user_max),
     };
     if (queue != layout->queues && !link_queue(layout, queue, error))
         return false;
+    set_reclaim_rules(layout, queue);
     tree_insert(&layout->queues->named, &queue->by_name, queue->name, compare_name);
-    return true;
-}
-
-/* A queue is owed what its children are, and no promise may be more than could be kept. */
-static bool sum_guarantees(const struct layout *layout, struct queue *queue, struct error *error)
-{
-    for (int r = 0; r < RESOURCES_MAX && layout->resources[r]; r++) {
-        int64_t below = 0;
-        for (const struct queue *child = queue->first_child; child; child = child->next_sibling)
-            below = MIN(below + MIN(child->guaranteed.of[r], UNLIMITED - 1), UNLIMITED);
-        int64_t owed = queue->guaranteed.of[r] = MAX(queue->guaranteed.of[r], below);
-        if (owed <= queue->account.limit.of[r])
-            continue;
-        char where[REASON_SIZE];
-        const char *resource = layout->resources[r];
-        return fail(error, ERROR_INVALID,
-                    "the guarantees in %s come to %s %s, but it has only %s: lower them or raise "
-                    "its %s",
-                    account_describe(&queue->account, where, sizeof where),
-                    quantity_format(resource, owed).text, resource,
-                    quantity_format(resource, queue->account.limit.of[r]).text,
-                    queue->parent ? "max" : "capacity");
-    }
     return true;
 }
 
@@ -166,10 +171,11 @@ bool layout_build(struct layout *layout, const struct settings *settings, struct
     bool ok = add_queue(layout, &root, &settings->capacity, error);
     for (size_t i = 0; ok && i < count; i++)
         ok = add_queue(layout, &queues[i], &queues[i].max, error);
-    for (size_t i = layout->queue_count; ok && i-- > 0;) {
-        ok = sum_guarantees(layout, &layout->queues[i], error);
-        layout->queues[i].guarantees = room_resources(&layout->queues[i].guaranteed);
-    }
+    for (size_t i = layout->queue_count; ok && i-- > 0;)
+        ok = guarantee_work_out(layout, &layout->queues[i], error);
+    for (size_t i = 0; ok && i < layout->queue_count; i++)
+        if (layout->queues[i].guarantees)
+            layout->guarantee_depth = MAX(layout->guarantee_depth, layout->queues[i].depth);
     if (!ok)
         layout_clear(layout);
     return ok;
@@ -183,7 +189,9 @@ static bool rooms_equal(const struct room *a, const struct room *b)
 static bool queues_match(const struct queue *a, const struct queue *b)
 {
     return text_equal(a->name, b->name) && a->weight == b->weight &&
-           rooms_equal(&a->guaranteed, &b->guaranteed) &&
+           rooms_equal(&a->guaranteed, &b->guaranteed) && rooms_equal(&a->covered, &b->covered) &&
+           a->reclaim.reasons == b->reclaim.reasons && a->reclaim.force == b->reclaim.force &&
+           a->reclaim.min_runtime_ms == b->reclaim.min_runtime_ms &&
            rooms_equal(&a->account.limit, &b->account.limit) &&
            rooms_equal(&a->user_limit, &b->user_limit) &&
            a->settings->user_apps == b->settings->user_apps &&

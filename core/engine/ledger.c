@@ -1,5 +1,5 @@
 /* The ledger: what each profile is charged, summed into the accounts of its user and queues. */
-#include "engine/internal.h"
+#include "engine/planner.h"
 
 bool ledger_enter(struct engine *engine, struct app *app)
 {
@@ -13,8 +13,12 @@ bool ledger_enter(struct engine *engine, struct app *app)
         account->references++;
         account->apps += !app_has_ended(app);
     }
-    app_each_profile (profile, app)
+    if (app->work.accounts[0]->user)
+        list_append(&app->work.accounts[0]->members, &app->work.in_account);
+    app_each_profile (profile, app) {
+        profile_review_ages(engine, profile);
         ledger_update(engine, profile);
+    }
     return true;
 }
 
@@ -22,11 +26,12 @@ void ledger_leave(struct app *app)
 {
     app_each_profile (profile, app) {
         struct profile_work *work = &profile->work;
-        seat_vacate(&work->claim);
-        seat_vacate(&work->holding);
+        claim_withdraw(profile);
+        holding_withdraw(profile);
         work->charged = work->planned = (struct charge){0};
         work->wanted = 0;
     }
+    list_remove(&app->work.in_account);
     app_each_account (account, app) {
         account->references--;
         queue_close_account(account);
@@ -54,15 +59,20 @@ static struct room recharge(struct charge *charge, struct charge next, const str
     return difference;
 }
 
+static void keep_in_list(struct list *list, struct link *link, bool belongs)
+{
+    if (belongs)
+        list_append(list, link);
+    else
+        list_remove(link);
+}
+
 static void post(struct engine *engine, struct account *account, const struct room *charged,
                  const struct room *planned)
 {
     room_add(&account->charged, charged, 1);
     room_add(&account->planned, planned, 1);
-    if (account_overdrawn(account))
-        list_append(&engine->overdrawn, &account->overdrawn);
-    else
-        list_remove(&account->overdrawn);
+    keep_in_list(&engine->overdrawn, &account->overdrawn, account_overdrawn(account));
 }
 
 /* The target, less what the cluster could never hold. */
@@ -76,6 +86,38 @@ static int profile_wanted(const struct engine *engine, const struct profile *pro
     return (int)wanted;
 }
 
+static void update_share(struct queue *queue)
+{
+    struct queue *parent = queue->parent;
+    queue->share = share_of(&queue->account.planned, &parent->pool, queue->weight);
+    if (!queue->guarantees)
+        return;
+    room_add(&parent->children_in_use, &queue->in_use, -1);
+    queue->in_use = queue->account.planned;
+    room_lower_to(&queue->in_use, &queue->covered);
+    room_add(&parent->children_in_use, &queue->in_use, 1);
+}
+
+/* All of an app's profiles stand in line by the app's share, so they move together. */
+static bool update_index(const struct engine *engine, struct app *app, bool plans_changed)
+{
+    bool claims_changed = plans_changed, holdings_changed = plans_changed;
+    app_each_profile (profile, app) {
+        claims_changed |= claim_update(engine, profile);
+        holdings_changed |= holding_update(profile);
+    }
+    if (claims_changed)
+        claims_refresh(claims_home(app));
+    if (holdings_changed)
+        holdings_refresh(app->work.queue);
+    return claims_changed || holdings_changed;
+}
+
+static bool charges_differ(struct charge a, struct charge b)
+{
+    return a.executors != b.executors || a.growth != b.growth;
+}
+
 void ledger_update(struct engine *engine, struct profile *profile)
 {
     struct app *app = profile->app;
@@ -85,45 +127,51 @@ void ledger_update(struct engine *engine, struct profile *profile)
     int active = profile_active(profile), wanted = profile_wanted(engine, profile);
     struct charge now = {profile->draining + MAX(profile->granted, active),
                          work->growth + work->draining_growth};
-    struct charge later = {MAX(work->plan, active - work->yielding), work->growth};
-    if (now.executors < work->charged.executors || now.growth < work->charged.growth ||
-        later.executors != work->planned.executors || later.growth != work->planned.growth)
-        engine->replan = true;
+    struct charge later = {MAX(work->plan, active - work->trial.executors), work->growth};
+    bool frees = now.executors < work->charged.executors || now.growth < work->charged.growth;
+    bool plans_changed = charges_differ(later, work->planned);
 
-    struct room charged = recharge(&work->charged, now, &work->size);
-    struct room planned = recharge(&work->planned, later, &work->size);
-    room_add(&app->work.planned, &planned, 1);
-    app_each_account (account, app)
-        post(engine, account, &charged, &planned);
+    if (plans_changed || charges_differ(now, work->charged)) {
+        struct room charged = recharge(&work->charged, now, &work->size);
+        struct room planned = recharge(&work->planned, later, &work->size);
+        room_add(&app->work.planned, &planned, 1);
+        app_each_account (account, app)
+            post(engine, account, &charged, &planned);
+    }
     for (struct queue *queue = app->work.queue; queue; queue = queue->parent) {
         room_add(&queue->wanted, &work->size, wanted - work->wanted);
-        if (queue->parent)
-            queue->share = share_of(&queue->account.planned, &queue->parent->pool, queue->weight);
-        queue_reconsider(queue);
+        if (plans_changed && queue->parent)
+            update_share(queue);
     }
     work->wanted = wanted;
+    bool moved = update_index(engine, app, plans_changed);
+    if (engine->in_trial)
+        return;
 
-    if (work->plan > profile->granted) {
-        engine->replan |= !work->awaiting.list;
-        list_append(&engine->awaiting, &work->awaiting);
-    } else {
-        list_remove(&work->awaiting);
-    }
-    app_each_profile (sibling, app) /* they all sit by the app's share */
-        seats_update(engine, sibling);
+    if (moved)
+        plan_reconsider(engine, app);
+    bool awaits = work->plan > profile->granted;
+    bool awaited = work->awaiting.list != NULL;
+    if (frees || plans_changed || awaits != awaited || (awaits && moved))
+        engine->regrant = true;
+    if (!awaits)
+        work->promised = 0;
+    keep_in_list(&engine->awaiting, &work->awaiting, awaits);
+    keep_in_list(&engine->draining, &work->draining, profile->draining > 0);
     list_append(&engine->applying, &app->work.applying);
+}
+
+struct room account_spare(const struct account *account)
+{
+    struct room taken = account->planned;
+    room_add(&taken, &account->reserved, 1);
+    return room_left(&account->limit, &taken);
 }
 
 resource_set account_lacks(const struct account *account, const struct room *need)
 {
-    resource_set lacking = 0;
-    for (int r = 0; r < RESOURCES_MAX; r++) {
-        if (need->of[r] <= 0)
-            continue;
-        int64_t spare = account->limit.of[r] - account->planned.of[r] - account->saved.of[r];
-        lacking |= (resource_set)(need->of[r] > spare) << r;
-    }
-    return lacking;
+    struct room spare = account_spare(account);
+    return room_beyond(need, &spare);
 }
 
 struct account *ledger_shortage(const struct app *app, const struct room *need)
@@ -136,9 +184,15 @@ struct account *ledger_shortage(const struct app *app, const struct room *need)
 
 int account_fits(const struct account *account, const struct room *size)
 {
+    return account_fits_within(account, &account->limit, size);
+}
+
+int account_fits_within(const struct account *account, const struct room *limit,
+                        const struct room *size)
+{
     int64_t fits = EXECUTORS_MAX;
     for (int r = 0; r < RESOURCES_MAX; r++) {
-        int64_t spare = account->limit.of[r] - account->charged.of[r] - account->promised.of[r];
+        int64_t spare = limit->of[r] - account->charged.of[r] - account->promised.of[r];
         if (size->of[r] > 0)
             fits = MIN(fits, MAX(spare, 0) / size->of[r]);
     }
@@ -147,16 +201,13 @@ int account_fits(const struct account *account, const struct room *size)
 
 resource_set account_overdrawn(const struct account *account)
 {
-    resource_set over = 0;
-    for (int r = 0; r < RESOURCES_MAX; r++)
-        over |= (resource_set)(account->planned.of[r] > account->limit.of[r]) << r;
-    return over;
+    return room_beyond(&account->planned, &account->limit);
 }
 
-resource_set ledger_overdrawn(const struct profile *profile)
+struct account *ledger_overdrawn(const struct profile *profile)
 {
-    resource_set over = 0;
     app_each_account (account, profile->app)
-        over |= account->overdrawn.list ? account_overdrawn(account) : 0;
-    return over & room_resources(&profile->work.size);
+        if (account_overdrawn(account) & room_resources(&profile->work.size))
+            return account;
+    return NULL;
 }

@@ -70,15 +70,6 @@ void engine_contact(struct engine *engine, struct app *app)
     app_touch(engine, app);
 }
 
-static void wake_waiters(struct engine *engine, struct app *app)
-{
-    app_each_account (account, app) {
-        account->apps--;
-        list_each (waiter, &account->waiters, struct app, work.waiting)
-            app_touch(engine, waiter);
-    }
-}
-
 void app_end(struct engine *engine, struct app *app, enum app_phase phase, const char *reason,
              const char *by)
 {
@@ -94,8 +85,7 @@ void app_end(struct engine *engine, struct app *app, enum app_phase phase, const
     if (!app->work.attached)
         return;
     tree_remove(&app->work.by_arrival);
-    list_remove(&app->work.waiting);
-    wake_waiters(engine, app);
+    admission_release(engine, app);
     app_mark_changed(engine, app);
     app_touch(engine, app);
     enum decision_kind kind = phase == PHASE_REJECTED ? DECISION_REJECTED : DECISION_FINISHED;
@@ -128,6 +118,7 @@ static int64_t driver_deadline_ms(const struct engine *engine, const struct app 
 static void set_lost(struct engine *engine, struct app *app, bool lost)
 {
     app->lost_ms = lost ? engine->now_ms : 0;
+    engine->regrant = true; /* nobody can count on a lost driver to end its drains */
     app_mark_changed(engine, app);
     engine_record(engine, (struct decision){.kind = lost ? DECISION_LOST : DECISION_REVIVED,
                                             .app = app,
@@ -156,6 +147,10 @@ void app_check_timers(struct engine *engine, struct app *app)
             set_lost(engine, app, true);
     }
     app_each_profile (profile, app) {
+        if (profile->work.matures_ms && profile->work.matures_ms <= engine->now_ms)
+            profile_review_ages(engine, profile);
+        if (!app_has_ended(app))
+            backoff_check_timers(engine, profile);
         if (app_has_ended(app) || forgiveness_ms(engine, profile) > engine->now_ms)
             continue;
         profile->failures = 0;
@@ -169,11 +164,10 @@ static bool needs_ticks(const struct engine *engine, const struct app *app)
 {
     const struct advisor *advisor = &engine->advisor;
     app_each_profile (profile, app)
-        if (profile->work.yielded_ms)
-            return true;
-    app_each_profile (profile, app)
         if (profile->admission == PROFILE_WAITING)
             return true;
+    if (app->work.waiting.tree)
+        return advisor->admit != NULL; /* it is woken when its user has a place for it */
     return app->phase == PHASE_WAITING || advisor->rank || advisor->scale || advisor->hold ||
            advisor->resize || app->has_unstored_memo;
 }
@@ -187,6 +181,25 @@ static void retire(struct engine *engine, struct app *app)
     tree_insert(&engine->ended, &app->work.ended, &app->ended_ms, compare_ended);
 }
 
+/* All apps tick at the same moments, so that what ends by the clock ends for all of them at once.
+ */
+static int64_t next_tick_ms(const struct engine *engine, const struct app *app)
+{
+    int64_t tick_ms = engine_timing(engine)->tick_ms;
+    return (app->work.reviewed_ms / tick_ms + 1) * tick_ms;
+}
+
+static int64_t profile_next_timer(const struct engine *engine, const struct profile *profile)
+{
+    int64_t due_ms = forgiveness_ms(engine, profile);
+    if (profile->retry_ms > profile->app->work.reviewed_ms)
+        due_ms = profile->retry_ms;
+    if (profile->work.matures_ms)
+        due_ms = MIN(due_ms, profile->work.matures_ms);
+    int64_t backoff_ms = backoff_next_timer(engine, profile);
+    return MIN(due_ms, backoff_ms);
+}
+
 void app_schedule(struct engine *engine, struct app *app)
 {
     if (app_has_ended(app)) {
@@ -195,11 +208,9 @@ void app_schedule(struct engine *engine, struct app *app)
     }
     int64_t due_ms = driver_deadline_ms(engine, app);
     if (needs_ticks(engine, app))
-        due_ms = MIN(due_ms, app->work.reviewed_ms + engine_timing(engine)->tick_ms);
+        due_ms = MIN(due_ms, next_tick_ms(engine, app));
     app_each_profile (profile, app) {
-        int64_t next_ms = profile->retry_ms > app->work.reviewed_ms
-                              ? profile->retry_ms
-                              : forgiveness_ms(engine, profile);
+        int64_t next_ms = profile_next_timer(engine, profile);
         due_ms = MIN(due_ms, next_ms);
     }
     if (app->work.by_due.tree && due_ms == app->work.due_ms)

@@ -43,10 +43,9 @@ static void record_taking(struct engine *engine, struct executor *executor, cons
         return;
     text_set(&executor->reason, message);
     executor_mark_changed(engine, executor);
-    engine_record(engine, (struct decision){.kind = DECISION_TAKEN,
-                                            .executor = executor,
-                                            .by = by,
-                                            .reason = message});
+    engine_record(engine,
+                  (struct decision){
+                      .kind = DECISION_TAKEN, .executor = executor, .by = by, .reason = message});
 }
 
 static void observe_executor(struct engine *engine, struct executor *executor,
@@ -73,13 +72,13 @@ static void observe_executor(struct engine *engine, struct executor *executor,
     case OBSERVED_EXPIRING:
         executor_drain(
             engine, executor,
-            &(struct drain){DECISION_DRAIN, false, BY_DAMPER,
+            &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, BY_DAMPER,
                             observation->message ? message : "the cluster is ending it"});
         app_touch(engine, executor->app);
         break;
     case OBSERVED_EVICTED:
         executor_drain(engine, executor,
-                       &(struct drain){DECISION_RECLAIM, true, BY_DAMPER, message});
+                       &(struct drain){DECISION_RECLAIM, DRAIN_EVICTED, BY_DAMPER, message});
         app_touch(engine, executor->app);
         break;
     case OBSERVED_EXITED:

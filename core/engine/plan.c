@@ -1,147 +1,251 @@
-/* Shares out the room as it will be once every drain is over, one executor at a time, always to
- * the claimant that is owed it most. grant.c then hands it over as it really comes free. */
-#include "engine/internal.h"
+/* The planner: hierarchical dominant-resource fairness (DRF), with reservation and preemption.
+ * docs/sharing.md works through an example.
+ *
+ * It shares out the room as it will be once every drain is over, one step at a time. A step is one
+ * executor, or a profile's whole min. grant.c hands the room over as it really comes free. A round
+ * has three phases:
+ *
+ *   1. Guarantees. Each claim that a guarantee covers takes free room, or preempts a borrower.
+ *   2. Progressive filling. The first claim in line takes free room, or preempts. If it can do
+ *      neither it reserves what is free, and nobody behind it gets any of what it lacks.
+ *   3. Rebalancing. In each queue where something changed, claims further back in line preempt
+ *      those that they outrank.
+ *
+ * Every phase finds its claims by searching the index in line.h. Reservations stay in force until
+ * something under their account changes, so a pass does not visit the queues and users that are
+ * simply at their limits. */
+#include "engine/planner.h"
 
-/* A reclaim may free more than it needs, which takes another round to share out. */
-enum { ROUNDS_PER_PASS = 8 };
+/* A preemption may free more than it needs, which takes another round to share out. */
+enum { ROUNDS_PER_PASS = 16 };
 
-bool queue_guarantees(const struct queue *queue, const struct room *need)
+bool queue_covers(const struct queue *queue, const struct room *need)
 {
-    resource_set named = queue->guarantees ? queue->guarantees & room_resources(need) : 0;
-    for (int r = 0; named >> r; r++)
-        if (named >> r & 1 && queue->account.planned.of[r] + need->of[r] > queue->guaranteed.of[r])
+    if (!queue->guarantees)
+        return false;
+    struct room headroom = room_left(&queue->covered, &queue->account.planned);
+    return room_within(need, &headroom);
+}
+
+bool claim_can_be_met(const struct profile *profile)
+{
+    const struct app *app = profile->app;
+    struct room step = claim_room(profile), need = step;
+    room_add(&need, &app->work.planned, 1);
+    resource_set used = room_resources(&profile->work.size);
+    bool covered = false;
+    app_each_account (account, app) {
+        if (room_beyond(&need, &account->limit) & used)
             return false;
-    return named != 0;
-}
-
-static struct profile *first_in_leaf(const struct engine *engine, struct queue *queue)
-{
-    const struct seat *best = NULL;
-    for (const struct seat *seat = line_kinds(&queue->claims); seat; seat = seat->next_kind)
-        if (seat->profile->work.blocked_round != engine->round &&
-            (!best || seat_rank_compare(seat, best) < 0))
-            best = seat;
-    return best ? best->profile : NULL;
-}
-
-static int compare_next(const void *queue, const struct node *node)
-{
-    const struct queue *a = queue, *b = container_of(node, struct queue, next.in_order);
-    int order = COMPARE(b->next.guaranteed, a->next.guaranteed);
-    order = order ? order : COMPARE(a->share, b->share);
-    return order ? order : COMPARE(a->next.arrival, b->next.arrival);
-}
-
-static struct profile *next_claimant(const struct engine *engine, struct queue *queue)
-{
-    for (struct link *link; (link = list_shift(&queue->unknown_children));) {
-        struct queue *child = container_of(link, struct queue, next.unknown);
-        if (next_claimant(engine, child))
-            tree_insert(&queue->children_in_order, &child->next.in_order, child, compare_next);
+        const struct queue *queue = account->queue;
+        if (account->user || !queue->parent)
+            continue;
+        /* Only a guarantee can have room that the queue's siblings use within theirs. */
+        covered |= queue_covers(queue, &step);
+        if (!covered) {
+            room_add(&need, &queue->parent->children_in_use, 1);
+            room_add(&need, &queue->in_use, -1);
+        }
     }
-    const struct queue *best =
-        owner_of(tree_first(&queue->children_in_order), struct queue, next.in_order);
-    struct profile *profile = best ? best->next.profile : first_in_leaf(engine, queue);
-    queue->next.profile = profile;
-    if (profile && queue->parent) {
-        struct room need = seat_room(&profile->work.claim);
-        queue->next.arrival = profile->work.claim.arrival;
-        queue->next.guaranteed = (best && best->next.guaranteed) || queue_guarantees(queue, &need);
-    }
-    return profile;
+    return true;
 }
 
-static void forget_next(struct queue *queue)
+static void mark_stale(struct engine *engine, const struct app *app)
 {
-    if (!queue->parent)
-        return;
-    tree_remove(&queue->next.in_order);
-    list_append(&queue->parent->unknown_children, &queue->next.unknown);
+    app_each_account (account, app)
+        list_append(&engine->stale, &account->stale);
 }
 
-void queue_reconsider(struct queue *queue)
+void plan_reconsider(struct engine *engine, const struct app *app)
 {
-    forget_next(queue);
-    queue->share_left.known = false;
-}
-
-/* Whether some account could not hold the claim even if its app were alone there. */
-static bool claim_never_fits(const struct seat *claim)
-{
-    struct room need = seat_room(claim);
-    room_add(&need, &claim->profile->app->work.planned, 1);
-    app_each_account (account, claim->profile->app)
-        for (int r = 0; r < RESOURCES_MAX; r++)
-            if (claim->size.of[r] > 0 && need.of[r] > account->limit.of[r])
-                return true;
-    return false;
-}
-
-/* The first claimant to lack a resource keeps the others from the room that it has so far. */
-static void save_up(struct engine *engine, const struct seat *claim, struct account *account)
-{
-    struct room need = seat_room(claim);
-    resource_set lacking = account_lacks(account, &need);
-    if (!(lacking & ~account->saving))
-        return;
-    for (int r = 0; r < RESOURCES_MAX; r++) {
-        int64_t spare = account->limit.of[r] - account->planned.of[r] - account->saved.of[r];
-        account->saved.of[r] += MIN(need.of[r], MAX(spare, 0));
-    }
-    account->saving |= lacking;
-    account->saver = account->saver ? account->saver : claim->profile->app;
-    list_append(&engine->savers, &account->saves);
+    mark_stale(engine, app);
+    for (struct queue *queue = app->work.queue; queue; queue = queue->parent)
+        list_append(&engine->unsettled, &queue->unsettled);
+    engine->replan = true;
 }
 
 static void begin_round(struct engine *engine)
 {
-    engine->round++;
-    for (size_t i = 0; i < engine->layout.queue_count; i++)
-        forget_next(&engine->layout.queues[i]);
-    for (struct link *link; (link = list_shift(&engine->savers));) {
-        struct account *account = container_of(link, struct account, saves);
-        account->saved = (struct room){0};
-        account->saving = 0;
-        account->saver = NULL;
+    for (struct link *link; (link = list_shift(&engine->stale));) {
+        struct account *account = container_of(link, struct account, stale);
+        account->reserved = (struct room){0};
+        account->reserver = NULL;
+        if (account->exhausted) {
+            account->exhausted = 0;
+            claims_refresh(account);
+        }
+        claims_unpark(account);
+        if (!account->user)
+            list_append(&engine->unsettled, &account->queue->unsettled);
+    }
+    for (struct link *link; (link = list_shift(&engine->denied));) {
+        struct queue *queue = container_of(link, struct queue, denied);
+        queue->too_large = (struct room){0};
+        claims_refresh(&queue->account);
     }
 }
 
-static void block(struct engine *engine, struct profile *profile)
+/* ---- One claim ---- */
+
+struct attempt {
+    bool served, preempted;
+    struct account *shortage; /* the lowest account that lacks room; NULL if there is none */
+    struct account *obstacle; /* where preemption fell short, at or above that */
+    resource_set lacking;     /* in the obstacle */
+};
+
+static struct attempt try_to_serve(struct engine *engine, struct profile *profile)
 {
-    profile->work.blocked_round = engine->round;
-    for (struct queue *queue = profile->app->work.queue; queue; queue = queue->parent)
-        forget_next(queue);
+    struct room need = claim_room(profile);
+    struct attempt attempt = {.shortage = ledger_shortage(profile->app, &need)};
+    if (attempt.shortage) {
+        attempt.obstacle = reclaim_for(engine, profile, &attempt.lacking);
+        if (attempt.obstacle)
+            return attempt;
+        attempt.preempted = true;
+    } else if (ledger_overdrawn(profile)) {
+        /* The step needs no room, since those executors run already, but they are over a limit. */
+        claim_park(profile, ledger_overdrawn(profile));
+        return attempt;
+    }
+    profile->work.plan = profile_step_up(profile);
+    ledger_update(engine, profile);
+    attempt.served = true;
+    return attempt;
 }
 
-/* Serves the claimant's next step, or blocks its kind for the round. True if it reclaimed. */
-static bool serve(struct engine *engine, struct profile *profile)
+static bool is_first_in_line(const struct profile *profile, const struct account *account)
 {
-    const struct seat *claim = &profile->work.claim;
-    struct room need = seat_room(claim);
-    struct account *shortage = ledger_shortage(profile->app, &need);
-    /* One whose launches fail may use idle room, but nobody makes way for it. */
-    bool presses = shortage && !claim->hesitant && !claim_never_fits(claim);
-    bool served = shortage ? presses && !claim->yielded && reclaim_for(engine, claim)
-                           : !ledger_overdrawn(profile);
-    if (served) {
-        profile->work.plan = profile_step_up(profile);
-        ledger_update(engine, profile);
-        return shortage != NULL;
+    if (account->user && account != claims_home(profile->app))
+        account = claims_home(profile->app);
+    struct claim_search search = claims_search_in(account, CLAIM_ANY);
+    return claims_first(account, &search) == profile;
+}
+
+/* Keeps a claim that could not be served from being looked at again, and reserves room for it. */
+static void block(struct engine *engine, struct profile *profile, const struct attempt *attempt)
+{
+    struct account *account = attempt->shortage;
+    struct room need = claim_room(profile), spare = account_spare(account);
+    resource_set lacking = room_beyond(&need, &spare);
+    struct room kept = need;
+    room_lower_to(&kept, &spare);
+    if (room_resources(&kept) && profile_may_press(engine, profile) && claim_can_be_met(profile)) {
+        room_add(&account->reserved, &kept, 1);
+        room_add(&spare, &kept, -1);
+        account->reserver = account->reserver ? account->reserver : profile->app;
     }
-    if (presses)
-        save_up(engine, claim, shortage);
-    block(engine, profile);
-    return false;
+
+    /* If the outcome also depends on what is outside the account, it holds for this round only. */
+    if (attempt->obstacle != account ||
+        (account->queue->parent && account->reserver && !is_first_in_line(profile, account)))
+        list_append(&engine->stale, &account->stale);
+
+    resource_set exhausted = lacking & ~room_resources(&spare);
+    if (!exhausted) {
+        claim_park(profile, account);
+        return;
+    }
+    account->exhausted |= exhausted;
+    claims_refresh(account);
+}
+
+/* Whether the account limits only a part of what is under the queue. */
+static bool is_inside(const struct account *account, const struct queue *queue)
+{
+    return account->user || account->queue->depth > queue->depth;
+}
+
+/* ---- The phases. Each says whether it needs another round. ---- */
+
+static bool serve_guarantees(struct engine *engine)
+{
+    const struct claim_search search = {.kind = CLAIM_BY_GUARANTEE, .room = room_unlimited()};
+    bool preempted = false;
+    struct queue *covering;
+    for (struct profile *profile;
+         (profile = claims_first_covered(engine->layout.queues, &search, &covering));) {
+        struct attempt attempt = try_to_serve(engine, profile);
+        preempted |= attempt.preempted;
+        if (!attempt.obstacle)
+            continue;
+        if (is_inside(attempt.shortage, covering->parent)) {
+            block(engine, profile, &attempt);
+            continue;
+        }
+        struct room need = claim_room(profile);
+        for (int r = 0; r < RESOURCES_MAX; r++)
+            if (attempt.lacking >> r & 1)
+                covering->too_large.of[r] = need.of[r];
+        list_append(&engine->denied, &covering->denied);
+        claims_refresh(&covering->account);
+        mark_stale(engine, profile->app); /* so that its own reservation is not held against it */
+    }
+    return preempted;
+}
+
+static struct profile *first_in_line(const struct engine *engine)
+{
+    const struct queue *root = engine->layout.queues;
+    struct claim_search search = claims_search_in(&root->account, CLAIM_ANY);
+    struct queue *covering;
+    struct profile *profile = claims_first_covered(root, &search, &covering);
+    return profile ? profile : claims_first(&root->account, &search);
+}
+
+static bool fill(struct engine *engine)
+{
+    bool preempted = false;
+    for (struct profile *profile; (profile = first_in_line(engine));) {
+        struct attempt attempt = try_to_serve(engine, profile);
+        preempted |= attempt.preempted;
+        if (attempt.obstacle)
+            block(engine, profile, &attempt);
+    }
+    return preempted;
+}
+
+/* Lets the queue's children, or in a leaf its apps, preempt each other. When a claim finds too
+ * little to take, those behind it that need as much of what it lacked do not try. */
+static bool rebalance(struct engine *engine, struct queue *queue)
+{
+    bool forced = queue->first_child ? engine->layout.forces_share
+                                     : queue->reclaim.force & (RECLAIM_PRIORITY | RECLAIM_SHARE);
+    struct claim_search search = {.kind = CLAIM_BY_RANK, .room = room_unlimited()};
+    bool preempted = false;
+    for (;;) {
+        search.rival = holdings_weakest(queue, forced);
+        struct profile *profile = claims_first(&queue->account, &search);
+        if (!profile)
+            return preempted;
+        struct room need = claim_room(profile);
+        if (!ledger_shortage(profile->app, &need))
+            return true; /* a preemption has left free room, which goes to the first in line */
+
+        struct attempt attempt = try_to_serve(engine, profile);
+        preempted |= attempt.preempted;
+        if (attempt.served)
+            continue;
+        if (is_inside(attempt.shortage, queue)) {
+            block(engine, profile, &attempt);
+            continue;
+        }
+        for (int r = 0; r < RESOURCES_MAX; r++)
+            if (attempt.lacking >> r & 1)
+                search.room.of[r] = need.of[r] - 1;
+    }
 }
 
 bool plan_room(struct engine *engine)
 {
-    bool reclaimed = true;
-    for (int round = 0; reclaimed && round < ROUNDS_PER_PASS; round++) {
+    for (int round = 0; round < ROUNDS_PER_PASS; round++) {
         begin_round(engine);
-        reclaimed = false;
-        for (struct profile *profile; (profile = next_claimant(engine, engine->layout.queues));)
-            reclaimed |= serve(engine, profile);
+        bool again = serve_guarantees(engine);
+        again |= fill(engine);
+        for (struct link *link; !again && (link = list_shift(&engine->unsettled));)
+            again = rebalance(engine, container_of(link, struct queue, unsettled));
+        if (!again)
+            return true;
     }
-    return !reclaimed;
+    return false;
 }

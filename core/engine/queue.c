@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/internal.h"
+#include "engine/planner.h"
 
 struct queue *queue_next(const struct queue *queue, const struct queue *top)
 {
@@ -49,8 +49,17 @@ static struct account *open_user_account(struct queue *queue, const char *user)
     }
     account->queue = queue;
     account->limit = queue->user_limit;
+    account->claims.summarize = claims_summarize;
     tree_insert(&queue->users, &account->by_user, account->user, compare_user);
     return account;
+}
+
+static bool has_user_accounts(const struct queue *queue)
+{
+    /* A leaf lines up its claims by user even where the limit is further up. */
+    if (!queue->first_child && queue->limits_users)
+        return true;
+    return queue->settings->user_max.count || queue->settings->user_apps;
 }
 
 /* A user's accounts come first, from the leaf up, and then those of the queues. */
@@ -58,10 +67,16 @@ bool queue_open_accounts(struct queue *leaf, const char *user, struct account **
 {
     size_t count = 0;
     for (struct queue *queue = leaf; queue; queue = queue->parent) {
-        if (!queue->settings->user_max.count && !queue->settings->user_apps)
+        if (!has_user_accounts(queue))
             continue;
-        if (!(accounts[count++] = open_user_account(queue, user)))
+        struct account *account = open_user_account(queue, user);
+        if (!account)
             return false;
+        if (count > 0) {
+            accounts[count - 1]->parent = account;
+            list_append(&account->children, &accounts[count - 1]->in_parent);
+        }
+        accounts[count++] = account;
     }
     for (struct queue *queue = leaf; queue; queue = queue->parent)
         accounts[count++] = &queue->account;
@@ -74,9 +89,11 @@ void queue_close_account(struct account *account)
     if (!account->user || account->references)
         return;
     list_remove(&account->overdrawn);
-    list_remove(&account->saves);
-    while (list_shift(&account->waiters))
-        continue;
+    list_remove(&account->stale);
+    list_remove(&account->in_parent);
+    tree_remove(&account->entry.node);
+    while (account->waiters.root)
+        tree_remove(account->waiters.root);
     account_destroy(account);
 }
 

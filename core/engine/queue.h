@@ -1,8 +1,8 @@
 /* The queue tree and the accounts of the ledger. Read-only outside the engine. */
 #pragma once
 
+#include "engine/line.h"
 #include "engine/settings.h"
-#include "util/tree.h"
 
 /* One limit and what counts against it: a queue's, or that of one user in a queue. */
 struct account {
@@ -12,57 +12,62 @@ struct account {
     struct room charged; /* now */
     struct room planned; /* once the drains are over and their room is handed on */
     int apps;            /* admitted, and not ended */
+    struct tree waiters; /* apps kept out by per_user.apps, by arrival */
 
-    struct room saved;       /* free room that is put aside for blocked claimants */
-    resource_set saving;     /* what they lack */
-    const struct app *saver; /* the first of them */
-    struct room promised;    /* while granting: free room that is owed to earlier plans */
-    struct list waiters;     /* apps kept out by per_user.apps */
+    /* What the planner found out. It holds until something under the account changes. */
+    struct room reserved;       /* free room that is kept for claims that do not fit yet */
+    const struct app *reserver; /* the first of them */
+    resource_set exhausted;     /* of these, no room is left for any other claim */
+    struct list parked;         /* claims that do not fit, and for which nothing is kept */
+
+    /* While room is granted. */
+    struct room promised; /* free or draining room that is owed to earlier plans */
+    struct room leaving;  /* draining room that a forced cause can count on */
+
+    struct tree claims;         /* of its child queues, its users or its profiles */
+    struct claim_summary offer; /* those of them that might pass its limit */
+    struct claim_entry entry;   /* in the line above it */
+
+    /* A user's accounts form a tree like the queues. The lowest ones list the user's apps. */
+    struct account *parent;
+    struct list children, members;
+
     size_t references;
     struct node by_user;
-    struct link overdrawn, saves;
-};
-
-/* Seats sorted by kind and then by rank (work.h). */
-struct lineup {
-    struct tree seats;
-    bool indexed; /* `first` and each `next_kind` after it are up to date */
-    struct seat *first;
+    struct link in_parent, overdrawn, shedding, stale, granting;
 };
 
 struct queue {
     const char *name; /* "" for the root, whose limit is the capacity */
     const struct queue_settings *settings;
-    struct queue *parent, *first_child, *next_sibling;
-    int depth;
+    struct queue *parent, *first_child, *last_child, *next_sibling;
+    int depth, index;
     double weight;
-    struct room guaranteed;  /* its own, or its children's if that is more */
-    resource_set guarantees; /* those of which that is more than nothing */
+    struct reclaim_rules reclaim; /* with what it inherits filled in */
+
+    struct room guaranteed;  /* what it names, or its children together if that is more */
+    struct room covered;     /* the same, and its part of the resources that are not named */
+    resource_set guarantees; /* the resources of which `guaranteed` is more than nothing */
+    struct room in_use;      /* the part of `covered` that is planned */
+    struct room children_in_use;
+
     struct account account;
     struct room user_limit;
+    bool limits_users;  /* it or a queue above has per_user amounts */
     struct tree users;  /* of struct account, where there is a per_user limit */
     struct room wanted; /* the targets of its apps, each cut to the capacity */
 
     struct room pool; /* the tightest limits from here up: what shares inside it are shares of */
     double share;     /* its dominant share of its parent's pool, over its weight */
-    struct lineup claims, holdings;
+
+    struct tree holdings;         /* of its child queues or its profiles, the first to give first */
+    struct holding_summary offer; /* those of them that its guarantee does not shield */
+    struct holding_entry entry;   /* in its parent's holdings */
+
+    struct room too_large; /* in this round, a guaranteed claim of this much found no victim */
+    struct link denied, unsettled;
     struct node by_name;
     struct tree named; /* in the root: every queue */
-
-    struct {
-        struct profile *profile;
-        int64_t arrival;
-        bool guaranteed;
-        struct link unknown;  /* in its parent's list, until it is worked out again */
-        struct node in_order; /* or in its parent's tree, if it has a claimant */
-    } next;                   /* the claimant to serve first in this round */
-    struct list unknown_children;
-    struct tree children_in_order;
-
-    struct {
-        bool known;
-        double own, of_children; /* the largest, after any one step that could be taken from it */
-    } share_left;
 };
 
 /* The whole tree, parents first: for (q = root; q; q = queue_next(q, root)). */

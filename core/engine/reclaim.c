@@ -1,318 +1,435 @@
-/* Takes room back: for a claimant that is owed it more, or because a limit was lowered.
+/* Preemption: takes room back for a claim that is owed it more, or because a limit was lowered.
  *
- * Steps are first taken from the victims' plans alone. Only when they add up to what is needed do
- * executors drain; otherwise the plans are put back.
- *
- * Priorities inside queues and shares of several resources between them can form a circle in which
- * each is owed the next one's room. So whoever has given way does not reclaim in turn until
- * something has changed. Victims then only lose and the others only gain, and reclaim settles. */
-#include "engine/internal.h"
-#include "util/units.h"
+ * Steps are first taken from the victims' plans alone, as a trial. Only when they add up to what
+ * is needed do executors drain; otherwise the plans are put back. */
+#include <math.h>
 
-/* In a busy cluster something changes all the time, and a circle must not turn that fast. */
-#define YIELD_MS (5 * MINUTE_MS)
+#include "engine/planner.h"
 
-struct hunt {
-    const struct seat *claim; /* NULL when a limit was lowered */
-    struct room need;
-    resource_set lacking;
+/* The victim of a forced cause is the cheapest that there is, in this order. */
+static const enum cost forced_costs[] = {COST_EVICTION, COST_PINNED, COST_PROTECTED};
 
-    const struct queue *ours, *theirs; /* the siblings under which the two sit; NULL in one queue */
-    bool guaranteed;                   /* the claim is, as against `theirs` */
-
-    const char *user; /* only this user's apps */
-    bool last_resort; /* protection gives way, and a queue above its guarantee may fall below */
-};
-
-/* Whether the claimant would end up no better off than the victim. A tie keeps the incumbent, and
- * as the two cannot swap places the victim cannot claim it back. */
-static bool is_fairer(const struct hunt *hunt, const struct room *pool, struct room ours,
-                      double our_weight, struct room theirs, double their_weight,
-                      const struct room *taken)
+static struct profile *cheapest_victim(const struct queue *queue, struct victim_search search,
+                                       bool forced)
 {
-    double before = share_of(&theirs, pool, their_weight);
-    room_add(&ours, &hunt->need, 1);
-    room_add(&theirs, taken, -1);
-    double claimant = share_of(&ours, pool, our_weight);
-    return claimant < before && claimant <= share_of(&theirs, pool, their_weight);
-}
-
-/* It must keep its guarantee of all that is short, and so of something that the executors use. */
-static bool keeps_guarantee(const struct hunt *hunt, const struct queue *queue,
-                            const struct room *taken)
-{
-    resource_set named = queue->guarantees & room_resources(taken), below = 0;
-    for (int r = 0; named >> r; r++)
-        if (named >> r & 1 && queue->account.planned.of[r] - taken->of[r] < queue->guaranteed.of[r])
-            below |= 1U << r;
-    return !below || (below != named && !(below & hunt->lacking));
-}
-
-/* Whether the app's queues, up to the one that is over its limit, all have more of something short
- * than they are guaranteed. Guarantees fit their limits, so somebody's do. */
-static bool has_borrowed(const struct hunt *hunt, const struct app *app, const struct room *taken)
-{
-    for (const struct queue *queue = app->work.queue; queue != hunt->theirs;
-         queue = queue->parent) {
-        struct room borrowed = queue->account.planned;
-        room_add(&borrowed, &queue->guaranteed, -1);
-        if (!(room_resources(&borrowed) & room_resources(taken) & hunt->lacking))
-            return false;
-    }
-    return true;
-}
-
-static bool outranks_in_queue(const struct hunt *hunt, const struct seat *holding,
-                              const struct room *taken)
-{
-    const struct app *ours = hunt->claim->profile->app, *theirs = holding->profile->app;
-    if (hunt->claim->priority != holding->priority)
-        return hunt->claim->priority > holding->priority;
-    /* A driver that was told of its grant has time to start on it. */
-    return ours != theirs && !holding->hesitant &&
-           is_fairer(hunt, &ours->work.queue->pool, ours->work.planned, ours->rank.weight,
-                     theirs->work.planned, theirs->rank.weight, taken);
-}
-
-static bool may_take(const struct hunt *hunt, const struct seat *holding)
-{
-    const struct app *app = holding->profile->app;
-    struct room taken = seat_room(holding);
-    if (!(room_resources(&taken) & hunt->lacking) ||
-        (hunt->user && !text_equal(hunt->user, app->user)))
-        return false;
-    if (hunt->last_resort) /* what has not started cannot start over a limit, so it always goes */
-        return hunt->user || holding->profile->work.planned.executors > holding->profile->running ||
-               has_borrowed(hunt, app, &taken);
-    if (holding->protect)
-        return false;
-    if (!hunt->theirs)
-        return hunt->claim && outranks_in_queue(hunt, holding, &taken);
-    for (const struct queue *queue = app->work.queue; queue != hunt->theirs->parent;
-         queue = queue->parent)
-        if (!keeps_guarantee(hunt, queue, &taken))
-            return false;
-    return !hunt->claim || hunt->guaranteed ||
-           is_fairer(hunt, &hunt->ours->parent->pool, hunt->ours->account.planned,
-                     hunt->ours->weight, hunt->theirs->account.planned, hunt->theirs->weight,
-                     &taken);
-}
-
-/* The last in rank, in the queue with the largest share, of those that may be taken from. */
-static const struct seat *victim_below(const struct hunt *hunt, struct queue *queue)
-{
-    const struct seat *victim = NULL;
-    for (const struct seat *seat = line_kinds(&queue->holdings); seat; seat = seat->next_kind)
-        if ((!victim || seat_rank_compare(seat, victim) > 0) && may_take(hunt, seat))
-            victim = seat;
-    double share = -1;
-    for (struct queue *child = queue->first_child; child; child = child->next_sibling) {
-        const struct seat *found = child->share > share ? victim_below(hunt, child) : NULL;
-        if (found) {
-            victim = found;
-            share = child->share;
-        }
-    }
-    return victim;
-}
-
-/* Most claims fail, and these bounds tell so without a look at each rival. */
-static const struct queue *with_share_left(struct queue *queue)
-{
-    if (queue->share_left.known)
-        return queue;
-    double own = queue->first_child ? queue->share : -1, of_children = -1;
-    for (const struct seat *seat = line_kinds(&queue->holdings); seat; seat = seat->next_kind) {
-        struct room left = queue->account.planned;
-        room_add(&left, &seat->size, -seat->executors);
-        double share = share_of(&left, &queue->parent->pool, queue->weight);
-        own = MAX(own, share);
-    }
-    for (struct queue *child = queue->first_child; child; child = child->next_sibling) {
-        double share = with_share_left(child)->share_left.own;
-        of_children = MAX(of_children, share);
-    }
-    queue->share_left.own = own;
-    queue->share_left.of_children = of_children;
-    queue->share_left.known = true;
-    return queue;
-}
-
-static const struct seat *victim_beside(struct hunt *hunt, const struct queue *ours)
-{
-    struct room after = ours->account.planned;
-    room_add(&after, &hunt->need, 1);
-    double least = hunt->guaranteed ? -1 : share_of(&after, &ours->parent->pool, ours->weight);
-    if (with_share_left(ours->parent)->share_left.of_children < least)
-        return NULL;
-    const struct seat *victim = NULL;
-    double share = least;
-    hunt->ours = ours;
-    for (struct queue *other = ours->parent->first_child; other; other = other->next_sibling) {
-        if (other == ours || other->share <= share || other->share_left.own < least)
-            continue;
-        hunt->theirs = other;
-        const struct seat *found = victim_below(hunt, other);
-        if (found) {
-            victim = found;
-            share = other->share;
-        }
-    }
-    return victim;
-}
-
-/* Looks from `top` down to the claimant's own queue. With `inherit`, a guarantee lower down counts
- * against the queues higher up too. */
-static const struct seat *victim_under(struct hunt *hunt, const struct queue *top, bool inherit)
-{
-    struct queue *leaf = hunt->claim->profile->app->work.queue;
-    const struct queue *path[QUEUE_DEPTH_MAX];
-    bool guaranteed[QUEUE_DEPTH_MAX], below = false;
-    int depth = 0;
-    for (const struct queue *queue = leaf; queue != top; queue = queue->parent) {
-        bool own = queue_guarantees(queue, &hunt->need);
-        guaranteed[depth] = inherit ? below && !own : own;
-        below |= own;
-        path[depth++] = queue;
-    }
-    while (depth-- > 0) {
-        hunt->guaranteed = guaranteed[depth];
-        const struct seat *victim =
-            inherit && !hunt->guaranteed ? NULL : victim_beside(hunt, path[depth]);
+    search.cost = COST_DRAIN;
+    if (!forced)
+        return holdings_first(queue, &search);
+    for (size_t i = 0; i < COUNT_OF(forced_costs); i++) {
+        search.cost = forced_costs[i];
+        struct profile *victim = holdings_first(queue, &search);
         if (victim)
             return victim;
     }
-    hunt->ours = hunt->theirs = NULL;
-    return inherit ? NULL : victim_below(hunt, leaf);
+    return NULL;
 }
 
-static void take_step(struct engine *engine, struct profile *profile, struct list *giving)
+/* ---- Choosing a victim for a claim ---- */
+
+struct preemption {
+    const struct app *claimant;
+    struct room need;
+    const struct queue *top; /* whose limit it is short of */
+    resource_set lacking;    /* there */
+
+    /* The claimant's queues below `top`, the leaf first, and whether each covers the claim. */
+    const struct queue *path[QUEUE_DEPTH_MAX];
+    bool covers[QUEUE_DEPTH_MAX];
+    int depth;
+    double share_after; /* of the claimant's app or queue, whichever is being compared */
+};
+
+struct victim {
+    struct profile *profile;
+    bool forced;
+    bool contestable; /* anything but a borrower that gives way to a guarantee */
+};
+
+static void trace_path(struct preemption *preemption)
 {
+    preemption->depth = 0;
+    for (const struct queue *queue = preemption->claimant->work.queue; queue != preemption->top;
+         queue = queue->parent) {
+        preemption->path[preemption->depth] = queue;
+        preemption->covers[preemption->depth++] = queue_covers(queue, &preemption->need);
+    }
+}
+
+/* How much of what its guarantee covers of the resource the queue would use after a change. */
+static double fullness(const struct queue *queue, int r, int64_t change)
+{
+    if (queue->covered.of[r] == 0)
+        return INFINITY;
+    double part = (double)(queue->account.planned.of[r] + change) / (double)queue->covered.of[r];
+    return (float)part; /* drops the rounding noise that would break a tie */
+}
+
+/* Where two guarantees meet, one that names the resource wins. Otherwise the claimant takes only
+ * while it would use a smaller part of its cover than the victim does of its own. */
+static bool wins_between_guarantees(const struct victim_search *search,
+                                    const struct profile *victim)
+{
+    const struct preemption *preemption = search->context;
+    struct room step = holding_room(victim);
+    for (int r = 0; r < RESOURCES_MAX; r++) {
+        if (!(search->resources >> r & 1))
+            continue;
+        double ours = INFINITY, theirs = INFINITY;
+        for (int i = 0; i < preemption->depth; i++) {
+            const struct queue *queue = preemption->path[i];
+            if (!preemption->covers[i] || queue->depth < search->except->depth)
+                continue;
+            if (queue->account.planned.of[r] + preemption->need.of[r] <= queue->guaranteed.of[r])
+                return true;
+            ours = fmin(ours, fullness(queue, r, preemption->need.of[r]));
+        }
+        for (const struct queue *queue = victim->app->work.queue; queue != search->except->parent;
+             queue = queue->parent)
+            theirs = fmin(theirs, fullness(queue, r, -step.of[r]));
+        if (ours <= theirs)
+            return true;
+    }
+    return false;
+}
+
+/* Looks beside each queue that covers the claim, from the top down. A guarantee also holds against
+ * the queues beside its ancestors, so those come next. */
+static struct profile *victim_at_cost(const struct preemption *preemption,
+                                      struct victim_search search)
+{
+    int lowest = 0;
+    while (lowest < preemption->depth && !preemption->covers[lowest])
+        lowest++;
+    for (int inherited = 0; inherited < 2; inherited++) {
+        for (int i = preemption->depth - 1; i >= lowest; i--) {
+            if (preemption->covers[i] == inherited)
+                continue;
+            search.except = preemption->path[i];
+            struct profile *victim = holdings_first(search.except->parent, &search);
+            if (victim)
+                return victim;
+        }
+    }
+    return NULL;
+}
+
+static struct profile *victim_of_guarantee(const struct preemption *preemption, enum shield shield,
+                                           bool forced)
+{
+    struct victim_search search = {
+        .resources = preemption->lacking,
+        .cost = COST_DRAIN,
+        .shield = shield,
+        .accepts = shield == SHIELD_NAMED ? wins_between_guarantees : NULL,
+        .context = preemption,
+    };
+    if (!forced)
+        return victim_at_cost(preemption, search);
+    for (size_t i = 0; i < COUNT_OF(forced_costs); i++) {
+        search.cost = forced_costs[i];
+        struct profile *victim = victim_at_cost(preemption, search);
+        if (victim)
+            return victim;
+    }
+    return NULL;
+}
+
+/* The victim's queue must end up no worse off than the claimant's, and keep its guarantee. */
+static bool is_fair_between_queues(const struct victim_search *search, const struct profile *victim)
+{
+    const struct preemption *preemption = search->context;
+    struct room step = holding_room(victim);
+    const struct queue *theirs = victim->app->work.queue;
+    resource_set spare = search->resources & queue_keeps_cover(theirs, &step);
+    while (theirs->parent != search->except->parent) {
+        theirs = theirs->parent;
+        spare &= queue_keeps_cover(theirs, &step);
+    }
+    return spare &&
+           preemption->share_after <= share_after_loss(&theirs->account.planned, &step,
+                                                       &theirs->parent->pool, theirs->weight);
+}
+
+static struct profile *victim_in_other_queue(struct preemption *preemption, bool forced)
+{
+    for (int i = preemption->depth - 1; i >= 0; i--) {
+        const struct queue *ours = preemption->path[i];
+        struct room after = ours->account.planned;
+        room_add(&after, &preemption->need, 1);
+        preemption->share_after = share_of(&after, &ours->parent->pool, ours->weight);
+        const struct victim_search search = {
+            .resources = preemption->lacking,
+            .except = ours,
+            .claimant = &(struct precedence){0, preemption->share_after},
+            .accepts = is_fair_between_queues,
+            .context = preemption,
+        };
+        struct profile *victim = cheapest_victim(ours->parent, search, forced);
+        if (victim)
+            return victim;
+    }
+    return NULL;
+}
+
+static struct profile *victim_of_priority(const struct preemption *preemption, bool forced)
+{
+    const struct app *app = preemption->claimant;
+    const struct victim_search search = {
+        .resources = preemption->lacking,
+        .claimant = &(struct precedence){app->rank.priority, INFINITY},
+    };
+    return cheapest_victim(app->work.queue, search, forced);
+}
+
+static bool is_fair_between_apps(const struct victim_search *search, const struct profile *victim)
+{
+    const struct preemption *preemption = search->context;
+    return preemption->share_after <= victim->work.holding.share_after;
+}
+
+static struct profile *victim_in_own_queue(struct preemption *preemption, bool forced)
+{
+    const struct app *app = preemption->claimant;
+    struct room after = app->work.planned;
+    room_add(&after, &preemption->need, 1);
+    preemption->share_after = share_of(&after, &app->work.queue->pool, app->rank.weight);
+    const struct victim_search search = {
+        .resources = preemption->lacking,
+        .claimant = &(struct precedence){app->rank.priority, preemption->share_after},
+        .accepts = is_fair_between_apps,
+        .context = preemption,
+    };
+    return cheapest_victim(app->work.queue, search, forced);
+}
+
+static struct victim choose_victim(const struct engine *engine, struct preemption *preemption,
+                                   unsigned reasons)
+{
+    unsigned force = preemption->claimant->work.queue->reclaim.force;
+    struct profile *found;
+    trace_path(preemption);
+
+    if (reasons & RECLAIM_GUARANTEE) {
+        bool forced = force & RECLAIM_GUARANTEE;
+        if ((found = victim_of_guarantee(preemption, SHIELD_COVERED, forced)))
+            return (struct victim){found, forced, false};
+        if (!app_backs_off_from_churn(engine, preemption->claimant) &&
+            (found = victim_of_guarantee(preemption, SHIELD_NAMED, forced)))
+            return (struct victim){found, forced, true};
+    }
+    bool share_forced = force & RECLAIM_SHARE, priority_forced = force & RECLAIM_PRIORITY;
+    if (reasons & RECLAIM_SHARE && (found = victim_in_other_queue(preemption, share_forced)))
+        return (struct victim){found, share_forced, true};
+    if (reasons & RECLAIM_PRIORITY && (found = victim_of_priority(preemption, priority_forced)))
+        return (struct victim){found, priority_forced, true};
+    if (reasons & RECLAIM_SHARE && (found = victim_in_own_queue(preemption, share_forced)))
+        return (struct victim){found, share_forced, true};
+    return (struct victim){0};
+}
+
+/* ---- Trials ---- */
+
+static void update_in_trial(struct engine *engine, struct profile *profile)
+{
+    engine->in_trial = true;
+    ledger_update(engine, profile);
+    engine->in_trial = false;
+}
+
+static void take_step(struct engine *engine, struct victim victim, struct list *victims)
+{
+    struct profile *profile = victim.profile;
     struct profile_work *work = &profile->work;
-    if (!work->giving.list)
-        work->plan_before = work->plan;
-    list_append(giving, &work->giving);
+    if (!work->trial.link.list) {
+        work->trial.plan_before = work->plan;
+        work->trial.forced = work->trial.contestable = false;
+        list_append(victims, &work->trial.link);
+    }
     int keep = profile_step_down(profile);
     work->plan = MIN(work->plan, keep);
-    work->yielding = MAX(profile_active(profile) - keep, 0);
-    ledger_update(engine, profile);
+    work->trial.executors = MAX(profile_active(profile) - keep, 0);
+    work->trial.forced |= victim.forced;
+    work->trial.contestable |= victim.contestable;
+    update_in_trial(engine, profile);
 }
 
 static void put_back(struct engine *engine, struct profile *profile)
 {
-    list_remove(&profile->work.giving);
-    profile->work.plan = profile->work.plan_before;
-    profile->work.yielding = 0;
-    ledger_update(engine, profile);
+    list_remove(&profile->work.trial.link);
+    profile->work.plan = profile->work.trial.plan_before;
+    profile->work.trial.executors = 0;
+    update_in_trial(engine, profile);
 }
 
+/* Makes the victim's trial steps real. */
 static void give_up(struct engine *engine, struct profile *profile, const struct drain *drain)
 {
-    int keep = profile_active(profile) - profile->work.yielding;
-    list_remove(&profile->work.giving);
-    profile->work.yielding = 0;
+    int keep = profile_active(profile) - profile->work.trial.executors;
+    list_remove(&profile->work.trial.link);
+    profile->work.trial.executors = 0;
     profile_lower_grant(engine, profile, profile->work.plan, drain->by, drain->reason);
     profile_drain_to(engine, profile, keep, drain);
+    plan_reconsider(engine, profile->app);
+    engine->regrant = true;
 }
 
-static void give_to(struct engine *engine, struct profile *victim, const struct app *claimant)
+static void give_to(struct engine *engine, struct profile *victim, struct profile *claimant)
 {
     char by[REASON_SIZE], reason[REASON_SIZE];
-    if (text_equal(victim->app->tenant, claimant->tenant))
-        text_format(by, sizeof by, "app %s", claimant->id);
+    const struct app *ours = claimant->app, *theirs = victim->app;
+    if (text_equal(theirs->tenant, ours->tenant))
+        text_format(by, sizeof by, "app %s", ours->id);
     else
-        text_format(by, sizeof by, "queue %s", claimant->queue);
-    if (victim->app->work.queue != claimant->work.queue)
-        text_format(reason, sizeof reason, "reclaimed for queue %s", claimant->queue);
+        text_format(by, sizeof by, "queue %s", ours->queue);
+    if (theirs->work.queue != ours->work.queue)
+        text_format(reason, sizeof reason, "reclaimed for queue %s", ours->queue);
+    else if (ours->rank.priority > theirs->rank.priority)
+        text_format(reason, sizeof reason, "reclaimed for an app with a higher priority");
     else
-        text_format(reason, sizeof reason, "reclaimed for an app with %s",
-                    claimant->rank.priority > victim->app->rank.priority ? "a higher priority"
-                                                                         : "a smaller share");
-    victim->work.yielded_ms = engine->now_ms;
-    victim->work.yielded_wishes = engine->wishes;
-    give_up(engine, victim, &(struct drain){DECISION_RECLAIM, true, by, reason});
+        text_format(reason, sizeof reason, "reclaimed for an app with a smaller share");
+    backoff_note_reclaim(engine, claimant, victim);
+    enum drain_force force = victim->work.trial.forced ? DRAIN_FORCED : DRAIN_GRACEFUL;
+    give_up(engine, victim, &(struct drain){DECISION_RECLAIM, force, by, reason});
 }
 
 /* Later steps may have freed enough to make an earlier victim's needless. */
-static void spare_the_needless(struct engine *engine, const struct hunt *hunt, struct list *giving)
+static void spare_the_needless(struct engine *engine, const struct preemption *preemption,
+                               struct list *victims)
 {
-    list_each (profile, giving, struct profile, work.giving) {
-        int held = MAX(profile->work.plan_before, profile_active(profile));
+    list_each (profile, victims, struct profile, work.trial.link) {
+        int held = MAX(profile->work.trial.plan_before, profile_active(profile));
         struct room both = room_times(&profile->work.size, held - profile->work.planned.executors);
-        room_add(&both, &hunt->need, 1);
-        if (!ledger_shortage(hunt->claim->profile->app, &both))
+        room_add(&both, &preemption->need, 1);
+        if (!ledger_shortage(preemption->claimant, &both))
             put_back(engine, profile);
     }
 }
 
-bool reclaim_for(struct engine *engine, const struct seat *claim)
+struct account *reclaim_for(struct engine *engine, struct profile *claimant, resource_set *lacking)
 {
-    const struct app *claimant = claim->profile->app;
-    struct hunt hunt = {.claim = claim, .need = seat_room(claim)};
-    struct list giving = {0};
-    const struct account *shortage;
-    while ((shortage = ledger_shortage(claimant, &hunt.need)) && !shortage->user) {
-        hunt.lacking = account_lacks(shortage, &hunt.need);
-        const struct seat *victim = victim_under(&hunt, shortage->queue, false);
-        victim = victim ? victim : victim_under(&hunt, shortage->queue, true);
-        if (!victim)
+    struct preemption preemption = {.claimant = claimant->app, .need = claim_room(claimant)};
+    unsigned reasons = claim_can_be_met(claimant) ? profile_reclaim_reasons(engine, claimant) : 0;
+    struct list victims = {0};
+    struct account *shortage;
+    while ((shortage = ledger_shortage(claimant->app, &preemption.need))) {
+        preemption.top = shortage->queue;
+        preemption.lacking = *lacking = account_lacks(shortage, &preemption.need);
+        if (shortage->user) /* one user's apps do not preempt each other for that user's limit */
             break;
-        take_step(engine, victim->profile, &giving);
+        struct victim victim = choose_victim(engine, &preemption, reasons);
+        if (!victim.profile)
+            break;
+        take_step(engine, victim, &victims);
     }
     if (!shortage)
-        spare_the_needless(engine, &hunt, &giving);
-    list_each (profile, &giving, struct profile, work.giving) {
+        spare_the_needless(engine, &preemption, &victims);
+    list_each (profile, &victims, struct profile, work.trial.link) {
         if (shortage)
             put_back(engine, profile);
         else
             give_to(engine, profile, claimant);
     }
-    return !shortage;
+    return shortage;
 }
 
-void app_wishes_changed(struct engine *engine, struct app *app)
+struct profile *reclaim_from_borrower(struct engine *engine, struct profile *claimant,
+                                      const struct queue *covering, const struct queue *top,
+                                      resource_set resources)
 {
-    engine->wishes += app->work.attached;
-    app_each_profile (profile, app)
-        profile->work.yielded_ms = 0;
+    struct preemption preemption = {.claimant = claimant->app, .top = top, .lacking = resources};
+    trace_path(&preemption);
+    for (int i = 0; i < preemption.depth; i++)
+        preemption.covers[i] = preemption.path[i] == covering;
+
+    /* A step that only lowers a plan frees nothing that exists now, so the search goes on. */
+    struct list victims = {0};
+    struct profile *victim;
+    while ((victim = victim_of_guarantee(&preemption, SHIELD_COVERED, true))) {
+        take_step(engine, (struct victim){victim, true, false}, &victims);
+        if (victim->work.planned.executors < MAX(victim->granted, profile_active(victim)))
+            break;
+    }
+    list_each (profile, &victims, struct profile, work.trial.link) {
+        if (profile == victim)
+            give_to(engine, profile, claimant);
+        else
+            put_back(engine, profile);
+    }
+    return victim;
 }
 
-void profile_review_yielding(const struct engine *engine, struct profile *profile)
+/* ---- Accounts that are over their limit ---- */
+
+static struct profile *victim_of_queue_limit(const struct queue *queue, resource_set over)
 {
-    struct profile_work *work = &profile->work;
-    if (work->yielded_wishes != engine->wishes && engine->now_ms - work->yielded_ms >= YIELD_MS)
-        work->yielded_ms = 0;
+    struct victim_search search = {.resources = over, .cost = COST_NONE};
+    struct profile *victim = holdings_first(queue, &search);
+    for (enum shield shield = SHIELD_COVERED; !victim && shield < SHIELD_NONE; shield++) {
+        search.shield = shield;
+        victim = cheapest_victim(queue, search, true);
+    }
+    if (victim)
+        return victim;
+    /* What has not started cannot start over a limit, so it goes even from within a guarantee. */
+    search.shield = SHIELD_NONE;
+    return holdings_first(queue, &search);
+}
+
+static bool gives_way_before(const struct profile *a, const struct profile *b)
+{
+    const struct profile_holding *ours = &a->work.holding, *theirs = &b->work.holding;
+    enum cost our_cost = MAX(ours->cost, COST_EVICTION);
+    enum cost their_cost = MAX(theirs->cost, COST_EVICTION);
+    if ((ours->cost == COST_NONE) != (theirs->cost == COST_NONE))
+        return ours->cost == COST_NONE;
+    if (our_cost != their_cost)
+        return our_cost < their_cost;
+    return position_compare(&ours->entry.position, &theirs->entry.position) > 0;
+}
+
+static struct profile *victim_of_user_limit(const struct account *account, resource_set over,
+                                            struct profile *victim)
+{
+    list_each (child, &account->children, struct account, in_parent)
+        victim = victim_of_user_limit(child, over, victim);
+    list_each (app, &account->members, struct app, work.in_account) {
+        app_each_profile (profile, app) {
+            struct room step = holding_room(profile);
+            if (room_resources(&step) & over && (!victim || gives_way_before(profile, victim)))
+                victim = profile;
+        }
+    }
+    return victim;
 }
 
 static void shed(struct engine *engine, const struct account *account)
 {
-    char where[REASON_SIZE], reason[REASON_SIZE];
-    struct hunt hunt = {.theirs = account->queue, .user = account->user};
-    struct list giving = {0};
-    while ((hunt.lacking = account_overdrawn(account))) {
-        hunt.last_resort = false;
-        const struct seat *victim = victim_below(&hunt, account->queue);
-        hunt.last_resort = true;
-        victim = victim ? victim : victim_below(&hunt, account->queue);
+    struct list victims = {0};
+    for (resource_set over; (over = account_overdrawn(account));) {
+        struct profile *victim = account->user ? victim_of_user_limit(account, over, NULL)
+                                               : victim_of_queue_limit(account->queue, over);
         if (!victim)
             break;
-        take_step(engine, victim->profile, &giving);
+        take_step(engine, (struct victim){victim, true, false}, &victims);
     }
+    if (!victims.count)
+        return;
+    char where[REASON_SIZE], reason[REASON_SIZE];
     text_format(reason, sizeof reason, "%s is over its limit",
                 account_describe(account, where, sizeof where));
-    list_each (profile, &giving, struct profile, work.giving)
-        give_up(engine, profile, &(struct drain){DECISION_DRAIN, false, BY_DAMPER, reason});
+    list_each (profile, &victims, struct profile, work.trial.link)
+        give_up(engine, profile, &(struct drain){DECISION_DRAIN, DRAIN_FORCED, BY_DAMPER, reason});
 }
 
-/* From the leaves up, since what a queue sheds counts for those above it too. */
+/* Users first and then from the leaves up, since what an account sheds counts for those above. */
 void reclaim_overdrawn(struct engine *engine)
 {
-    for (size_t i = engine->layout.queue_count; engine->overdrawn.count && i-- > 0;) {
-        struct queue *queue = &engine->layout.queues[i];
-        tree_each (account, &queue->users, struct account, by_user)
-            if (account->overdrawn.list)
-                shed(engine, account);
-        if (queue->account.overdrawn.list)
-            shed(engine, &queue->account);
+    struct list by_level[2 * (QUEUE_DEPTH_MAX + 1)] = {0};
+    list_each (account, &engine->overdrawn, struct account, overdrawn) {
+        int level = account->queue->depth + (account->user ? QUEUE_DEPTH_MAX + 1 : 0);
+        list_append(&by_level[level], &account->shedding);
     }
+    for (size_t level = COUNT_OF(by_level); level-- > 0;)
+        for (struct link *link; (link = list_shift(&by_level[level]));)
+            shed(engine, container_of(link, struct account, shedding));
 }

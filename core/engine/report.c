@@ -157,8 +157,37 @@ static void apply_state(struct engine *engine, struct executor *executor, enum e
     }
     if (state == EXECUTOR_DRAINING)
         executor_drain(engine, executor,
-                       &(struct drain){DECISION_DRAIN, false, executor->app->user,
+                       &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, executor->app->user,
                                        "decommissioned by its driver"});
+}
+
+/* Whether the room that the profile has just taken is spoken for, or somebody waits for room. */
+static bool is_in_the_way(const struct profile *profile, const struct account *account)
+{
+    resource_set over =
+        account_overdrawn(account) | room_beyond(&account->charged, &account->limit);
+    return over & room_resources(&profile->work.size) || account->claims.root ||
+           account->parked.count || account->reserver;
+}
+
+/* An executor that a driver started beyond its grant may stay if it is in nobody's way. Otherwise
+ * it is the one to go, so that nobody else is drained for it. */
+static void drain_if_overrun(struct engine *engine, struct executor *executor)
+{
+    const struct profile *profile = executor->profile;
+    if (executor->state >= EXECUTOR_DRAINING || profile_active(profile) <= profile->granted)
+        return;
+    app_each_account (account, executor->app) {
+        if (!is_in_the_way(profile, account))
+            continue;
+        char where[REASON_SIZE], reason[2 * REASON_SIZE];
+        text_format(reason, sizeof reason,
+                    "it was started beyond the grant, and %s has no room to spare",
+                    account_describe(account, where, sizeof where));
+        executor_drain(engine, executor,
+                       &(struct drain){DECISION_DRAIN, DRAIN_FORCED, BY_DAMPER, reason});
+        return;
+    }
 }
 
 /* A release may overtake the first report, so even that leaves a record. */
@@ -167,26 +196,25 @@ static bool apply_report(struct engine *engine, struct app *app, const struct re
 {
     struct executor *executor = app_executor(app, report->id);
     struct profile *profile = reported_profile(app, report);
+    bool is_new = !executor;
     if (!executor && profile && !app->work.can.launches && app->phase == PHASE_ADMITTED &&
         !(executor = executor_create(engine, profile, report->id)))
         return fail(error, ERROR_UNAVAILABLE, "the server has no room to track more executors");
     if (!executor || executor->state == EXECUTOR_GONE)
         return true;
     executor->work.reported = true;
-    if (report->has_idle)
-        executor_set_idle(executor, report->idle);
-    if (report->has_cached)
-        executor->cached = report->cached;
-    if (report->has_pinned && report->pinned != executor->pinned) {
-        executor->pinned = report->pinned;
-        executor_mark_changed(engine, executor);
-    }
+    executor_set_use(engine, executor, report->has_idle ? report->idle : executor->idle,
+                     report->has_pinned ? report->pinned : executor->pinned,
+                     report->has_cached ? report->cached : executor->cached);
     int64_t measured_ms = executor->work.measured_s * SECOND_MS;
     if (report->memory_used && (!measured_ms || engine->now_ms - measured_ms > 2 * MINUTE_MS))
         executor->memory_used = report->memory_used;
     bool placed = executor_set_place(engine, executor, report->host, report->addresses);
     if (report->has_state)
         apply_state(engine, executor, report->state);
+    if (is_new)
+        drain_if_overrun(engine, executor);
+    executor_evict_if_idle(engine, executor);
     return placed || fail_memory(error);
 }
 

@@ -46,6 +46,29 @@ static inline struct room room_times(const struct room *part, int64_t times)
     return room;
 }
 
+static inline struct room room_unlimited(void)
+{
+    struct room room;
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        room.of[r] = UNLIMITED;
+    return room;
+}
+
+static inline void room_lower_to(struct room *room, const struct room *bound)
+{
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        room->of[r] = bound->of[r] < room->of[r] ? bound->of[r] : room->of[r];
+}
+
+/* What `use` leaves of `limit`, and never less than nothing. */
+static inline struct room room_left(const struct room *limit, const struct room *use)
+{
+    struct room room;
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        room.of[r] = use->of[r] < limit->of[r] ? limit->of[r] - use->of[r] : 0;
+    return room;
+}
+
 /* A set of resources: bit r stands for slot r. */
 typedef unsigned resource_set;
 
@@ -55,4 +78,18 @@ static inline resource_set room_resources(const struct room *room)
     for (int r = 0; r < RESOURCES_MAX; r++)
         set |= (resource_set)(room->of[r] > 0) << r;
     return set;
+}
+
+/* The resources of which `room` has more than `bound`. */
+static inline resource_set room_beyond(const struct room *room, const struct room *bound)
+{
+    resource_set set = 0;
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        set |= (resource_set)(room->of[r] > bound->of[r]) << r;
+    return set;
+}
+
+static inline bool room_within(const struct room *room, const struct room *bound)
+{
+    return room_beyond(room, bound) == 0;
 }

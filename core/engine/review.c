@@ -26,7 +26,6 @@ static void review_rank(struct engine *engine, struct app *app, char failure[REA
         rank.protect == app->rank.protect)
         return;
     app->rank = rank;
-    app_wishes_changed(engine, app);
     app_mark_changed(engine, app);
 }
 
@@ -137,7 +136,7 @@ static int fits_in_free_room(const struct account *account, const struct room *s
 {
     struct account after = *account;
     for (int r = 0; r < RESOURCES_MAX; r++)
-        after.promised.of[r] = taken->of[r] + account->saved.of[r] +
+        after.promised.of[r] = taken->of[r] + account->reserved.of[r] +
                                MAX(account->planned.of[r] - account->charged.of[r], 0);
     return account_fits(&after, size);
 }

@@ -7,6 +7,21 @@
 
 enum { QUEUE_DEPTH_MAX = 8 };
 
+/* What an app may take room from others for. Each is a bit, so that they form sets. */
+enum reclaim_reason { RECLAIM_GUARANTEE = 1, RECLAIM_PRIORITY = 2, RECLAIM_SHARE = 4 };
+
+struct reclaim_rules {
+    unsigned reasons;
+    unsigned force;         /* the reasons that kill after drain_timeout */
+    int64_t min_runtime_ms; /* a younger executor is preempted only by force */
+};
+
+/* The rules that are set in one place. The others are inherited. */
+struct reclaim_settings {
+    struct reclaim_rules rules;
+    bool has_reasons, has_force, has_min_runtime;
+};
+
 struct queue_settings {
     char *name; /* the whole path: "ml.research" */
     struct amounts guaranteed, max, user_max;
@@ -14,6 +29,7 @@ struct queue_settings {
     double weight;           /* 0 stands for 1 */
     struct names allocators; /* empty for any */
     bool outside_quota;      /* grants here and below are bounded by engine_set_quota() */
+    struct reclaim_settings reclaim;
 };
 
 /* An empty list allows nothing, and "*" in a list allows anything. */
@@ -59,6 +75,7 @@ struct settings {
     size_t tenant_count;
     struct allocator_settings *allocators;
     size_t allocator_count;
+    struct reclaim_settings reclaim;
     struct timing timing;
     size_t max_apps, max_ended_apps;
 };

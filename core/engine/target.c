@@ -37,9 +37,21 @@ static void drain_for_hold(struct engine *engine, struct app *app, enum hold_own
     char by[REASON_SIZE];
     text_format(by, sizeof by, "%s%s", owner == HOLD_POLICY ? "policy " : "",
                 text_or_empty(hold->by));
-    const struct drain drain = {DECISION_DRAIN, hold->force, by, "the app is held"};
-    app_each_executor (executor, app)
-        executor_drain(engine, executor, &drain);
+    const struct drain drain = {DECISION_DRAIN, hold->force ? DRAIN_FORCED : DRAIN_GRACEFUL, by,
+                                "the app is held"};
+    app->work.held_by_force |= hold->force;
+    app_each_profile (profile, app)
+        profile_drain_to(engine, profile, 0, &drain);
+}
+
+static void drain_for_holds(struct engine *engine, struct app *app)
+{
+    bool was_forced = app->work.held_by_force;
+    app->work.held_by_force = false;
+    for (enum hold_owner owner = 0; owner < HOLD_OWNERS; owner++)
+        drain_for_hold(engine, app, owner);
+    if (app->work.held_by_force != was_forced)
+        engine->regrant = true; /* its drains get deadlines, or lose them */
 }
 
 static void drain_above(struct engine *engine, struct profile *profile, int bound,
@@ -57,22 +69,23 @@ static void drain_for_bounds(struct engine *engine, struct profile *profile)
     if (queue_has_outside_quota(app->work.queue) && profile_active(profile) > profile->quota)
         drain_above(
             engine, profile, profile->quota,
-            &(struct drain){DECISION_RECLAIM, true, BY_DAMPER,
+            &(struct drain){DECISION_RECLAIM, DRAIN_EVICTED, BY_DAMPER,
                             profile->quota_reason ? profile->quota_reason : "its quota fell"});
     if (app_drain_obstacle(app))
         return;
-    drain_above(engine, profile, profile->override,
-                &(struct drain){DECISION_DRAIN, false, BY_DAMPER, "it is above the override"});
+    drain_above(
+        engine, profile, profile->override,
+        &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, BY_DAMPER, "it is above the override"});
     drain_above(engine, profile, profile->max,
-                &(struct drain){DECISION_DRAIN, false, BY_DAMPER, "it is above the profile's max"});
+                &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, BY_DAMPER,
+                                "it is above the profile's max"});
     if (app->rank.protect ||
         at_most(profile_active(profile), scaling->drain_cap) == profile_active(profile))
         return;
     char by[REASON_SIZE];
     text_format(by, sizeof by, "policy %s", text_or_empty(scaling->drain_policy));
     drain_above(engine, profile, scaling->drain_cap,
-                &(struct drain){DECISION_DRAIN, false, by,
-                                scaling->drain_reason});
+                &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, by, scaling->drain_reason});
 }
 
 static void set_target(struct engine *engine, struct profile *profile)
@@ -83,7 +96,6 @@ static void set_target(struct engine *engine, struct profile *profile)
         return;
     char by[REASON_SIZE], reason[EXPLAIN_TEXT_SIZE];
     app_mark_changed(engine, profile->app);
-    app_wishes_changed(engine, profile->app);
     if (engine->record)
         engine_record_counts(engine, (struct decision){.kind = DECISION_TARGET,
                                                        .profile = profile,
@@ -93,12 +105,23 @@ static void set_target(struct engine *engine, struct profile *profile)
                                                        .reason = explain_target(profile, reason)});
 }
 
+/* When many holds or caps end at one moment, the first app to be asked would get all the room, and
+ * its new executors would be drained for the next. So it waits until all have been asked. */
+static int defer_growth(struct engine *engine, struct profile *profile, int goal)
+{
+    if (!engine->in_background || goal <= profile->work.goal)
+        return goal;
+    if (!engine->deferred.count)
+        engine->deferred_ms = engine->now_ms;
+    list_append(&engine->deferred, &profile->app->work.deferred);
+    return profile->work.goal;
+}
+
 static void set_goal(struct engine *engine, struct profile *profile)
 {
     char by[REASON_SIZE], reason[EXPLAIN_TEXT_SIZE] = "";
-    int goal = profile->work.goal = profile_goal(engine, profile);
+    int goal = profile->work.goal = defer_growth(engine, profile, profile_goal(engine, profile));
     int active = profile_active(profile);
-    profile_review_yielding(engine, profile);
     if (profile->work.plan < profile_least(profile) && profile->work.plan > active)
         profile_lower_grant(engine, profile, active, BY_DAMPER,
                             "that is less than the profile's min");
@@ -111,21 +134,23 @@ static void set_goal(struct engine *engine, struct profile *profile)
         explain_goal(engine, profile, reason);
     else if (!*explain_target(profile, reason))
         text_format(reason, sizeof reason, "fewer are requested");
-    const struct drain drain = {DECISION_DRAIN, false, explain_target_by(profile, by), reason};
+    const struct drain drain = {DECISION_DRAIN, DRAIN_GRACEFUL, explain_target_by(profile, by),
+                                reason};
     profile_lower_grant(engine, profile, goal, drain.by, drain.reason);
     profile_drain_to(engine, profile, MAX(goal, profile->running), &drain);
 }
 
 void app_retarget(struct engine *engine, struct app *app)
 {
+    if (!engine->in_background || app_has_ended(app))
+        list_remove(&app->work.deferred);
     app_each_profile (profile, app)
         set_target(engine, profile);
     if (!app->work.queue)
         return;
     app_each_profile (profile, app)
         set_goal(engine, profile);
-    for (enum hold_owner owner = 0; owner < HOLD_OWNERS; owner++)
-        drain_for_hold(engine, app, owner);
+    drain_for_holds(engine, app);
     app_each_profile (profile, app)
         drain_for_bounds(engine, profile);
 }

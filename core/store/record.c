@@ -101,6 +101,8 @@ static const struct member profile_state[] = {
     {"failures", PROFILE(failures), .type = INT},
     {"retry_ms", PROFILE(retry_ms), .type = INT64},
     {"last_error", PROFILE(last_error), .type = TEXT},
+    {"unused_reclaims", PROFILE(unused_reclaims), .type = INT},
+    {"reclaim_after_ms", PROFILE(reclaim_after_ms), .type = INT64},
     {0},
 };
 
@@ -113,6 +115,7 @@ static const struct member executor_members[] = {
     {"deadline_ms", EXECUTOR(deadline_ms), .type = INT64},
     {"registered", EXECUTOR(registered), .type = FLAG},
     {"removing", EXECUTOR(removing), .type = FLAG},
+    {"evicted", EXECUTOR(evicted), .type = FLAG},
     {"pinned", EXECUTOR(pinned), .type = FLAG},
     {"reason", EXECUTOR(reason), .type = TEXT},
     {"taken_by", EXECUTOR(taken_by), .type = TEXT},

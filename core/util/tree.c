@@ -28,6 +28,12 @@ static void rotate_up(struct node *node)
     parent->parent = node;
 }
 
+static void summarize_upwards(const struct tree *tree, struct node *node)
+{
+    for (; tree->summarize && node; node = node->parent)
+        tree->summarize(node);
+}
+
 void tree_insert(struct tree *tree, struct node *node, const void *key, tree_compare *compare)
 {
     tree_remove(node);
@@ -39,8 +45,13 @@ void tree_insert(struct tree *tree, struct node *node, const void *key, tree_com
     *node = (struct node){.parent = parent, .tree = tree};
     *slot = node;
     tree->count++;
-    while (node->parent && weight(node) > weight(node->parent))
+    while (node->parent && weight(node) > weight(node->parent)) {
+        struct node *sinking = node->parent;
         rotate_up(node);
+        if (tree->summarize)
+            tree->summarize(sinking);
+    }
+    summarize_upwards(tree, node);
 }
 
 void tree_remove(struct node *node)
@@ -54,6 +65,7 @@ void tree_remove(struct node *node)
     if (heir)
         heir->parent = node->parent;
     node->tree->count--;
+    summarize_upwards(node->tree, node->parent);
     *node = (struct node){0};
 }
 
@@ -93,6 +105,30 @@ struct node *tree_next(const struct node *node)
 {
     if (node->child[1])
         return leftmost(node->child[1]);
+    while (node->parent && node->parent->child[1] == node)
+        node = node->parent;
+    return node->parent;
+}
+
+static struct node *leftmost_where(struct node *node, tree_filter *filter, const void *context)
+{
+    if (!node || !filter(context, node))
+        return NULL;
+    while (node->child[0] && filter(context, node->child[0]))
+        node = node->child[0];
+    return node;
+}
+
+struct node *tree_first_where(const struct tree *tree, tree_filter *filter, const void *context)
+{
+    return leftmost_where(tree->root, filter, context);
+}
+
+struct node *tree_next_where(const struct node *node, tree_filter *filter, const void *context)
+{
+    struct node *below = leftmost_where(node->child[1], filter, context);
+    if (below)
+        return below;
     while (node->parent && node->parent->child[1] == node)
         node = node->parent;
     return node->parent;

@@ -12,6 +12,10 @@ struct node {
 struct tree {
     struct node *root;
     size_t count;
+
+    /* If set, it is called for each node whose subtree has changed, children first. It may keep a
+     * summary of the subtree beside the node, for tree_each_where(). */
+    void (*summarize)(struct node *node);
 };
 
 /* Negative when the key sorts before the node, zero when it is the node's, else positive. */
@@ -30,6 +34,19 @@ struct node *tree_after(const struct tree *tree, const void *key, tree_compare *
 
 struct node *tree_first(const struct tree *tree);
 struct node *tree_next(const struct node *node);
+
+/* Says from a node's summary whether its subtree may hold what is looked for. */
+typedef bool tree_filter(const void *context, const struct node *node);
+
+struct node *tree_first_where(const struct tree *tree, tree_filter *filter, const void *context);
+struct node *tree_next_where(const struct node *node, tree_filter *filter, const void *context);
+
+/* Goes through the nodes in order, and skips each subtree that the filter rules out. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define tree_each_where(item, tree, filter, context)                                               \
+    for (const struct node *item = tree_first_where(tree, filter, context); item;                  \
+         item = tree_next_where(item, filter, context))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "fixture.h"
-#include "world.h"
+#include "recount.h"
 
 #define PICK(choices) (choices)[roll(world, COUNT_OF(choices))]
 
@@ -102,12 +102,12 @@ static bool report(struct world *world, struct app *app, const char *id, int pro
                    enum executor_state state)
 {
     struct error error;
-    const struct report said = {.id = id,
-                                .profile = profile_ids[profile],
-                                .has_state = true,
-                                .state = state,
-                                .has_idle = true,
-                                .idle = chance(world, 30)};
+    struct report said = {
+        .id = id, .profile = profile_ids[profile], .has_state = true, .state = state};
+    said.has_idle = said.has_pinned = said.has_cached = !world->calm;
+    said.idle = chance(world, 30);
+    said.pinned = state == EXECUTOR_RUNNING && chance(world, 10);
+    said.cached = GIB(roll(world, 3));
     bool taken = engine_report(world->engine, app, &said, 1, false, &error);
     trace(world, "%s reports executor %s %s%s", app->id, id, executor_state_names[state],
           taken ? "" : ": refused");
@@ -154,6 +154,9 @@ static bool advance(struct world *world, const struct executor *executor)
     struct pod *pod = external ? NULL : cluster_find(world, executor->app->id, executor->id);
     if (executor->state == EXECUTOR_GONE || (!external && !pod))
         return false;
+    bool lingers = executor->state == EXECUTOR_DRAINING && (pod || executor->app->lost_ms);
+    if (world->tasks_never_end && lingers && executor->started_ms)
+        return false;
     if (pod && !pod->started)
         cluster_start_pod(world, pod);
     else if (executor->state == EXECUTOR_DRAINING && pod)
@@ -178,6 +181,8 @@ static void disturb(struct world *world, struct executor *executor)
         cluster_end_pod(world, pod, OBSERVED_FAILED);
     else if (how == 6 && executor->registered)
         send_report(world, executor, EXECUTOR_DRAINING);
+    else if (how >= 8 && executor->registered)
+        send_report(world, executor, EXECUTOR_RUNNING);
     else if (how == 7)
         engine_resize(world->engine, executor, executor_memory(executor) + GIB(1), "operator",
                       &error);
@@ -206,12 +211,14 @@ static void hold_or_resume(struct world *world, struct slot *slot, struct app *a
     struct error error;
     const struct hold_request request = {(enum hold_owner)roll(world, HOLD_POLICY),
                                          chance(world, 30), -1, "because", "somebody"};
-    bool holds = chance(world, 20);
+    bool holds = chance(world, 20), pinned = false;
+    app_each_executor (executor, app)
+        pinned |= executor->pinned && executor->state == EXECUTOR_RUNNING;
     bool taken = (holds ? engine_hold : engine_resume)(world->engine, app, &request, &error);
     trace(world, "%s: the %s %s%s", app->id, hold_owner_names[request.owner],
           holds ? "holds" : "resumes", taken ? "" : ": refused");
-    bool safe = app->decommission && !text_equal(app->allocator, "deployment") &&
-                (request.force || app->shuffle != SHUFFLE_LOCAL);
+    bool safe = request.force ? can_drain(app) || can_kill(app)
+                              : can_drain(app) && app->shuffle != SHUFFLE_LOCAL && !pinned;
     MUST(!holds || taken == safe, "capabilities: the hold of %s was %s", app->id,
          taken ? "taken" : "refused");
     if (taken)
@@ -232,9 +239,9 @@ static void change_advice(struct world *world, struct slot *slot)
           slot->rank.priority, slot->scale.cap, slot->scale.floor, slot->hold.hold);
 }
 
-static void let_time_pass(struct world *world)
+static void let_time_pass(struct world *world, int64_t ms)
 {
-    world->now_ms += chance(world, 97) ? roll(world, 3000) : roll(world, 60000);
+    world->now_ms += ms;
     engine_set_time(world->engine, world->now_ms);
     trace(world, "it is %" PRId64 " ms", world->now_ms - START_MS);
     for (int i = 0; i < SLOTS; i++) {
@@ -274,7 +281,7 @@ void make_a_move(struct world *world)
     else if (move < 900)
         move_in_slot(world, &world->slots[roll(world, SLOTS)]);
     else if (move < 994)
-        let_time_pass(world);
+        let_time_pass(world, roll(world, chance(world, 97) ? 3000 : 60000));
     else if (move < 998)
         world_reload(world);
     else
@@ -297,19 +304,74 @@ static bool finish_what_is_in_flight(struct world *world)
     return busy;
 }
 
-void world_settle(struct world *world)
+static void run_until_quiet(struct world *world)
 {
     enum { ROUNDS_MAX = 200 };
-    trace(world, "all goes quiet");
-    world->calm = true;
     for (int round = 0;; round++) {
         MUST(round < ROUNDS_MAX, "reclaim does not settle");
         bool busy = finish_what_is_in_flight(world);
         if (!world_pass(world) && !busy && !world->message_count &&
             engine_next_due(world->engine) > world->now_ms)
-            break;
+            return;
     }
+}
+
+/* No task ever ends, so a guarantee gets its room only from those that are killed. */
+static void wait_out_drain_timeout(struct world *world)
+{
+    trace(world, "tasks never end");
+    world->tasks_never_end = true;
+    run_until_quiet(world);
+    note_what_is_owed(world);
+    let_time_pass(world, world->settings->timing.drain_timeout_ms);
+    run_until_quiet(world);
+    check_debts_are_paid(world);
+    world->tasks_never_end = false;
+}
+
+/* The engine hears all that was sent, and then nothing new happens while it comes to rest. */
+static void keep_still(struct world *world)
+{
+    while (world->message_count)
+        deliver(world, 0);
+    world_ask_policies(world);
+    world->is_still = true;
+    for (struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {
+        const struct app *app = engine_app(world->engine, slot->id);
+        slot->last_before_stillness = app ? app->last_executor : 0;
+        /* It is news when an app whose launches failed turns out to work. */
+        for (size_t i = 0; app && i < app->profile_count; i++)
+            if (app->profiles[i]->failures && app->profiles[i]->launching)
+                world->is_still = false;
+    }
+    run_until_quiet(world);
+    world->is_still = false;
+}
+
+static void overrun(struct world *world, struct slot *slot)
+{
+    char id[ID_SIZE];
+    struct app *app = engine_app(world->engine, slot->id);
+    if (!app || can_kill(app) || app->phase != PHASE_ADMITTED)
+        return;
+    world->overrunner = app;
+    world->overruns++;
+    for (int i = 0; i < 12; i++)
+        report(world, app, text_format(id, sizeof id, "%d", ++slot->next_executor), 0,
+               EXECUTOR_RUNNING);
+    world_pass(world);
+    world->overrunner = NULL;
+}
+
+void world_settle(struct world *world)
+{
+    trace(world, "all goes quiet");
+    world->calm = true;
+    if (chance(world, 50))
+        wait_out_drain_timeout(world);
+    keep_still(world);
     check_settled(world);
+    overrun(world, &world->slots[roll(world, SLOTS)]);
     world->calm = false;
     world->settlings++;
 }

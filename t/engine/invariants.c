@@ -1,119 +1,22 @@
-/* The six invariants, and what must hold of a settled cluster. Everything is counted afresh from
- * the apps' stored fields and the settings, never taken from the engine's own sums. */
+/* The six invariants, and what must hold of a settled cluster. promises.c has the rest. */
 #include <inttypes.h>
 #include <string.h>
 
-#include "world.h"
+#include "recount.h"
 
-enum { KINDS = 3 };
-static const char *const resources[KINDS] = {"cpu", "memory", "gpu"};
-
-struct counts {
-    int active, running, draining;
-    int64_t growth;
-};
-
-static int64_t size_of(const struct profile *profile, int r)
+/* Whether a hold should have taken this executor. */
+static bool is_held_away(const struct executor *executor)
 {
-    return amounts_get(&profile->resources, r == RESOURCE_GPU ? "nvidia.com/gpu" : resources[r], 0);
-}
-
-static struct counts count(const struct profile *profile)
-{
-    struct counts counts = {0};
-    app_each_executor (executor, profile->app) {
-        if (executor->profile != profile || executor->state == EXECUTOR_GONE)
-            continue;
-        counts.active += executor->state != EXECUTOR_DRAINING;
-        counts.running += executor->state == EXECUTOR_RUNNING;
-        counts.draining += executor->state == EXECUTOR_DRAINING;
-        int64_t memory = executor->resize_to ? executor->resize_to : executor->memory;
-        counts.growth += memory ? memory - size_of(profile, RESOURCE_MEMORY) : 0;
-    }
-    return counts;
-}
-
-static struct room charge_of(const struct app *app)
-{
-    struct room charge = {0};
-    app_each_profile (profile, app) {
-        struct counts counts = count(profile);
-        int executors =
-            counts.draining + (profile->granted > counts.active ? profile->granted : counts.active);
-        for (int r = 0; r < KINDS; r++)
-            charge.of[r] +=
-                executors * size_of(profile, r) + (r == RESOURCE_MEMORY ? counts.growth : 0);
-    }
-    return charge;
-}
-
-struct books {
-    const struct app *apps[STORED_MAX];
-    struct room charges[STORED_MAX];
-    size_t count;
-};
-
-static void open_books(const struct world *world, struct books *books)
-{
-    books->count = 0;
-    for (const struct app *app = engine_app_after(world->engine, ""); app;
-         app = engine_next_app(app)) {
-        books->apps[books->count] = app;
-        books->charges[books->count++] = charge_of(app);
-    }
-}
-
-static struct room total(const struct books *books, const char *queue, const char *user)
-{
-    struct room sum = {0};
-    for (size_t i = 0; i < books->count; i++)
-        if (queue_name_within(books->apps[i]->queue, queue) &&
-            (!user || text_equal(books->apps[i]->user, user)))
-            room_add(&sum, &books->charges[i], 1);
-    return sum;
-}
-
-/* The least that any limit over the app has left of the resource; negative if one is passed. */
-static int64_t spare_for(const struct world *world, const struct books *books,
-                         const struct app *app, int r)
-{
-    const struct settings *settings = world->settings;
-    int64_t spare =
-        amounts_get(&settings->capacity, resources[r], UNLIMITED) - total(books, "", NULL).of[r];
-    for (const struct queue_settings *queue = settings->queues;
-         queue < settings->queues + settings->queue_count; queue++) {
-        if (!queue_name_within(app->queue, queue->name))
-            continue;
-        int64_t all = amounts_get(&queue->max, resources[r], UNLIMITED) -
-                      total(books, queue->name, NULL).of[r];
-        int64_t own = amounts_get(&queue->user_max, resources[r], UNLIMITED) -
-                      total(books, queue->name, app->user).of[r];
-        spare = all < spare ? all : spare;
-        spare = own < spare ? own : spare;
-    }
-    return spare;
-}
-
-static bool can_drain(const struct app *app)
-{
-    return app->decommission && !text_equal(app->allocator, "deployment");
-}
-
-static bool has_draining_hold(const struct app *app)
-{
+    const struct app *app = executor->app;
     for (int owner = 0; owner < HOLD_OWNERS; owner++) {
         const struct hold *hold = &app->holds[owner];
-        if (hold->active && can_drain(app) && (hold->force || app->shuffle != SHUFFLE_LOCAL) &&
-            !(owner == HOLD_POLICY && app->rank.protect))
+        if (!hold->active || (owner == HOLD_POLICY && app->rank.protect))
+            continue;
+        if (hold->force ? can_drain(app) || can_kill(app)
+                        : can_drain(app) && app->shuffle != SHUFFLE_LOCAL && !executor->pinned)
             return true;
     }
     return false;
-}
-
-static bool has_forced_hold(const struct app *app)
-{
-    return app->holds[HOLD_OPERATOR].force || app->holds[HOLD_DRIVER].force ||
-           app->holds[HOLD_POLICY].force;
 }
 
 void check_decision(struct world *world, const struct decision *decision)
@@ -123,16 +26,14 @@ void check_decision(struct world *world, const struct decision *decision)
     if (decision->kind == DECISION_KILL)
         MUST(world->now_ms >= executor->deadline_ms && executor->deadline_ms,
              "capabilities: a kill before drain_timeout");
+    check_promises(world, decision);
     bool ours = (decision->kind == DECISION_DRAIN || decision->kind == DECISION_RECLAIM) &&
                 !strstr(decision->reason, "by its driver") && !text_equal(app->queue, "kueue");
     if (!ours)
         return;
-    MUST(!executor->started_ms || can_drain(app), "capabilities: %s cannot drain, and does",
-         app->id);
-    MUST(decision->kind != DECISION_RECLAIM || !app->rank.protect, "capabilities: %s is protected",
-         app->id);
-    MUST(!executor->deadline_ms || decision->kind == DECISION_RECLAIM || has_forced_hold(app),
-         "capabilities: a plain drain of %s would kill", app->id);
+    MUST(!executor->started_ms || can_drain(app) || can_kill(app) ||
+             strstr(decision->reason, "beyond the grant"),
+         "capabilities: %s can neither drain nor be killed, and drains", app->id);
     MUST(!executor->started_ms || !strstr(decision->reason, "fewer are requested"),
          "targets: a lower request drains %s", app->id);
     MUST(!strstr(decision->reason, "is held") || app_is_held(app),
@@ -241,9 +142,10 @@ static void check_app(struct world *world, const struct app *app)
         MUST(counts.running == profile->running && counts.draining == profile->draining &&
                  counts.active == profile->launching + profile->running,
              "ledger: %s is miscounted", app->id);
-        MUST(!counts.active || !has_draining_hold(app),
-             "hold generation: held %s keeps an executor", app->id);
     }
+    app_each_executor (executor, app)
+        MUST(executor->state >= EXECUTOR_DRAINING || !is_held_away(executor),
+             "hold generation: held %s keeps an executor", app->id);
     if (app->tenant && app->phase == PHASE_ADMITTED)
         MUST(queue_name_within(app->queue, "ml") && app->rank.priority <= 0,
              "scope: %s has left its tenant's", app->id);
@@ -275,25 +177,11 @@ void check_stored(struct world *world)
     }
 }
 
-/* How many more it would take in one step, if nothing but room stands in its way. */
-static int next_step(const struct world *world, const struct profile *profile)
-{
-    const struct app *app = profile->app;
-    int least = profile->min < profile->target ? profile->min : profile->target;
-    if (profile->granted >= profile->target || app->lost_ms || profile->scaling.failed ||
-        profile->retry_ms > world->now_ms || text_equal(app->queue, "kueue") ||
-        (profile->target < profile->min && profile->target == profile->scaling.cap))
-        return 0;
-    int active = count(profile).active,
-        held = active > profile->granted ? active : profile->granted;
-    return least > held ? least - held : 1;
-}
-
 static int64_t saved_over(const struct app *app, int r)
 {
     int64_t saved = 0;
     for (struct account *const *account = app->work.accounts; *account; account++)
-        saved += (*account)->saved.of[r];
+        saved += (*account)->reserved.of[r];
     return saved;
 }
 

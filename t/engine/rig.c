@@ -8,9 +8,11 @@
 struct engine *engine;
 struct settings *settings;
 struct error error;
+bool launches_hang;
 
 void set_up(int cores)
 {
+    launches_hang = false;
     settings = make_settings(cores);
     engine = engine_create(START_MS);
 }
@@ -21,6 +23,11 @@ bool configure(void)
         return false;
     settle();
     return true;
+}
+
+void guarantee(const char *queue, int cores)
+{
+    amounts_set(&add_queue(settings, queue)->guaranteed, "cpu", CORES(cores));
 }
 
 void tear_down(void)
@@ -53,7 +60,7 @@ int settle(void)
         engine_decide(engine);
         writes += !changes_are_empty(engine_changes(engine));
         engine_committed(engine, NULL, NULL);
-    } while (move_on(EXECUTOR_LAUNCHING, OBSERVED_STARTED) ||
+    } while ((!launches_hang && move_on(EXECUTOR_LAUNCHING, OBSERVED_STARTED)) ||
              engine_next_due(engine) <= engine_now(engine));
     return writes;
 }
@@ -117,12 +124,61 @@ bool report(struct app *app, const char *executor, enum executor_state state, bo
     return taken;
 }
 
+void report_use(struct app *app, const char *executor, bool pinned, int cached_gib)
+{
+    const struct report said = {.id = executor,
+                                .has_pinned = true,
+                                .pinned = pinned,
+                                .has_cached = true,
+                                .cached = GIB(cached_gib)};
+    engine_report(engine, app, &said, 1, false, &error);
+    settle();
+}
+
+bool hold(struct app *app, bool force)
+{
+    bool taken =
+        engine_hold(engine, app, &(struct hold_request){.force = force, .generation = -1}, &error);
+    settle();
+    return taken;
+}
+
+void resume(struct app *app)
+{
+    engine_resume(engine, app, &(struct hold_request){.generation = -1}, &error);
+    settle();
+}
+
 void observe(struct app *app, const char *executor, enum observation_kind kind, int64_t memory)
 {
     engine_observe(
         engine, app->allocator,
         &(struct observation){kind, app->id, executor, .message = "it broke", .memory = memory});
     settle();
+}
+
+void let_die(void)
+{
+    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
+        app_each_executor (executor, app)
+            if (executor->removing)
+                observe(app, executor->id, OBSERVED_EXITED, 0);
+}
+
+int with_deadline(const struct app *app)
+{
+    int count = 0;
+    app_each_executor (executor, app)
+        count += executor->state == EXECUTOR_DRAINING && executor->deadline_ms;
+    return count;
+}
+
+int killed(const struct app *app)
+{
+    int count = 0;
+    app_each_executor (executor, app)
+        count += executor->state == EXECUTOR_DRAINING && executor->removing;
+    return count;
 }
 
 int granted(const struct app *app)

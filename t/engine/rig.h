@@ -6,12 +6,16 @@
 
 extern struct engine *engine;
 extern struct settings *settings;
+extern bool launches_hang; /* no executor starts, as when no node matches */
 extern struct error error; /* of the last call that failed */
 
 /* Begins a test with so many cores. Add queues to `settings`, then call configure(). */
 void set_up(int cores);
 bool configure(void);
 void tear_down(void);
+
+/* Adds a queue that is guaranteed so many cores. */
+void guarantee(const char *queue, int cores);
 
 struct spec {
     const char *queue, *user, *allocator, *tenant;
@@ -27,6 +31,9 @@ struct app *submit(const char *id, int executors, struct spec spec);
 void ask(struct app *app, enum source source, int executors);
 void finish(struct app *app);
 bool report(struct app *app, const char *executor, enum executor_state state, bool idle);
+void report_use(struct app *app, const char *executor, bool pinned, int cached_gib);
+bool hold(struct app *app, bool force);
+void resume(struct app *app);
 void observe(struct app *app, const char *executor, enum observation_kind kind, int64_t memory);
 
 /* Runs passes until nothing is left to do. Says how many of them had something to store. */
@@ -35,6 +42,13 @@ void pass_time(int64_t ms);
 
 /* Lets every draining executor go, and those that then have to drain. */
 void let_drain(void);
+
+/* Lets go only those that are being removed. */
+void let_die(void);
+
+/* How many of its executors drain with a deadline, and how many are being removed. */
+int with_deadline(const struct app *app);
+int killed(const struct app *app);
 
 int granted(const struct app *app);
 

@@ -5,11 +5,6 @@
 #include "util/text.h"
 #include "util/units.h"
 
-static void guarantee(const char *queue, int cores)
-{
-    amounts_set(&add_queue(settings, queue)->guaranteed, "cpu", CORES(cores));
-}
-
 static void q3_a_guarantee_takes_back_lent_room_idle_executors_first(void)
 {
     set_up(9);
@@ -62,6 +57,36 @@ static void saving_up_leaves_other_resources_to_others(void)
     tear_down();
 }
 
+static void no_room_is_kept_for_a_min_that_guarantees_in_use_rule_out(void)
+{
+    set_up(100);
+    add_queue(settings, "a");
+    guarantee("b", 20);
+    add_queue(settings, "c");
+    configure();
+    SUBMIT("steady", 20, .queue = "b");
+    struct app *gang = SUBMIT("gang", 90, .queue = "a", .min = 90);
+    CHECK_CONTAINS(reason(gang), "does not fit beside what other queues use of their guarantees");
+    CHECK_INT(granted(SUBMIT("small", 99, .queue = "c")), 80);
+    tear_down();
+}
+
+static void a_user_at_the_limit_does_not_hold_up_the_line(void)
+{
+    set_up(10);
+    amounts_set(&settings->capacity, "gpu", 1);
+    amounts_set(&add_queue(settings, "q")->user_max, "cpu", CORES(6));
+    configure();
+    struct app *trainer = SUBMIT("trainer", 2, .gpus = 1, .priority = 9);
+    struct app *low = SUBMIT("low", 99, .cores = 1);
+    struct app *middle = SUBMIT("middle", 99, .user = "bo", .priority = 5);
+    let_drain();
+    CHECK_INT(granted(trainer), 1);
+    CHECK_INT(granted(middle), 6);
+    CHECK_INT(granted(low), 3);
+    tear_down();
+}
+
 static void q5_a_limit_for_each_user_spans_their_apps(void)
 {
     set_up(100);
@@ -89,6 +114,36 @@ static void apps_over_a_users_count_wait_in_order(void)
     finish(first);
     CHECK_INT(granted(second), 1);
     CHECK_INT(app_state(third), APP_WAITING);
+    tear_down();
+}
+
+static void admit_all_but_z(void *context, const struct app *app, struct admit_advice *advice)
+{
+    int *asked = context;
+    ++*asked;
+    if (text_equal(app->id, "z") && app_has_ended(engine_app(engine, "first")))
+        advice->verdict = ADMIT_WAIT;
+}
+
+static void a_free_place_wakes_one_waiting_app_at_a_time(void)
+{
+    char id[16];
+    int asked = 0;
+    set_up(10);
+    add_queue(settings, "q")->user_apps = 1;
+    configure();
+    engine_set_advisor(engine, &(struct advisor){&asked, .admit = admit_all_but_z});
+    struct app *first = SUBMIT("first", 1, .cores = 1);
+    SUBMIT("z", 1, .cores = 1);
+    for (int i = 0; i < 20; i++)
+        SUBMIT(text_format(id, sizeof id, "later-%d", i), 1, .cores = 1);
+    asked = 0;
+    engine_finish(engine, first, "done", "ann");
+    engine_decide(engine);
+    engine_committed(engine, NULL, NULL);
+    CHECK_INT(asked, 2);
+    CHECK_INT(app_state(engine_app(engine, "z")), APP_WAITING);
+    CHECK_INT(app_state(engine_app(engine, "later-0")), APP_RUNNING);
     tear_down();
 }
 
@@ -127,6 +182,40 @@ static void shares_are_of_the_dominant_resource(void)
     tear_down();
 }
 
+/* docs/sharing.md, "An example". */
+static void the_example_in_the_manual(void)
+{
+    set_up(12);
+    amounts_set(&settings->capacity, "memory", GIB(48));
+    add_queue(settings, "etl");
+    add_queue(settings, "ml");
+    guarantee("web", 4);
+    configure();
+    struct app *etl = SUBMIT("etl", 99, .queue = "etl", .cores = 2, .gib = 2);
+    CHECK_INT(granted(etl), 6);
+
+    struct app *ml = SUBMIT("ml", 99, .queue = "ml", .cores = 1, .gib = 8);
+    CHECK_TEXT(counts(etl), "granted 4, running 4, draining 2");
+    CHECK_INT(with_deadline(etl), 0);
+    let_drain();
+    CHECK_INT(granted(ml), 4);
+
+    struct app *web = SUBMIT("web", 1, .queue = "web", .cores = 4, .gib = 8);
+    CHECK_TEXT(counts(etl), "granted 2, running 2, draining 2");
+    CHECK_INT(with_deadline(etl), 2);
+    let_drain();
+    CHECK_INT(granted(web), 1);
+    CHECK_TEXT(counts(ml), "granted 4, running 4, draining 0");
+
+    ask(ml, SOURCE_INFERRED, 3);
+    report(ml, "1", EXECUTOR_GONE, false);
+    let_drain();
+    ask(ml, SOURCE_INFERRED, 99);
+    CHECK_INT(granted(ml), 3);
+    CHECK_CONTAINS(reason(etl), "has 1 of its 12 cpu free, which is being saved up");
+    tear_down();
+}
+
 static void a_childs_guarantee_holds_against_the_whole_tree(void)
 {
     set_up(10);
@@ -157,22 +246,6 @@ static void no_queue_is_taken_below_its_guarantee(void)
     let_drain();
     CHECK_INT(granted(a), 8);
     CHECK_INT(granted(b), 2);
-    tear_down();
-}
-
-static void a_driver_that_runs_past_its_grant_costs_no_queue_its_guarantee(void)
-{
-    char id[8];
-    set_up(6);
-    guarantee("a", 4);
-    add_queue(settings, "b");
-    configure();
-    struct app *a = SUBMIT("a", 6, .queue = "a");
-    struct app *b = SUBMIT("b", 0, .queue = "b", .allocator = "external", .cannot_drain = true);
-    for (int i = 0; i < 6; i++)
-        CHECK(report(b, text_format(id, sizeof id, "%d", i), EXECUTOR_RUNNING, false));
-    let_drain();
-    CHECK_TEXT(counts(a), "granted 4, running 4, draining 0");
     tear_down();
 }
 
@@ -246,22 +319,6 @@ static void a_protected_app_is_not_reclaimed(void)
     tear_down();
 }
 
-static void reclaim_kills_after_drain_timeout_and_a_lowered_limit_never(void)
-{
-    set_up(4);
-    configure();
-    struct app *slow = SUBMIT("slow", 4, .cores = 1);
-    amounts_set(&settings->capacity, "cpu", CORES(3));
-    configure();
-    SUBMIT("urgent", 1, .priority = 1);
-    CHECK_TEXT(executors_in(slow, EXECUTOR_DRAINING), "3 4");
-    pass_time(10 * MINUTE_MS - 1);
-    CHECK(!app_executor(slow, "3")->removing);
-    pass_time(1);
-    CHECK(app_executor(slow, "3")->removing && !app_executor(slow, "4")->removing);
-    tear_down();
-}
-
 static void q2_a_grant_is_kept_for_a_driver_that_is_slow_to_use_it(void)
 {
     set_up(4);
@@ -307,6 +364,12 @@ static void settings_that_cannot_be_kept_are_refused(void)
     CHECK(!configure());
     CHECK_CONTAINS(error.message, "the guarantees in the cluster come to 5 cpu, but it has only 4");
     tear_down();
+
+    set_up(4);
+    amounts_set(&add_queue(settings, "ml")->guaranteed, "gpu", 4);
+    CHECK(!configure());
+    CHECK_CONTAINS(error.message, "queue ml is guaranteed gpu, which nothing limits");
+    tear_down();
 }
 
 int main(void)
@@ -315,18 +378,20 @@ int main(void)
     RUN(q3_a_guarantee_takes_back_lent_room_idle_executors_first);
     RUN(q4_a_stream_of_small_apps_does_not_starve_a_large_executor);
     RUN(saving_up_leaves_other_resources_to_others);
+    RUN(no_room_is_kept_for_a_min_that_guarantees_in_use_rule_out);
+    RUN(a_user_at_the_limit_does_not_hold_up_the_line);
+    RUN(a_free_place_wakes_one_waiting_app_at_a_time);
+    RUN(the_example_in_the_manual);
     RUN(q5_a_limit_for_each_user_spans_their_apps);
     RUN(apps_over_a_users_count_wait_in_order);
     RUN(queues_share_by_weight_at_each_level);
     RUN(shares_are_of_the_dominant_resource);
     RUN(a_childs_guarantee_holds_against_the_whole_tree);
     RUN(no_queue_is_taken_below_its_guarantee);
-    RUN(a_driver_that_runs_past_its_grant_costs_no_queue_its_guarantee);
     RUN(in_a_queue_priority_comes_first_and_a_tie_keeps_the_incumbent);
     RUN(min_is_all_or_nothing_in_both_directions);
     RUN(nothing_drains_unless_it_makes_enough_room);
     RUN(a_protected_app_is_not_reclaimed);
-    RUN(reclaim_kills_after_drain_timeout_and_a_lowered_limit_never);
     RUN(refusals_and_reasons_tell_the_whole_cause);
     RUN(settings_that_cannot_be_kept_are_refused);
     return tap_done();

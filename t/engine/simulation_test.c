@@ -31,6 +31,8 @@ static void run_seed(uint64_t seed)
     totals.step += STEPS_PER_SEED;
     totals.restarts += world->restarts;
     totals.stale_actions += world->stale_actions;
+    totals.claims_owed += world->claims_owed;
+    totals.overruns += world->overruns;
     totals.settlings += world->settlings;
     for (int kind = 0; kind < DECISION_KINDS; kind++)
         totals.decisions[kind] += world->decisions[kind];
@@ -52,7 +54,10 @@ static void invariants_hold_whatever_happens(void)
            " stale actions, %" PRId64 " times settled\n",
            totals.step, totals.restarts, totals.decisions[DECISION_RECLAIM], totals.stale_actions,
            totals.settlings);
+    printf("# %" PRId64 " claims waited for drain_timeout, %" PRId64 " overruns\n",
+           totals.claims_owed, totals.overruns);
     CHECK(totals.stale_actions > 0);
+    CHECK(only || (totals.claims_owed > 0 && totals.overruns > 0));
     for (int kind = 0; !only && kind < DECISION_KINDS; kind++) /* the run reached every corner */
         tap_check(totals.decisions[kind] > 0, decision_names[kind], __FILE__, __LINE__);
 }

@@ -30,18 +30,30 @@ void trace(struct world *world, const char *format, ...)
 
 static void print_state(const struct engine *engine)
 {
+    const struct queue *root = engine_queue(engine, "");
+    for (const struct queue *queue = root; queue; queue = queue_next(queue, root)) {
+        const struct room *rooms[] = {&queue->account.charged, &queue->account.planned,
+                                      &queue->covered, &queue->account.limit};
+        fprintf(stderr, "# queue \"%s\", reasons %u, force %u; charged, planned, covered, limit:",
+                queue->name, queue->reclaim.reasons, queue->reclaim.force);
+        for (size_t i = 0; i < COUNT_OF(rooms); i++)
+            fprintf(stderr, " %.3g/%.3gGi/%.3g", (double)rooms[i]->of[RESOURCE_CPU] / 1000,
+                    (double)rooms[i]->of[RESOURCE_MEMORY] / (1 << 30),
+                    (double)rooms[i]->of[RESOURCE_GPU]);
+        fputc('\n', stderr);
+    }
     char reason[EXPLAIN_TEXT_SIZE];
     for (const struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app)) {
         app_each_profile (profile, app) {
             const int64_t *size = profile->work.size.of;
             fprintf(stderr,
-                    "# %s/%s %s in %s, user %s, priority %d, size %" PRId64 "/%" PRId64
+                    "# %s/%s (%s) %s in %s, user %s, priority %d, size %" PRId64 "/%" PRId64
                     "Gi/%" PRId64 ", min %d: target %d, plan %d, granted %d, live %d+%d+%d. %s\n",
-                    app->id, profile->id, app_state_names[app_state(app)], app->queue, app->user,
-                    app->rank.priority, size[RESOURCE_CPU] / 1000, size[RESOURCE_MEMORY] >> 30,
-                    size[RESOURCE_GPU], profile->min, profile->target, profile->work.plan,
-                    profile->granted, profile->launching, profile->running, profile->draining,
-                    engine_profile_reason(engine, profile, reason));
+                    app->id, profile->id, app->allocator, app_state_names[app_state(app)],
+                    app->queue, app->user, app->rank.priority, size[RESOURCE_CPU] / 1000,
+                    size[RESOURCE_MEMORY] >> 30, size[RESOURCE_GPU], profile->min, profile->target,
+                    profile->work.plan, profile->granted, profile->launching, profile->running,
+                    profile->draining, engine_profile_reason(engine, profile, reason));
         }
     }
 }
@@ -86,6 +98,12 @@ static void roll_queue(struct world *world, struct settings *settings, const cha
         amounts_set(&queue->user_max, "cpu", CORES(4 + roll(world, 8)));
     if (chance(world, 10))
         queue->user_apps = 1 + roll(world, 2);
+    queue->reclaim = (struct reclaim_settings){.has_reasons = chance(world, 8)};
+    queue->reclaim.has_force = chance(world, 8);
+    queue->reclaim.has_min_runtime = chance(world, 10);
+    queue->reclaim.rules.reasons = (unsigned)roll(world, 8);
+    queue->reclaim.rules.force = (unsigned)roll(world, 8);
+    queue->reclaim.rules.min_runtime_ms = 20000;
 }
 
 static struct settings *roll_settings(struct world *world)
@@ -170,6 +188,13 @@ static void record(void *context, const struct decision *decision)
     check_decision(world, decision);
 }
 
+void world_ask_policies(struct world *world)
+{
+    engine_set_advisor(world->engine,
+                       &(struct advisor){world, advise_admit, advise_rank, advise_scale,
+                                         advise_hold, .should_pause = should_pause});
+}
+
 void world_restart(struct world *world)
 {
     struct error error;
@@ -181,9 +206,7 @@ void world_restart(struct world *world)
         free_settings(world->settings);
         world->settings = roll_settings(world);
     }
-    engine_set_advisor(world->engine,
-                       &(struct advisor){world, advise_admit, advise_rank, advise_scale,
-                                         advise_hold, .should_pause = should_pause});
+    world_ask_policies(world);
     engine_set_recorder(world->engine, record, world);
     for (size_t i = 0; i < world->stored_count; i++)
         MUST(engine_restore(world->engine, app_copy(world->stored[i]), &error), "durability: %s",

@@ -22,6 +22,8 @@ struct slot {
     int64_t next_seq;
     int next_executor;
     bool silent;
+    int64_t last_before_stillness;         /* the last executor that it had been given by then */
+    int granted_while_owed[SLOT_PROFILES]; /* or NO_COUNT, if a guarantee owed it nothing */
 
     struct admit_advice admit;
     struct rank rank;
@@ -56,9 +58,12 @@ struct world {
     size_t message_count;
     struct app *stored[STORED_MAX]; /* detached copies, kept up from the changes alone */
     size_t stored_count;
-    bool calm; /* nothing fails, and nothing is sent twice */
+    bool calm;     /* nothing fails, and nothing is sent twice */
+    bool is_still; /* calm, and nobody has wanted anything new since it began */
+    bool tasks_never_end;
+    const struct app *overrunner; /* the one app that has acted since the last pass, or NULL */
 
-    int64_t decisions[DECISION_KINDS], restarts, stale_actions, settlings;
+    int64_t decisions[DECISION_KINDS], restarts, stale_actions, settlings, claims_owed, overruns;
     int decided; /* in this pass */
     char trace[TRACE_LINES][200];
     size_t traced;
@@ -72,6 +77,7 @@ bool chance(struct world *world, int percent);
 void trace(struct world *world, const char *format, ...) PRINTF_LIKE(2);
 struct slot *slot_of(struct world *world, const char *app);
 void world_reload(struct world *world);
+void world_ask_policies(struct world *world); /* about every app */
 void world_restart(struct world *world);
 
 /* Decides, stores (or fails to), checks and acts. Says whether there was anything to store. */
@@ -102,6 +108,13 @@ void driver_receive(struct world *world, const struct message *message);
 
 /* Lets everything in flight finish, with no new wishes, until the engine has nothing to store. */
 void world_settle(struct world *world);
+
+/* promises.c */
+void check_promises(struct world *world, const struct decision *decision);
+
+/* Call these before and after drain_timeout passes. */
+void note_what_is_owed(struct world *world);
+void check_debts_are_paid(struct world *world);
 
 /* invariants.c */
 void check_decision(struct world *world, const struct decision *decision);

@@ -1,0 +1,379 @@
+/* The index of claims (line.h): who is served next under hierarchical dominant-resource fairness.
+ *
+ * Queues are served smallest share first, at each level of the tree. Inside a leaf, profiles are
+ * served by priority, share and arrival. Where users have limits, a leaf keeps each user's claims
+ * in a line of their own, so that all the claims of a user who is at the limit are skipped at once.
+ */
+#include <string.h>
+
+#include "engine/planner.h"
+
+int precedence_compare(const struct precedence *a, const struct precedence *b)
+{
+    if (a->priority != b->priority)
+        return COMPARE(b->priority, a->priority);
+    return COMPARE(a->share, b->share);
+}
+
+int position_compare(const struct position *a, const struct position *b)
+{
+    int order = precedence_compare(&a->precedence, &b->precedence);
+    if (order == 0)
+        order = COMPARE(a->arrival, b->arrival);
+    if (order == 0)
+        order = strcmp(a->profile, b->profile);
+    return order;
+}
+
+struct position profile_position(const struct profile *profile)
+{
+    const struct app *app = profile->app;
+    double share = share_of(&app->work.planned, &app->work.queue->pool, app->rank.weight);
+    return (struct position){{app->rank.priority, share}, app->arrival, profile->id};
+}
+
+static struct claim_entry *entry_at(const struct node *node)
+{
+    return owner_of(node, struct claim_entry, node);
+}
+
+static int compare_position(const void *position, const struct node *node)
+{
+    return position_compare(position, &entry_at(node)->position);
+}
+
+static bool has_kind(unsigned kinds, enum claim_kind kind)
+{
+    return kinds >> kind & 1;
+}
+
+/* ---- Summaries ---- */
+
+/* The entry's own claims, without those of its subtree. */
+static void summarize_entry(const struct claim_entry *entry, struct claim_summary *out)
+{
+    if (entry->account) {
+        *out = entry->account->offer;
+        return;
+    }
+    const struct profile_claim *claim = &entry->profile->work.claim;
+    struct room need = claim_room(entry->profile);
+    *out = (struct claim_summary){
+        .least = {need, need, need},
+        .best = {entry->position.precedence.priority, claim->share_after},
+        .kinds = claim->kinds,
+    };
+}
+
+static void merge(struct claim_summary *sum, const struct claim_summary *part)
+{
+    if (has_kind(part->kinds, CLAIM_BY_RANK) &&
+        (!has_kind(sum->kinds, CLAIM_BY_RANK) || precedence_compare(&part->best, &sum->best) < 0))
+        sum->best = part->best;
+    for (enum claim_kind kind = 0; kind < CLAIM_KINDS; kind++) {
+        if (!has_kind(part->kinds, kind))
+            continue;
+        if (has_kind(sum->kinds, kind))
+            room_lower_to(&sum->least[kind], &part->least[kind]);
+        else
+            sum->least[kind] = part->least[kind];
+    }
+    sum->kinds |= part->kinds;
+    sum->covered |= part->covered;
+}
+
+void claims_summarize(struct node *node)
+{
+    struct claim_entry *entry = entry_at(node);
+    summarize_entry(entry, &entry->subtree);
+    for (int side = 0; side < 2; side++)
+        if (node->child[side])
+            merge(&entry->subtree, &entry_at(node->child[side])->subtree);
+}
+
+/* ---- Keeping the index up to date ---- */
+
+/* A user's claims in one leaf count against that user's limits in the queues above, too. */
+static resource_set exhausted_for(const struct account *account)
+{
+    resource_set exhausted = 0;
+    for (; account; account = account->parent)
+        exhausted |= account->exhausted;
+    return exhausted;
+}
+
+/* The largest claim of the kind that the queue's guarantee covers. */
+static struct room headroom(const struct queue *queue, enum claim_kind kind)
+{
+    struct room room = room_left(&queue->covered, &queue->account.planned);
+    for (int r = 0; kind == CLAIM_BY_GUARANTEE && r < RESOURCES_MAX; r++)
+        if (queue->too_large.of[r])
+            room.of[r] = MIN(room.of[r], queue->too_large.of[r] - 1);
+    return room;
+}
+
+/* Among its siblings a queue is judged by its own share and guarantee, not by its apps'. */
+static void offer_as_queue(const struct queue *queue, struct claim_summary *offer)
+{
+    for (enum claim_kind kind = 0; queue->guarantees && kind < CLAIM_KINDS; kind++) {
+        struct room room = headroom(queue, kind);
+        if (has_kind(offer->kinds, kind) && room_within(&offer->least[kind], &room))
+            offer->covered |= 1U << kind;
+    }
+    if (!queue->first_child && !(queue->reclaim.reasons & RECLAIM_SHARE))
+        offer->kinds &= ~(1U << CLAIM_BY_RANK);
+    struct room after = queue->account.planned;
+    room_add(&after, &offer->least[CLAIM_BY_RANK], 1);
+    offer->best = (struct precedence){0, share_of(&after, &queue->parent->pool, queue->weight)};
+}
+
+/* Puts the account's entry in its place in the line above it. */
+static void place_account(struct account *account)
+{
+    struct queue *queue = account->queue;
+    struct claim_entry *entry = &account->entry;
+    tree_remove(&entry->node);
+    if (!account->claims.root)
+        return;
+
+    struct claim_summary *offer = &account->offer;
+    *offer = entry_at(account->claims.root)->subtree;
+    resource_set exhausted = exhausted_for(account);
+    for (enum claim_kind kind = 0; exhausted && kind < CLAIM_KINDS; kind++)
+        if (room_resources(&offer->least[kind]) & exhausted)
+            offer->kinds &= ~(1U << kind);
+
+    entry->account = account;
+    entry->position = entry_at(tree_first(&account->claims))->position;
+    struct account *above = &queue->account;
+    if (!account->user) {
+        offer_as_queue(queue, offer);
+        entry->position.precedence = (struct precedence){0, queue->share};
+        above = &queue->parent->account;
+    }
+    if (offer->kinds || offer->covered)
+        tree_insert(&above->claims, &entry->node, &entry->position, compare_position);
+}
+
+void claims_refresh(struct account *account)
+{
+    if (account->user && account->queue->first_child) {
+        list_each (child, &account->children, struct account, in_parent)
+            claims_refresh(child);
+        return;
+    }
+    if (account->user)
+        place_account(account);
+    for (struct queue *queue = account->queue; queue->parent; queue = queue->parent)
+        place_account(&queue->account);
+}
+
+struct account *claims_home(const struct app *app)
+{
+    struct queue *leaf = app->work.queue;
+    return leaf->limits_users ? app->work.accounts[0] : &leaf->account;
+}
+
+int profile_step_up(const struct profile *profile)
+{
+    int active = profile_active(profile), least = profile_least(profile);
+    int next = MAX(profile->work.plan + 1, least);
+    return MAX(next, MIN(active, profile->work.goal)); /* what runs already costs nothing */
+}
+
+static unsigned claim_kinds(const struct engine *engine, const struct profile *profile)
+{
+    unsigned reasons = profile_reclaim_reasons(engine, profile), kinds = 1U << CLAIM_ANY;
+    if (reasons & RECLAIM_GUARANTEE)
+        kinds |= 1U << CLAIM_BY_GUARANTEE;
+    if (reasons & (RECLAIM_PRIORITY | RECLAIM_SHARE))
+        kinds |= 1U << CLAIM_BY_RANK;
+    if (profile_may_press(engine, profile))
+        kinds |= 1U << CLAIM_KINDS; /* no search asks for this bit, but a change of it counts */
+    return kinds;
+}
+
+static void enter_line(struct profile *profile)
+{
+    struct profile_claim *claim = &profile->work.claim;
+    tree_insert(&claims_home(profile->app)->claims, &claim->entry.node, &claim->entry.position,
+                compare_position);
+}
+
+bool claim_update(const struct engine *engine, struct profile *profile)
+{
+    struct profile_claim *claim = &profile->work.claim;
+    const struct app *app = profile->app;
+    int next = profile_step_up(profile);
+    if (next > profile->work.goal) {
+        bool claimed = claim->kinds != 0;
+        claim_withdraw(profile);
+        return claimed;
+    }
+
+    int executors = MAX(next - profile->work.planned.executors, 0);
+    unsigned kinds = claim_kinds(engine, profile);
+    struct position position = profile_position(profile);
+    struct room after = app->work.planned;
+    room_add(&after, &profile->work.size, executors);
+    double share_after = share_of(&after, &app->work.queue->pool, app->rank.weight);
+    if (kinds == claim->kinds && executors == claim->executors &&
+        share_after == claim->share_after &&
+        position_compare(&position, &claim->entry.position) == 0)
+        return false;
+
+    tree_remove(&claim->entry.node);
+    claim->executors = executors;
+    claim->kinds = kinds;
+    claim->share_after = share_after;
+    claim->entry.position = position;
+    claim->entry.profile = profile;
+    if (!claim->parked.list)
+        enter_line(profile);
+    return true;
+}
+
+void claim_withdraw(struct profile *profile)
+{
+    struct profile_claim *claim = &profile->work.claim;
+    tree_remove(&claim->entry.node);
+    list_remove(&claim->parked);
+    claim->kinds = 0;
+}
+
+void claim_park(struct profile *profile, struct account *account)
+{
+    tree_remove(&profile->work.claim.entry.node);
+    list_append(&account->parked, &profile->work.claim.parked);
+    claims_refresh(claims_home(profile->app));
+}
+
+void claims_unpark(struct account *account)
+{
+    for (struct link *link; (link = list_shift(&account->parked));) {
+        struct profile *profile = container_of(link, struct profile, work.claim.parked);
+        enter_line(profile);
+        claims_refresh(claims_home(profile->app));
+    }
+}
+
+/* ---- Searching ---- */
+
+static bool summary_matches(const struct claim_summary *summary, const struct claim_search *search)
+{
+    return has_kind(summary->kinds, search->kind) &&
+           room_within(&summary->least[search->kind], &search->room) &&
+           (!search->rival || precedence_compare(&summary->best, search->rival) <= 0);
+}
+
+static bool subtree_matches(const void *search, const struct node *node)
+{
+    return summary_matches(&entry_at(node)->subtree, search);
+}
+
+static void exclude(struct room *room, resource_set resources)
+{
+    for (int r = 0; resources >> r; r++)
+        if (resources >> r & 1)
+            room->of[r] = 0;
+}
+
+/* The most that the queue can gain and still have no more than this share. */
+static struct room room_up_to_share(const struct queue *queue, double share)
+{
+    const double rounding = 1 + 1e-6; /* shares are rounded to a float's precision */
+    struct room room = room_unlimited();
+    for (int r = 0; r < RESOURCES_MAX; r++) {
+        int64_t pool = queue->parent->pool.of[r];
+        double most = share * queue->weight * (double)pool * rounding;
+        if (pool > 0 && pool < UNLIMITED && most < (double)UNLIMITED)
+            room.of[r] = MAX((int64_t)most - queue->account.planned.of[r], 0);
+    }
+    return room;
+}
+
+/* The search as it goes on under one of the accounts in a line. */
+static struct claim_search narrow(struct claim_search search, const struct account *account)
+{
+    exclude(&search.room, exhausted_for(account));
+    if (search.rival && !account->user) {
+        struct room room = room_up_to_share(account->queue, search.rival->share);
+        room_lower_to(&search.room, &room);
+        search.rival = NULL;
+    }
+    return search;
+}
+
+static const struct position *position_of(const struct profile *profile)
+{
+    return &profile->work.claim.entry.position;
+}
+
+struct profile *claims_first(const struct account *account, const struct claim_search *search)
+{
+    struct profile *best = NULL;
+    tree_each_where(node, &account->claims, subtree_matches, search)
+    {
+        const struct claim_entry *entry = entry_at(node);
+        if (best && position_compare(&entry->position, position_of(best)) > 0)
+            break;
+        struct claim_summary own;
+        summarize_entry(entry, &own);
+        if (!summary_matches(&own, search))
+            continue;
+        if (entry->profile)
+            return entry->profile;
+
+        struct claim_search below = narrow(*search, entry->account);
+        struct profile *found = claims_first(entry->account, &below);
+        if (found && !entry->account->user)
+            return found;
+        /* Users stand in line by their first claim, and the one that matched may be a later one. */
+        if (found && (!best || position_compare(position_of(found), position_of(best)) < 0))
+            best = found;
+    }
+    return best;
+}
+
+/* A claim that may preempt for a guarantee does not need any room to be left above that queue. */
+static bool subtree_has_covered(const void *context, const struct node *node)
+{
+    const struct claim_search *search = context;
+    const struct claim_summary *summary = &entry_at(node)->subtree;
+    return has_kind(summary->covered, search->kind) &&
+           (search->kind == CLAIM_BY_GUARANTEE || summary_matches(summary, search));
+}
+
+struct profile *claims_first_covered(const struct queue *parent, const struct claim_search *search,
+                                     struct queue **covering)
+{
+    if (!parent->first_child)
+        return NULL;
+    tree_each_where(node, &parent->account.claims, subtree_has_covered, search)
+    {
+        const struct account *account = entry_at(node)->account;
+        if (!has_kind(account->offer.covered, search->kind))
+            continue;
+        struct claim_search inside = narrow(*search, account);
+        struct profile *found = claims_first_covered(
+            account->queue, search->kind == CLAIM_BY_GUARANTEE ? search : &inside, covering);
+        if (found)
+            return found;
+
+        struct room room = headroom(account->queue, search->kind);
+        room_lower_to(&inside.room, &room);
+        found = claims_first(account, &inside);
+        if (found) {
+            *covering = account->queue;
+            return found;
+        }
+    }
+    return NULL;
+}
+
+struct claim_search claims_search_in(const struct account *account, enum claim_kind kind)
+{
+    struct claim_search search = {.kind = kind, .room = room_unlimited()};
+    exclude(&search.room, account->exhausted);
+    return search;
+}

@@ -1,0 +1,101 @@
+/* Taking an executor away: it is listed as draining, and leaves or is removed. */
+#include "engine/internal.h"
+
+/* It stays charged beside the grant from now on, so the grant gives up its slot. */
+static void begin_draining(struct executor *executor, const char *reason)
+{
+    struct profile *profile = executor->profile;
+    int others = profile_active(profile);
+    if (profile->granted > others)
+        profile->granted--;
+    executor->state = EXECUTOR_DRAINING;
+    executor->deadline_ms = 0;
+    text_set(&executor->reason, reason);
+}
+
+void executor_drain(struct engine *engine, struct executor *executor, const struct drain *drain)
+{
+    if (executor->state == EXECUTOR_GONE || executor->removing || executor->evicted)
+        return;
+    bool begins = executor->state < EXECUTOR_DRAINING;
+    bool kills = drain->force != DRAIN_GRACEFUL && app_can_be_killed(executor->app);
+    bool evicts = kills && drain->force == DRAIN_EVICTED;
+    if (!begins && !evicts && (!kills || executor->deadline_ms))
+        return;
+
+    executor_begin_change(engine, executor);
+    if (begins)
+        begin_draining(executor, drain->reason);
+    if (kills && !executor->deadline_ms)
+        executor->deadline_ms = engine->now_ms + engine_timing(engine)->drain_timeout_ms;
+    executor->evicted = evicts;
+    executor_end_change(engine, executor);
+    if (begins)
+        engine_record(engine, (struct decision){.kind = drain->kind,
+                                                .executor = executor,
+                                                .by = drain->by,
+                                                .reason = drain->reason});
+    executor_evict_if_idle(engine, executor);
+}
+
+void executor_evict_if_idle(struct engine *engine, struct executor *executor)
+{
+    const struct app *app = executor->app;
+    if (executor->state == EXECUTOR_DRAINING && executor->idle && !executor->pinned &&
+        app_drain_obstacle(app) && app_can_be_killed(app))
+        executor_remove(engine, executor, NULL);
+}
+
+void profile_drain_to(struct engine *engine, struct profile *profile, int keep,
+                      const struct drain *drain)
+{
+    bool graceful = drain->force == DRAIN_GRACEFUL;
+    bool spares_young = graceful && drain->kind == DECISION_RECLAIM;
+    tree_each (executor, &profile->work.drain_order, struct executor, work.in_profile) {
+        bool runs = executor->state == EXECUTOR_RUNNING;
+        if (profile_active(profile) <= keep || (graceful && runs && executor->pinned))
+            return; /* the pinned ones are the last in the order */
+        if (!spares_young || !executor->work.young)
+            executor_drain(engine, executor, drain);
+    }
+}
+
+void executor_remove(struct engine *engine, struct executor *executor, const char *reason)
+{
+    if (!app_can_be_killed(executor->app)) {
+        executor_end(engine, executor, reason);
+        return;
+    }
+    if (executor->removing || executor->state == EXECUTOR_GONE)
+        return;
+    executor_begin_change(engine, executor);
+    if (executor->state != EXECUTOR_DRAINING)
+        begin_draining(executor, reason);
+    executor->removing = true;
+    executor->deadline_ms = 0;
+    executor_end_change(engine, executor);
+    app_touch(engine, executor->app);
+}
+
+/* Ending one may forget another, so they are all picked out first. */
+void app_remove_executors(struct engine *engine, struct app *app,
+                          bool (*chosen)(const struct executor *), const char *reason)
+{
+    struct list leaving = {0};
+    app_each_executor (executor, app)
+        if (executor->state != EXECUTOR_GONE && (!chosen || chosen(executor)))
+            list_append(&leaving, &executor->work.gone);
+    for (struct link *link; (link = list_shift(&leaving));)
+        executor_remove(engine, container_of(link, struct executor, work.gone), reason);
+}
+
+void executor_set_queued(struct engine *engine, struct executor *executor, bool queued)
+{
+    const struct timing *timing = engine_timing(engine);
+    bool is_timed = !queued || timing->times_out_queued;
+    if (executor->state != EXECUTOR_LAUNCHING || is_timed == (executor->deadline_ms != 0))
+        return;
+    executor_begin_change(engine, executor);
+    executor->deadline_ms = is_timed ? engine->now_ms + timing->launch_timeout_ms : 0;
+    executor_end_change(engine, executor);
+}

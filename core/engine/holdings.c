@@ -1,0 +1,244 @@
+/* The index of holdings (line.h): who gives up room first, in the reverse of the order in which
+ * room is handed out. reclaim.c decides whether a claim may take it. */
+#include <limits.h>
+#include <math.h>
+
+#include "engine/planner.h"
+
+static struct holding_entry *entry_at(const struct node *node)
+{
+    return owner_of(node, struct holding_entry, node);
+}
+
+static int compare_position(const void *position, const struct node *node)
+{
+    return position_compare(&entry_at(node)->position, position);
+}
+
+double share_after_loss(const struct room *use, const struct room *loss, const struct room *pool,
+                        double weight)
+{
+    struct room left = *use;
+    room_add(&left, loss, -1);
+    double before = share_of(use, pool, weight), after = share_of(&left, pool, weight);
+    return after < before ? after : nextafter(before, -1);
+}
+
+/* ---- Summaries ---- */
+
+static const struct precedence nobody = {INT_MAX, -1};
+
+static bool offers(const struct holding_summary *summary, bool forced)
+{
+    return summary->resources[SHIELD_COVERED][forced ? COST_PROTECTED : COST_DRAIN] != 0;
+}
+
+/* The entry's own holdings, without those of its subtree. */
+static void summarize_entry(const struct holding_entry *entry, struct holding_summary *out)
+{
+    if (entry->queue) {
+        *out = entry->queue->offer;
+        return;
+    }
+    const struct profile_holding *holding = &entry->profile->work.holding;
+    struct room step = holding_room(entry->profile);
+    struct precedence after = {entry->position.precedence.priority, holding->share_after};
+    *out = (struct holding_summary){
+        .least = {step, step},
+        .weakest = {holding->cost <= COST_DRAIN ? after : nobody, after},
+    };
+    uint8_t resources = (uint8_t)room_resources(&step);
+    for (enum shield shield = 0; shield < SHIELDS; shield++)
+        for (enum cost cost = holding->cost; cost < COSTS; cost++)
+            out->resources[shield][cost] = resources;
+}
+
+static void merge(struct holding_summary *sum, const struct holding_summary *part)
+{
+    for (int forced = 0; forced < 2; forced++) {
+        if (!offers(part, forced))
+            continue;
+        if (offers(sum, forced))
+            room_lower_to(&sum->least[forced], &part->least[forced]);
+        else
+            sum->least[forced] = part->least[forced];
+        if (precedence_compare(&part->weakest[forced], &sum->weakest[forced]) > 0)
+            sum->weakest[forced] = part->weakest[forced];
+    }
+    for (enum shield shield = 0; shield < SHIELDS; shield++)
+        for (enum cost cost = 0; cost < COSTS; cost++)
+            sum->resources[shield][cost] |= part->resources[shield][cost];
+}
+
+void holdings_summarize(struct node *node)
+{
+    struct holding_entry *entry = entry_at(node);
+    summarize_entry(entry, &entry->subtree);
+    for (int side = 0; side < 2; side++)
+        if (node->child[side])
+            merge(&entry->subtree, &entry_at(node->child[side])->subtree);
+}
+
+/* ---- Keeping the index up to date ---- */
+
+resource_set queue_keeps_cover(const struct queue *queue, const struct room *loss)
+{
+    resource_set kept = 0;
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        if (queue->account.planned.of[r] - loss->of[r] >= queue->covered.of[r])
+            kept |= 1U << r;
+    return kept;
+}
+
+static void offer_as_queue(const struct queue *queue, struct holding_summary *offer)
+{
+    const struct room *planned = &queue->account.planned;
+    resource_set borrowed = room_beyond(planned, &queue->covered);
+    resource_set unnamed = room_beyond(planned, &queue->guaranteed);
+    for (enum cost cost = 0; cost < COSTS; cost++) {
+        offer->resources[SHIELD_COVERED][cost] &= (uint8_t)borrowed;
+        offer->resources[SHIELD_NAMED][cost] &= (uint8_t)unnamed;
+    }
+    for (int forced = 0; forced < 2; forced++) {
+        const struct room *step = &offer->least[forced];
+        offer->weakest[forced] = nobody;
+        if (offers(offer, forced) && (queue_keeps_cover(queue, step) & borrowed))
+            offer->weakest[forced] = (struct precedence){
+                0, share_after_loss(planned, step, &queue->parent->pool, queue->weight)};
+    }
+}
+
+void holdings_refresh(struct queue *leaf)
+{
+    for (struct queue *queue = leaf; queue->parent; queue = queue->parent) {
+        struct holding_entry *entry = &queue->entry;
+        tree_remove(&entry->node);
+        if (!queue->holdings.root)
+            continue;
+        queue->offer = entry_at(queue->holdings.root)->subtree;
+        offer_as_queue(queue, &queue->offer);
+        entry->queue = queue;
+        entry->position = (struct position){{0, queue->share}, -queue->index, ""};
+        tree_insert(&queue->parent->holdings, &entry->node, &entry->position, compare_position);
+    }
+}
+
+/* Whether taking a running executor of the app's would bring its room back. */
+static bool can_be_taken_from(const struct app *app)
+{
+    return app_can_be_killed(app) || (!app_drain_obstacle(app) && !app->lost_ms);
+}
+
+int profile_step_down(const struct profile *profile)
+{
+    int held = profile->work.planned.executors;
+    int keep = held <= profile_least(profile) ? 0 : held - 1;
+    return can_be_taken_from(profile->app) ? keep : MAX(keep, profile->running);
+}
+
+static enum cost cost_of_keeping(const struct profile *profile, int keep)
+{
+    const struct app *app = profile->app;
+    if (app->rank.protect)
+        return COST_PROTECTED;
+    if (keep >= profile->running)
+        return COST_NONE;
+    if (keep < profile->work.pinned)
+        return COST_PINNED;
+    if (keep < profile->work.spared || app_drain_obstacle(app) || app->lost_ms)
+        return COST_EVICTION;
+    return COST_DRAIN;
+}
+
+/* A driver that starts its own executors has been told of its grant, and has time to begin. */
+static bool has_fresh_grant(const struct profile *profile)
+{
+    return !profile->app->work.can.launches && profile_active(profile) == 0 &&
+           profile->work.recorded_grant >= profile->work.planned.executors;
+}
+
+bool holding_update(struct profile *profile)
+{
+    struct profile_holding *holding = &profile->work.holding;
+    const struct app *app = profile->app;
+    struct queue *leaf = app->work.queue;
+    int keep = profile_step_down(profile), executors = profile->work.planned.executors - keep;
+    if (executors <= 0) {
+        bool held = holding->executors != 0;
+        holding_withdraw(profile);
+        return held;
+    }
+
+    enum cost cost = cost_of_keeping(profile, keep);
+    struct position position = profile_position(profile);
+    struct room step = room_times(&profile->work.size, executors);
+    double share_after = -1;
+    if (!has_fresh_grant(profile))
+        share_after = share_after_loss(&app->work.planned, &step, &leaf->pool, app->rank.weight);
+    if (executors == holding->executors && cost == holding->cost &&
+        share_after == holding->share_after &&
+        position_compare(&position, &holding->entry.position) == 0)
+        return false;
+
+    tree_remove(&holding->entry.node);
+    holding->executors = executors;
+    holding->cost = cost;
+    holding->share_after = share_after;
+    holding->entry.position = position;
+    holding->entry.profile = profile;
+    tree_insert(&leaf->holdings, &holding->entry.node, &position, compare_position);
+    return true;
+}
+
+void holding_withdraw(struct profile *profile)
+{
+    tree_remove(&profile->work.holding.entry.node);
+    profile->work.holding.executors = 0;
+}
+
+/* ---- Searching ---- */
+
+const struct precedence *holdings_weakest(const struct queue *queue, bool forced)
+{
+    if (!queue->holdings.root)
+        return &nobody;
+    return &entry_at(queue->holdings.root)->subtree.weakest[forced];
+}
+
+static resource_set matching_resources(const struct holding_summary *summary,
+                                       const struct victim_search *search)
+{
+    bool forced = search->cost > COST_DRAIN;
+    if (search->claimant && precedence_compare(search->claimant, &summary->weakest[forced]) > 0)
+        return 0;
+    return summary->resources[search->shield][search->cost] & search->resources;
+}
+
+static bool subtree_matches(const void *search, const struct node *node)
+{
+    return matching_resources(&entry_at(node)->subtree, search) != 0;
+}
+
+struct profile *holdings_first(const struct queue *queue, const struct victim_search *search)
+{
+    tree_each_where(node, &queue->holdings, subtree_matches, search)
+    {
+        const struct holding_entry *entry = entry_at(node);
+        struct holding_summary own;
+        summarize_entry(entry, &own);
+        struct victim_search below = *search;
+        below.resources = matching_resources(&own, search);
+        below.claimant = NULL;
+        if (!below.resources || (entry->queue && entry->queue == search->except))
+            continue;
+        if (entry->profile) {
+            if (!search->accepts || search->accepts(&below, entry->profile))
+                return entry->profile;
+            continue;
+        }
+        struct profile *found = holdings_first(entry->queue, &below);
+        if (found)
+            return found;
+    }
+    return NULL;
+}

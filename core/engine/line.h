@@ -1,0 +1,101 @@
+/* The planner's two indexes: of the profiles that claim room, and of those that hold some.
+ *
+ * Each index is a tree of trees that follows the queues. A leaf queue's tree holds its profiles,
+ * and a parent's tree holds one entry for each child, in the order in which they are served. Every
+ * node also summarizes its subtree (the smallest claim in it, the weakest holder), so a search
+ * skips whole subtrees that cannot match. That is why a pass does not look at every app. */
+#pragma once
+
+#include "engine/resources.h"
+#include "util/tree.h"
+
+/* The higher priority comes first, and then the smaller share. Queues all have priority 0. */
+struct precedence {
+    int priority;
+    double share;
+};
+
+/* What a line is sorted by. */
+struct position {
+    struct precedence precedence;
+    int64_t arrival;
+    const char *profile;
+};
+
+/* ---- Claims (claims.c) ---- */
+
+enum claim_kind {
+    CLAIM_ANY,
+    CLAIM_BY_GUARANTEE, /* it may preempt for a guarantee */
+    CLAIM_BY_RANK,      /* it may preempt for priority or share */
+    CLAIM_KINDS,
+};
+
+struct claim_summary {
+    struct room least[CLAIM_KINDS]; /* of each resource, the least that such a claim needs */
+    struct precedence best;         /* of a CLAIM_BY_RANK, once it has got what it claims */
+    unsigned kinds;                 /* bit k: there is a claim of kind k */
+    unsigned covered;               /* bit k: a guarantee may cover one */
+};
+
+/* It stands for one profile, or for all the claims under an account. */
+struct claim_entry {
+    struct node node;
+    struct position position;
+    struct claim_summary subtree;
+    struct profile *profile;
+    struct account *account;
+};
+
+/* A profile's next step up. */
+struct profile_claim {
+    struct claim_entry entry;
+    int executors;      /* the room that the step takes */
+    unsigned kinds;     /* 0 if the profile wants no more */
+    double share_after; /* its app's */
+    struct link parked; /* in the account that it cannot pass, instead of in line */
+};
+
+/* ---- Holdings (holdings.c) ---- */
+
+/* What an app loses by a step down. A graceful cause goes no further than COST_DRAIN. */
+enum cost {
+    COST_NONE,      /* nothing that has started */
+    COST_DRAIN,     /* an executor, once its tasks are done */
+    COST_EVICTION,  /* an executor that cannot drain, or is younger than min_runtime */
+    COST_PINNED,    /* data that cannot be made again */
+    COST_PROTECTED, /* anything of a protected app's */
+    COSTS,
+};
+
+/* How much of their room the victim's queues get to keep. */
+enum shield {
+    SHIELD_COVERED, /* all that their guarantees cover */
+    SHIELD_NAMED,   /* what their guarantees name */
+    SHIELD_NONE,
+    SHIELDS,
+};
+
+/* Its arrays of two are indexed by whether the cause is forced. */
+struct holding_summary {
+    struct room least[2];              /* of each resource, the least that a step frees */
+    struct precedence weakest[2];      /* of a holder, once it has taken its step */
+    uint8_t resources[SHIELDS][COSTS]; /* that can be had, at that cost or less */
+};
+
+/* It stands for one profile, or for all the holdings in a queue. */
+struct holding_entry {
+    struct node node;
+    struct position position;
+    struct holding_summary subtree;
+    struct profile *profile;
+    struct queue *queue;
+};
+
+/* A profile's next step down. */
+struct profile_holding {
+    struct holding_entry entry;
+    int executors; /* the room that the step frees; 0 if nothing can be taken */
+    enum cost cost;
+    double share_after; /* its app's; negative while its equals may not take from it */
+};

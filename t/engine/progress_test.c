@@ -1,0 +1,148 @@
+/* Room is not wasted: on a claim that cannot use it, on apps that take turns at draining each
+ * other, or on executors that start only to be drained. */
+#include "rig.h"
+#include "tap.h"
+#include "util/text.h"
+#include "util/units.h"
+
+static int decisions[DECISION_KINDS];
+
+static void count(void *context, const struct decision *decision)
+{
+    (void)context;
+    if (decision->kind != DECISION_RECLAIM || decision->executor->started_ms)
+        decisions[decision->kind]++;
+}
+
+static void set_up_counting(int cores)
+{
+    set_up(cores);
+    configure();
+    for (int kind = 0; kind < DECISION_KINDS; kind++)
+        decisions[kind] = 0;
+    engine_set_recorder(engine, count, NULL);
+}
+
+/* Only the healthy app's executors start. */
+static void pass_minute(struct app *healthy)
+{
+    pass_time(MINUTE_MS);
+    let_drain();
+    app_each_executor (executor, healthy)
+        if (executor->state == EXECUTOR_LAUNCHING)
+            observe(healthy, executor->id, OBSERVED_STARTED, 0);
+}
+
+static void a_claim_that_does_not_use_its_room_waits_longer_and_then_takes_one_step(void)
+{
+    set_up_counting(4);
+    struct app *healthy = SUBMIT("healthy", 4, .cores = 1);
+    launches_hang = true;
+    struct app *broken = SUBMIT("broken", 4, .priority = 1);
+    int core_minutes = 0;
+    for (int minute = 0; minute < 24 * 60; minute++) {
+        pass_minute(healthy);
+        core_minutes += healthy->profiles[0]->running;
+        if (minute == 15)
+            CHECK_CONTAINS(reason(broken), "it took room from others and did not use it");
+        if (minute > 15)
+            CHECK(healthy->profiles[0]->running >= 3);
+    }
+    CHECK(decisions[DECISION_RECLAIM] <= 4 + 8);
+    CHECK(core_minutes > 24 * 60 * 4 * 97 / 100);
+
+    launches_hang = false;
+    for (int minute = 0; minute < 6 * 60 + 15; minute++)
+        pass_minute(healthy);
+    CHECK_TEXT(counts(broken), "granted 4, running 4, draining 0");
+    tear_down();
+}
+
+static void a_driver_that_leaves_reclaimed_room_unused_gives_it_back(void)
+{
+    set_up_counting(4);
+    struct app *healthy = SUBMIT("healthy", 4, .cores = 1);
+    SUBMIT("idle", 4, .priority = 1, .allocator = "external");
+    let_drain();
+    CHECK_INT(granted(healthy), 0);
+    pass_time(10 * MINUTE_MS);
+    CHECK_INT(granted(healthy), 4);
+    tear_down();
+}
+
+static void rank_by_usage(void *context, const struct app *app, struct rank_advice *advice)
+{
+    (void)context;
+    double used = engine_usage(engine, (struct usage_key){.app = app->id}, 0).of[RESOURCE_CPU];
+    advice->rank.priority = -(int)(used * 10);
+}
+
+static void apps_that_take_turns_at_draining_each_other_back_off(void)
+{
+    for (int apps = 2; apps <= 5; apps += 3) {
+        char id[16];
+        set_up_counting(8);
+        engine_set_advisor(engine, &(struct advisor){.rank = rank_by_usage});
+        for (int i = 0; i < apps; i++)
+            SUBMIT(text_format(id, sizeof id, "app-%d", i), 8, .cores = 1);
+        for (int minute = 0; minute < 20 * 60; minute++) {
+            pass_time(MINUTE_MS);
+            let_drain();
+        }
+        CHECK(decisions[DECISION_CHURN] > 0);
+        CHECK(decisions[DECISION_RECLAIM] <= apps * 8 * 10); /* without a wait: 8 every minute */
+        tear_down();
+    }
+}
+
+static void newcomers_that_take_their_share_make_nobody_back_off(void)
+{
+    char id[16];
+    set_up_counting(60);
+    for (int i = 0; i < 6; i++) {
+        SUBMIT(text_format(id, sizeof id, "app-%d", i), 60, .cores = 1);
+        let_drain();
+    }
+    CHECK_INT(granted(engine_app(engine, "app-5")), 10);
+    CHECK_INT(decisions[DECISION_CHURN], 0);
+    tear_down();
+}
+
+static void hold_for_an_hour(void *context, const struct app *app, struct hold_advice *advice)
+{
+    (void)context, (void)app;
+    advice->hold = engine_now(engine) < START_MS + HOUR_MS;
+}
+
+static bool always(void *context)
+{
+    (void)context;
+    return true;
+}
+
+static void holds_that_end_by_the_clock_share_the_room_from_the_start(void)
+{
+    char id[16];
+    set_up_counting(400);
+    engine_set_advisor(engine, &(struct advisor){.hold = hold_for_an_hour, .should_pause = always});
+    for (int i = 0; i < 100; i++) {
+        pass_time(47);
+        SUBMIT(text_format(id, sizeof id, "app-%d", i), 200, .cores = 1);
+    }
+    pass_time(START_MS + HOUR_MS - MINUTE_MS - engine_now(engine));
+    while (engine_now(engine) < START_MS + HOUR_MS + MINUTE_MS)
+        pass_time(engine_next_due(engine) - engine_now(engine));
+    for (const struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
+        CHECK_INT(app->last_executor, 4);
+    tear_down();
+}
+
+int main(void)
+{
+    RUN(a_claim_that_does_not_use_its_room_waits_longer_and_then_takes_one_step);
+    RUN(a_driver_that_leaves_reclaimed_room_unused_gives_it_back);
+    RUN(apps_that_take_turns_at_draining_each_other_back_off);
+    RUN(newcomers_that_take_their_share_make_nobody_back_off);
+    RUN(holds_that_end_by_the_clock_share_the_room_from_the_start);
+    return tap_done();
+}

@@ -1,0 +1,299 @@
+/* The promises about taking executors away, each checked against the simulation's own books:
+ *
+ *   - a guarantee gets its room within drain_timeout, wherever borrowers can be killed;
+ *   - no graceful cause kills a task or takes a pinned executor;
+ *   - no executor is started only to be drained at once;
+ *   - what a driver runs beyond its grant drains nobody else. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "recount.h"
+
+/* ---- The settings, read afresh ---- */
+
+#define each_queue(item, world)                                                                    \
+    for (const struct queue_settings *(item) = (world)->settings->queues;                          \
+         (item) < (world)->settings->queues + (world)->settings->queue_count; (item)++)
+
+static bool is_child(const char *name, const char *parent)
+{
+    size_t length = strlen(parent);
+    if (!queue_name_within(name, parent) || !name[length])
+        return false;
+    return !strchr(name + length + 1, '.');
+}
+
+static struct reclaim_rules rules_of(const struct world *world, const char *name)
+{
+    struct reclaim_rules rules = {RECLAIM_GUARANTEE | RECLAIM_PRIORITY | RECLAIM_SHARE,
+                                  RECLAIM_GUARANTEE, 0};
+    each_queue(queue, world)
+    {
+        const struct reclaim_settings *own = &queue->reclaim;
+        if (!queue_name_within(name, queue->name))
+            continue;
+        rules.reasons = own->has_reasons ? own->rules.reasons : rules.reasons;
+        rules.force = own->has_force ? own->rules.force : rules.force;
+        rules.min_runtime_ms =
+            own->has_min_runtime ? own->rules.min_runtime_ms : rules.min_runtime_ms;
+    }
+    return rules;
+}
+
+static bool forces(const struct world *world, const char *queue, unsigned reasons)
+{
+    struct reclaim_rules rules = rules_of(world, queue);
+    return rules.reasons & rules.force & reasons;
+}
+
+/* What the queue's guarantee covers of the resource. */
+static int64_t cover_of(const struct world *world, const struct queue_settings *queue, int r)
+{
+    const struct amounts *capacity = &world->settings->capacity;
+    int64_t own = 0, below = 0;
+    for (int named = 0; named < KINDS; named++) {
+        int64_t part = amounts_get(&queue->guaranteed, resources[named], 0) *
+                       amounts_get(capacity, resources[r], 0) /
+                       amounts_get(capacity, resources[named], 0);
+        own = part > own ? part : own;
+    }
+    own = amounts_get(&queue->guaranteed, resources[r], own);
+    each_queue(child, world) below +=
+        is_child(child->name, queue->name) ? cover_of(world, child, r) : 0;
+    int64_t cover = below > own ? below : own;
+    int64_t max = amounts_get(&queue->max, resources[r], UNLIMITED);
+    return cover < max ? cover : max;
+}
+
+static bool is_covered(const struct world *world, const struct books *books,
+                       const struct queue_settings *queue, const struct profile *profile, int step)
+{
+    struct room used = total(books, queue->name, NULL);
+    for (int r = 0; r < KINDS; r++)
+        if (size_of(profile, r) &&
+            used.of[r] + step * size_of(profile, r) > cover_of(world, queue, r))
+            return false;
+    return true;
+}
+
+/* ---- Graceful causes ---- */
+
+/* Whether an app outside the victim's queue is short of room that a guarantee covers. */
+static bool guarantee_waits(const struct world *world, const struct books *books,
+                            const struct app *victim, const struct profile *profile)
+{
+    each_queue(queue, world) if (queue_name_within(profile->app->queue, queue->name) &&
+                                 !queue_name_within(victim->queue, queue->name) &&
+                                 is_covered(world, books, queue, profile, 1)) return true;
+    return false;
+}
+
+static bool has_forced_cause(const struct world *world, const struct executor *executor)
+{
+    const struct app *victim = executor->app;
+    struct books books;
+    open_books(world, &books);
+    if (has_forced_hold(victim) || executor->evicted)
+        return true;
+    for (int r = 0; r < KINDS; r++)
+        if (size_of(executor->profile, r) && spare_for(world, &books, victim, r) < 0)
+            return true;
+    for (size_t i = 0; i < books.count; i++) {
+        const char *queue = books.apps[i]->queue;
+        app_each_profile (profile, books.apps[i]) {
+            if (profile->granted >= profile->target)
+                continue;
+            if (forces(world, queue, RECLAIM_PRIORITY | RECLAIM_SHARE) ||
+                (forces(world, queue, RECLAIM_GUARANTEE) &&
+                 guarantee_waits(world, &books, victim, profile)))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool has_guarantee(const struct world *world, const char *name)
+{
+    each_queue(queue, world) if (queue_name_within(name, queue->name) &&
+                                 cover_of(world, queue, RESOURCE_CPU)) return true;
+    return false;
+}
+
+/* Judged by the reason that users are given. */
+static bool is_graceful(const struct world *world, const struct decision *decision)
+{
+    const char *reason = decision->reason, *queue = decision->app->queue;
+    const char *other = "reclaimed for queue ";
+    if (text_starts_with(reason, other)) {
+        queue = reason + strlen(other);
+        return !forces(world, queue, RECLAIM_SHARE) &&
+               !(forces(world, queue, RECLAIM_GUARANTEE) && has_guarantee(world, queue));
+    }
+    if (text_starts_with(reason, "reclaimed for an app"))
+        return !forces(world, queue, RECLAIM_PRIORITY | RECLAIM_SHARE);
+    if (strstr(reason, "is held"))
+        return !has_forced_hold(decision->app);
+    return strstr(reason, "it is above") || text_starts_with(decision->by, "policy");
+}
+
+static void check_graceful(struct world *world, const struct decision *decision)
+{
+    const struct executor *executor = decision->executor;
+    const struct app *app = decision->app;
+    if (!executor->started_ms || !is_graceful(world, decision))
+        return;
+    MUST(!executor->pinned, "graceful: a pinned executor of %s is taken", app->id);
+    MUST(can_drain(app), "graceful: %s cannot drain, and is evicted", app->id);
+    if (decision->kind != DECISION_RECLAIM)
+        return;
+    MUST(!app->rank.protect, "graceful: %s is protected", app->id);
+    MUST(world->now_ms - executor->started_ms >= rules_of(world, app->queue).min_runtime_ms,
+         "graceful: an executor of %s is taken before min_runtime", app->id);
+}
+
+void check_promises(struct world *world, const struct decision *decision)
+{
+    const struct executor *executor = decision->executor;
+    const struct app *app = decision->app;
+    bool drains = decision->kind == DECISION_DRAIN || decision->kind == DECISION_RECLAIM;
+    if (decision->kind == DECISION_KILL)
+        MUST(has_forced_cause(world, executor), "graceful: a task of %s is killed", app->id);
+    if (drains)
+        check_graceful(world, decision);
+
+    const struct slot *slot = slot_of(world, app->id);
+    if (drains && world->is_still && slot && can_kill(app))
+        MUST(strtoll(executor->id, NULL, 10) <= slot->last_before_stillness,
+             "progress: executor %s of %s was started only to be drained", executor->id, app->id);
+
+    bool loses = drains || (decision->kind == DECISION_GRANT && decision->to < decision->from);
+    if (loses && world->overrunner)
+        MUST(app == world->overrunner, "isolation: %s pays for the overrun of %s", app->id,
+             world->overrunner->id);
+}
+
+/* ---- Guarantees ---- */
+
+/* What the queue borrows of the resource, and could be made to give up. */
+static int64_t killable_in(const struct world *world, const struct books *books,
+                           const struct queue_settings *queue, int r)
+{
+    int64_t killable = 0;
+    each_queue(child, world) killable +=
+        is_child(child->name, queue->name) ? killable_in(world, books, child, r) : 0;
+    for (size_t i = 0; i < books->count; i++) {
+        const struct app *app = books->apps[i];
+        if (text_equal(app->queue, queue->name) && can_kill(app))
+            app_each_profile (profile, app)
+                killable += (count(profile).active + count(profile).draining) * size_of(profile, r);
+    }
+    int64_t borrowed = total(books, queue->name, NULL).of[r] - cover_of(world, queue, r);
+    if (borrowed < 0)
+        return 0;
+    return borrowed < killable ? borrowed : killable;
+}
+
+/* Whether killing borrowers would make room for so much of the resource in the guaranteed queue. */
+static bool could_be_freed(const struct world *world, const struct books *books,
+                           const struct queue_settings *guaranteed, const struct app *app, int r,
+                           int64_t need)
+{
+    const struct settings *settings = world->settings;
+    int64_t killable = 0;
+    for (const struct queue_settings *queue = settings->queues + settings->queue_count;
+         queue-- > settings->queues;) {
+        if (!queue_name_within(app->queue, queue->name))
+            continue;
+        each_queue(child, world) if (is_child(child->name, queue->name) &&
+                                     !queue_name_within(app->queue, child->name) &&
+                                     !queue_name_within(child->name, guaranteed->name)) killable +=
+            killable_in(world, books, child, r);
+        if (total(books, queue->name, NULL).of[r] + need - killable >
+                amounts_get(&queue->max, resources[r], UNLIMITED) ||
+            total(books, queue->name, app->user).of[r] + need >
+                amounts_get(&queue->user_max, resources[r], UNLIMITED))
+            return false;
+    }
+    each_queue(top, world) if (is_child(top->name, "") && !queue_name_within(app->queue, top->name))
+        killable += killable_in(world, books, top, r);
+    return total(books, "", NULL).of[r] + need - killable <=
+           amounts_get(&settings->capacity, resources[r], 0);
+}
+
+static bool shares_user_limit(const struct app *a, const struct app *b)
+{
+    for (struct account *const *ours = a->work.accounts; *ours && (*ours)->user; ours++)
+        for (struct account *const *theirs = b->work.accounts; *theirs; theirs++)
+            if (*ours == *theirs)
+                return true;
+    return false;
+}
+
+/* A queue's guarantee goes to its claims in their order, so one that is ahead in line may have it,
+ * also if that claim is too large to be covered. The same goes for a user's limit. */
+static bool is_behind_in_line(const struct books *books, const struct queue_settings *queue,
+                              const struct profile *profile)
+{
+    if (profile->work.plan > profile->granted)
+        return false;
+    for (size_t i = 0; i < books->count; i++)
+        app_each_profile (other, books->apps[i])
+            if (other->work.plan > other->granted &&
+                (queue_name_within(other->app->queue, queue->name) ||
+                 shares_user_limit(other->app, profile->app)))
+                return true;
+    for (struct account *const *account = profile->app->work.accounts; *account; account++)
+        if ((*account)->reserver &&
+            ((*account)->user || queue_name_within((*account)->queue->name, queue->name)))
+            return true;
+    return false;
+}
+
+static bool is_owed(const struct world *world, const struct books *books,
+                    const struct profile *profile)
+{
+    const struct app *app = profile->app;
+    int step = next_step(world, profile);
+    if (!step || profile->failures || profile->unused_reclaims ||
+        !forces(world, app->queue, RECLAIM_GUARANTEE))
+        return false;
+    each_queue(queue, world)
+    {
+        bool owed = queue_name_within(app->queue, queue->name) &&
+                    is_covered(world, books, queue, profile, step) &&
+                    !is_behind_in_line(books, queue, profile);
+        for (int r = 0; owed && r < KINDS; r++)
+            owed = !size_of(profile, r) ||
+                   could_be_freed(world, books, queue, app, r, step * size_of(profile, r));
+        if (owed)
+            return true;
+    }
+    return false;
+}
+
+void note_what_is_owed(struct world *world)
+{
+    struct books books;
+    open_books(world, &books);
+    for (struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {
+        const struct app *app = engine_app(world->engine, slot->id);
+        for (size_t i = 0; i < SLOT_PROFILES; i++) {
+            bool owed = app && i < app->profile_count && is_owed(world, &books, app->profiles[i]);
+            slot->granted_while_owed[i] = owed ? app->profiles[i]->granted : NO_COUNT;
+            world->claims_owed += owed;
+        }
+    }
+}
+
+void check_debts_are_paid(struct world *world)
+{
+    struct books books;
+    open_books(world, &books);
+    for (const struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {
+        const struct app *app = engine_app(world->engine, slot->id);
+        for (size_t i = 0; app && i < app->profile_count; i++)
+            MUST(app->profiles[i]->granted != slot->granted_while_owed[i] ||
+                     !is_owed(world, &books, app->profiles[i]),
+                 "guarantee: %s/%zu still waits for borrowers after drain_timeout", app->id, i);
+    }
+}

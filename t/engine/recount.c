@@ -1,0 +1,106 @@
+#include "recount.h"
+
+const char *const resources[KINDS] = {"cpu", "memory", "gpu"};
+
+int64_t size_of(const struct profile *profile, int r)
+{
+    return amounts_get(&profile->resources, r == RESOURCE_GPU ? "nvidia.com/gpu" : resources[r], 0);
+}
+
+struct counts count(const struct profile *profile)
+{
+    struct counts counts = {0};
+    app_each_executor (executor, profile->app) {
+        if (executor->profile != profile || executor->state == EXECUTOR_GONE)
+            continue;
+        counts.active += executor->state != EXECUTOR_DRAINING;
+        counts.running += executor->state == EXECUTOR_RUNNING;
+        counts.draining += executor->state == EXECUTOR_DRAINING;
+        int64_t memory = executor->resize_to ? executor->resize_to : executor->memory;
+        counts.growth += memory ? memory - size_of(profile, RESOURCE_MEMORY) : 0;
+    }
+    return counts;
+}
+
+struct room charge_of(const struct app *app)
+{
+    struct room charge = {0};
+    app_each_profile (profile, app) {
+        struct counts counts = count(profile);
+        int executors =
+            counts.draining + (profile->granted > counts.active ? profile->granted : counts.active);
+        for (int r = 0; r < KINDS; r++)
+            charge.of[r] +=
+                executors * size_of(profile, r) + (r == RESOURCE_MEMORY ? counts.growth : 0);
+    }
+    return charge;
+}
+
+void open_books(const struct world *world, struct books *books)
+{
+    books->count = 0;
+    for (const struct app *app = engine_app_after(world->engine, ""); app;
+         app = engine_next_app(app)) {
+        books->apps[books->count] = app;
+        books->charges[books->count++] = charge_of(app);
+    }
+}
+
+struct room total(const struct books *books, const char *queue, const char *user)
+{
+    struct room sum = {0};
+    for (size_t i = 0; i < books->count; i++)
+        if (queue_name_within(books->apps[i]->queue, queue) &&
+            (!user || text_equal(books->apps[i]->user, user)))
+            room_add(&sum, &books->charges[i], 1);
+    return sum;
+}
+
+int64_t spare_for(const struct world *world, const struct books *books, const struct app *app,
+                  int r)
+{
+    const struct settings *settings = world->settings;
+    int64_t spare =
+        amounts_get(&settings->capacity, resources[r], UNLIMITED) - total(books, "", NULL).of[r];
+    for (const struct queue_settings *queue = settings->queues;
+         queue < settings->queues + settings->queue_count; queue++) {
+        if (!queue_name_within(app->queue, queue->name))
+            continue;
+        int64_t all = amounts_get(&queue->max, resources[r], UNLIMITED) -
+                      total(books, queue->name, NULL).of[r];
+        int64_t own = amounts_get(&queue->user_max, resources[r], UNLIMITED) -
+                      total(books, queue->name, app->user).of[r];
+        spare = all < spare ? all : spare;
+        spare = own < spare ? own : spare;
+    }
+    return spare;
+}
+
+bool can_drain(const struct app *app)
+{
+    return app->decommission && !text_equal(app->allocator, "deployment");
+}
+
+bool can_kill(const struct app *app)
+{
+    return !text_equal(app->allocator, "external");
+}
+
+bool has_forced_hold(const struct app *app)
+{
+    return app->holds[HOLD_OPERATOR].force || app->holds[HOLD_DRIVER].force ||
+           (app->holds[HOLD_POLICY].force && !app->rank.protect);
+}
+
+int next_step(const struct world *world, const struct profile *profile)
+{
+    const struct app *app = profile->app;
+    int least = profile->min < profile->target ? profile->min : profile->target;
+    if (profile->granted >= profile->target || app->lost_ms || profile->scaling.failed ||
+        profile->retry_ms > world->now_ms || text_equal(app->queue, "kueue") ||
+        (profile->target < profile->min && profile->target == profile->scaling.cap))
+        return 0;
+    int active = count(profile).active,
+        held = active > profile->granted ? active : profile->granted;
+    return least > held ? least - held : 1;
+}

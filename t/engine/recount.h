@@ -1,0 +1,36 @@
+/* The simulation's own books. Everything is counted afresh from the apps' stored fields and the
+ * settings, never taken from the engine's sums. */
+#pragma once
+
+#include "world.h"
+
+enum { KINDS = 3 };
+extern const char *const resources[KINDS];
+
+struct counts {
+    int active, running, draining;
+    int64_t growth;
+};
+
+struct books {
+    const struct app *apps[STORED_MAX];
+    struct room charges[STORED_MAX];
+    size_t count;
+};
+
+int64_t size_of(const struct profile *profile, int r);
+struct counts count(const struct profile *profile);
+struct room charge_of(const struct app *app);
+void open_books(const struct world *world, struct books *books);
+struct room total(const struct books *books, const char *queue, const char *user);
+
+/* The least that any limit over the app has left of the resource; negative if one is passed. */
+int64_t spare_for(const struct world *world, const struct books *books, const struct app *app,
+                  int r);
+
+/* How many more it would take in one step, if nothing but room stands in its way. */
+int next_step(const struct world *world, const struct profile *profile);
+
+bool can_drain(const struct app *app);
+bool can_kill(const struct app *app);
+bool has_forced_hold(const struct app *app);
