@@ -26,3 +26,9 @@ const struct allocator_type *allocator_type_find(const char *name)
             return *type;
     return NULL;
 }
+
+bool executor_is_unwanted(const struct executor *executor)
+{
+    return !executor || executor->removing ||
+           (executor->state >= EXECUTOR_DRAINING && !executor->started_ms);
+}

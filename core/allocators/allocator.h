@@ -109,6 +109,10 @@ struct allocator {
     const struct allocator_host *host;
 };
 
+/* Whether Damper has asked for the executor's end, so that it is nobody else's doing. True for
+ * NULL. It follows from the stored state, and so holds across a restart. */
+bool executor_is_unwanted(const struct executor *executor);
+
 /* Ends with NULL. */
 extern const struct allocator_type *const allocator_types[];
 

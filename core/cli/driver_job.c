@@ -165,7 +165,11 @@ static bool fill_folder(struct driver_job *job, const struct names *arguments, c
         return false;
     struct names argv = {0};
     struct pairs env = {0};
-    struct launcher launcher = {job->folder.text, &job->session.user, &argv, &env, here};
+    struct launcher launcher = {.folder = job->folder.text,
+                                .user = &job->session.user,
+                                .argv = &argv,
+                                .env = &env,
+                                .work_folder = here};
     bool ok = build_command(job, home, arguments, &argv) && copy_variables(&env) &&
                       pairs_set(&env, "SPARK_HOME", home) && add_connector(home, &env)
                   ? launcher_write(&launcher, error)

@@ -95,13 +95,15 @@ static void give_back(struct claim *claim, const struct workload *workload)
            patch_of(workload, "status", "reclaimablePods", pods));
 }
 
-/* Without it, a Kueue that waits for pods evicts the Workload after its time-out. */
+/* Without it, a Kueue that waits for pods evicts the Workload after its time-out. Executors do not
+ * need each other, so the first that starts is enough: one that finds no node must not cost the
+ * others their work. */
 static void report_ready(struct claim *claim, const struct workload *workload)
 {
     struct kube_time now = kube_time(time(NULL) * SECOND_MS);
-    json_t *ready = json_pack("{s:s, s:s, s:s, s:s, s:s}", "type", "PodsReady", "status", "True",
-                              "reason", "Started", "message", "Its executors have started",
-                              "lastTransitionTime", now.text);
+    json_t *ready =
+        json_pack("{s:s, s:s, s:s, s:s, s:s}", "type", "PodsReady", "status", "True", "reason",
+                  "Started", "message", "An executor has started", "lastTransitionTime", now.text);
     json_t *conditions = json_copy(kube_field(workload->json, "status.conditions"));
     if (json_array_append_new(conditions, ready) != 0) {
         json_decref(conditions);
@@ -130,7 +132,7 @@ static bool tend_admitted(struct claim *claim, const struct workload *workload)
         delete_workload(claim, workload);
     else if (!workload->leaving && workload->keep < workload_held(workload))
         give_back(claim, workload);
-    else if (!workload->leaving && workload->started && workload->started == workload->taken &&
+    else if (!workload->leaving && workload->started &&
              !kube_condition(workload->json, "PodsReady"))
         report_ready(claim, workload);
     else

@@ -117,16 +117,41 @@ static void set_ask(struct claim *claim, const json_t *settings, int lack, int l
         claim->ask = claim->ask_least;
 }
 
+/* The first admission check that has not passed, or NULL. */
+static const json_t *open_check(const struct workload *workload)
+{
+    size_t index;
+    json_t *check;
+    json_array_foreach (kube_field(workload->json, "status.admissionChecks"), index, check)
+        if (!text_equal(kube_text(check, "state"), "Ready"))
+            return check;
+    return NULL;
+}
+
+/* Why Kueue has not admitted it yet, or NULL. Checks are listed early, but matter only once it has
+ * its quota. */
+static const char *describe_pending(const struct workload *workload, char *out, size_t size)
+{
+    if (!kube_field(workload->json, "status.admission"))
+        return kube_text(kube_condition(workload->json, "QuotaReserved"), "message");
+    const json_t *check = open_check(workload);
+    if (!check)
+        return kube_text(kube_condition(workload->json, "Admitted"), "message");
+    const char *message = text_or_empty(kube_text(check, "message"));
+    return text_format(out, size, "admission check %s is %s%s%s",
+                       text_or_empty(kube_text(check, "name")),
+                       text_or_empty(kube_text(check, "state")), *message ? ": " : "", message);
+}
+
 static const char *describe_wait(const struct claim *claim, char *out, size_t size)
 {
+    char pending[384];
     const char *why = claim->failure;
     list_each (workload, &claim->workloads, struct workload, link) {
-        const char *stage =
-            kube_field(workload->json, "status.admission") ? "Admitted" : "QuotaReserved";
         if (workload->leaving && workload->taken)
             why = workload_eviction(workload);
         else if (!workload->counted && !why)
-            why = kube_text(kube_condition(workload->json, stage), "message");
+            why = describe_pending(workload, pending, sizeof pending);
     }
     return text_format(out, size, "Kueue: %s", why ? why : "no answer yet");
 }

@@ -1,6 +1,7 @@
 /* Reads and writes Kueue's Workloads. */
 #include <stdlib.h>
 
+#include "allocators/kubernetes/size.h"
 #include "kueue/internal.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -87,18 +88,20 @@ static json_t *render_requests(const struct profile *profile)
     return requests;
 }
 
-/* Only what Kueue needs to choose a flavor: the rest of a template may be secret. */
+/* Only what Kueue needs to choose a flavor, and the image, without which a ProvisioningRequest
+ * cannot be made from it. The rest of a template may be secret. */
 static json_t *render_pod_spec(const struct profile *profile)
 {
     json_t *template = json_decode_text(profile->launch, 0);
     json_t *spec = json_object_get(template, "spec"), *requests = render_requests(profile);
-    json_t *pod =
-        !spec ? NULL
-              : json_pack("{s:s, s:[{s:s, s:{s:O, s:O}}], s:O*, s:O*, s:O*}", "restartPolicy",
-                          "Never", "containers", "name", POD_SET, "resources", "requests", requests,
-                          "limits", requests, "nodeSelector", json_object_get(spec, "nodeSelector"),
-                          "affinity", json_object_get(spec, "affinity"), "tolerations",
-                          json_object_get(spec, "tolerations"));
+    const char *image = kube_text(size_executor_container(spec), "image");
+    json_t *pod = !spec ? NULL
+                        : json_pack("{s:s, s:[{s:s, s:s*, s:{s:O, s:O}}], s:O*, s:O*, s:O*}",
+                                    "restartPolicy", "Never", "containers", "name", POD_SET,
+                                    "image", image, "resources", "requests", requests, "limits",
+                                    requests, "nodeSelector", json_object_get(spec, "nodeSelector"),
+                                    "affinity", json_object_get(spec, "affinity"), "tolerations",
+                                    json_object_get(spec, "tolerations"));
     json_decref(requests);
     json_decref(template);
     return pod;

@@ -186,11 +186,72 @@ def a_failed_job_gives_its_status_and_cause_with_history_off():
         equal(
             site.wait_error("a"), "executor 1: exited with status 3: ERROR no route to the driver"
         )
+        equal(site.executor("a", 1)["taken_by"], None)
 
         site.at_start("")
-        site.run("b", 1)
-        pbs.named(".b.1")[0].signal(signal.SIGKILL)
-        contains(site.wait_error("b"), "pbs job 2.pbs1 ended with no exit status")
+        (executor,) = site.run("b", 1)
+        executor.ask("echo '=>> PBS: job killed: mem 2097152kb exceeded limit 1048576kb' >&2")
+        pbs.named(".b.1")[0].signal(signal.SIGTERM)
+        contains(site.wait_error("b"), "exited with status 143")
+        equal(site.executor("b", 1)["taken_by"], None)
+
+
+@test
+def a_job_that_pbs_takes_away_is_no_failure():
+    with cluster(**NO_RETRY) as (site, pbs):
+        executors = site.run("a", 4, features={})
+        site.demand("a", 0, "explicit")
+        deleted, killed, expired, suspended = (pbs.named(f".a.{id}")[0] for id in (1, 2, 3, 4))
+        executors[0].ask("trap '' TERM")
+        pbs.run(submitter(), "qdel", deleted.id)
+        killed.signal(signal.SIGKILL)
+        executors[2].ask("echo '=>> PBS: job killed: walltime 61 exceeded limit 60' >&2")
+        expired.signal(signal.SIGTERM)
+        suspended.state = "S"
+        for id, why in enumerate(["SIGTERM", "no exit status", "its walltime", "suspended"], 1):
+            site.check_taken("a", id, "pbs", why)
+        site.wait_app("a", live=1, drain=["4"], last_error=None)
+        suspended.state = "R"
+        assert not os.path.exists(executors[0].env["SPARK_LOCAL_DIRS"])
+        shutil.rmtree(executors[1].env["SPARK_LOCAL_DIRS"])  # a real PBS removes the job's TMPDIR
+
+
+@test
+def no_other_user_can_read_shuffle_files():
+    with cluster() as (site, _):
+        site.check_private_files()
+
+
+@test
+def only_a_job_that_can_never_run_has_a_deadline_unless_launch_timeout_is_set():
+    with cluster() as (site, pbs):
+        site.run("full", 1, profile({"cpu": 8}))
+        site.ask_for("huge", 1, profile({"cpu": 99}))
+        site.ask_for("a", 1)
+        for _ in "before", "after a restart":
+            site.wait_explained("huge", "Can Never Run")
+            site.wait_explained("a", "Not Running")
+            equal([bool(site.executor(app, 1)["deadline"]) for app in ("a", "huge")], [False, True])
+            site.restart()
+        site.settings["launch_timeout"] = "1s"
+        site.set_options()
+        site.restart()
+        contains(site.wait_error("a"), "did not start within launch_timeout")
+
+
+@test
+def lost_timeout_spares_an_app_whose_drivers_job_runs():
+    with cluster(driver_timeout="200ms", lost_timeout="2s") as (site, pbs):
+        job = pbs.run(submitter(), *"qsub -- /bin/sleep 300".split()).stdout.strip()
+        wait_for("the driver's job", lambda: pbs.jobs[job].state == "R")
+        site.ask_for("alive", 0, driver={"pid": 1, "host": "node", "job": job})
+        site.ask_for("unknown", 0, driver={"pid": 1, "host": "node", "job": "99.pbs1"})
+        site.ask_for("odd", 0, driver={"pid": 1, "host": "node", "job": "-x"})
+        for app in "unknown", "odd":
+            contains(site.wait_app(app, state="finished")["reason"], "lost_timeout")
+        equal(site.app("alive")["state"], "lost")
+        pbs.run(submitter(), "qdel", job)
+        contains(site.wait_app("alive", state="finished")["reason"], "driver's pbs job 1 has ended")
 
 
 @test
@@ -388,6 +449,10 @@ def a_missing_or_public_shared_dir_stops_the_start():
         contains(site.fails_to_start(), "shared_dir /no/such/mount: No such file")
         site.set_options(shared_dir=site.make_folder("scratch", 0o1777))
         contains(site.fails_to_start(), "scratch: every user may write in it")
+        if os.geteuid() == 0:
+            site.set_options(shared_dir=site.make_folder("project", 0o2775))
+            shutil.chown(site.options["shared_dir"], group="daemon")
+            contains(site.fails_to_start(), "project: its group may write in it")
         site.set_options(shared_dir=shared)
 
 

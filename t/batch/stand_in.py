@@ -326,6 +326,7 @@ class Pbs:
         if "-x" in options and not self.keeps_history:
             message = f"qstat: PBS is not configured to maintain job history {ids[0]}\n"
             return 0, self._listing([]), message
+        ids = [f"{id}.pbs1" if id.isdigit() else id for id in ids]
         complaints = {id: self._complaint(id, "-x" in options) for id in ids}
         jobs = [self.jobs[id] for id in ids if not complaints[id]] if ids else self.live()
         said = [complaint for complaint in complaints.values() if complaint]

@@ -4,7 +4,7 @@ import json
 
 from lib.chart import Site, condition
 from lib.cluster import control_plane, runnable, use_own_control_plane
-from lib.kueue import Quota, start_kueue
+from lib.kueue import API, API_VERSION, Quota, start_kueue
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
 
@@ -156,6 +156,44 @@ def a_min_is_admitted_whole_a_hold_gives_back_and_no_secret_reaches_kueue():
         wait_for("the Workloads to go", lambda: not quota.workloads())
         server.resume("a")
         site.await_pods(3)
+
+
+@test
+def an_admission_check_is_quoted_and_one_started_pod_makes_the_workload_ready():
+    site, quota, config = prepare(spot=2)
+    name, cluster = site.namespace, site.cluster
+    check = {"apiVersion": API_VERSION, "kind": "AdmissionCheck", "metadata": {"name": name}}
+    cluster.create(f"{API}/admissionchecks", check | {"spec": {"controllerName": "test/check"}})
+    now = {"lastTransitionTime": "2026-01-01T00:00:00Z"}
+    active = {"type": "Active", "status": "True", "reason": "Test", "message": ""} | now
+    cluster.patch(f"{API}/admissionchecks/{name}/status", {"status": {"conditions": [active]}})
+    strategy = {"admissionChecks": [{"name": name}]}
+    cluster.patch(quota.path, {"spec": {"admissionChecksStrategy": strategy}})
+    with site.server(config) as server:
+        site.register(server, "a")
+        server.demand("a", 2)
+        quota.await_used(spot="2")
+        (workload,) = quota.workloads()
+        path = f"{quota.workloads_path}/{workload['metadata']['name']}"
+
+        # A ProvisioningRequest needs this object, which the API server refuses without an image.
+        made = {"metadata": {"name": "made"}, "template": workload["spec"]["podSets"][0]["template"]}
+        cluster.create(f"/api/v1/namespaces/{name}/podtemplates", made)
+
+        def answer(state, message):
+            checks = [{"name": name, "state": state, "message": message} | now]
+            cluster.patch(f"{path}/status", {"status": {"admissionChecks": checks}})
+
+        answer("Pending", "waiting for two nodes")
+        quote = f"admission check {name} is Pending: waiting for two nodes"
+        wait_for("the quote", lambda: quote in json.dumps(server.get("/v1/apps/a/explain")))
+        equal(server.executors("a"), [])  # so no launch can time out while it waits
+        answer("Ready", "")
+        site.await_pods(2)
+        assert not condition(cluster.get(path), "PodsReady")
+        server.report("a", [1])
+        wait_for("PodsReady", lambda: condition(cluster.get(path), "PodsReady"))
+        equal(counts(server.app("a"))["launching"], 1)
 
 
 @test

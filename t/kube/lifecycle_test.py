@@ -8,7 +8,7 @@ from lib.cluster import NODE_NAME, main_on_node, node, runnable
 from lib.kube_proxy import Gate, deletes_pod, is_watch, is_write
 from lib.kube_site import Site
 from lib.server import counts
-from lib.tap import contains, equal, test, wait_for
+from lib.tap import contains, equal, free_port, test, wait_for
 
 
 class Switch:
@@ -35,7 +35,7 @@ def phase(site, app, id):
 @test
 def k6_a_deleted_drivers_executors_stay_charged_until_they_are_gone():
     switch = Switch()
-    with Site(node(), 'capacity = { cpu = "20m" }') as site:
+    with Site(node(), 'capacity = { cpu = "20m" }', options='stop_timeout = "1h"') as site:
         uid = site.create_pod("driver", runnable())["metadata"]["uid"]
         site.launch("a", 2, switch.pod(grace=600), driver={"pod": "driver", "uid": uid})
         site.wait_app("a", running=2)
@@ -67,6 +67,73 @@ def a_driver_that_completes_finishes_its_app():
 
 
 @test
+def lost_timeout_spares_an_app_while_its_drivers_container_runs():
+    switch = Switch()
+    pod = switch.pod("driver")
+    pod["spec"]["containers"][0]["name"] = "spark-kubernetes-driver"
+    pod["spec"]["containers"].append(runnable()["spec"]["containers"][0])
+    with Site(node(), 'driver_timeout = "200ms", lost_timeout = "2s"') as site:
+        uid = site.create_pod("driver", pod)["metadata"]["uid"]
+        path = f"{site.pods_path}/driver"
+        wait_for("its start", lambda: site.cluster.get(path)["status"]["phase"] == "Running")
+        site.launch("a", 0, driver={"pod": "driver", "uid": uid})
+        site.launch("unwatched", 0)
+        site.wait_app("unwatched", state="finished")
+        equal(site.app("a")["state"], "lost")
+        switch.exit("driver")
+        contains(site.wait_app("a", state="finished")["reason"], "lost_timeout")
+
+
+@test
+def a_pod_that_the_cluster_takes_away_is_no_failure():
+    with Site(node()) as site:
+        site.launch("a", 3, runnable(grace=1))
+        site.wait_app("a", running=3)
+        site.report("a", [1, 2, 3])
+        site.demand("a", 0)
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "a-exec-1"}}
+        site.cluster.create(f"{site.pods_path}/a-exec-1/eviction", eviction)
+        site.cluster.delete(f"{site.pods_path}/a-exec-2", {"gracePeriodSeconds": 0})
+        site.release("a", [3])
+        site.wait_app("a", live=0, last_error=None)
+        site.check_taken("a", 1, "kubernetes", "EvictionByEvictionAPI")
+        site.check_taken("a", 2, "kubernetes", "deleted by somebody other than Damper")
+        equal(site.executor("a", 3)["taken_by"], None)
+
+        # Two pods that want the same port of the host cannot share the node.
+        template = runnable(grace=1)
+        template["spec"]["containers"][0]["ports"] = [{"containerPort": free_port()}]
+        site.launch("b", 1, template)
+        site.wait_app("b", running=1)
+        site.report("b", [1])
+        priority = {"metadata": {"name": site.namespace}, "value": 1000}
+        site.cluster.create("/apis/scheduling.k8s.io/v1/priorityclasses", priority)
+        template["spec"]["priorityClassName"] = site.namespace
+        site.create_pod("urgent", template)
+        site.check_taken("b", 1, "kubernetes", "PreemptionByScheduler")
+        site.wait_executor("b", 1, state="gone")
+        equal(counts(site.app("b"))["last_error"], None)
+
+
+@test
+def a_kill_does_not_wait_for_the_templates_grace_period():
+    switch = Switch()
+    template = switch.pod(grace=86400)
+    hook = {"preStop": {"exec": {"command": ["/busybox/sleep", "86400"]}}}
+    template["spec"]["containers"][0]["lifecycle"] = hook
+    with Site(node(), 'drain_timeout = "100ms"', options='stop_timeout = "1s"') as site:
+        site.launch("a", 1, template)
+        site.wait_app("a", running=1)
+        version = site.pods("a")["1"]["metadata"]["resourceVersion"]
+        changes = site.cluster.watch(site.pods_path, version)
+        site.hold("a", force=True)
+        site.wait_app("a", state="held", live=0)
+        ended = next(pod for pod in changes if pod["status"]["phase"] != "Running")
+        equal(ended["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"], 137)
+        equal(site.executor("a", 1)["taken_by"], None)
+
+
+@test
 def k7_an_ended_pod_is_charged_nothing_and_is_deleted_later():
     switch = Switch()
     with Site(node(), 'capacity = { cpu = "20m" }') as site:
@@ -80,6 +147,7 @@ def k7_an_ended_pod_is_charged_nothing_and_is_deleted_later():
         equal(counts(site.launch("b", 2, runnable()))["granted"], 2)
         equal([phase(site, "a", id) for id in (1, 2)], ["Succeeded", "Failed"])
         contains(site.executor("a", 2)["reason"], "container main exited with code 3")
+        equal(site.executor("a", 2)["taken_by"], None)
 
         site.restart()
         equal((counts(site.app("a"))["live"], len(site.pods("a"))), (0, 2))
@@ -133,7 +201,7 @@ def h1_a_delayed_cancel_spares_a_pod_that_started_meanwhile():
     template["spec"]["schedulingGates"] = [{"name": "test/wait"}]
     with Site(node()) as site:
         site.launch("a", 1, template)
-        site.wait_executor("a", 1, reason="SchedulingGated")
+        site.wait_executor("a", 1, reason="SchedulingGated", deadline=None)
         wait_for("a watch", lambda: site.proxy.seen(is_watch))[-1].silent = True
         gate = site.proxy.on(deletes_pod, Gate())
         site.hold("a")
@@ -181,6 +249,7 @@ def the_kubelets_and_schedulers_reasons_are_shown():
         site.wait_executor("secret", 1, state="launching", reason='secret "absent" not found')
         site.wait_error("program", "/no/such/program")
         site.wait_executor("large", 1, state="launching", reason="Insufficient cpu")
+        assert site.executor("large", 1)["deadline"], "a pod that fits no node must time out"
 
 
 main_on_node()

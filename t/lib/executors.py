@@ -9,6 +9,7 @@ import json
 import os
 import pwd
 import shutil
+import subprocess
 from pathlib import Path
 
 from lib.server import Server, counts
@@ -149,6 +150,30 @@ class Site(Server):
 
     def executor(self, app, id):
         return next(found for found in self.executors(app) if found["id"] == str(id))
+
+    def check_private_files(self):
+        """With umask 022, only the executors' user can read what they write as shuffle files."""
+        os.umask(0o022)
+        self.restart()
+        public = self.make_folder("public", 0o1777)
+        (usual,) = self.run("usual", 1, profile(secret="sesame"), features={})
+        (served,) = self.run("served", 1, features={"shuffle": "service"})
+        self.set_options(env=self.options["env"] | {"SPARK_LOCAL_DIRS": public})
+        self.reload()
+        (placed,) = self.run("placed", 1, features={})
+        assert usual.env["SPARK_LOCAL_DIRS"] == usual.ask("pwd") and usual.ask("umask") == "0022"
+        assert "SPARK_LOCAL_DIRS" not in served.env  # its files must outlive it
+        assert placed.env["SPARK_LOCAL_DIRS"] == str(public)
+
+        write = f'd=${{SPARK_LOCAL_DIRS:-{public}}}/blockmgr-$$; mkdir $d; echo rows >$d/a; echo $d/a'
+        files = [Path(executor.ask(write)) for executor in (usual, served, placed)]
+        root = self.options.get("shared_dir", self.state_dir)
+        files += [path for path in root.glob("*/usual.1/*") if path.name in ("log", "launch.sh")]
+        assert len(files) > 3
+        other_user()
+        for path in [self.folder / "executor", *files]:
+            reading = subprocess.run(["cat", path], user="daemon", group="daemon", capture_output=True)
+            assert path.exists() and (reading.returncode == 0) == (path not in files), path
 
     def launched(self, app):
         """How many times the script was started for the app."""

@@ -149,6 +149,19 @@ class Client:
         except AssertionError as error:
             raise AssertionError(f"{error}; last seen: {seen}") from None
 
+    def check_taken(self, app, id, by, why):
+        """Waits until the executor and one event say that `by` took it away, and why."""
+
+        def taken():
+            return [e for e in self.executors(app) if e["id"] == str(id) and e["taken_by"]]
+
+        (executor,) = wait_for(f"executor {id} of {app} to be taken", taken)
+        assert executor["taken_by"] == by and why in executor["reason"], executor
+        lines = self.get(f"/v1/events?app={app}&after=0&follow=false")
+        events = [json.loads(line[5:]) for line in lines.splitlines() if line.startswith("data:")]
+        told = [e for e in events if e["kind"] == "taken" and e["executor"] == str(id)]
+        assert [(e["by"], e["reason"]) for e in told] == [(by, executor["reason"])], events
+
     def metrics(self):
         """From 'name{label="value"}' to its number."""
         lines = [line for line in self.get("/metrics").splitlines() if not line.startswith("#")]

@@ -152,15 +152,35 @@ def a_kill_9_among_launches_starts_none_twice():
 
 
 @test
-def an_executor_dies_with_its_supervisor():
+def a_signal_from_outside_is_no_failure_and_leaves_no_files():
     with Site("process", **NO_RETRY) as site:
-        site.set_options(work_dir=site.make_folder("work"))
-        site.reload()
-        (executor,) = site.run("a", 1)
-        executor.order("exec sleep 300")
-        os.kill(parent_of(executor.pid), signal.SIGKILL)
-        contains(site.wait_error("a"), "lost with its supervisor")
-        executor.wait_gone()
+        executors = site.run("a", 5, features={})
+        site.demand("a", 0, "explicit")
+        for executor in executors:
+            executor.ask('mkdir "$SPARK_LOCAL_DIRS/blockmgr"')
+        termed, killed, supervised, orphaned, crashed = executors
+        termed.ask("trap 'exit 143' TERM")  # as a JVM does
+        os.kill(termed.pid, signal.SIGTERM)
+        os.kill(killed.pid, signal.SIGKILL)
+        os.kill(parent_of(supervised.pid), signal.SIGINT)
+        orphaned.order("exec sleep 300")
+        os.kill(parent_of(orphaned.pid), signal.SIGKILL)
+        site.wait_app("a", live=1, last_error=None)
+        orphaned.wait_gone()
+        for id, why in enumerate(["SIGTERM", "SIGKILL", "SIGINT", "lost with its supervisor"], 1):
+            site.check_taken("a", id, "signal", why)
+
+        os.kill(crashed.pid, signal.SIGABRT)
+        contains(site.wait_error("a"), "exited with status 134")
+        site.restart()
+        equal([each["taken_by"] for each in site.executors("a")], ["signal"] * 4 + [None])
+        equal([e.id for e in executors if os.path.exists(e.env["SPARK_LOCAL_DIRS"])], [])
+
+
+@test
+def no_other_user_can_read_shuffle_files():
+    with Site("process") as site:
+        site.check_private_files()
 
 
 @test
@@ -267,6 +287,25 @@ def the_death_of_a_local_driver_finishes_its_app():
         contains(site.wait_app("local", state="finished", live=0)["reason"], "driver's process")
         assert not executor.is_running()
         equal(site.app("remote")["state"], "running")
+
+
+@test
+def lost_timeout_spares_an_app_whose_driver_runs():
+    timing = {"driver_timeout": "200ms", "lost_timeout": "1s"}
+    with Site("process", **timing) as site, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as driver:
+        site.ask_for("alive", 0, driver=driver_at(driver))
+        site.hold("alive")
+        site.wait_app("alive", state="lost")
+        for app, named in [
+            ("remote", driver_at(driver, "elsewhere")),
+            ("container", {"pid": 1, "host": socket.gethostname()}),
+        ]:
+            site.ask_for(app, 0, driver=named)
+            contains(site.wait_app(app, state="finished")["reason"], "lost_timeout")
+            equal(site.app("alive")["state"], "lost")
+            site.restart()
+        driver.stdin.close()
+        contains(site.wait_app("alive", state="finished")["reason"], "driver's process")
 
 
 @test

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from lib.executors import NO_RETRY, Site, config_of, other_user, profile
-from lib.server import Server
+from lib.server import Server, counts
 from lib.spark import DYNAMIC, HOLDABLE, PATIENCE, Spark, launch_options
 from lib.tap import CACHE, DAMPER, ROOT, contains, equal, main, need, test, wait_for
 
@@ -82,24 +82,80 @@ def a_waiting_job_shows_slurms_reason_and_is_cancelled_once_unwanted():
     with site_on_slurm({"walltime": "2h"}) as site:
         site.ask_for("a", 2)
         site.wait_explained("a", "waits: PartitionTimeLimit")
+        assert site.executor("a", 1)["deadline"], "it can never run, and must time out"
         site.hold("a")
         site.wait_app("a", state="held", last_error=None)
         equal(queue(), [])
 
 
 @test
-def refusals_failures_and_outside_cancellations_are_named():
+def refusals_and_failures_are_named():
     with site_on_slurm(**NO_RETRY) as site:
         site.ask_for("refused", 1, profile({"gpu": 9}))
         contains(site.wait_error("refused"), "Requested node configuration is not available")
 
-        site.run("cancelled", 1)
-        slurm("scancel", *queue("%i"))
-        contains(site.wait_error("cancelled"), "ended as CANCELLED")
-
         site.at_start("echo 'ERROR no route to the driver'; exit 3")
         site.ask_for("failed", 1)
         contains(site.wait_error("failed"), "exited with status 3: ERROR no route to the driver")
+
+
+def submit(*options):
+    return slurm("sbatch", "--parsable", "--output=/dev/null", *options, "--wrap=sleep 300")
+
+
+def job_of(name):
+    (id,) = [line.split()[0] for line in queue("%i %j") if line.endswith(f".{name}")]
+    return id
+
+
+@test
+def a_job_that_slurm_or_an_admin_takes_away_is_no_failure():
+    with site_on_slurm(**NO_RETRY) as site:
+        (stubborn,) = site.run("a", 1, features={})
+        stubborn.ask("""trap '' TERM; mkdir "$SPARK_LOCAL_DIRS/blockmgr" """)
+        urgent = submit("--partition=urgent", "--cpus-per-task=8")
+        site.check_taken("a", 1, "slurm", "was preempted")
+        assert not os.path.exists(stubborn.env["SPARK_LOCAL_DIRS"])
+
+        site.wait_explained("a", "waits: ")
+        equal(site.executor("a", 2)["deadline"], None)
+        slurm("scancel", urgent)
+        site.join("a", 1)
+        slurm("scancel", job_of("a.2"))
+        site.check_taken("a", 2, "slurm", "cancelled by somebody other than Damper")
+
+        site.join("a", 1)
+        slurm("scontrol", "suspend", job_of("a.3"))
+        site.check_taken("a", 3, "slurm", "was suspended")
+        slurm("scontrol", "resume", job_of("a.3"))
+
+        site.join("a", 1)
+        slurm("scontrol", "update", "NodeName=node1", "State=DOWN", "Reason=test")
+        try:
+            site.check_taken("a", 4, "slurm", "was lost with its node")
+        finally:  # this fails if the node has already come back by itself
+            subprocess.run(["scontrol", "update", "NodeName=node1", "State=RESUME"], check=False)
+        site.join("a", 1)
+        equal(counts(site.app("a"))["last_error"], None)
+
+
+@test
+def no_other_user_can_read_shuffle_files():
+    with site_on_slurm() as site:
+        site.check_private_files()
+
+
+@test
+def lost_timeout_spares_an_app_whose_drivers_job_runs():
+    with site_on_slurm(driver_timeout="200ms", lost_timeout="2s") as site:
+        job = submit()
+        wait_for("the driver's job", lambda: queue() == ["RUNNING"])
+        for app, named in ("alive", job), ("unknown", "9999"):
+            site.ask_for(app, 0, driver={"pid": 1, "host": "node2", "job": named})
+        contains(site.wait_app("unknown", state="finished")["reason"], "lost_timeout")
+        equal(site.app("alive")["state"], "lost")
+        slurm("scancel", job)
+        contains(site.wait_app("alive", state="finished")["reason"], f"slurm job {job} has ended")
 
 
 @test

@@ -1,6 +1,8 @@
 #include "allocators/batch/batch.h"
 
 #include <errno.h>
+#include <grp.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -65,6 +67,7 @@ static void on_timer(uv_timer_t *timer)
         if (survey_is_due(owner))
             survey_start(owner);
     int64_t wait_ms = poll_interval_ms(batch);
+    driver_jobs_poll(batch, wait_ms);
     uv_timer_start(timer, on_timer, wait_ms < HURRIED_INTERVAL_MS ? wait_ms : HURRIED_INTERVAL_MS,
                    0);
 }
@@ -111,7 +114,7 @@ static bool adopt_jobs(struct listing *listing, bool is_complete)
         return false;
     tree_each (job, &batch->jobs, struct job, by_name) {
         text_set(&job->last_told, NULL);
-        job_tell(job, (struct observation){.kind = OBSERVED_PENDING});
+        job_tell(job, (struct observation){.kind = job_waiting_kind(job)});
     }
     uv_timer_start(&batch->timer, on_timer, 0, 0);
     return true;
@@ -174,6 +177,7 @@ static void batch_remove_stray(struct allocator *allocator, const char *app, con
 static void batch_app_changed(struct allocator *allocator, const struct app *app)
 {
     drivers_follow(&BATCH_OF(allocator, base)->drivers, app);
+    driver_jobs_follow(BATCH_OF(allocator, base), app);
     app_each_executor (executor, app)
         if (executor->state != EXECUTOR_GONE && !executor->removing)
             addresses_check_count(allocator, executor);
@@ -202,6 +206,15 @@ static void batch_configure(struct allocator *allocator, json_t *options)
     batch->options = options;
 }
 
+/* Many systems give each user a group of the same name, and let it write in the user's folders. */
+static bool is_own_group(gid_t gid)
+{
+    const struct passwd *user = getpwuid(geteuid());
+    const struct group *group = getgrgid(gid);
+    return user && group && user->pw_gid == gid && text_equal(user->pw_name, group->gr_name) &&
+           !group->gr_mem[0];
+}
+
 /* It is not made here: if its file system is not mounted yet, every job would look gone. */
 static bool check_shared_dir(const char *path, struct error *error)
 {
@@ -210,19 +223,21 @@ static bool check_shared_dir(const char *path, struct error *error)
         return fail(error, ERROR_INVALID,
                     "shared_dir %s: %s; make it, for Damper's user to write in", path,
                     strerror(errno));
-    /* Whoever plants a folder there chooses the jobs and files that Damper removes. */
-    return !(folder.st_mode & S_IWOTH) ||
-           fail(error, ERROR_INVALID,
-                "shared_dir %s: every user may write in it; make a folder inside it that only "
-                "Damper's user may write in, and name that",
-                path);
+    /* Whoever can swap a folder there chooses what the jobs run, as their users, and the files that
+     * Damper removes. */
+    if ((folder.st_mode & S_IWOTH) || ((folder.st_mode & S_IWGRP) && !is_own_group(folder.st_gid)))
+        return fail(error, ERROR_INVALID,
+                    "shared_dir %s: %s may write in it; run chmod go-w on it, or make a folder "
+                    "inside it that only Damper's user may write in, and name that",
+                    path, folder.st_mode & S_IWOTH ? "every user" : "its group");
+    return true;
 }
 
-static bool check_options(const json_t *options, struct error *error)
+static bool check_options(const json_t *options, const char *state_dir, struct error *error)
 {
-    const char *shared = option_text(options, "shared_dir", NULL);
+    const char *shared = option_text(options, "shared_dir", state_dir);
     int64_t commands = option_integer(options, "max_commands", COMMANDS_DEFAULT);
-    if (shared && !check_shared_dir(shared, error))
+    if (!check_shared_dir(shared, error))
         return false;
     return (commands >= 1 && commands <= TASK_THREADS_MAX) ||
            fail(error, ERROR_INVALID, "max_commands must be from 1 to %d", TASK_THREADS_MAX);
@@ -234,7 +249,7 @@ static struct allocator *batch_create(const struct scheduler *scheduler,
 {
     size_t threads = (size_t)option_integer(options, "max_commands", COMMANDS_DEFAULT);
     struct batch *batch = calloc(1, sizeof *batch);
-    if (!(batch || fail_memory(error)) || !check_options(options, error) ||
+    if (!(batch || fail_memory(error)) || !check_options(options, host->state_dir, error) ||
         !tasks_open(&batch->tasks, host->loop, threads, error)) {
         free(batch);
         return NULL;
@@ -266,6 +281,7 @@ static void on_closed(struct tasks *tasks)
         free(owner->run_as);
         free(owner);
     }
+    driver_jobs_clear(batch);
     json_decref(batch->options);
     free(batch);
 }

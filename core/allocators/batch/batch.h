@@ -5,6 +5,7 @@
  * that have ended. A survey that fails changes nothing. */
 #pragma once
 
+#include "allocators/batch/driver_jobs.h"
 #include "allocators/batch/scheduler.h"
 #include "allocators/launch/drivers.h"
 #include "allocators/launch/listing.h"
@@ -19,6 +20,7 @@ struct batch {
     struct tree jobs; /* by name */
     struct list owners;
     struct drivers drivers;
+    struct driver_jobs driver_jobs;
     struct listing listing;
     uv_timer_t timer; /* for the next surveys */
 };
@@ -60,6 +62,7 @@ struct job {
     struct owner *owner;
     enum job_phase phase;
     struct standing standing;
+    bool can_never_run;     /* by the last listing */
     int64_t generation;     /* of the action that asked for it */
     char *last_told;        /* its last observation, so that polls repeat none */
     struct error complaint; /* of the submit program */
@@ -83,6 +86,9 @@ void job_submit(struct job *job);
 /* Reports it, unless that was the last thing reported. */
 void job_tell(struct job *job, struct observation observation);
 void job_tell_waiting(struct job *job, const char *why);
+
+/* Queued if the scheduler has it and may run it some day. Otherwise launch_timeout applies. */
+enum observation_kind job_waiting_kind(const struct job *job);
 
 /* On a thread: the id that was saved in the job's folder, or "". */
 void job_read_id(const char *root, const struct executor_name *name, char id[JOB_ID_SIZE]);

@@ -84,6 +84,11 @@ void job_tell(struct job *job, struct observation observation)
     executor_observe(&job->owner->batch->base, &job->standing.name, observation);
 }
 
+enum observation_kind job_waiting_kind(const struct job *job)
+{
+    return job->standing.id[0] && !job->can_never_run ? OBSERVED_QUEUED : OBSERVED_PENDING;
+}
+
 void job_tell_waiting(struct job *job, const char *why)
 {
     char message[512];
@@ -91,7 +96,8 @@ void job_tell_waiting(struct job *job, const char *why)
     if (*id)
         text_format(message, sizeof message, "%s job %s waits%s%s",
                     job->owner->batch->scheduler->name, id, *why ? ": " : "", why);
-    job_tell(job, (struct observation){.kind = OBSERVED_PENDING, .message = *id ? message : why});
+    job_tell(job,
+             (struct observation){.kind = job_waiting_kind(job), .message = *id ? message : why});
 }
 
 void job_read_id(const char *root, const struct executor_name *name, char id[JOB_ID_SIZE])
@@ -131,8 +137,11 @@ static bool confirm(struct task *task)
 static bool fill_folder(const char *root, const struct launch *launch, struct error *error)
 {
     struct path folder = folder_path(root, &launch->name, "");
-    struct launcher launcher = {
-        .folder = folder.text, .user = &launch->user, .argv = &launch->argv, .env = &launch->env};
+    struct launcher launcher = {.folder = folder.text,
+                                .user = &launch->user,
+                                .argv = &launch->argv,
+                                .env = &launch->env,
+                                .keeps_files_in_folder = launch_keeps_files_in_folder(launch)};
     return folder_claim(root, launch, json_pack("{s:s?}", "run_as", launch->run_as), FOLDER_MODE,
                         error) &&
            launcher_write(&launcher, error);

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "allocators/launch/launch.h"
 #include "os/file.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -44,26 +45,56 @@ static void write_command(const struct launcher *launcher, struct buffer *script
     buffer_append_text(script, "\n)");
 }
 
-/* A scheduler signals every process of a job. The trap lets the script wait for the command. */
+/* A scheduler sends SIGTERM to every process of a job, and SIGKILL some seconds later. The trap
+ * lets the script wait for the command. */
+static void write_driver_run(const struct launcher *launcher, struct buffer *script)
+{
+    buffer_append_text(script, "trap : TERM\ncd ");
+    launcher_quote(script, launcher->work_folder);
+    buffer_append_text(script, " && ");
+    write_command(launcher, script);
+    buffer_append_text(script, "\nstatus=$?\n"
+                               "echo $status >\"$files/exit\"\n");
+}
+
+/* An executor gets two seconds after SIGTERM. That frees its room however long the site would wait,
+ * and leaves time to remove its folder before the scheduler's SIGKILL ends the script too. */
+static void write_executor_run(const struct launcher *launcher, struct buffer *script)
+{
+    buffer_append_text(script, "stopped=\n"
+                               "trap 'stopped=yes' TERM\n"
+                               "scratch=$(mktemp -d) && cd \"$scratch\" ||\n"
+                               "    { echo 1 >\"$files/exit\"; exit 1; }\n");
+    buffer_append_text(script, launcher->keeps_files_in_folder ? "export " LOCAL_DIRS_VARIABLE
+                                                                 "=\"$scratch\"\n"
+                                                               : "umask 077\n");
+    write_command(launcher, script);
+    buffer_append_text(script, " &\n"
+                               "executor=$!\n"
+                               "[ -n \"$stopped\" ] || wait $executor\n"
+                               "status=$?\n"
+                               "trap '' TERM\n"
+                               "if [ -n \"$stopped\" ]; then\n"
+                               "    status=143\n"
+                               "    (sleep 2; kill -KILL $executor 2>/dev/null) &\n"
+                               "    wait $executor\n"
+                               "    kill -KILL $! 2>/dev/null\n"
+                               "fi\n"
+                               "echo $status >\"$files/exit\"\n"
+                               "rm -rf \"$scratch\"\n");
+}
+
 static void write_script(const struct launcher *launcher, struct buffer *script)
 {
     buffer_append_text(script, "files=");
     launcher_quote(script, launcher->folder);
     buffer_append_text(script, "\nexec </dev/null >>\"$files/log\" 2>&1\n"
-                               "rm -f \"$files/" LAUNCHER_FILE "\" 2>/dev/null\n"
-                               "trap : TERM\n");
-    if (launcher->work_folder) {
-        buffer_append_text(script, "scratch=\ncd ");
-        launcher_quote(script, launcher->work_folder);
-    } else {
-        buffer_append_text(script, "scratch=$(mktemp -d) && cd \"$scratch\"");
-    }
-    buffer_append_text(script, " && ");
-    write_command(launcher, script);
-    buffer_append_text(script, "\nstatus=$?\n"
-                               "echo $status >\"$files/exit\"\n"
-                               "[ -z \"$scratch\" ] || rm -rf \"$scratch\"\n"
-                               "exit $status\n");
+                               "rm -f \"$files/" LAUNCHER_FILE "\" 2>/dev/null\n");
+    if (launcher->work_folder)
+        write_driver_run(launcher, script);
+    else
+        write_executor_run(launcher, script);
+    buffer_append_text(script, "exit $status\n");
 }
 
 static bool write_file(const struct launcher *launcher, const char *name, const char *text,

@@ -13,7 +13,8 @@ struct launcher {
     const struct user *user;
     const struct names *argv;
     const struct pairs *env;
-    const char *work_folder; /* NULL for a temporary one on the node */
+    const char *work_folder;    /* NULL for a temporary one on the node */
+    bool keeps_files_in_folder; /* with a temporary one: see launch_keeps_files_in_folder() */
 };
 
 /* Writes the script, and an empty `log` and `exit` for the user to fill. It blocks. */

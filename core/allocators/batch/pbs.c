@@ -99,6 +99,8 @@ static void read_job(const json_t *job, struct sighting *sighting)
     const char *host = option_text(job, "exec_host", "");
     const char *comment = option_text(job, "comment", letter == 'H' ? "the job is held" : "");
     sighting->state = state_of(letter);
+    sighting->can_never_run = text_starts_with(comment, "Can Never Run");
+    sighting->is_suspended = letter == 'S' || letter == 'U';
     sighting->limit_ms = time_in(job, "Resource_List");
     sighting->used_ms = time_in(job, "resources_used");
     text_format(sighting->name, sizeof sighting->name, "%s", option_text(job, "Job_Name", ""));
@@ -195,6 +197,12 @@ static bool pbs_list(const struct session *session, const struct names *known,
     return ok;
 }
 
+static bool pbs_find(const struct session *session, const struct names *numbers,
+                     struct tree *sightings, struct error *error)
+{
+    return stat_jobs(session, numbers->items, numbers->count, sightings, error);
+}
+
 /* ---- Cancelling ---- */
 
 static bool pbs_cancel(const struct session *session, char *const *ids, size_t count,
@@ -217,5 +225,6 @@ const struct scheduler pbs_scheduler = {
     .describe = pbs_describe,
     .judge = pbs_judge,
     .list = pbs_list,
+    .find = pbs_find,
     .cancel = pbs_cancel,
 };

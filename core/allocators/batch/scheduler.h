@@ -36,7 +36,9 @@ struct sighting {
     char id[JOB_ID_SIZE], name[JOB_NAME_SIZE], host[256];
     char reason[256]; /* why it waits, or how it ended; may be "" */
     enum job_state state;
-    int64_t limit_ms; /* its walltime; 0 for none */
+    bool can_never_run; /* it is queued, with a request that the scheduler says it cannot meet */
+    bool is_suspended;  /* it counts as running, and the scheduler has stopped its processes */
+    int64_t limit_ms;   /* its walltime; 0 for none */
     int64_t used_ms;
     bool claimed; /* for the caller */
 };
@@ -63,6 +65,10 @@ struct scheduler {
     /* Sees the user's jobs that have the tag or one of the ids, and perhaps others. It succeeds
      * only if a job that it did not see is certainly gone. */
     bool (*list)(const struct session *session, const struct names *ids, struct tree *sightings,
+                 struct error *error);
+
+    /* Sees the jobs with these numbers, whoever owns them. It succeeds as list() does. */
+    bool (*find)(const struct session *session, const struct names *numbers, struct tree *sightings,
                  struct error *error);
 
     /* A job that is gone already is no error. */

@@ -10,7 +10,8 @@
 #include "util/units.h"
 
 /* The shape of squeue's JSON changes between releases; these columns do not. */
-#define COLUMNS "%i|%T|%l|%M|%B|%r|%j"
+#define COLUMNS_AFTER_ID "|%T|%l|%M|%B|%r|%j"
+#define COLUMNS "%i" COLUMNS_AFTER_ID
 enum { ID, STATE, LIMIT, USED, HOST, REASON, NAME, COLUMN_COUNT };
 
 /* ---- Submitting ---- */
@@ -100,9 +101,20 @@ static enum job_state state_of(const char *word)
     return JOB_QUEUED;
 }
 
+/* Whether the job's own request keeps it waiting, so that no other job's end will let it run. */
+static bool is_hopeless(const char *reason)
+{
+    return is_among(reason, WORDS("PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig",
+                                  "BadConstraints", "InvalidAccount", "InvalidQOS",
+                                  "DependencyNeverSatisfied")) ||
+           (strstr(reason, "Max") && (strstr(reason, "PerJob") || strstr(reason, "PerNode")));
+}
+
 static void read_job(char *const columns[COLUMN_COUNT], struct sighting *sighting)
 {
     sighting->state = state_of(columns[STATE]);
+    sighting->can_never_run = is_hopeless(columns[REASON]);
+    sighting->is_suspended = is_among(columns[STATE], WORDS("SUSPENDED", "STOPPED"));
     sighting->limit_ms = clock_text_to_ms(columns[LIMIT]);
     sighting->used_ms = clock_text_to_ms(columns[USED]);
     text_format(sighting->name, sizeof sighting->name, "%s", columns[NAME]);
@@ -152,6 +164,30 @@ static bool slurm_list(const struct session *session, const struct names *ids,
     return ok;
 }
 
+/* %A is the number that a task of a job array finds in SLURM_JOB_ID. Asked for one job that it does
+ * not know, squeue fails. */
+static bool slurm_find(const struct session *session, const struct names *numbers,
+                       struct tree *sightings, struct error *error)
+{
+    struct buffer jobs = {0};
+    for (size_t i = 0; i < numbers->count; i++)
+        buffer_printf(&jobs, "%s%s", i ? "," : "--jobs=", numbers->items[i]);
+    const char *const format = "%A" COLUMNS_AFTER_ID;
+    struct child_result result = {0};
+    bool ok = (!jobs.failed || fail_memory(error)) &&
+              session_run(session,
+                          WORDS("squeue", "--noheader", "--all", "--states=all", jobs.data,
+                                "--format", format),
+                          NULL, 0, &result, error);
+    if (ok && result.status != 0 &&
+        !strstr(text_or_empty(result.errors.data), "Invalid job id specified"))
+        ok = child_fail("squeue", &result, error);
+    ok = ok && slurm_read_listing(text_or_empty(result.output.data), sightings, error);
+    child_result_clear(&result);
+    buffer_clear(&jobs);
+    return ok;
+}
+
 /* ---- Cancelling ---- */
 
 /* Slurm itself kills a job that is slow to end, so there is nothing to force. */
@@ -175,5 +211,6 @@ const struct scheduler slurm_scheduler = {
     .describe = slurm_describe,
     .judge = slurm_judge,
     .list = slurm_list,
+    .find = slurm_find,
     .cancel = slurm_cancel,
 };

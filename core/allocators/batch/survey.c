@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "allocators/batch/batch.h"
+#include "allocators/batch/ending.h"
 #include "allocators/batch/launcher.h"
-#include "allocators/launch/outcome.h"
 #include "os/log.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -181,28 +181,6 @@ static void survey_jobs(struct task *task)
 
 /* ---- Back on the loop ---- */
 
-static void report_end(struct job *job, struct entry *entry)
-{
-    struct batch *batch = job->owner->batch;
-    const char *id = entry->standing.id, *how = entry->sighting ? entry->sighting->reason : "";
-    char remark[sizeof job->complaint.message + 64] = "";
-    if (*how)
-        text_format(remark, sizeof remark, "%s job %s ended as %s", batch->scheduler->name, id,
-                    how);
-    else if (entry->outcome.status == STATUS_UNKNOWN && *id)
-        text_format(remark, sizeof remark, "%s job %s ended with no exit status%s",
-                    batch->scheduler->name, id,
-                    entry->outcome.log_end.size
-                        ? ""
-                        : " and no log (it was deleted, or its node cannot reach shared_dir)");
-    else if (entry->outcome.status == STATUS_UNKNOWN)
-        text_format(remark, sizeof remark, "its job never appeared%s%s",
-                    job->complaint.kind ? ": " : "", job->complaint.message);
-    outcome_report(&batch->base, batch->options, &job->standing.name, &entry->outcome,
-                   job->standing.wish != WISH_KEEP, remark);
-    job_destroy(job);
-}
-
 /* PBS brings a job's used time up to date only now and then, so the earliest start holds. */
 static void report_running(const struct survey *survey, struct job *job,
                            const struct sighting *sighting)
@@ -221,6 +199,14 @@ static void report_running(const struct survey *survey, struct job *job,
         seen.message = text_format(message, sizeof message, "job %s nears its walltime of %s",
                                    sighting->id, duration_format(sighting->limit_ms).text);
     }
+    /* Its driver will miss it, and must know by then that no task is to blame. If the job is
+     * resumed in time, it finishes its tasks and leaves. */
+    if (sighting->is_suspended) {
+        seen.kind = OBSERVED_STOPPING;
+        seen.taken_by = job->owner->batch->scheduler->name;
+        seen.message = text_format(message, sizeof message, "%s job %s was suspended",
+                                   seen.taken_by, sighting->id);
+    }
     /* It started before it could be cancelled. The engine drains it if it is still not wanted. */
     if (job->standing.wish == WISH_CANCEL)
         job->standing.wish = WISH_KEEP;
@@ -231,6 +217,7 @@ static void report_sighting(const struct survey *survey, struct job *job,
                             const struct sighting *sighting)
 {
     job->phase = PHASE_SUBMITTED;
+    job->can_never_run = sighting->can_never_run;
     if (sighting->state == JOB_QUEUED)
         job_tell_waiting(job, sighting->reason);
     else if (sighting->state == JOB_RUNNING)
@@ -243,10 +230,12 @@ static void report_entries(struct survey *survey)
         struct job *job = job_find(survey->owner->batch, &entry->standing.name);
         entry->standing.wish = job->standing.wish; /* it may have changed meanwhile */
         job->standing = entry->standing;
-        if (entry->is_gone)
-            report_end(job, entry);
-        else if (entry->sighting)
+        if (entry->is_gone) {
+            job_report_end(job, entry->sighting ? entry->sighting->reason : "", &entry->outcome);
+            job_destroy(job);
+        } else if (entry->sighting) {
             report_sighting(survey, job, entry->sighting);
+        }
     }
 }
 

@@ -22,6 +22,8 @@ struct driver {
     struct node by_app, by_pod;
     struct chore check;
     bool complained;
+    bool is_alive;          /* as the engine was last told */
+    struct kube_time since; /* when its app was registered */
     char *app, *pod, *uid;
 };
 
@@ -71,6 +73,26 @@ static const char *driver_fate(const struct driver *driver, const json_t *pod)
     return text_equal(phase, "Failed") ? "failed" : NULL;
 }
 
+/* Whether the driver's process is known to run: its pod does, and the driver's container has not
+ * ended since the app was registered. In a pod that Spark did not make, any container may be it. */
+static bool driver_is_alive(const struct driver *driver, const json_t *pod)
+{
+    if (driver_fate(driver, pod) || kube_text(pod, "metadata.deletionTimestamp") ||
+        !text_equal(kube_text(pod, "status.phase"), "Running"))
+        return false;
+    json_t *statuses = kube_field(pod, "status.containerStatuses"), *status;
+    bool all_run = true;
+    size_t i;
+    json_array_foreach (statuses, i, status) {
+        const char *ended = text_or_empty(kube_text(status, "lastState.terminated.finishedAt"));
+        bool runs = kube_field(status, "state.running") && strcmp(ended, driver->since.text) < 0;
+        if (text_equal(kube_text(status, "name"), "spark-kubernetes-driver"))
+            return runs;
+        all_run &= runs;
+    }
+    return all_run;
+}
+
 static void on_checked(struct chore *chore, const struct kube_reply *reply)
 {
     struct driver *driver = container_of(chore, struct driver, check);
@@ -84,8 +106,15 @@ static void on_checked(struct chore *chore, const struct kube_reply *reply)
         return;
     }
     char message[320];
-    const char *fate = driver_fate(driver, is_missing ? NULL : reply->body);
-    if (fate)
+    const json_t *pod = is_missing ? NULL : reply->body;
+    const char *fate = driver_fate(driver, pod);
+    driver->is_alive = driver_is_alive(driver, pod);
+    if (!fate)
+        fleet_observe(driver->lookout->fleet,
+                      &(struct observation){.kind = driver->is_alive ? OBSERVED_DRIVER_ALIVE
+                                                                     : OBSERVED_DRIVER_UNSEEN,
+                                            .app = driver->app});
+    else
         fleet_observe(driver->lookout->fleet,
                       &(struct observation){.kind = OBSERVED_DRIVER_GONE,
                                             .app = driver->app,
@@ -110,6 +139,7 @@ static bool driver_add(struct lookout *lookout, const struct app *app)
     json_t *given = json_decode_text(app->driver, 0);
     driver->lookout = lookout;
     driver->check = (struct chore){.chores = &lookout->fleet->chores, .run = check};
+    driver->since = kube_time(app->created_ms);
     text_set(&driver->app, app->id);
     text_set(&driver->pod, kube_text(given, "pod"));
     text_set(&driver->uid, kube_text(given, "uid"));
@@ -135,7 +165,7 @@ static void suspect(struct lookout *lookout, const json_t *pod, bool deleted)
         struct driver *driver = container_of(node, struct driver, by_pod);
         if (!text_equal(driver->pod, name))
             return;
-        if (deleted || driver_fate(driver, pod))
+        if (deleted || driver_fate(driver, pod) || driver_is_alive(driver, pod) != driver->is_alive)
             chore_schedule(&driver->check, 0);
     }
 }

@@ -44,6 +44,21 @@ json_t *delete_options(const char *uid, const char *version)
                      uid, "resourceVersion", version);
 }
 
+/* Only a pod's first deletion sets its deadline, so it must be the one that Damper can wait for. No
+ * grace at all would remove the object while the container still runs. */
+json_t *pod_delete_options(const struct fleet *fleet, const char *uid, const char *version,
+                           int64_t own_grace_s)
+{
+    json_t *options = delete_options(uid, version);
+    int64_t grace_s = fleet->stop_timeout_ms > SECOND_MS ? fleet->stop_timeout_ms / SECOND_MS : 1;
+    if (own_grace_s > grace_s &&
+        json_object_set_new(options, "gracePeriodSeconds", json_integer(grace_s)) != 0) {
+        json_decref(options);
+        return NULL;
+    }
+    return options;
+}
+
 /* ---- Following the pods ---- */
 
 /* Two pods cannot be one executor, and only one of them is charged. */
@@ -55,7 +70,9 @@ static void remove_double(struct fleet *fleet, const json_t *pod)
     kube_path(path, CORE_API, kube_text(pod, "metadata.namespace"), "pods",
               kube_text(pod, "metadata.name"));
     log_warn("kubernetes: removing %s, which has the labels of another executor's pod", path);
-    json_t *options = delete_options(kube_text(pod, "metadata.uid"), NULL);
+    json_t *options = pod_delete_options(
+        fleet, kube_text(pod, "metadata.uid"), NULL,
+        json_integer_value(kube_field(pod, "spec.terminationGracePeriodSeconds")));
     if (options)
         kube_send(fleet->chores.kube,
                   &(struct kube_request){.verb = KUBE_DELETE, .path = path, .body = options});
@@ -74,7 +91,7 @@ static bool claim_pod(struct fleet *fleet, const json_t *pod)
             remove_double(fleet, pod);
             return true;
         }
-        member_end(member, OBSERVED_EXITED, "its pod was replaced");
+        member_end_deleted(member); /* this is a new pod of the same name */
         member = NULL;
     }
     if (!member)
@@ -182,6 +199,7 @@ void fleet_configure(struct allocator *allocator, json_t *options)
 {
     struct fleet *fleet = fleet_of(allocator);
     fleet->retention_ms = option_ms(options, "ended_pod_retention", 10 * MINUTE_MS);
+    fleet->stop_timeout_ms = option_ms(options, "stop_timeout", 10 * SECOND_MS);
     tree_each (member, &fleet->members, struct member, by_key)
         if (pod_has_ended(member->pod.state))
             chore_schedule(&member->chore, 0);

@@ -35,7 +35,8 @@ struct fleet {
     struct allocator allocator;
     const struct fleet_style *style;
     struct chores chores;
-    int64_t retention_ms; /* of ended pods */
+    int64_t retention_ms;    /* of ended pods */
+    int64_t stop_timeout_ms; /* the most grace that a pod gets when Damper deletes it */
     int64_t resize_timeout_ms;
 
     char selector[SELECTOR_MAX]; /* of the objects that are this allocator's */
@@ -48,10 +49,11 @@ struct fleet {
     struct tree drivers;   /* see driver_pods.h */
 };
 
+/* clang-format off */
 #define FLEET_OPTIONS                                                                              \
-    {                                                                                              \
-        .name = "ended_pod_retention", .type = OPTION_DURATION                                     \
-    }
+    {.name = "ended_pod_retention", .type = OPTION_DURATION},                                      \
+    {.name = "stop_timeout", .type = OPTION_DURATION}
+/* clang-format on */
 
 static inline struct fleet *fleet_of(struct allocator *allocator)
 {
@@ -86,3 +88,7 @@ int64_t option_ms(const json_t *options, const char *key, int64_t otherwise);
 
 /* DeleteOptions for exactly this object; `version` may be NULL. NULL for want of memory. */
 json_t *delete_options(const char *uid, const char *version);
+
+/* The same for a pod, whose own grace period is cut to the fleet's stop_timeout. */
+json_t *pod_delete_options(const struct fleet *fleet, const char *uid, const char *version,
+                           int64_t own_grace_s);

@@ -99,6 +99,7 @@ void member_destroy(struct member *member)
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         free(texts[i]);
     free(member->pod.log);
+    free(member->pod.taking);
     free(member->resize);
     free(member);
 }
@@ -117,14 +118,45 @@ static void touch(struct member *member)
 
 /* ---- Telling the engine ---- */
 
+/* Once somebody takes its pod, whatever else is seen of the pod follows from that. */
 static void observe(struct member *member, enum observation_kind kind, const char *message)
 {
-    fleet_observe(member->fleet, &(struct observation){.kind = kind,
-                                                       .app = member->app,
-                                                       .executor = member->id,
-                                                       .message = message,
-                                                       .log = member->pod.log,
-                                                       .host = member->pod.node});
+    struct observation seen = {.kind = kind,
+                               .app = member->app,
+                               .executor = member->id,
+                               .message = message,
+                               .log = member->pod.log,
+                               .host = member->pod.node};
+    if (member->pod.taking) {
+        bool has_ended = kind == OBSERVED_EXITED || kind == OBSERVED_FAILED;
+        seen.kind = has_ended ? OBSERVED_EXITED : OBSERVED_STOPPING;
+        seen.taken_by = "kubernetes";
+        seen.message = member->pod.taking;
+    }
+    fleet_observe(member->fleet, &seen);
+}
+
+/* NULL if the engine does not know it. */
+static const struct executor *executor_of(const struct member *member)
+{
+    const struct app *app = fleet_app(member->fleet, member->app);
+    return app ? app_executor(app, member->id) : NULL;
+}
+
+/* For the first sign of its pod's deletion. Deleting a pod whose executor has exited takes nothing.
+ */
+static void note_deletion(struct member *member)
+{
+    bool had_ended = member->pod.has_exited || pod_has_ended(member->pod.state);
+    if (!member->pod.taking && !had_ended && !executor_is_unwanted(executor_of(member)))
+        text_set(&member->pod.taking, "its pod was deleted by somebody other than Damper");
+}
+
+void member_end_deleted(struct member *member)
+{
+    if (!member->pod.terminating)
+        note_deletion(member);
+    member_end(member, OBSERVED_EXITED, "its pod was deleted");
 }
 
 void member_end(struct member *member, enum observation_kind kind, const char *message)
@@ -143,8 +175,7 @@ void member_explain(struct member *member, const char *message)
 /* An executor that exits before its driver has met it failed, whatever its exit code. */
 static bool has_served(const struct member *member)
 {
-    const struct app *app = fleet_app(member->fleet, member->app);
-    const struct executor *executor = app ? app_executor(app, member->id) : NULL;
+    const struct executor *executor = executor_of(member);
     return executor && executor->registered;
 }
 
@@ -159,6 +190,8 @@ static void report(struct member *member)
     if (member->pod.terminating)
         observe(member, pod_has_ended(state) ? OBSERVED_EXITED : OBSERVED_STOPPING,
                 "its pod was deleted");
+    else if (state == POD_PENDING && member->pod.is_gated)
+        observe(member, OBSERVED_QUEUED, member->pod.message);
     else if (state == POD_SPENT && !has_served(member))
         observe(member, OBSERVED_FAULTY, member->pod.message);
     else
@@ -188,12 +221,21 @@ static bool record_pod(struct member *member, const json_t *pod)
     int64_t generation = json_integer_value(kube_field(pod, "metadata.generation"));
     pod_read(pod, &view);
     bool is_news = view.terminating && !member->pod.terminating;
+    /* A disruption that comes after the executor's own exit did not cause it. */
+    if (view.disruption[0] && !member->pod.taking && !member->pod.has_exited)
+        is_news |= text_set(&member->pod.taking, view.disruption);
+    member->pod.has_exited |= view.has_exited;
+    if (view.terminating && !member->pod.terminating)
+        note_deletion(member);
     member->pod.terminating |= view.terminating;
+    member->pod.grace_s = view.grace_s;
     text_format(member->pod.version, sizeof member->pod.version, "%s",
                 text_or_empty(kube_text(pod, "metadata.resourceVersion")));
     if (generation < member->pod.generation || view.state < member->pod.state)
         return is_news;
     is_news |= view.state != member->pod.state || !text_equal(view.message, member->pod.message);
+    is_news |= view.is_gated != member->pod.is_gated;
+    member->pod.is_gated = view.is_gated;
     member->pod.generation = generation;
     member->pod.state = view.state;
     member->pod.applied = view.applied;
@@ -227,7 +269,8 @@ void member_see_pod(struct member *member, const json_t *pod)
 void member_lose_pod(struct member *member, const json_t *pod)
 {
     if (kube_text(pod, "metadata.deletionTimestamp")) {
-        member_end(member, OBSERVED_EXITED, "its pod was deleted");
+        record_pod(member, pod);
+        member_end_deleted(member);
         return;
     }
     /* A pod also leaves the watch when it loses its labels. */

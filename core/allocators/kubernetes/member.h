@@ -36,7 +36,9 @@ struct member {
         char version[VERSION_SIZE];
         int64_t generation;
         bool watched; /* the watch has told of it, and so will tell of its end */
-        bool terminating;
+        bool terminating, has_exited, is_gated;
+        int64_t grace_s;
+        char *taking; /* why somebody other than Damper ends it; else NULL */
         enum pod_state state;
         char *message, *log, *node;
         int64_t ended_ms;
@@ -72,6 +74,9 @@ void member_destroy(struct member *member);
 
 /* Tells the engine that the executor is gone, and frees the member. */
 void member_end(struct member *member, enum observation_kind kind, const char *message);
+
+/* The same, for a pod that no longer exists. */
+void member_end_deleted(struct member *member);
 
 struct member *member_find(const struct fleet *fleet, const char *app, const char *id);
 struct member *member_of_pod(const struct fleet *fleet, const json_t *pod);

@@ -118,6 +118,23 @@ static void read_resize(const json_t *pod, const json_t *executor, struct pod_vi
     view->resize_infeasible = text_equal(kube_text(pending, "reason"), "Infeasible");
 }
 
+/* Kubernetes marks a pod that it evicts, preempts or loses with its node. The mark may be put on a
+ * pod that then stays. A pod that is evicted for passing its own limits gets none. */
+static void read_disruption(const json_t *pod, const json_t *executor, struct pod_view *view)
+{
+    const json_t *mark = kube_condition(pod, "DisruptionTarget");
+    const char *exit_reason = kube_text(termination(executor), "reason");
+    bool is_ending = view->terminating || view->has_exited ||
+                     text_equal(kube_text(pod, "status.phase"), "Failed");
+    if (is_ending && kube_condition_holds(pod, "DisruptionTarget"))
+        text_format(view->disruption, sizeof view->disruption, "its pod was taken away (%s): %s",
+                    text_or_empty(kube_text(mark, "reason")),
+                    text_or_empty(kube_text(mark, "message")));
+    else if (text_equal(exit_reason, "Unknown")) /* the runtime found it dead after a restart */
+        text_format(view->disruption, sizeof view->disruption,
+                    "its container was lost in a restart of node %s", text_or_empty(view->node));
+}
+
 static bool outlives_executor(const json_t *pod)
 {
     json_t *statuses = kube_field(pod, "status.containerStatuses"), *status;
@@ -134,8 +151,12 @@ void pod_read(const json_t *pod, struct pod_view *view)
     const json_t *executor = executor_status(pod);
     *view = (struct pod_view){
         .terminating = kube_text(pod, "metadata.deletionTimestamp"),
+        .has_exited = termination(executor) != NULL,
+        .is_gated = json_array_size(kube_field(pod, "spec.schedulingGates")) > 0,
+        .grace_s = json_integer_value(kube_field(pod, "spec.terminationGracePeriodSeconds")),
         .node = kube_text(pod, "spec.nodeName"),
     };
+    read_disruption(pod, executor, view);
     read_resize(pod, executor, view);
     if (text_equal(phase, "Succeeded")) {
         view->state = POD_COMPLETED;

@@ -15,7 +15,11 @@ enum pod_state {
 
 struct pod_view {
     enum pod_state state;
-    bool terminating; /* its deletion has begun */
+    bool terminating;     /* its deletion has begun */
+    bool has_exited;      /* the executor's container has */
+    bool is_gated;        /* a scheduling gate keeps it from the scheduler */
+    int64_t grace_s;      /* its own terminationGracePeriodSeconds */
+    char disruption[384]; /* why the cluster is ending or has ended it; else "" */
     const char *node;
     char message[384]; /* why it is in that state */
     char log[384];     /* as in struct observation */

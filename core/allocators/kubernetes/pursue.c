@@ -66,7 +66,7 @@ static void on_pod_read(struct chore *chore, const struct kube_reply *reply)
     if (reply->ok && is_its_pod(member, reply->body)) {
         member_take_pod(member, reply->body);
     } else if (member_has_pod(member)) {
-        member_end(member, OBSERVED_EXITED, "its pod was deleted");
+        member_end_deleted(member);
     } else {
         if (reply->ok)
             meet_other_pod(member, reply->body);
@@ -138,7 +138,9 @@ void member_request_pod(struct member *member, enum kube_verb verb, const char *
 static bool is_removal_wanted(struct chore *chore)
 {
     const struct member *member = member_of(chore);
-    if (member->wish == WISH_DISCARD || member->pod.state == POD_SPENT ||
+    /* A pod that was disrupted and not deleted may live on, by a sidecar or a restart. */
+    bool is_leftover = member->pod.taking && member->pod.has_exited;
+    if (member->wish == WISH_DISCARD || member->pod.state == POD_SPENT || is_leftover ||
         pod_has_ended(member->pod.state))
         return fleet_engine(member->fleet);
     if (member->wish == WISH_CANCEL)
@@ -150,7 +152,7 @@ static void on_pod_deleted(struct chore *chore, const struct kube_reply *reply)
 {
     struct member *member = member_of(chore);
     if (reply_says_missing(reply)) {
-        member_end(member, OBSERVED_EXITED, "its pod was deleted");
+        member_end_deleted(member);
     } else if (reply->ok && is_its_pod(member, reply->body)) {
         member->pod.terminating = true;
         member_take_pod(member, reply->body);
@@ -168,9 +170,11 @@ static void delete_pod(struct member *member)
 {
     char path[KUBE_PATH_MAX];
     const char *version = member->wish == WISH_CANCEL ? member->pod.version : NULL;
+    json_t *options =
+        pod_delete_options(member->fleet, member->pod.uid, version, member->pod.grace_s);
     chore_send(&member->chore, &(struct errand){.verb = KUBE_DELETE,
                                                 .path = member_path(member, path),
-                                                .body = delete_options(member->pod.uid, version),
+                                                .body = options,
                                                 .wanted = is_removal_wanted,
                                                 .done = on_pod_deleted});
 }

@@ -1,4 +1,5 @@
-/* Notices when a driver on this machine dies, so that its app need not wait for lost_timeout. */
+/* Watches the drivers on this machine. An app whose driver dies need not wait for lost_timeout, and
+ * one whose driver lives is not ended by it. */
 #pragma once
 
 #include "allocators/allocator.h"

@@ -165,6 +165,7 @@ struct launch *launch_confirm(const struct allocator *allocator, const struct ex
         launch->name = *name;
         launch->created_ms = executor->created_ms;
         launch->for_tenant = app->tenant != NULL;
+        launch->has_shuffle_service = app->shuffle == SHUFFLE_SERVICE;
         launch->options = json_incref(options);
         launch->values = json_decode_text(executor->profile->launch, 0);
         if (launch->values && text_set(&launch->profile, executor->profile->id) &&
@@ -280,4 +281,9 @@ bool launch_resolve(struct launch *launch, struct error *error)
     if (!find_user(launch, error) || (needs_home && !spark_home_find(home, error)))
         return false;
     return (build_argv(launch, home) && build_env(launch, home)) || fail_memory(error);
+}
+
+bool launch_keeps_files_in_folder(const struct launch *launch)
+{
+    return !launch->has_shuffle_service && !pairs_get(&launch->env, LOCAL_DIRS_VARIABLE);
 }

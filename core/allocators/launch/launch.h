@@ -58,6 +58,7 @@ struct launch {
     json_t *values, *options;
     char *run_as;
     bool for_tenant;
+    bool has_shuffle_service;
 
     /* From launch_resolve(). */
     struct user user;
@@ -76,3 +77,12 @@ void launch_destroy(struct launch *launch);
 
 /* Finds the user and Spark, and builds the command. It blocks. */
 bool launch_resolve(struct launch *launch, struct error *error);
+
+/* Where Spark writes shuffle files, spills and cached blocks. */
+#define LOCAL_DIRS_VARIABLE "SPARK_LOCAL_DIRS"
+
+/* For a resolved launch: whether those files go into the executor's working folder, which is
+ * private and goes when it ends. They do not if the operator has named a place, or if a shuffle
+ * service must serve them after that end. The executor then needs umask 077 to keep them private.
+ */
+bool launch_keeps_files_in_folder(const struct launch *launch);

@@ -88,6 +88,14 @@ static bool left_in_order(const struct executor *executor, int status)
     return status == 0 && (executor->registered || executor->state >= EXECUTOR_DRAINING);
 }
 
+void outcome_report_taken(struct allocator *allocator, const struct executor_name *name,
+                          const char *by, const char *message)
+{
+    executor_observe(
+        allocator, name,
+        (struct observation){.kind = OBSERVED_EXITED, .taken_by = by, .message = message});
+}
+
 void outcome_report(struct allocator *allocator, const json_t *options,
                     const struct executor_name *name, struct outcome *outcome, bool was_removed,
                     const char *remark)

@@ -226,8 +226,9 @@ static bool prepare_driver(const struct preparation *preparation, struct error *
 {
     struct fields driver;
     int64_t pid;
-    const char *host;
-    if (!fields_open(&driver, preparation->driver, "driver", KEYS("pid", "host"), error))
+    const char *host, *job;
+    if (!fields_open(&driver, preparation->driver, "driver", KEYS("pid", "host", "job"), error) ||
+        !field_text(&driver, "job", 255, &job))
         return false;
     return json_object_size(driver.object) == 0 ||
            (field_required(&driver, "pid") && field_integer(&driver, "pid", 1, INT32_MAX, &pid) &&

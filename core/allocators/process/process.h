@@ -37,6 +37,7 @@ struct run {
     json_t *options;
     struct pairs held, picked; /* addresses: those of other runs, and its own */
     struct outcome outcome;
+    int signal; /* from outside Damper, that ended it; else not above 0 */
     struct error error;
 };
 

@@ -1,4 +1,5 @@
 /* The life of one executor of the `process` allocator, as the server sees it. */
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -49,11 +50,44 @@ struct run *run_find(const struct process *process, const struct executor_name *
 
 /* ---- Ending ---- */
 
+static const char *signal_name(int number)
+{
+    switch (number) {
+    case SIGHUP:
+        return "SIGHUP";
+    case SIGINT:
+        return "SIGINT";
+    case SIGTERM:
+        return "SIGTERM";
+    default:
+        return "SIGKILL";
+    }
+}
+
 static void report_end(struct run *run)
 {
-    const char *lost = "lost with its supervisor, or in a restart of the machine";
-    outcome_report(&run->process->base, run->process->options, &run->name, &run->outcome,
-                   run->removed, run->outcome.status == STATUS_UNKNOWN ? lost : "");
+    struct allocator *allocator = &run->process->base;
+    /* A supervisor that could not write the status, as on a full disk, looks the same. */
+    bool is_lost = run->outcome.status == STATUS_UNKNOWN &&
+                   !executor_is_unwanted(executor_find(allocator, &run->name));
+    char message[128] =
+        "lost with its supervisor, which was killed, or in a restart of the machine";
+    if (run->signal > 0)
+        text_format(message, sizeof message, "somebody other than Damper ended it with %s",
+                    signal_name(run->signal));
+    if (run->signal > 0 || is_lost)
+        outcome_report_taken(allocator, &run->name, "signal", message);
+    else
+        outcome_report(allocator, run->process->options, &run->name, &run->outcome, run->removed,
+                       run->outcome.status == STATUS_UNKNOWN ? message : "");
+}
+
+static void read_end(struct run *run)
+{
+    const char *root = run->process->root.text;
+    buffer_clear(&run->outcome.log_end);
+    folder_read_outcome(root, &run->name, &run->outcome);
+    run->signal = folder_read_status(folder_path(root, &run->name, SIGNAL_FILE).text);
 }
 
 static void collect(struct task *task)
@@ -62,8 +96,9 @@ static void collect(struct task *task)
     const char *root = run->process->root.text;
     if (run->supervisor.pid > 0)
         waitpid(run->supervisor.pid, NULL, 0);
-    buffer_clear(&run->outcome.log_end);
-    folder_read_outcome(root, &run->name, &run->outcome);
+    read_end(run);
+    if (run->outcome.status == STATUS_UNKNOWN)
+        supervisor_clean_up(root, &run->name);
     folder_close(root, &run->name);
     folder_prune(root, run->options);
 }
@@ -150,7 +185,7 @@ bool run_recover(struct run *run, struct error *error)
     if (!supervisor_find(root, &run->name, &run->supervisor, error))
         return false;
     if (run->supervisor.control < 0) {
-        folder_read_outcome(root, &run->name, &run->outcome);
+        read_end(run);
         return true;
     }
     json_t *record;
@@ -210,7 +245,8 @@ static bool claim_folder(struct run *run)
     for (size_t i = 0; ok && i < run->picked.count; i++)
         ok = json_object_set_new(addresses, run->picked.items[i].key,
                                  json_string(run->picked.items[i].value)) == 0;
-    json_t *record = ok ? json_pack("{s:O}", "addresses", addresses) : NULL;
+    json_t *record =
+        ok ? json_pack("{s:O, s:s?}", "addresses", addresses, "run_as", run->launch->run_as) : NULL;
     json_decref(addresses);
     return folder_claim(run->process->root.text, run->launch, record, 0700, &run->error);
 }

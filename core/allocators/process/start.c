@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "allocators/process/inventory.h"
+#include "os/file.h"
 #include "util/text.h"
 #include "util/units.h"
 #include "json/writer.h"
@@ -55,6 +56,7 @@ static bool write_plan(const struct launch *launch, const struct pairs *addresse
     put_pairs(plan, "env", &launch->env);
     put_text_or_null(plan, "run_as", launch->run_as);
     put_text(plan, "work_dir", work.text);
+    put_boolean(plan, "keeps_files_in_folder", launch_keeps_files_in_folder(launch));
     put_text_or_null(plan, "resources", addresses->count ? resources.data : NULL);
     put_integer(plan, "stop_timeout_ms",
                 option_integer(options, "stop_timeout", STOP_TIMEOUT_DEFAULT_MS));
@@ -116,4 +118,18 @@ bool supervisor_find(const char *root, const struct executor_name *name,
     *supervisor = (struct supervisor){open(pipe.text, O_WRONLY | O_NONBLOCK | O_CLOEXEC), 0};
     return supervisor->control >= 0 || errno == ENXIO || errno == ENOENT ||
            fail(error, ERROR_UNAVAILABLE, "cannot open %s: %s", pipe.text, strerror(errno));
+}
+
+void supervisor_clean_up(const char *root, const struct executor_name *name)
+{
+    struct buffer path = {0};
+    struct error ignored; /* without these files, no working folder was made */
+    struct user user;
+    json_t *record = NULL;
+    if (file_read(folder_path(root, name, WORK_FILE).text, PATH_MAX, &path, &ignored) &&
+        folder_record(root, name, &record, &ignored) &&
+        user_find(option_text(record, "run_as", NULL), &user, &ignored))
+        work_folder_remove(path.data, &user);
+    json_decref(record);
+    buffer_clear(&path);
 }

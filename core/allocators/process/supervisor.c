@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,7 +19,7 @@
 #include "util/units.h"
 
 enum { PLAN = STDIN_FILENO, CONTROL = STDOUT_FILENO, LOG = STDERR_FILENO };
-enum { STOPPING_INTERVAL_MS = 50, STATUS_NOT_STARTED = 127 };
+enum { STOPPING_INTERVAL_MS = 50, STATUS_NOT_STARTED = 127, OOM_INTERVAL_MS = 5 * SECOND_MS };
 
 struct supervision {
     json_t *plan;
@@ -26,7 +27,9 @@ struct supervision {
     struct path work; /* "" until it is made */
     pid_t executor;   /* 0 once it is reaped: from then on the number may be anybody's */
     int status;
-    int64_t kill_at_ms; /* 0 until it is told to stop */
+    int64_t kill_at_ms;  /* 0 until it is told to stop */
+    int taken_by_signal; /* that ended the executor, if it came from outside Damper; else 0 */
+    int64_t oom_kills;   /* the machine's count when the executor was last seen alive */
     int output;
     int64_t log_size;
 };
@@ -99,6 +102,28 @@ static void signal_children(int number)
     closedir(processes);
 }
 
+/* How many processes the kernel has killed for lack of memory since the machine started. */
+static int64_t count_oom_kills(void)
+{
+    struct buffer counters = {0};
+    struct error ignored;
+    file_read("/proc/vmstat", 1 << 16, &counters, &ignored);
+    const char *line = strstr(text_or_empty(counters.data), "\noom_kill ");
+    int64_t count = line ? strtoll(line + strlen("\noom_kill "), NULL, 10) : 0;
+    buffer_clear(&counters);
+    return count;
+}
+
+/* The signal with which somebody ended the executor, or 0. A JVM that handles one exits with the
+ * same status as a process that dies of it. Running out of memory is the app's own doing. */
+static int outside_signal(const struct supervision *self)
+{
+    int number = self->status - 128;
+    if (number == SIGKILL)
+        return count_oom_kills() == self->oom_kills ? number : 0;
+    return number == SIGHUP || number == SIGINT || number == SIGTERM ? number : 0;
+}
+
 static void stop(struct supervision *self)
 {
     if (self->kill_at_ms)
@@ -125,12 +150,15 @@ static bool reap(struct supervision *self)
         if (ended.si_pid == 0)
             return true;
         bool is_executor = ended.si_pid == self->executor;
+        bool was_stopped = self->kill_at_ms != 0;
         if (is_executor)
             stop(self); /* the rest of its group, while the number is still its own */
         waitpid(ended.si_pid, &status, 0);
         if (is_executor) {
             self->executor = 0;
             self->status = child_status(status);
+            if (!was_stopped)
+                self->taken_by_signal = outside_signal(self);
             signal_children(SIGTERM);
         }
     }
@@ -138,17 +166,25 @@ static bool reap(struct supervision *self)
 
 static void watch(struct supervision *self, int signals)
 {
+    int64_t counted_ms = now_ms();
     while (reap(self)) {
+        if (now_ms() - counted_ms >= OOM_INTERVAL_MS) {
+            self->oom_kills = count_oom_kills();
+            counted_ms = now_ms();
+        }
         struct pollfd sources[] = {
             {self->output, POLLIN, 0}, {CONTROL, POLLIN, 0}, {signals, POLLIN, 0}};
         struct signalfd_siginfo got;
-        poll(sources, COUNT_OF(sources), self->kill_at_ms ? STOPPING_INTERVAL_MS : -1);
+        poll(sources, COUNT_OF(sources), self->kill_at_ms ? STOPPING_INTERVAL_MS : OOM_INTERVAL_MS);
         if (sources[0].revents)
             copy_output(self);
         if (sources[1].revents && read(CONTROL, &got, sizeof got) > 0)
             stop(self);
-        if (sources[2].revents && read(signals, &got, sizeof got) > 0 && got.ssi_signo != SIGCHLD)
+        if (sources[2].revents && read(signals, &got, sizeof got) > 0 && got.ssi_signo != SIGCHLD &&
+            !self->kill_at_ms) {
+            self->taken_by_signal = (int)got.ssi_signo;
             stop(self);
+        }
         if (self->kill_at_ms && now_ms() >= self->kill_at_ms)
             kill_all(self);
     }
@@ -168,24 +204,34 @@ static bool make_work_folder(struct supervision *self, struct error *error)
     self->work = work;
     const char *resources = option_text(self->plan, "resources", NULL);
     text_format(file.text, sizeof file.text, "%s/" RESOURCES_FILE, work.text);
-    return (!resources || file_write(file.text, resources, strlen(resources), 0644, error)) &&
+    return file_write(WORK_FILE, work.text, strlen(work.text), 0600, error) &&
+           (!resources || file_write(file.text, resources, strlen(resources), 0644, error)) &&
            user_give(&self->user, work.text, error);
 }
 
 /* As the executor's user, whom the links in it cannot lead astray. */
-static void remove_work_folder(struct supervision *self)
+void work_folder_remove(const char *path, const struct user *user)
 {
     struct child child = {
-        .argv = (char *[]){"/bin/rm", "-rf", "--", self->work.text, NULL},
+        .argv = (char *[]){"/bin/rm", "-rf", "--", (char *)path, NULL},
         .env = &(struct pairs){0},
-        .user = &self->user,
+        .user = user,
         .folder = "/",
-        .timeout_ms = MINUTE_MS,
+        .timeout_ms = 10 * MINUTE_MS,
     };
     struct child_result result;
     struct error ignored;
     child_run(&child, &result, &ignored);
     child_result_clear(&result);
+}
+
+/* Keeps the executor's shuffle files from other users. See launch_keeps_files_in_folder(). */
+static bool protect_local_files(const struct supervision *self, struct pairs *env)
+{
+    if (json_is_true(json_object_get(self->plan, "keeps_files_in_folder")))
+        return pairs_set(env, LOCAL_DIRS_VARIABLE, self->work.text);
+    umask(077);
+    return true;
 }
 
 static bool start_executor(struct supervision *self, struct error *error)
@@ -198,7 +244,8 @@ static bool start_executor(struct supervision *self, struct error *error)
     self->output = output[0];
     fcntl(self->output, F_SETFL, O_NONBLOCK);
     if ((option_add_list(&argv, json_object_get(self->plan, "argv")) &&
-         option_add_map(&env, json_object_get(self->plan, "env"))) ||
+         option_add_map(&env, json_object_get(self->plan, "env")) &&
+         protect_local_files(self, &env)) ||
         fail_memory(error)) {
         struct child child = {.argv = argv.items,
                               .env = &env,
@@ -227,9 +274,16 @@ static bool open_signals(int *signals, struct error *error)
            fail(error, ERROR_UNAVAILABLE, "cannot watch processes: %s", strerror(errno));
 }
 
+static bool write_number(const char *file, int number, struct error *error)
+{
+    char text[16];
+    text_format(text, sizeof text, "%d\n", number);
+    return file_write(file, text, strlen(text), 0600, error);
+}
+
 bool supervisor_run(struct error *error)
 {
-    struct supervision self = {.status = STATUS_NOT_STARTED};
+    struct supervision self = {.status = STATUS_NOT_STARTED, .oom_kills = count_oom_kills()};
     self.plan = isatty(PLAN) ? NULL : json_loadf(stdin, 0, NULL);
     if (json_array_size(json_object_get(self.plan, "argv")) == 0) {
         json_decref(self.plan);
@@ -242,10 +296,9 @@ bool supervisor_run(struct error *error)
     if (ok)
         watch(&self, signals);
     if (self.work.text[0])
-        remove_work_folder(&self);
+        work_folder_remove(self.work.text, &self.user);
     json_decref(self.plan);
 
-    char status[16];
-    text_format(status, sizeof status, "%d\n", self.status);
-    return file_write("exit", status, strlen(status), 0600, error) && ok;
+    return (!self.taken_by_signal || write_number(SIGNAL_FILE, self.taken_by_signal, error)) &&
+           write_number("exit", self.status, error) && ok;
 }

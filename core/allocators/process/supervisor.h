@@ -8,7 +8,7 @@
 
 #include "allocators/launch/folder.h"
 
-/* ---- The server's side. These two block. ---- */
+/* ---- The server's side. These block. ---- */
 
 struct supervisor {
     int control; /* -1 if there is no supervisor */
@@ -23,11 +23,22 @@ bool supervisor_start(const char *root, struct launch *launch, const struct pair
 bool supervisor_find(const char *root, const struct executor_name *name,
                      struct supervisor *supervisor, struct error *error);
 
+/* Removes the working folder that a supervisor left behind when it was killed. */
+void supervisor_clean_up(const char *root, const struct executor_name *name);
+
 /* ---- The supervisor's side ---- */
 
 /* Runs in the executor's folder, with the plan as standard input, `control` as standard output and
  * the log as standard error. */
 bool supervisor_run(struct error *error);
+
+/* It blocks. */
+void work_folder_remove(const char *path, const struct user *user);
+
+/* In the executor's folder: the path of its working folder, and the number of the signal with which
+ * somebody other than Damper ended it. */
+#define WORK_FILE "work"
+#define SIGNAL_FILE "signal"
 
 /* In the executor's working folder. */
 #define RESOURCES_FILE "resources.json"
