@@ -19,6 +19,7 @@ KINDS = "executorscalings,pods,deployments,replicasets,statefulsets,controllerre
 CONFIG = """
 driver_timeout = "%s", lost_timeout = "3650d", drain_timeout = "3650d",
 launch_timeout = "3650d", ended_retention = "3650d", usage_retention = "3650d",
+launch_backoff = "3650d", max_launch_backoff = "3650d",
 capacity = { cpu = 200, gpu = 2 },
 queues = { default = {}, single = { per_user = { apps = 1 } },
            ml = { queues = { research = {} } } },
