@@ -159,3 +159,23 @@ test("use is not forgotten while an app is held, or a user is away, for longer t
     cluster:register { demand = 1 }:expect { granted = by == "app" and 1 or 0 }
   end
 end)
+
+test("an app that cannot drain is evicted, at the latest after drain_timeout", function()
+  local cluster = damper.cluster { drain_timeout = "10m", policies = { { "budget", cpu_hours = 4, by = "app" } } }
+  local idle = cluster:register { demand = 4, features = { decommission = false } }
+  local busy = cluster:register { demand = 4, features = { decommission = false } }:set_busy(true)
+  cluster:advance("1h")
+  idle:expect { state = "held", live = 0 }
+  busy:expect { state = "draining", live = 4 }
+  cluster:advance("10m")
+  busy:expect { state = "held", live = 0 }
+end)
+
+test("pinned executors go too, unless force = false", function()
+  for force, live in pairs { [true] = 0, [false] = 1 } do
+    local cluster = cluster_with { cpu_hours = 4, force = force }
+    local app = cluster:register { queue = "etl", demand = 4 }:set_pinned(true, "1")
+    cluster:advance("3h")
+    app:expect { live = live }
+  end
+end)
