@@ -54,4 +54,18 @@ test("a test can pin executors and fill their caches", function()
   app:expect { executors = { { pinned = false, cached = 1 << 30 }, { pinned = true, cached = 1 << 30 } } }
   app:set_pinned(false):set_cached(0, "1")
   app:expect { executors = { { pinned = false, cached = 0 }, { pinned = false, cached = 1 << 30 } } }
+  app:set_pinned(true, "1"):demand(0):expect { executors = { { id = "1" } } }
+end)
+
+test("a test's config says what may be reclaimed, at the top and in a queue", function()
+  local function running(reclaim, of_etl)
+    local queues = { adhoc = {}, etl = { reclaim = of_etl } }
+    local cluster = damper.cluster { capacity = { cpu = 8 }, reclaim = reclaim, queues = queues }
+    cluster:register { queue = "adhoc", demand = 8 }:set_busy(true)
+    local rival = cluster:register { queue = "etl", demand = 8 }
+    cluster:advance("1h")
+    return rival.running
+  end
+  local forced = { force = { "guarantee", "share" } }
+  expect({ running(), running(forced), running(nil, forced), running(forced, { reasons = {} }) }, { 0, 4, 4, 0 })
 end)

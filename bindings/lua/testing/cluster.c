@@ -32,7 +32,8 @@ static bool start_executor(const struct cluster *cluster, const struct executor 
 static bool is_surplus(const struct executor *executor)
 {
     const struct profile *profile = executor->profile;
-    return executor->state == EXECUTOR_RUNNING && profile->running > profile_requested(profile) &&
+    return executor->state == EXECUTOR_RUNNING && !executor->pinned &&
+           profile->running > profile_requested(profile) &&
            profile->running > profile_floor(profile);
 }
 
