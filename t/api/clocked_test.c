@@ -27,8 +27,7 @@ static void restart(int64_t at_ms)
     engine_destroy(engine);
     database_close(&database);
     engine = engine_create(MIDNIGHT_MS + at_ms);
-    CHECK(engine_configure(engine, &settings, &error) &&
-          database_open(&database, path, true, &error) &&
+    CHECK(engine_configure(engine, &settings, &error) && database_open(&database, path, &error) &&
           database_load(&database, engine, instance, &error));
     engine_start(engine);
 }
@@ -48,6 +47,8 @@ static void begin(void)
     settings.allocator_count = 1;
     settings.timing.usage_retention_ms = 2 * DAY_MS;
     close(mkstemp(text_format(path, sizeof path, "/tmp/damper-test-XXXXXX")));
+    unlink(path);
+    CHECK(database_write_empty(path, "", &error));
     restart(0);
     struct app *app = app_create("a");
     app->unattended = true;
