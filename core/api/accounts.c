@@ -37,6 +37,7 @@ static bool caller_from_account(const struct config *config, const char *account
                     "no tenant has the ServiceAccount %s: add it to one's service_accounts",
                     account);
     caller->role = ROLE_TENANT;
+    caller->is_account = true;
     text_format(caller->user, sizeof caller->user, "%s", account);
     text_format(caller->tenant, sizeof caller->tenant, "%s", tenant);
     return true;

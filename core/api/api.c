@@ -72,6 +72,13 @@ bool start_quick_read(struct call *call, struct error *error)
 
 /* ---- Reading the request ---- */
 
+bool call_token_holds(const struct call *call)
+{
+    struct caller now;
+    return caller_from_token(call->server, bearer_token(call->request), &now) &&
+           now.role == call->caller.role && text_equal(now.user, call->caller.user);
+}
+
 struct app *call_app(const struct call *call, struct error *error)
 {
     return caller_find_app(&call->caller, call->server->engine, call->id, error);

@@ -83,6 +83,9 @@ void call_finish(struct job *job, const struct error *error);
 /* Frees a call whose request has gone, or has been answered by other means. */
 void call_destroy(struct call *call);
 
+/* Whether the keyring still gives its token to the same caller. It has no ServiceAccount's. */
+bool call_token_holds(const struct call *call);
+
 /* The app that the path names. */
 struct app *call_app(const struct call *call, struct error *error);
 

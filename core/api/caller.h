@@ -11,6 +11,7 @@ struct caller {
     enum role role;
     char user[USER_SIZE];
     char tenant[USER_SIZE]; /* "" unless the role is ROLE_TENANT */
+    bool is_account;        /* Kubernetes vouched for its token */
 };
 
 extern const char *const role_names[ROLE_FACT_WRITER + 1];

@@ -118,10 +118,7 @@ static void on_keyring_changed(struct observer *observer)
 {
     list_each (stream, &container_of(observer, struct events, observer)->streams, struct stream,
                link) {
-        const struct call *call = stream->call;
-        struct caller now;
-        if (!caller_from_token(call->server, bearer_token(call->request), &now) ||
-            now.role != call->caller.role || !text_equal(now.user, call->caller.user))
+        if (!call_token_holds(stream->call))
             stream_end(stream);
     }
 }
@@ -180,7 +177,8 @@ struct events *events_create(struct server *server)
     struct events *events = calloc(1, sizeof *events);
     if (!events)
         return NULL;
-    events->observer = (struct observer){.pass_stored = on_pass_stored, .keyring_changed = on_keyring_changed};
+    events->observer =
+        (struct observer){.pass_stored = on_pass_stored, .keyring_changed = on_keyring_changed};
     server_observe(server, &events->observer);
     uv_timer_init(&server->loop, &events->heartbeat);
     events->heartbeat.data = events;

@@ -89,6 +89,15 @@ static void on_app_stored(struct observer *observer, const struct app *app)
     }
 }
 
+/* A poll must not tell of what happens after its token was replaced. */
+static void on_keyring_changed(struct observer *observer)
+{
+    struct polls *polls = container_of(observer, struct polls, observer);
+    tree_each (call, &polls->by_time, struct call, poll.by_time)
+        if (!call->caller.is_account && !call_token_holds(call))
+            end_wait(call);
+}
+
 static bool apply_contact(struct job *job, struct engine *engine, struct error *error)
 {
     struct call *call = container_of(job, struct call, job);
@@ -142,6 +151,7 @@ struct polls *polls_create(struct server *server)
         return NULL;
     polls->server = server;
     polls->observer.app_stored = on_app_stored;
+    polls->observer.keyring_changed = on_keyring_changed;
     server_observe(server, &polls->observer);
     uv_timer_init(&server->loop, &polls->timer);
     polls->timer.data = polls;

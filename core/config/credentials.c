@@ -20,7 +20,8 @@ static bool check_token(const struct loader *loader, const struct place *place,
         return fail_here(loader, place);
     const char *other = pairs_get(owners, token.data);
     bool ok = other ? fail_at(loader, place, "%s has the same token: give each its own", other)
-                    : pairs_set(owners, token.data, text_or_empty(credential->name)) || fail_memory(loader->error);
+                    : pairs_set(owners, token.data, text_or_empty(credential->name)) ||
+                          fail_memory(loader->error);
     buffer_clear(&token);
     return ok;
 }

@@ -114,9 +114,8 @@ static bool read_cluster(const struct reading *reading)
     return keep(&access->server_name, kube_text(cluster, "tls-server-name"), error) &&
            keep(&access->proxy, kube_text(cluster, "proxy-url"), error) &&
            keep_pem(reading, &access->authority, cluster, "certificate-authority-data") &&
-           (access->authority ||
-            keep_path(reading, &access->authority_file,
-                      kube_text(cluster, "certificate-authority")));
+           (access->authority || keep_path(reading, &access->authority_file,
+                                           kube_text(cluster, "certificate-authority")));
 }
 
 /* YAML's true and false are words like any other in an argument. */

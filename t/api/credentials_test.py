@@ -24,10 +24,15 @@ def a_new_admin_token_counts_after_a_reload_and_the_old_one_stops():
     with Server() as server:
         old = server.token
         stream = server.send("GET", "/v1/events").getresponse()
+        app = server.register("a")
+        poll = server.send("GET", f"/v1/apps/a?after={app['version']}&wait=1m")
+        server.wait_metric("damper_long_polls", 1)
         server.write(server.token_file, "the-second-token\n")
         server.request("POST", "/v1/reload")  # 401 if the server has noticed by itself
         equal([user_of(server, "the-second-token"), user_of(server, old)], ["admin", None])
         stream.read()  # it ends with its token
+        server.client("the-second-token").demand("a", 1)
+        equal(server.receive(poll).body, app)
 
         server.token_file.unlink()
         wait_for("a third token", server.token_file.exists)

@@ -42,7 +42,7 @@ def beyond_loopback_a_bare_address_means_https():
     own = make_certificate(host)
     config = "capacity = { cpu = 2 }, tls = { cert_file = 'tls.crt', key_file = 'tls.key' }"
     files = {"tls.crt": own.cert, "tls.key": own.key}
-    with Server(config, files, host="0.0.0.0", tls=own.trust) as server:
+    with Server(config, files, env={"POD_IP": host}, host="0.0.0.0", tls=own.trust) as server:
         env = os.environ | {
             "DAMPER_URL": f"{host}:{server.port}",
             "DAMPER_TOKEN": server.token,
