@@ -47,8 +47,17 @@ groups:
         annotations:
           summary: The queue {{ $labels.queue }} is not getting its guaranteed {{ $labels.resource }}.
           description: >-
-            Other apps may be protected or unable to drain, or launches may be failing.
+            Borrowers may have executors that Damper cannot kill, or launches may be failing.
             Run `damper explain` on one of its apps.
+
+      - alert: DamperChurn
+        expr: increase(damper_decisions_total{job="damper", kind="churn"}[1h]) > 4
+        labels: {severity: info}
+        annotations:
+          summary: Apps take turns at draining each other.
+          description: >-
+            A rank hook's answer may follow from what an app has or has used.
+            `damper events` shows which apps back off.
 
       - alert: DamperAppsLost
         expr: damper_apps{job="damper", state="lost"} > 0

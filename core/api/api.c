@@ -16,6 +16,7 @@ void call_destroy(struct call *call)
     tree_remove(&call->poll.by_app);
     tree_remove(&call->poll.by_time);
     json_decref(call->body);
+    json_decref(call->refusals);
     free(call);
 }
 

@@ -53,41 +53,6 @@ bool apply_automatic(struct call *call, struct engine *engine, struct error *err
     return app && engine_demand(engine, app, &demand, error);
 }
 
-static bool read_hold(const struct call *call, const char *const *keys,
-                      struct hold_request *request, struct error *error)
-{
-    struct fields fields;
-    bool is_admin = call->caller.role == ROLE_ADMIN;
-    int owner = is_admin ? HOLD_OPERATOR : HOLD_DRIVER;
-    *request = (struct hold_request){.generation = -1, .by = call->caller.user};
-    if (!fields_open(&fields, call->body, "", keys, error) ||
-        !field_text(&fields, "reason", REASON_SIZE_MAX, &request->reason) ||
-        !field_boolean(&fields, "force", &request->force) ||
-        !field_integer(&fields, "hold_generation", 0, INT64_MAX, &request->generation) ||
-        !field_choice(&fields, "owner", hold_owner_names, HOLD_OWNERS, &owner))
-        return false;
-    request->owner = (enum hold_owner)owner;
-    return is_admin || owner == HOLD_DRIVER ||
-           field_fail(&fields, "owner", ERROR_FORBIDDEN, "a tenant acts only as the driver");
-}
-
-bool apply_hold(struct call *call, struct engine *engine, struct error *error)
-{
-    struct hold_request request;
-    struct app *app = call_app(call, error);
-    return app &&
-           read_hold(call, KEYS("reason", "force", "hold_generation", "owner"), &request, error) &&
-           engine_hold(engine, app, &request, error);
-}
-
-bool apply_resume(struct call *call, struct engine *engine, struct error *error)
-{
-    struct hold_request request;
-    struct app *app = call_app(call, error);
-    return app && read_hold(call, KEYS("reason", "hold_generation", "owner"), &request, error) &&
-           engine_resume(engine, app, &request, error);
-}
-
 bool apply_finish(struct call *call, struct engine *engine, struct error *error)
 {
     struct fields fields;

@@ -32,6 +32,7 @@ struct call {
     struct review_waiter review;
     const char *id, *executor; /* the path's first and second variable parts */
     json_t *body;              /* NULL for none */
+    json_t *refusals;          /* of a call about many apps: why each one was refused, by id */
 
     struct { /* a long poll's */
         int64_t after, wait_ms, until_ms;
@@ -108,8 +109,7 @@ call_start start_at_once, start_quick_read;
 
 /* apps.c */
 call_answer answer_app, answer_apps, answer_evaluate, answer_history;
-call_apply apply_register, apply_demand, apply_override, apply_automatic, apply_hold, apply_resume,
-    apply_finish;
+call_apply apply_register, apply_demand, apply_override, apply_automatic, apply_finish;
 
 /* events.c */
 call_start start_events;
@@ -131,6 +131,10 @@ call_apply apply_put_fact, apply_delete_fact;
 
 /* files.c: false, with no answer, for a request that names none. */
 bool serve_file(struct http_request *request);
+
+/* holds.c */
+call_answer answer_resumed;
+call_apply apply_hold, apply_resume, apply_resume_many;
 
 /* metrics.c */
 call_start start_metrics;

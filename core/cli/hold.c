@@ -6,7 +6,7 @@
 #include "util/units.h"
 #include "json/writer.h"
 
-enum { POLL_MS = 250, BAR_COLUMNS = 30 };
+enum { POLL_MS = 250, BAR_COLUMNS = 30, RESUMED_AT_ONCE = 10000 };
 
 #define OWNER_FLAG                                                                                 \
     {                                                                                              \
@@ -36,9 +36,17 @@ static json_t *choose_apps(struct client *client, const char *states)
     return apps;
 }
 
-static void write_request(const struct invocation *invocation, struct buffer *body)
+/* With `apps`, it is the request about all of them. */
+static void write_request(const struct invocation *invocation, const json_t *apps,
+                          struct buffer *body)
 {
     put_object(body, NULL);
+    if (apps) {
+        put_array(body, "apps");
+        for (size_t i = 0; i < json_array_size(apps); i++)
+            put_text(body, NULL, text_at(json_array_get(apps, i), "id"));
+        end_array(body);
+    }
     if (invocation_flag(invocation, "reason"))
         put_text(body, "reason", invocation_flag(invocation, "reason"));
     if (invocation_flag(invocation, "owner"))
@@ -52,7 +60,7 @@ static void write_request(const struct invocation *invocation, struct buffer *bo
 static void change_apps(struct client *client, json_t *apps)
 {
     struct buffer body = {0};
-    write_request(client->invocation, &body);
+    write_request(client->invocation, NULL, &body);
     for (size_t i = 0; i < json_array_size(apps);) {
         const char *id = text_at(json_array_get(apps, i), "id");
         json_t *answer = NULL;
@@ -68,6 +76,44 @@ static void change_apps(struct client *client, json_t *apps)
             json_array_remove(apps, i);
     }
     buffer_clear(&body);
+}
+
+/* Adds the answers to `resumed`. A refusal is asked for again alone, for its exit status. */
+static void resume_batch(struct client *client, const json_t *batch, json_t *resumed)
+{
+    struct buffer body = {0};
+    write_request(client->invocation, batch, &body);
+    json_t *answer = client_call(client, "POST", route_of("/v1/resume"), &body);
+    json_t *refused = json_array(), *app;
+    size_t i;
+    json_array_foreach (batch, i, app)
+        if (json_object_get(json_object_get(answer, "refused"), text_at(app, "id")))
+            json_array_append(refused, app);
+    change_apps(client, refused);
+    json_array_extend(resumed, json_object_get(answer, "apps"));
+    json_array_extend(resumed, refused);
+    json_decref(refused);
+    json_decref(answer);
+    buffer_clear(&body);
+}
+
+/* Apps that are resumed at one moment share the free room, so none starts executors that it must
+ * give up to the next. */
+static void resume_apps(struct client *client, json_t *apps)
+{
+    json_t *resumed = json_array(), *batch = json_array(), *app;
+    size_t i;
+    json_array_foreach (apps, i, app) {
+        json_array_append(batch, app);
+        if (json_array_size(batch) < RESUMED_AT_ONCE && i + 1 < json_array_size(apps))
+            continue;
+        resume_batch(client, batch, resumed);
+        json_array_clear(batch);
+    }
+    json_array_clear(apps);
+    json_array_extend(apps, resumed);
+    json_decref(resumed);
+    json_decref(batch);
 }
 
 static void print_apps(struct client *client, json_t *apps)
@@ -147,7 +193,8 @@ static void await_drain(struct client *client, json_t *apps, int64_t timeout_ms)
 
 /* ---- The commands ---- */
 
-static void ask_change(struct client *client, const char *states)
+static void ask_change(struct client *client, const char *states,
+                       void (*change)(struct client *client, json_t *apps))
 {
     const char *timeout = invocation_flag(client->invocation, "timeout");
     int64_t timeout_ms = -1;
@@ -161,7 +208,7 @@ static void ask_change(struct client *client, const char *states)
         return;
     if (json_array_size(apps) == 0)
         fprintf(stderr, "No app to %s.\n", client->invocation->command->name);
-    change_apps(client, apps);
+    change(client, apps);
     if (timeout || invocation_flag(client->invocation, "wait"))
         await_drain(client, apps, timeout_ms);
     print_apps(client, apps);
@@ -170,13 +217,13 @@ static void ask_change(struct client *client, const char *states)
 
 static void ask_hold(struct client *client)
 {
-    ask_change(client, UNENDED_STATES);
+    ask_change(client, UNENDED_STATES, change_apps);
 }
 
 /* An app that waits or is lost may have a hold too. */
 static void ask_resume(struct client *client)
 {
-    ask_change(client, "waiting,draining,held,lost");
+    ask_change(client, "waiting,draining,held,lost", resume_apps);
 }
 
 const struct command hold_command = {
@@ -194,7 +241,7 @@ const struct command hold_command = {
             SELECTION_FLAGS,
             {"reason", 'r', "TEXT", "why, for whoever asks"},
             {"force", 0, NULL,
-             "also if shuffle data is lost; after drain_timeout, tasks are killed"},
+             "also if shuffle or pinned data is lost; tasks are killed at drain_timeout"},
             {"wait", 'w', NULL, "show the drain's progress until it is over"},
             {"timeout", 0, "DURATION", "wait, but fail after this long"},
             OWNER_FLAG,

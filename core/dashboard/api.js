@@ -18,6 +18,7 @@
  *   idle: boolean, memory: number, memory_used: number | null, created: number,
  *   addresses: Record<string, string[]>}} Executor
  * @typedef {{steps: {name: string, count: number, reason: string}[], warning: string,
+ *   cannot_kill: {app: string | null, queue: string}[],
  *   rival: string | null, place: number | null, line: number | null}} ProfileExplanation
  * @typedef {{policy: string, hook: string, dry_run: boolean, profile: string | null,
  *   answer: string, error: string | null}} Opinion

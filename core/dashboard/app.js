@@ -68,7 +68,7 @@ function describeSize(profile) {
  * @param {Profile} profile
  * @param {ProfileExplanation} explanation
  */
-function explainProfile(id, profile, { steps, warning, rival, place, line }) {
+function explainProfile(id, profile, { steps, warning, rival, cannot_kill, place, line }) {
   const boxes = steps.map(({ name, count, reason }, at) =>
     html(
       "li",
@@ -90,6 +90,12 @@ function explainProfile(id, profile, { steps, warning, rival, place, line }) {
         place !== null && `It is number ${place} of ${line} in its queue's line. `,
         rival && ["Its main rival for the room is ", appLink(rival), "."],
       ),
+    cannot_kill.map(({ app, queue }) =>
+      notice(
+        "warn",
+        `It waits for room that ${app ?? "an app"} in queue ${queue} holds. Only that app's driver can give it up.`,
+      ),
+    ),
     warning && notice("warn", warning),
     profile.last_error && notice("bad", profile.last_error),
   );

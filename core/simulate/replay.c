@@ -63,10 +63,15 @@ static struct driver *first_due(const struct replay *replay)
 
 static void count_decision(void *context, const struct decision *decision)
 {
+    struct replay *replay = context;
     enum decision_kind kind = decision->kind;
+    if (kind == DECISION_CHURN)
+        notes_add(&replay->outcome->notes,
+                  "apps took turns at draining each other, and had to back off: look for a rank "
+                  "hook whose answer follows from what an app has or has used");
     if (kind != DECISION_RECLAIM && kind != DECISION_KILL && kind != DECISION_HOLD)
         return;
-    struct result *result = find_driver(context, decision->app)->result;
+    struct result *result = find_driver(replay, decision->app)->result;
     result->reclaimed += kind == DECISION_RECLAIM;
     result->killed += kind == DECISION_KILL;
     result->holds += kind == DECISION_HOLD;

@@ -24,6 +24,30 @@ def a_hold_drains_and_a_drain_survives_the_resume():
 
 
 @test
+def a_pinned_executor_refuses_an_unforced_hold_also_after_a_restart():
+    with Server() as server:
+        running(server, 2)
+        server.report("a", [1], pinned=True, cached="2Gi")
+        has(server.executors("a")[0], pinned=True, cached=2 << 30)
+        server.restart()
+        server.refused(422, "POST", "/v1/apps/a/hold", saying="executor 1 is pinned")
+        has(server.hold("a", force=True), drain=["1", "2"])
+
+
+@test
+def many_apps_are_resumed_at_once_and_each_refusal_is_named():
+    with Server() as server:
+        for app in "ab":
+            server.register(app)
+        server.hold("a")
+        server.hold("b", owner="driver")
+        answer = server.post("/v1/resume", {"apps": ["a", "b", "nobody"]})
+        equal([(app["id"], app["state"]) for app in answer["apps"]], [("a", "running")])
+        equal(sorted(answer["refused"]), ["b", "nobody"])
+        server.refused(400, "POST", "/v1/resume", {"apps": [1]}, saying="a list of app ids")
+
+
+@test
 def an_executor_that_turns_up_during_a_hold_is_drained():
     with Server() as server:
         server.register("a")

@@ -9,6 +9,25 @@ from lib.tap import equal, main, test, wait_for
 
 
 @test
+def the_config_says_what_a_queue_may_reclaim_for():
+    config = """capacity = { cpu = 4 }, reclaim = { reasons = {}, min_runtime = "0s" },
+        queues = { meek = {}, bold = { reclaim = { reasons = { "share" }, force = {} } } },"""
+    with Server(config) as server:
+        server.register("holder", queue="meek")
+        server.demand("holder", 4)
+        server.report("holder", [1, 2, 3, 4])
+        server.register("urgent", queue="meek", priority=9)
+        has(
+            counts(server.demand("urgent", 1)),
+            reason="it waits for free room, since reclaim is off in queue meek",
+        )
+        equal(server.app("holder")["drain"], [])
+        server.register("pushy", queue="bold")
+        server.demand("pushy", 1)
+        equal(server.app("holder")["drain"], ["4"])
+
+
+@test
 def a_grant_follows_the_room_and_an_unchanged_state_is_not_written():
     policy = {"any.lua": "return { scale = function() end }"}
     config = 'capacity = { cpu = 50 }, tick = "10ms", policies = { "./any.lua" }'

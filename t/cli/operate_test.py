@@ -115,6 +115,33 @@ def executors_and_queues_show_what_is_in_use():
 
 
 @test
+def apps_that_are_resumed_together_share_the_room_from_the_start():
+    with Server("capacity = { cpu = 12 },") as server:
+        damper = Shell(server)
+        for app in "abcd":
+            server.register(app)
+            server.hold(app, owner="driver" if app == "d" else "operator")
+            server.demand(app, 12)
+        resumed = damper.run("resume", "--queue", "default", "-o", "json", status=5)
+        contains(resumed.err, "app d is held by the driver")
+        granted = [app["profiles"]["0"]["granted"] for app in json.loads(resumed.out)["apps"]]
+        equal(granted, [4, 4, 4])
+
+
+@test
+def explain_names_a_borrower_that_cannot_be_killed():
+    with Server(
+        "capacity = { cpu = 2 }, queues = { a = {}, b = { guaranteed = { cpu = 1 } } },"
+    ) as server:
+        server.register("borrower", queue="a")
+        server.demand("borrower", 2)
+        server.report("borrower", [1, 2])
+        server.register("owner", queue="b")
+        server.demand("owner", 1)
+        contains(Shell(server)("explain", "owner"), "room that borrower in queue a holds")
+
+
+@test
 def a_selection_is_held_and_resumed_and_one_refusal_stops_no_other():
     with Server(QUEUES) as server:
         damper = Shell(server)

@@ -84,8 +84,8 @@ def contended_config(apps):
         allocators = {{ external = {{}} }}, driver_timeout = "1h","""
 
 
-def for_each_app(server, apps, requests, threads=32):
-    """Sends requests(n), a list of (path, body) to PUT, for each app, on kept connections."""
+def for_each_app(server, apps, requests, threads=32, method="PUT"):
+    """Sends requests(n), a list of (path, body), for each app, on kept connections."""
 
     def send_share(first):
         connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=120)
@@ -93,7 +93,7 @@ def for_each_app(server, apps, requests, threads=32):
             for path, body in requests(n):
                 headers = {"Authorization": f"Bearer {server.token}"}
                 connection.request(
-                    "PUT", f"/v1/apps/a{n}{path}", json.dumps(body).encode(), headers
+                    method, f"/v1/apps/a{n}{path}", json.dumps(body).encode(), headers
                 )
                 answer = connection.getresponse()
                 text = answer.read()

@@ -26,6 +26,18 @@ def a_job_alone_takes_its_run_time_after_its_launch():
 
 
 @test
+def a_policy_that_makes_jobs_take_turns_is_backed_off_and_pointed_out():
+    least_used_first = """return { rank = function(app, ctx)
+      return { priority = -math.floor(ctx.usage { since = 0, user = app.user }.cpu_hours * 100) }
+    end }"""
+    with with_policy(least_used_first) as scratch:
+        jobs = swf_job(1, 0, 36000, 10, user=1) + swf_job(2, 60, 36000, 10, user=2)
+        run = scratch.replay(scratch.write("t.swf", jobs))
+        contains(notes(run), "apps took turns at draining each other")
+        assert run["total"]["reclaimed"] <= 150, run["total"]
+
+
+@test
 def half_the_executors_take_twice_the_time():
     with Scratch() as scratch:
         run = scratch.replay(scratch.write("t.swf", swf_job(1, 0, 100, 20)))
