@@ -132,7 +132,10 @@ static bool can_be_taken_from(const struct app *app)
 int profile_step_down(const struct profile *profile)
 {
     int held = profile->work.planned.executors;
-    int keep = held <= profile_least(profile) ? 0 : held - 1;
+    int least = profile_least(profile), paid = MAX(profile->granted, profile_active(profile));
+    int keep = held - 1;
+    if (held <= least) /* a min goes as a whole, after any plan to fill it up again */
+        keep = paid < held ? paid : 0;
     return can_be_taken_from(profile->app) ? keep : MAX(keep, profile->running);
 }
 

@@ -354,6 +354,8 @@ static void overrun(struct world *world, struct slot *slot)
     struct app *app = engine_app(world->engine, slot->id);
     if (!app || can_kill(app) || app->phase != PHASE_ADMITTED)
         return;
+    if (text_equal(app->queue, "kueue"))
+        return; /* its drains would use up its quota and so end its claim, which moves the others */
     world->overrunner = app;
     world->overruns++;
     for (int i = 0; i < 12; i++)
