@@ -82,17 +82,55 @@ def gives_ids_removes_just_the_released_and_cleans_up(site):
 
 
 @test_both
-def h4_refuses_a_hold_and_a_resize_and_touches_nothing(site):
+def h4_refuses_a_graceful_hold_and_a_resize_and_touches_nothing(site):
     start(site, 1)
     writes, generation = site.proxy.seen(is_write), controllers(site)[0]["metadata"]["generation"]
-    for body in ({}, {"force": True}):
-        site.refused(422, "POST", "/v1/apps/a/hold", body, site.allocator)
+    site.refused(422, "POST", "/v1/apps/a/hold", {}, site.allocator)
     site.refused(422, "POST", "/v1/apps/a/executors/1/resize", {"memory": "1Gi"}, "only direct")
     site.restart()  # which would also carry out anything that had been stored
     site.demand("a", 2)
     site.wait_app("a", state="running", holds=[], running=2)
     equal(controllers(site)[0]["metadata"]["generation"], generation + 1)
     equal([r.command for r in site.proxy.seen(is_write)[len(writes) :]], ["PATCH", "PATCH"])
+
+
+@test_both
+def is_evicted_for_a_guarantee_and_emptied_by_a_forced_hold(site):
+    def set_drain_timeout(timeout):
+        queues = 'queues = { owner = { guaranteed = { cpu = "20m" } }, guest = {} }'
+        site.configure(f'capacity = {{ cpu = "40m" }}, drain_timeout = "{timeout}", {queues}')
+        site.reload()
+
+    def placed():
+        pods = site.cluster.pods(site.namespace, "damper.dev/app=a")
+        return {pod["metadata"]["uid"] for pod in pods if "schedulingGates" not in pod["spec"]}
+
+    set_drain_timeout("1h")
+    site.launch("a", 4, executor_pod(), queue="guest")
+    site.wait_app("a", running=4)
+    before, pods = uids(site), site.pods("a")
+    # The first by name is the last that either controller would choose.
+    idle = min(pods, key=lambda id: pods[id]["metadata"]["name"])
+    site.report("a", pods, idle=False)
+    site.report("a", [idle], idle=True)
+
+    site.launch("b", 2, executor_pod(), queue="owner")
+    site.wait_app("b", running=1)
+    (busy,) = site.wait_app("a", live=3)["drain"]
+    assert site.executor("a", busy)["deadline"]
+    equal(placed(), {uid for id, uid in before.items() if id != idle})
+    site.report("a", [busy], idle=True)
+    site.wait_app("b", running=2)
+    site.wait_app("a", running=2, live=2, last_error=None)
+    equal(placed(), {uid for id, uid in before.items() if id not in (idle, busy)})
+
+    set_drain_timeout("500ms")
+    site.hold("a", force=True)
+    site.wait_app("a", state="held", live=0, last_error=None)
+    wait_for("no pod", lambda: not site.cluster.pods(site.namespace, "damper.dev/app=a"))
+    equal([each["taken_by"] for each in site.executors("a")], [None] * 4)
+    site.resume("a")
+    site.wait_app("a", running=2)
 
 
 @test_both

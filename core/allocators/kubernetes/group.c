@@ -157,9 +157,18 @@ static int replicas_to_keep(const struct group *group, const char *pod)
     return ordinal < EXECUTORS_MAX ? (int)ordinal + 1 : 1;
 }
 
+/* A Deployment that is scaled down before it has seen a pod's deletion removes a second pod, which
+ * may be busy. It shows that it has seen every deletion by having replaced those pods. */
+static bool may_pick_a_victim(const struct group *group, int alive)
+{
+    bool is_behind = alive + (int64_t)group->vacancies.count < group->controller.replicas;
+    return !group->groups->kind->has_ordinals && alive > 0 && is_behind &&
+           !group->controller.failure[0];
+}
+
 static int count_replicas(const struct group *group)
 {
-    int count = 0, least = 0;
+    int count = 0, alive = 0, least = 0;
     for (struct member *member = NULL; (member = next_in_group(group, member));) {
         if (!member_is_alive(member) && !member_awaits_pod(member))
             continue;
@@ -167,8 +176,11 @@ static int count_replicas(const struct group *group)
                         ? replicas_to_keep(group, member->name)
                         : 0;
         least = keeps > least ? keeps : least;
+        alive += member_is_alive(member);
         count++;
     }
+    if (may_pick_a_victim(group, alive))
+        least = (int)group->controller.replicas;
     return count > least ? count : least;
 }
 
