@@ -102,7 +102,8 @@ static bool may_force(const struct engine *engine, const struct profile *profile
 
 /* Forces what the guarantee of the profile's queue at that depth covers now. The queue's own
  * draining executors count against it, so that a graceful preemption inside it stays graceful. */
-static bool force_by_guarantee(struct engine *engine, struct profile *profile, int depth)
+static bool force_by_guarantee(struct engine *engine, struct profile *profile, int depth,
+                               bool renewing)
 {
     const struct queue *queue = profile->app->work.queue;
     while (queue->depth > depth)
@@ -111,24 +112,38 @@ static bool force_by_guarantee(struct engine *engine, struct profile *profile, i
         !may_force(engine, profile, RECLAIM_GUARANTEE))
         return false;
     int owed = owed_below(profile, queue);
+    if (renewing)
+        owed = MIN(owed, profile->work.promised_before);
     int covered = account_fits_within(&queue->account, &queue->covered, &profile->work.size);
-    return force_plan(engine, profile, MIN(owed, covered), queue);
+    owed = MIN(owed, covered);
+    if (renewing)
+        profile->work.promised_before -= MAX(owed, 0);
+    return force_plan(engine, profile, owed, queue);
 }
 
 /* A parent's guarantee includes its children's, so theirs are served first. */
-static bool force_plans(struct engine *engine)
+static bool force_guarantees(struct engine *engine, bool renewing)
 {
     bool drained = false;
     for (int depth = engine->layout.guarantee_depth; depth > 0; depth--) {
         for (struct link *link = engine->awaiting.first, *next; link; link = next) {
+            struct profile *profile = container_of(link, struct profile, work.awaiting);
             next = link->next;
-            if (force_by_guarantee(engine, container_of(link, struct profile, work.awaiting),
-                                   depth)) {
+            if (force_by_guarantee(engine, profile, depth, renewing)) {
                 drained = true;
                 next = link->next; /* the victim may have left the list */
             }
         }
     }
+    return drained;
+}
+
+/* Earlier promises are renewed before new ones are made. Otherwise a newcomer could get the room
+ * that another has waited out drain_timeout for. */
+static bool force_plans(struct engine *engine)
+{
+    bool drained = force_guarantees(engine, true);
+    drained |= force_guarantees(engine, false);
     list_each (profile, &engine->awaiting, struct profile, work.awaiting)
         if (may_force(engine, profile, RECLAIM_PRIORITY | RECLAIM_SHARE))
             force_plan(engine, profile, owed_below(profile, NULL), NULL);
@@ -143,6 +158,7 @@ static void grant_plan(struct engine *engine, struct profile *profile)
 
     /* Later plans wait their turn where this one is short, or small ones would starve it. */
     int owed = profile->work.plan - profile_paid(profile) - profile->work.promised;
+    profile->work.promised_before = profile->work.awaiting.list ? profile->work.promised : 0;
     profile->work.promised = 0;
     app_each_account (account, profile->app) {
         if (owed > account_fits(account, &profile->work.size)) {

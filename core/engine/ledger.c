@@ -155,7 +155,7 @@ void ledger_update(struct engine *engine, struct profile *profile)
     if (frees || plans_changed || awaits != awaited || (awaits && moved))
         engine->regrant = true;
     if (!awaits)
-        work->promised = 0;
+        work->promised = work->promised_before = 0;
     keep_in_list(&engine->awaiting, &work->awaiting, awaits);
     keep_in_list(&engine->draining, &work->draining, profile->draining > 0);
     list_append(&engine->applying, &app->work.applying);

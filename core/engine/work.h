@@ -40,9 +40,10 @@ struct profile_work {
     } trial;
 
     /* While room is granted. */
-    int promised; /* executors of its plan for which the accounts keep room */
-    int certain;  /* of its drains, those that end whatever happens */
-    int doomed;   /* and of the others, those whose room a forced cause needs */
+    int promised;        /* executors of its plan for which the accounts keep room */
+    int promised_before; /* the same, when room was last granted */
+    int certain;         /* of its drains, those that end whatever happens */
+    int doomed;          /* and of the others, those whose room a forced cause needs */
 
     bool took_room;      /* others drained for it, and it has not yet shown that it can use that */
     int64_t progress_ms; /* when its grant last rose or an executor started; 0 once judged */

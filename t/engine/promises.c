@@ -234,11 +234,6 @@ static bool shares_user_limit(const struct app *a, const struct app *b)
 static bool is_behind_in_line(const struct books *books, const struct queue_settings *queue,
                               const struct profile *profile)
 {
-    for (size_t i = 0; i < books->count; i++) /* one that may be back from a back-off by then */
-        app_each_profile (other, books->apps[i])
-            if (queue_name_within(other->app->queue, queue->name) &&
-                (other->failures || other->unused_reclaims))
-                return true;
     if (profile->work.plan > profile->granted)
         return false;
     for (size_t i = 0; i < books->count; i++)
