@@ -177,7 +177,10 @@ def an_admission_check_is_quoted_and_one_started_pod_makes_the_workload_ready():
         path = f"{quota.workloads_path}/{workload['metadata']['name']}"
 
         # A ProvisioningRequest needs this object, which the API server refuses without an image.
-        made = {"metadata": {"name": "made"}, "template": workload["spec"]["podSets"][0]["template"]}
+        made = {
+            "metadata": {"name": "made"},
+            "template": workload["spec"]["podSets"][0]["template"],
+        }
         cluster.create(f"/api/v1/namespaces/{name}/podtemplates", made)
 
         def answer(state, message):

@@ -165,14 +165,18 @@ class Site(Server):
         assert "SPARK_LOCAL_DIRS" not in served.env  # its files must outlive it
         assert placed.env["SPARK_LOCAL_DIRS"] == str(public)
 
-        write = f'd=${{SPARK_LOCAL_DIRS:-{public}}}/blockmgr-$$; mkdir $d; echo rows >$d/a; echo $d/a'
+        write = (
+            f"d=${{SPARK_LOCAL_DIRS:-{public}}}/blockmgr-$$; mkdir $d; echo rows >$d/a; echo $d/a"
+        )
         files = [Path(executor.ask(write)) for executor in (usual, served, placed)]
         root = self.options.get("shared_dir", self.state_dir)
         files += [path for path in root.glob("*/usual.1/*") if path.name in ("log", "launch.sh")]
         assert len(files) > 3
         other_user()
         for path in [self.folder / "executor", *files]:
-            reading = subprocess.run(["cat", path], user="daemon", group="daemon", capture_output=True)
+            reading = subprocess.run(
+                ["cat", path], user="daemon", group="daemon", capture_output=True
+            )
             assert path.exists() and (reading.returncode == 0) == (path not in files), path
 
     def launched(self, app):

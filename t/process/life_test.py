@@ -292,7 +292,10 @@ def the_death_of_a_local_driver_finishes_its_app():
 @test
 def lost_timeout_spares_an_app_whose_driver_runs():
     timing = {"driver_timeout": "200ms", "lost_timeout": "1s"}
-    with Site("process", **timing) as site, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as driver:
+    with (
+        Site("process", **timing) as site,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE) as driver,
+    ):
         site.ask_for("alive", 0, driver=driver_at(driver))
         site.hold("alive")
         site.wait_app("alive", state="lost")

@@ -134,7 +134,9 @@ def a_job_that_slurm_or_an_admin_takes_away_is_no_failure():
         try:
             site.check_taken("a", 4, "slurm", "was lost with its node")
         finally:  # this fails if the node has already come back by itself
-            subprocess.run(["scontrol", "update", "NodeName=node1", "State=RESUME"], capture_output=True)
+            subprocess.run(
+                ["scontrol", "update", "NodeName=node1", "State=RESUME"], capture_output=True
+            )
         site.join("a", 1)
         equal(counts(site.app("a"))["last_error"], None)
 
