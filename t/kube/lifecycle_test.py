@@ -56,6 +56,20 @@ def k6_a_deleted_drivers_executors_stay_charged_until_they_are_gone():
 
 
 @test
+def what_the_runtime_quotes_of_a_container_reaches_no_viewer():
+    template = runnable()
+    template["spec"]["containers"][0]["command"] = ["/run-with-hunter2"]
+    config = "viewers = { eye = { token_file = 'eye.token' } }"
+    with Site(node(), config, files={"eye.token": "looking"}) as site:
+        site.launch("a", 1, template)
+        contains(site.wait_error("a", "StartError"), "hunter2")
+        paths = ["/v1/apps/a", "/v1/apps/a/executors", "/v1/events?after=0&follow=false"]
+        for seen in [*map(site.client("looking").get, paths), site.log()]:
+            contains(str(seen), "StartError")
+            assert "hunter2" not in str(seen), seen
+
+
+@test
 def a_driver_that_completes_finishes_its_app():
     switch = Switch()
     with Site(node()) as site:
