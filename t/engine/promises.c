@@ -249,14 +249,16 @@ static bool is_behind_in_line(const struct books *books, const struct queue_sett
     return false;
 }
 
-static bool is_owed(const struct world *world, const struct books *books,
-                    const struct profile *profile)
+/* The lowest queue whose guarantee owes the profile its next step, or NULL. */
+static const char *owing_queue(const struct world *world, const struct books *books,
+                               const struct profile *profile)
 {
     const struct app *app = profile->app;
     int step = next_step(world, profile);
     if (!step || profile->failures || profile->unused_reclaims ||
         !forces(world, app->queue, RECLAIM_GUARANTEE))
-        return false;
+        return NULL;
+    const char *lowest = NULL;
     each_queue(queue, world)
     {
         bool owed = queue_name_within(app->queue, queue->name) &&
@@ -266,9 +268,9 @@ static bool is_owed(const struct world *world, const struct books *books,
             owed = !size_of(profile, r) ||
                    could_be_freed(world, books, queue, app, r, step * size_of(profile, r));
         if (owed)
-            return true;
+            lowest = queue->name;
     }
-    return false;
+    return lowest;
 }
 
 void note_what_is_owed(struct world *world)
@@ -277,23 +279,38 @@ void note_what_is_owed(struct world *world)
     open_books(world, &books);
     for (struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {
         const struct app *app = engine_app(world->engine, slot->id);
-        for (size_t i = 0; i < SLOT_PROFILES; i++) {
-            bool owed = app && i < app->profile_count && is_owed(world, &books, app->profiles[i]);
-            slot->granted_while_owed[i] = owed ? app->profiles[i]->granted : NO_COUNT;
-            world->claims_owed += owed;
+        for (size_t i = 0; app && i < app->profile_count; i++) {
+            slot->debts[i].granted = app->profiles[i]->granted;
+            slot->debts[i].queue = owing_queue(world, &books, app->profiles[i]);
+            world->claims_owed += slot->debts[i].queue != NULL;
         }
     }
 }
 
+static bool was_granted_more(const struct world *world, const char *queue)
+{
+    for (const struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {
+        const struct app *app = engine_app(world->engine, slot->id);
+        for (size_t i = 0; app && i < app->profile_count; i++)
+            if (queue_name_within(app->queue, queue) &&
+                app->profiles[i]->granted > slot->debts[i].granted)
+                return true;
+    }
+    return false;
+}
+
+/* The guarantee is the queue's, so the room may have gone to another of its apps. */
 void check_debts_are_paid(struct world *world)
 {
     struct books books;
     open_books(world, &books);
     for (const struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {
         const struct app *app = engine_app(world->engine, slot->id);
-        for (size_t i = 0; app && i < app->profile_count; i++)
-            MUST(app->profiles[i]->granted != slot->granted_while_owed[i] ||
-                     !is_owed(world, &books, app->profiles[i]),
+        for (size_t i = 0; app && i < app->profile_count; i++) {
+            const char *queue = slot->debts[i].queue;
+            MUST(!queue || was_granted_more(world, queue) ||
+                     !owing_queue(world, &books, app->profiles[i]),
                  "guarantee: %s/%zu still waits for borrowers after drain_timeout", app->id, i);
+        }
     }
 }

@@ -22,8 +22,11 @@ struct slot {
     int64_t next_seq;
     int next_executor;
     bool silent;
-    int64_t last_before_stillness;         /* the last executor that it had been given by then */
-    int granted_while_owed[SLOT_PROFILES]; /* or NO_COUNT, if a guarantee owed it nothing */
+    int64_t last_before_stillness; /* the last executor that it had been given by then */
+    struct {
+        const char *queue; /* whose guarantee owed it room, or NULL */
+        int granted;
+    } debts[SLOT_PROFILES]; /* as they were before drain_timeout passed */
 
     struct admit_advice admit;
     struct rank rank;
