@@ -190,7 +190,7 @@ def an_executor_that_no_app_owns_is_removed():
         site.stop()
         for database in site.state_dir.glob("*.db*"):
             database.unlink()
-        site.start()
+        site.take_the_way_out()
         wait_for("its end to be seen", (site.state_dir / "executors/a.1/ended").exists)
         assert not executor.is_running()
         site.restart()
