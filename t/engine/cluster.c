@@ -117,10 +117,10 @@ static void observe(struct world *world, const struct message *message)
     trace(world, "observation %d of %s executor %s", message->kind, message->app,
           message->executor);
     struct observation observation = {.kind = (enum observation_kind)message->kind,
-                                            .app = message->app,
-                                            .executor = message->executor,
-                                            .message = "so says the cluster",
-                                            .memory = message->number};
+                                      .app = message->app,
+                                      .executor = message->executor,
+                                      .message = "so says the cluster",
+                                      .memory = message->number};
     if (observation.kind == OBSERVED_EXITED && chance(world, 10))
         observation.taken_by = "the cluster";
     MUST(engine_observe(world->engine, message->allocator, &observation) ||

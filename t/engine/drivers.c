@@ -63,6 +63,22 @@ static void submit(struct world *world, struct slot *slot)
         trace(world, "    refused: %s", error.message);
 }
 
+/* A driver adds a profile by registering again. */
+static void add_profile(struct world *world, const struct app *app)
+{
+    struct error error;
+    struct app *repeat = app_create(app->id);
+    text_set(&repeat->allocator, app->allocator);
+    text_set(&repeat->user, app->user);
+    text_set(&repeat->asked_queue, app->asked_queue);
+    text_set(&repeat->tenant, app->tenant);
+    repeat->decommission = app->decommission;
+    repeat->shuffle = app->shuffle;
+    roll_profile(world, repeat, profile_ids[1]);
+    bool taken = engine_register(world->engine, repeat, &error);
+    trace(world, "%s adds a profile: %s", app->id, taken ? "taken" : error.message);
+}
+
 static struct message from(const struct app *app, struct message message)
 {
     text_format(message.app, ID_SIZE, "%s", app->id);
@@ -265,6 +281,8 @@ static void move_in_slot(struct world *world, struct slot *slot)
         hold_or_resume(world, slot, app);
     else if (move < 87)
         change_advice(world, slot);
+    else if (move < 88 && app->profile_count == 1)
+        add_profile(world, app);
     else if (move < 95)
         engine_set_quota(world->engine, app->profiles[0], roll(world, 8), "so says Kueue");
     else if (move < 98)

@@ -151,7 +151,7 @@ static void what_is_left_out_says_so(void)
     CHECK_TEXT(run("string = nil return ('').dump"), "nil");
     CHECK_TEXT(run("return getmetatable('')"), "false");
     CHECK_CONTAINS(run("\033Lua"), "x.lua:1: this is compiled Lua");
-    CHECK_TEXT(run("return never_set"), "nil");
+    CHECK_CONTAINS(run("return never_set"), "never_set");
 }
 
 static void tables_are_walked_in_order(void)
