@@ -36,12 +36,16 @@ static bool run(struct saving *saving, enum statement which, const char *const *
     return ok;
 }
 
+static bool delete_app(struct saving *saving, const struct app *app)
+{
+    const char *const *key = TEXTS(app->id);
+    return run(saving, DELETE_EXECUTORS, key) && run(saving, DELETE_APP, key) &&
+           run(saving, DELETE_REGISTRATION, key);
+}
+
 static bool save_app(struct saving *saving, const struct app *app)
 {
     const char *const *key = TEXTS(app->id);
-    if (app_is_forgotten(app))
-        return run(saving, DELETE_EXECUTORS, key) && run(saving, DELETE_APP, key) &&
-               run(saving, DELETE_REGISTRATION, key);
     if (app_registration_changed(app)) {
         record_put_registration(&saving->record, NULL, app, true);
         if (!run(saving, PUT_REGISTRATION, key))
@@ -120,14 +124,17 @@ static bool save_series(struct saving *saving, const struct series *series)
     return run(saving, PUT_SERIES, TEXTS(key)) && save_marks(saving, key, series);
 }
 
-/* Executors go first, so that forgetting their app has the last word. */
+/* Forgotten apps go first, since a new app may have taken one's id in the same pass. */
 static bool save_all(struct saving *saving, const struct changes *changes)
 {
-    list_each (executor, &changes->executors, struct executor, work.changed)
-        if (!save_executor(saving, executor))
+    list_each (app, &changes->apps, struct app, work.changed)
+        if (app_is_forgotten(app) && !delete_app(saving, app))
             return false;
     list_each (app, &changes->apps, struct app, work.changed)
-        if (!save_app(saving, app))
+        if (!app_is_forgotten(app) && !save_app(saving, app))
+            return false;
+    list_each (executor, &changes->executors, struct executor, work.changed)
+        if (!app_is_forgotten(executor->app) && !save_executor(saving, executor))
             return false;
     list_each (fact, &changes->facts, struct fact, changed)
         if (!save_fact(saving, fact))

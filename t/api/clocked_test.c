@@ -39,7 +39,16 @@ static void commit(void)
     engine_committed(engine, NULL, NULL);
 }
 
-/* With an app "a" of 5-core executors. */
+/* An app "a" of 5-core executors. */
+static void register_app(void)
+{
+    struct app *app = app_create("a");
+    app->unattended = true;
+    CHECK(text_set(&app->allocator, "external") && text_set(&app->user, "ana") &&
+          amounts_set(&app_add_profile(app, "0")->resources, "cpu", 5000) &&
+          engine_register(engine, app, &error));
+}
+
 static void begin(void)
 {
     settings = settings_defaults();
@@ -50,11 +59,7 @@ static void begin(void)
     unlink(path);
     CHECK(database_write_empty(path, "", &error));
     restart(0);
-    struct app *app = app_create("a");
-    app->unattended = true;
-    CHECK(text_set(&app->allocator, "external") && text_set(&app->user, "ana") &&
-          amounts_set(&app_add_profile(app, "0")->resources, "cpu", 5000) &&
-          engine_register(engine, app, &error));
+    register_app();
     commit();
 }
 
@@ -158,6 +163,26 @@ static void old_days_are_thinned_and_never_count_short(void)
     end();
 }
 
+static void an_id_that_is_forgotten_and_taken_in_one_pass_keeps_its_new_executors(void)
+{
+    external.can.launches = true; /* so that a new app has executors in its first pass */
+    begin();
+    engine_finish(engine, engine_app(engine, "a"), "done", "ana");
+    commit();
+
+    CHECK(engine_forget(engine, engine_app(engine, "a")));
+    register_app();
+    const struct demand two = {
+        .counts = {{"0", 2}}, .count = 1, .active_jobs = NO_COUNT, .seq = -1};
+    CHECK(engine_demand(engine, engine_app(engine, "a"), &two, &error));
+    commit();
+    restart(SECOND_MS);
+    const struct app *app = engine_app(engine, "a");
+    CHECK(app && !app_has_ended(app) && app->profiles[0]->launching == 2);
+    external.can.launches = false;
+    end();
+}
+
 static void a_long_history_keeps_its_start_and_its_recent_past(void)
 {
     static struct server server;
@@ -189,6 +214,7 @@ int main(void)
     RUN(usage_since_any_quarter_hour_is_exact_after_restarts);
     RUN(the_database_does_not_grow_with_time);
     RUN(old_days_are_thinned_and_never_count_short);
+    RUN(an_id_that_is_forgotten_and_taken_in_one_pass_keeps_its_new_executors);
     RUN(a_long_history_keeps_its_start_and_its_recent_past);
     return tap_done();
 }
