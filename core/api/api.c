@@ -99,6 +99,37 @@ bool parse_integer(const char *name, const char *text, int64_t least, int64_t mo
     return true;
 }
 
+static bool add_choices(const char *list, const char *const *names, size_t count, unsigned *chosen,
+                        struct error *error)
+{
+    while (*list) {
+        size_t length = strcspn(list, ","), i = 0;
+        while (i < count && (strncmp(names[i], list, length) != 0 || names[i][length]))
+            i++;
+        if (i == count) {
+            char all[256] = "";
+            for (i = 0; i < count; i++)
+                text_format(all + strlen(all), sizeof all - strlen(all), "%s%s", i ? ", " : "",
+                            names[i]);
+            return fail(error, ERROR_INVALID, "\"%.*s\" is not one of %s", (int)length, list, all);
+        }
+        *chosen |= 1U << i;
+        list += length + (list[length] == ',');
+    }
+    return true;
+}
+
+bool query_choices(const struct call *call, const char *name, const char *const *names,
+                   size_t count, unsigned *chosen, struct error *error)
+{
+    const struct http_request *request = call->request;
+    for (size_t i = 0; i < request->query_count; i++)
+        if (text_equal(request->query[i].name, name) &&
+            !add_choices(request->query[i].value, names, count, chosen, error))
+            return fail_within(error, "%s", name);
+    return true;
+}
+
 bool query_integer(const struct call *call, const char *name, int64_t least, int64_t most,
                    int64_t *out, struct error *error)
 {

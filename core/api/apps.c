@@ -129,25 +129,6 @@ struct filter {
     const char *queue, *user, *name, *search;
 };
 
-static bool add_states(struct filter *filter, const char *list, struct error *error)
-{
-    while (*list) {
-        size_t length = strcspn(list, ",");
-        int state = 0;
-        while (state < APP_STATES && (strncmp(app_state_names[state], list, length) != 0 ||
-                                      app_state_names[state][length]))
-            state++;
-        if (state == APP_STATES)
-            return fail(error, ERROR_INVALID,
-                        "state: \"%.*s\" is not one of waiting, running, draining, held, lost, "
-                        "rejected, finished",
-                        (int)length, list);
-        filter->states |= 1U << state;
-        list += length + (list[length] == ',');
-    }
-    return true;
-}
-
 static bool read_filter(const struct call *call, struct filter *filter, struct error *error)
 {
     const struct http_request *request = call->request;
@@ -158,11 +139,7 @@ static bool read_filter(const struct call *call, struct filter *filter, struct e
         .name = http_request_query(request, "name"),
         .search = http_request_query(request, "search"),
     };
-    for (size_t i = 0; i < request->query_count; i++)
-        if (text_equal(request->query[i].name, "state") &&
-            !add_states(filter, request->query[i].value, error))
-            return false;
-    return true;
+    return query_choices(call, "state", app_state_names, APP_STATES, &filter->states, error);
 }
 
 /* "team=ml", or "team" for any value. */

@@ -97,6 +97,10 @@ bool parse_integer(const char *name, const char *text, int64_t least, int64_t mo
 bool query_integer(const struct call *call, const char *name, int64_t least, int64_t most,
                    int64_t *out, struct error *error);
 
+/* Sets a bit in *chosen for each of the names that the parameter lists, with commas between. */
+bool query_choices(const struct call *call, const char *name, const char *const *names,
+                   size_t count, unsigned *chosen, struct error *error);
+
 /* For uv_close(). */
 void free_handle_data(uv_handle_t *handle);
 

@@ -163,13 +163,16 @@ bool apply_resize(struct call *call, struct engine *engine, struct error *error)
 
 bool answer_executors(struct call *call, struct buffer *out, struct error *error)
 {
+    unsigned states = 0;
     const struct app *app = call_app(call, error);
-    if (!app)
+    if (!app ||
+        !query_choices(call, "state", executor_state_names, EXECUTOR_GONE + 1, &states, error))
         return false;
     put_object(out, NULL);
     put_array(out, "executors");
     app_each_executor (executor, app)
-        put_executor(out, executor, &call->caller);
+        if (!states || states & 1U << executor->state)
+            put_executor(out, executor, &call->caller);
     end_array(out);
     end_object(out);
     return true;

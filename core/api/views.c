@@ -149,6 +149,18 @@ static void put_addresses(struct buffer *out, const struct pairs *addresses)
     end_object(out);
 }
 
+/* NULL until it is gone. */
+static const char *executor_outcome(const struct executor *executor)
+{
+    if (executor->state != EXECUTOR_GONE)
+        return NULL;
+    if (executor->taken_by)
+        return "taken";
+    if (executor->failed)
+        return "failed";
+    return executor->removing ? "removed" : "exited";
+}
+
 void put_executor(struct buffer *out, const struct executor *executor, const struct caller *caller)
 {
     bool launching = executor->state == EXECUTOR_LAUNCHING;
@@ -158,6 +170,7 @@ void put_executor(struct buffer *out, const struct executor *executor, const str
     put_text(out, "state", executor_state_names[executor->state]);
     put_with_log(out, "reason", launching ? executor->note : executor->reason, executor->reason_log,
                  caller);
+    put_text_or_null(out, "outcome", executor_outcome(executor));
     put_text_or_null(out, "taken_by", executor->taken_by);
     put_text_or_null(out, "host", executor->host);
     put_addresses(out, &executor->addresses);

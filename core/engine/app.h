@@ -32,6 +32,7 @@ struct executor {
     bool registered; /* its driver has reported it running */
     bool removing;   /* draining, and no longer waited for */
     bool evicted;    /* draining for an outside admitter, so its deadline never lifts */
+    bool failed;     /* it crashed or could not be launched, before anybody asked it to leave */
     bool idle;       /* not stored */
     bool pinned;     /* it holds data that cannot be made again */
 

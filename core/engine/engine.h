@@ -147,7 +147,7 @@ struct observation {
     const char *app, *executor;
     const char *profile; /* for OBSERVED_TROUBLE; NULL for all of them */
     const char *message, *host;
-    const char *taken_by; /* with STOPPING or EXITED: who outside Damper ends it; else NULL */
+    const char *taken_by; /* with STOPPING, EXPIRING or EXITED: who outside Damper ends it */
     const struct pairs *addresses;
     int64_t memory;
 

@@ -23,6 +23,7 @@ static void blame_launch(struct engine *engine, struct executor *executor, const
     char text[2 * REASON_SIZE];
     if (executor->state >= EXECUTOR_DRAINING)
         return;
+    executor->failed = true;
     profile_back_off(engine, executor->profile,
                      text_format(text, sizeof text, "executor %s: %s", executor->id, message));
     text_set(&executor->profile->last_error_log, log);

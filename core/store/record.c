@@ -116,6 +116,7 @@ static const struct member executor_members[] = {
     {"registered", EXECUTOR(registered), .type = FLAG},
     {"removing", EXECUTOR(removing), .type = FLAG},
     {"evicted", EXECUTOR(evicted), .type = FLAG},
+    {"failed", EXECUTOR(failed), .type = FLAG},
     {"pinned", EXECUTOR(pinned), .type = FLAG},
     {"reason", EXECUTOR(reason), .type = TEXT},
     {"taken_by", EXECUTOR(taken_by), .type = TEXT},

@@ -96,6 +96,10 @@ def executors_are_reported_released_and_resynchronised():
         equal(counts(server.delete("/v1/apps/a/executors/2"))["live"], 2)
         server.put("/v1/apps/a/executors", {"executors": [{"id": "3"}], "complete": True})
         equal([e["state"] for e in server.executors("a")], ["gone", "gone", "running"])
+        gone = server.get("/v1/apps/a/executors?state=draining,gone")["executors"]
+        equal([e["id"] for e in gone], ["1", "2"])
+        equal([e["outcome"] for e in server.executors("a")], ["exited", "exited", None])
+        server.refused(400, "GET", "/v1/apps/a/executors?state=held", saying="one of launching")
         server.refused(422, "POST", "/v1/apps/a/executors/3/resize", {"memory": "2Gi"}, "external")
         server.refused(404, "POST", "/v1/apps/a/executors/9/resize", {"memory": "2Gi"})
 

@@ -186,7 +186,9 @@ def a_failed_job_gives_its_status_and_cause_with_history_off():
         equal(
             site.wait_error("a"), "executor 1: exited with status 3: ERROR no route to the driver"
         )
-        equal(site.executor("a", 1)["taken_by"], None)
+        crashed = site.executor("a", 1)
+        equal((crashed["taken_by"], crashed["outcome"]), (None, "failed"))
+        assert crashed["started"]
 
         site.at_start("")
         (executor,) = site.run("b", 1)
@@ -406,6 +408,7 @@ def an_executor_drains_ahead_of_its_walltime_and_is_replaced():
         job.started -= 6 * 60
         site.wait_app("a", drain=["1"])
         contains(site.executor("a", 1)["reason"], "nears its walltime of 1h")
+        equal(site.executor("a", 1)["taken_by"], "pbs")
         equal(site.join("a", 1)[0].id, "2")
         executor.order("exit 0")
         site.wait_app("a", live=1, last_error=None)

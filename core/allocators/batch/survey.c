@@ -196,6 +196,7 @@ static void report_running(const struct survey *survey, struct job *job,
     char message[256];
     if (margin_ms > 0 && now_ms - *started_ms >= sighting->limit_ms - margin_ms) {
         seen.kind = OBSERVED_EXPIRING;
+        seen.taken_by = job->owner->batch->scheduler->name; /* so its driver moves its data now */
         seen.message = text_format(message, sizeof message, "job %s nears its walltime of %s",
                                    sighting->id, duration_format(sighting->limit_ms).text);
     }

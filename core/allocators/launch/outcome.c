@@ -105,6 +105,9 @@ void outcome_report(struct allocator *allocator, const json_t *options,
         executor_observe(allocator, name, (struct observation){.kind = OBSERVED_EXITED});
         return;
     }
+    /* It ran, although no listing showed it. Drivers tell a crash from a refused launch by that. */
+    if (executor && !executor->started_ms && outcome->status != STATUS_UNKNOWN)
+        executor_observe(allocator, name, (struct observation){.kind = OBSERVED_STARTED});
     struct buffer message = {0}, cause = {0};
     char *log = outcome->log_end.data, shown[512];
     if (executor && log && mask_secrets(log, executor->profile, options))
