@@ -149,6 +149,27 @@ static json_t *choose_namesake(struct client *client, const char *name, json_t *
     return NULL;
 }
 
+/* Spark's operators give every run the same spark.app.id, which the connector keeps in a label. */
+static json_t *fetch_runs(struct client *client, const char *spark_id)
+{
+    return fetch_apps(client, route_of("/v1/apps?label=spark-app-id%3D*", spark_id));
+}
+
+/* An id that has ended may since have been Spark's id for a later run. Takes the app. */
+static json_t *latest_run(struct client *client, json_t *app)
+{
+    const char *spark_id = text_at(app, "id");
+    if (!json_is_number(json_object_get(app, "ended")))
+        return app;
+    json_t *runs = fetch_runs(client, spark_id);
+    if (runs && json_array_size(runs) == 0)
+        json_array_append(runs, app);
+    json_t *chosen = runs ? choose_namesake(client, spark_id, runs) : NULL;
+    json_decref(runs);
+    json_decref(app);
+    return chosen;
+}
+
 json_t *lookup_app(struct client *client, const char *word)
 {
     if (!*word) {
@@ -158,8 +179,12 @@ json_t *lookup_app(struct client *client, const char *word)
     json_t *app =
         text_is_dns_label(word) ? client_find(client, route_of("/v1/apps/*", word)) : json_null();
     if (!json_is_null(app))
-        return app;
+        return app ? latest_run(client, app) : NULL;
     json_t *apps = fetch_apps(client, route_of("/v1/apps?name=*", word));
+    if (apps && json_array_size(apps) == 0) {
+        json_decref(apps);
+        apps = fetch_runs(client, word);
+    }
     app = json_array_size(apps) ? choose_namesake(client, word, apps) : NULL;
     if (apps && json_array_size(apps) == 0)
         report_missing(client, word);

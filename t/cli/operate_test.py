@@ -80,6 +80,12 @@ def an_app_is_found_by_id_or_name():
         contains(damper.fails(4, "app", "thre"), 'did you mean "three"')
         contains(damper.fails(2, "finish", ""), "empty")
 
+        for app, spark_id in ("etl-0", "etl-0"), ("etl-0-b", "etl-0"), ("v2-c", "V2.0"):
+            server.register(app, labels={"spark-app-id": spark_id})
+        equal([damper.json("app", word)["id"] for word in ("etl-0", "V2.0")], ["etl-0", "v2-c"])
+        damper("finish", "etl-0")
+        equal(damper.json("app", "etl-0")["id"], "etl-0-b")
+
 
 @test
 def explain_and_app_name_the_policy_and_the_limit():
