@@ -15,22 +15,25 @@ ODD = 'it\'s "é" $(touch x) `y` \\ ;'
 
 @test
 def the_command_has_the_drivers_values_as_plain_text():
-    options = {"java_options": ["-Dtwo=a b"], "env": {"ZONE": "operator's"}}
+    options = {"java_options": ["-Dtwo=a b"], "env": {"OMP_NUM_THREADS": "1"}}
     shape = profile(
         {"cpu": "1500m"},
         heap="600Mi",
         secret="sesame",
         properties={"spark.rpc.note": ODD},
-        env={"ODD": ODD, "ZONE": "driver's", "PYTHONHASHSEED": "0"},
+        env={"ODD": ODD, "OMP_NUM_THREADS": "2", "PYTHONHASHSEED": "0"},
+        java_options=["-Dlog={{APP_ID}} {{EXECUTOR_ID}}.log", "-Xss4m"],
     )
     with Site("process", options, env={"CLOUD_KEY": "the server's"}) as site:
         (executor,) = site.run("a", 1, shape)
         expected = f"{BACKEND} --driver-url {DRIVER_URL} --executor-id 1 --cores 2 --app-id a"
         equal(executor.arguments, [*expected.split(), "--resourceProfileId", "0"])
         env = executor.env
-        equal([env["ODD"], env["ZONE"], env["SPARK_EXECUTOR_MEMORY"]], [ODD, "operator's", "600m"])
+        equal(
+            [env["ODD"], env["OMP_NUM_THREADS"], env["SPARK_EXECUTOR_MEMORY"]], [ODD, "1", "600m"]
+        )
         flags = shlex.split(env["SPARK_EXECUTOR_OPTS"])
-        equal(flags[-2:], [f"-Dspark.rpc.note={ODD}", "-Dtwo=a b"])
+        equal(flags[-4:], [f"-Dspark.rpc.note={ODD}", "-Dlog=a 1.log", "-Xss4m", "-Dtwo=a b"])
         contains(flags, "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED")
         assert "CLOUD_KEY" not in env
 
@@ -85,6 +88,17 @@ BAD_LAUNCHES = [
     ({"properties": {"spark.a": "x\ny"}}, "control character"),
     ({"env": {"A=B": "x"}}, "not the name of a variable"),
     ({"env": {"A": 1}}, "launch.env.A"),
+    ({"env": {"TZ": "Asia/Tokyo"}}, "another value in the allocator's env"),
+    ({"java_options": ["-Duser.timezone=Asia/Tokyo"]}, "another value in the allocator's java"),
+    ({"java_options": ["-Ddb.password=x"]}, "-Ddb.password would show"),
+    ({"java_options": ["-Da=x\ny"]}, "control character"),
+    ({"java_options": ["@flags.txt"]}, "expected JVM flags"),
+    ({"java_options": [1]}, "expected JVM flags"),
+    *[
+        ({"java_options": [flag]}, "allow_java_options")
+        for flag in "-javaagent:a.jar -Xmx9g -XX:MaxHeapSize=9g -XX:OnError=7z -cp "
+        "-Djava.library.path=/x".split()
+    ],
     *[
         ({"env": {name: "x"}}, "allow_env")
         for name in "LD_PRELOAD PATH JAVA_TOOL_OPTIONS _JAVA_OPTIONS JDK_JAVA_OPTIONS BASH_ENV "
@@ -95,7 +109,7 @@ BAD_LAUNCHES = [
 
 @test
 def bad_launch_values_are_refused_by_name():
-    with Site("process") as site:
+    with Site("process", {"env": {"TZ": "UTC"}, "java_options": ["-Duser.timezone=UTC"]}) as site:
 
         def refused(saying, status=400, **fields):
             body = {"allocator": "process", "profiles": {"0": profile()}} | fields
@@ -111,13 +125,17 @@ def bad_launch_values_are_refused_by_name():
         refused("larger than", 413, profiles={"0": large})
         equal(site.apps(), [])
         site.run("a", 1, profile(driver_url="spark://CoarseGrainedScheduler@[::1]:7077"))
+        site.run("b", 1, profile(env={"TZ": "UTC"}, java_options=["-Duser.timezone=UTC"]))
 
 
 @test
-def the_operator_may_allow_a_variable():
-    with Site("process", {"allow_env": ["LD_LIBRARY_*"]}) as site:
-        (executor,) = site.run("a", 1, profile(env={"LD_LIBRARY_PATH": "/opt/lib"}))
+def the_operator_may_allow_a_variable_and_a_flag():
+    allowed = {"allow_env": ["LD_LIBRARY_*"], "allow_java_options": ["-javaagent:/opt/*"]}
+    shape = profile(env={"LD_LIBRARY_PATH": "/opt/lib"}, java_options=["-javaagent:/opt/a.jar"])
+    with Site("process", allowed) as site:
+        (executor,) = site.run("a", 1, shape)
         equal(executor.env["LD_LIBRARY_PATH"], "/opt/lib")
+        equal(shlex.split(executor.env["SPARK_EXECUTOR_OPTS"])[-1], "-javaagent:/opt/a.jar")
 
 
 @test

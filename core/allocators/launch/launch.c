@@ -213,6 +213,24 @@ static void append_escaped(struct buffer *flags, const char *text)
     }
 }
 
+/* Spark's placeholders in an executor's flags. */
+static void append_flag(struct buffer *flags, const char *text, const struct executor_name *name)
+{
+    const char *const app = "{{APP_ID}}", *const id = "{{EXECUTOR_ID}}";
+    buffer_append_text(flags, " ");
+    while (*text) {
+        if (text_starts_with(text, app)) {
+            buffer_append_text(flags, name->app);
+            text += strlen(app);
+        } else if (text_starts_with(text, id)) {
+            buffer_append_text(flags, name->id);
+            text += strlen(id);
+        } else {
+            append_escaped(flags, (char[]){*text++, '\0'});
+        }
+    }
+}
+
 /* The operator's come last, where they win. */
 static bool set_java_flags(struct launch *launch)
 {
@@ -228,10 +246,10 @@ static bool set_java_flags(struct launch *launch)
         append_escaped(&flags, text_or_empty(json_string_value(value)));
     }
     size_t index;
-    json_array_foreach (json_object_get(launch->options, "java_options"), index, value) {
-        buffer_append_text(&flags, " ");
-        append_escaped(&flags, json_string_value(value));
-    }
+    json_array_foreach (json_object_get(launch->values, "java_options"), index, value)
+        append_flag(&flags, json_string_value(value), &launch->name);
+    json_array_foreach (json_object_get(launch->options, "java_options"), index, value)
+        append_flag(&flags, json_string_value(value), &launch->name);
     bool ok = !flags.failed && pairs_set(&launch->env, "SPARK_EXECUTOR_OPTS", flags.data);
     buffer_clear(&flags);
     return ok;

@@ -13,6 +13,7 @@
     {.name = "java_options", .type = OPTION_STRING, .shape = OPTION_LIST},                         \
     {.name = "env", .type = OPTION_STRING, .shape = OPTION_MAP},                                   \
     {.name = "allow_env", .type = OPTION_STRING, .shape = OPTION_LIST},                            \
+    {.name = "allow_java_options", .type = OPTION_STRING, .shape = OPTION_LIST},                   \
     {.name = "run_as", .type = OPTION_STRING},                                                     \
     {.name = "kept_logs", .type = OPTION_COUNT}
 /* clang-format on */

@@ -33,6 +33,18 @@ static const char *const drivers_variables[] = {"SPARK_USER", "_SPARK_SSL_RPC_*"
 static const char *const operators_properties[] = {
     "*JavaOptions", "*ClassPath", "*LibraryPath", NULL,
 };
+/* They set a property, tune the JVM or open a module. The rest may load code or run a command. */
+static const char *const drivers_java_options[] = {
+    "-D?*", "-XX:[+-]*", "-XX:*=[0-9]*", "-XX:HeapDumpPath=*", "-XX:ErrorFile=*", "-Xss*", "-Xms*",
+    "-Xmn*", "-Xlog*", "-verbose:*", "-ea*", "-da*", "-server", "--add-opens=*", "--add-exports=*",
+    "--add-modules=*", NULL,
+};
+static const char *const operators_java_options[] = {
+    "-Djava.class.path*", "-D*.library.path*", "-Djava.system.class.loader*", "-XX:MaxHeapSize=*",
+    "-XX:On*", "-XX:VMOptionsFile=*", "-XX:Flags=*", NULL,
+};
+/* The connector sets these by itself, so the operator's value may win without a word. */
+static const char *const default_variables[] = {"SPARK_USER", "OMP_NUM_THREADS", NULL};
 static const char *const secret_names[] = {
     "*secret*", "*password*", "*token*", "*credential*", "*access?key*", "*accesskey*", NULL,
 };
@@ -96,7 +108,7 @@ static bool check_property(const struct fields *properties, const char *name, co
         return field_fail(properties, name, ERROR_INVALID, "is not the name of a Spark property");
     if (matches(name, operators_properties, 0))
         return field_fail(properties, name, ERROR_INVALID,
-                          "is the operator's to set, in the allocator's java_options or env");
+                          "is not read at the start: use \"java_options\" or \"env\"");
     if (values_name_is_secret(name))
         return field_fail(properties, name, ERROR_INVALID,
                           "would show in the executor's arguments: use \"secret\" or \"env\"");
@@ -104,26 +116,100 @@ static bool check_property(const struct fields *properties, const char *name, co
            field_fail(properties, name, ERROR_INVALID, "has a control character");
 }
 
-static bool operator_allows(const json_t *options, const char *name)
+static bool operator_allows(const json_t *options, const char *list, const char *name)
 {
     size_t index;
     const json_t *pattern;
-    json_array_foreach (json_object_get(options, "allow_env"), index, pattern)
+    json_array_foreach (json_object_get(options, list), index, pattern)
         if (fnmatch(json_string_value(pattern), name, 0) == 0)
             return true;
     return false;
 }
 
-static bool check_variable(const struct fields *env, const char *name, const json_t *options)
+/* For a variable that the connector makes from a Spark property, what the user wrote. */
+static const char *variable_hint(const char *name)
+{
+    if (text_equal(name, "SPARK_EXECUTOR_CLASSPATH"))
+        return " (in Spark, use --jars in place of spark.executor.extraClassPath)";
+    if (text_equal(name, "LD_LIBRARY_PATH"))
+        return " (in Spark, spark.executor.extraLibraryPath sets it too)";
+    return "";
+}
+
+static bool check_variable(const struct fields *env, const char *name, const char *value,
+                           const json_t *options)
 {
     if (isdigit((unsigned char)name[0]) || !consists_of(name, ALPHANUMERIC "_", NAME_SIZE_MAX))
         return field_fail(env, name, ERROR_INVALID, "is not the name of a variable");
-    if (!matches(name, operators_variables, 0) || matches(name, drivers_variables, 0) ||
-        operator_allows(options, name))
-        return true;
-    return field_fail(
-        env, name, ERROR_INVALID,
-        "is the operator's to set, in the allocator's env, or to permit in allow_env");
+    if (matches(name, operators_variables, 0) && !matches(name, drivers_variables, 0) &&
+        !operator_allows(options, "allow_env", name))
+        return field_fail(
+            env, name, ERROR_INVALID,
+            "is the operator's to set, in the allocator's env, or to permit in allow_env%s",
+            variable_hint(name));
+    const char *operators =
+        json_string_value(json_object_get(json_object_get(options, "env"), name));
+    if (operators && strcmp(operators, value) != 0 && !matches(name, default_variables, 0))
+        return field_fail(env, name, ERROR_INVALID,
+                          "has another value in the allocator's env, which would win: leave it "
+                          "out, or have the operator take it out there");
+    return true;
+}
+
+/* Do the operator's flags give this -DNAME=VALUE another value? */
+static bool operator_overrides(const json_t *options, const char *flag)
+{
+    size_t index, size = strcspn(flag, "=");
+    const json_t *item;
+    bool overrides = false;
+    json_array_foreach (json_object_get(options, "java_options"), index, item) {
+        const char *other = json_string_value(item);
+        if (strcspn(other, "=") == size && strncmp(other, flag, size) == 0)
+            overrides = strcmp(other, flag) != 0;
+    }
+    return overrides && text_starts_with(flag, "-D");
+}
+
+/* What is wrong with a flag, or NULL. `name` is the flag without its value. */
+static const char *java_option_fault(const char *flag, const char *name, const json_t *options)
+{
+    if (has_control_character(flag))
+        return "has a control character";
+    if (operator_overrides(options, flag))
+        return "has another value in the allocator's java_options, which would win: leave it out, "
+               "or have the operator take it out there";
+    if (operator_allows(options, "allow_java_options", flag))
+        return NULL;
+    if (text_starts_with(name, "-D") && values_name_is_secret(name))
+        return "would show in the executor's arguments: pass it in a variable, or have the "
+               "operator permit it in allow_java_options";
+    if (!matches(flag, drivers_java_options, 0) || matches(flag, operators_java_options, 0))
+        return "is the operator's to set, in the allocator's java_options, or to permit in "
+               "allow_java_options";
+    return NULL;
+}
+
+static bool check_java_options(const struct fields *launch, const json_t *options)
+{
+    json_t *flags = NULL, *item;
+    size_t index;
+    if (!field_array(launch, "java_options", ENTRIES_MAX, &flags))
+        return false;
+    json_array_foreach (flags, index, item) {
+        const char *flag = json_string_value(item);
+        if (!flag || flag[0] != '-' || json_string_length(item) > VALUE_SIZE_MAX)
+            return field_fail(launch, "java_options", ERROR_INVALID,
+                              "expected JVM flags of up to %d bytes, each with its value in one "
+                              "word, such as --add-opens=MODULE/PACKAGE=TARGET",
+                              VALUE_SIZE_MAX);
+        char name[NAME_SIZE_MAX];
+        text_format(name, sizeof name, "%.*s", (int)strcspn(flag, "=\n"), flag);
+        const char *fault = java_option_fault(flag, name, options);
+        if (fault)
+            return field_fail(launch, "java_options", ERROR_INVALID,
+                              "%s %s (in Spark, see spark.executor.extraJavaOptions)", name, fault);
+    }
+    return true;
 }
 
 /* `key` is "properties" or "env". */
@@ -134,9 +220,9 @@ static bool check_entries(const struct fields *launch, const char *key, const js
     bool ok = field_pairs(launch, key, ENTRIES_MAX, VALUE_SIZE_MAX, &entries) &&
               fields_enter(launch, key, NULL, &map);
     for (size_t i = 0; ok && i < entries.count; i++) {
-        const struct pair *entry = &entries.items[i];
-        ok = text_equal(key, "env") ? check_variable(&map, entry->key, options)
-                                    : check_property(&map, entry->key, text_or_empty(entry->value));
+        const char *name = entries.items[i].key, *value = text_or_empty(entries.items[i].value);
+        ok = text_equal(key, "env") ? check_variable(&map, name, value, options)
+                                    : check_property(&map, name, value);
     }
     pairs_clear(&entries);
     return ok;
@@ -207,11 +293,13 @@ static bool prepare_profile(const struct fields *profiles, struct profile *profi
         return field_fail(&given, "template", ERROR_INVALID,
                           "is for Kubernetes: give \"resources\" and \"launch\"");
     if (!field_required(&given, "launch") ||
-        !fields_enter(&given, "launch",
-                      KEYS("driver_url", "cores", "heap", "secret", "properties", "env"),
-                      &launch) ||
+        !fields_enter(
+            &given, "launch",
+            KEYS("driver_url", "cores", "heap", "secret", "properties", "env", "java_options"),
+            &launch) ||
         !check_driver_url(&launch) || !field_text(&launch, "secret", VALUE_SIZE_MAX, &secret) ||
-        !check_entries(&launch, "properties", options) || !check_entries(&launch, "env", options))
+        !check_entries(&launch, "properties", options) || !check_entries(&launch, "env", options) ||
+        !check_java_options(&launch, options))
         return false;
 
     json_t *kept = json_deep_copy(launch.object);
