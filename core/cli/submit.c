@@ -102,7 +102,8 @@ const struct command submit_command = {
     .details =
         "The job runs spark-submit in this folder, with these variables. Its size comes from "
         "--driver-memory and --driver-cores. Damper's own options go first:\n"
-        "  damper submit --wait --master spark+damper://login1:7411 etl.py",
+        "  damper submit --wait --master spark+damper://login1:7411 etl.py\n"
+        "An address on another machine means HTTPS, unless it is written with http://.",
     .min_operands = 1,
     .max_operands = -1,
     .flags =

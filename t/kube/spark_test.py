@@ -1,11 +1,22 @@
 """Real Spark in cluster mode on the real node, with Damper making its executors' pods."""
 
-from lib.cluster import IMAGE, main_on_node, node
+from lib.cli import Shell
+from lib.cluster import IMAGE, main_on_node, node, runnable
 from lib.server import Server, counts
 from lib.spark import DYNAMIC, HOLDABLE, attempt
 from lib.spark_on_node import ACCOUNT, SparkOnNode
-from lib.spark_scenarios import CAP_FILES, CAP_POLICY, follow_an_edited_cap, hold_mid_stage
+from lib.spark_scenarios import (
+    CAP_FILES,
+    CAP_POLICY,
+    follow_an_edited_cap,
+    give_back_a_guarantee,
+    hold_mid_stage,
+    only_dynamic,
+    two_queues,
+)
 from lib.tap import contains, equal, test, wait_for
+
+OPERATORS_IDS = ["nightly-0", "nightly-0", "ETL.v2-0", "taken-0"]
 
 
 def serve(allocator, config="", files=None):
@@ -44,6 +55,28 @@ def a_driver_that_cannot_create_pods_follows_a_cap_and_loses_no_work_to_a_hold()
 
 
 @test
+def a_guarantee_comes_back_and_no_task_is_blamed_for_a_drain_or_an_eviction():
+    with serve("direct", two_queues(0.1)) as server:
+        with submit(server, only_dynamic("etl")) as etl, submit(server, only_dynamic("ml")) as ml:
+            give_back_a_guarantee(server, etl, ml)
+            ml.stop()
+
+            # The status that a kubelet writes. It then kills the pod, as it would have before.
+            job = etl.run(tasks=1)
+            job.await_started(1)
+            (pod,) = etl.executor_pods().values()
+            mark = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+            mark["message"] = "The node is out of disk"
+            evicted = {"phase": "Failed", "reason": "Evicted", "conditions": [mark]}
+            path = f"/api/v1/namespaces/{etl.namespace}/pods/{pod['metadata']['name']}/status"
+            node().patch(path, {"status": evicted})
+            job.await_started(2)
+            job.finish(killed=[0])
+            etl.await_log("taken by kubernetes")
+            contains(etl.log(), "The node is out of disk")
+
+
+@test
 def a_second_profile_is_granted_separately_and_a_rejected_third_fails_only_its_job():
     policy = """return { scale = function(app, profile, ctx)
         if profile.id == "0" then return { cap = 1 } end
@@ -52,13 +85,15 @@ def a_second_profile_is_granted_separately_and_a_rejected_third_fails_only_its_j
         if app.profiles["2"] then return { reject = "two kinds are enough" } end
     end }"""
     with serve("direct", 'policies = { "./ration.lua" }', {"ration.lua": policy}) as server:
-        with submit(server, DYNAMIC) as spark:
-            small, large = spark.run(tasks=2), spark.run(tasks=2, cores=1)
+        with submit(server, DYNAMIC | {"spark.kubernetes.allocation.maxPendingPods": 2}) as spark:
+            small, large = spark.run(tasks=5), spark.run(tasks=5, cores=1)
             small.await_started(1)
             spark.await_log("not all executors of profile 1 are granted")
             profiles = server.app(spark.id)["profiles"]
             equal({id: each["granted"] for id, each in profiles.items()}, {"0": 1, "1": 0})
             equal(large.started(), [])
+            spark.await_app(server, "0", requested=2)  # each may ask for one pod more than it has
+            spark.await_app(server, "1", requested=1)
 
             contains(spark.run(tasks=1, cores=2).error(), "two kinds are enough")
 
@@ -99,10 +134,20 @@ def a_submit_in_client_mode_is_finished_or_fails_with_the_reason():
             "spark.kubernetes.namespace": node().namespace(),
         }
         env = {"KUBECONFIG": str(node().kubeconfig)}
-        outcomes, _ = attempt(server, mistakes | {"untidy": untidy}, conf, env)
+        runs = {f"run {n}": {"spark.app.id": id} for n, id in enumerate(OPERATORS_IDS)}
+        profiles = {"0": {"template": runnable()}}
+        server.register("taken-0", allocator="direct", namespace="default", profiles=profiles)
+        outcomes, _ = attempt(server, mistakes | runs | {"untidy": untidy}, conf, env)
         for message in mistakes:
             contains(outcomes[message].get("error", ""), message)
         equal(server.app(outcomes["untidy"]["id"])["state"], "finished")
+
+        equal([outcomes[name].get("id") for name in runs], OPERATORS_IDS)
+        first, second = server.get("/v1/apps?label=spark-app-id=nightly-0")["apps"]
+        equal(first["id"], "nightly-0")
+        equal(Shell(server).json("app", "nightly-0")["id"], second["id"])
+        equal(Shell(server).json("app", "ETL.v2-0")["id"][:9], "etl-v2-0-")
+        equal(len(server.get("/v1/apps?search=taken-0")["apps"]), 2)
 
 
 def scale_under_a_controller(allocator, kind, victim):

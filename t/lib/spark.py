@@ -29,6 +29,7 @@ SMALL = {
     "spark.driver.memory": "512m",
     "spark.executor.memory": "512m",
     "spark.locality.wait": "0",
+    "spark.task.maxFailures": "1",  # so a job fails if any task is blamed
     "spark.ui.enabled": "false",
 }
 
@@ -38,12 +39,7 @@ DYNAMIC = {
     "spark.dynamicAllocation.executorIdleTimeout": "1h",
 }
 
-HOLDABLE = {
-    "spark.decommission.enabled": "true",
-    "spark.storage.decommission.enabled": "true",
-    "spark.storage.decommission.fallbackStorage.path": "file://{folder}/fallback/",
-    "spark.storage.decommission.replicationReattemptInterval": "200ms",
-}
+HOLDABLE = {"spark.storage.decommission.fallbackStorage.path": "file://{folder}/fallback/"}
 
 
 @dataclass(frozen=True)
@@ -113,6 +109,7 @@ class Spark:
             "SPARK_SUBMIT_OPTS": " ".join([*SMALL_JVM, f"-Djava.io.tmpdir={self.folder}"]),
             **dict(env),
         }
+        self.flags = []
         self.process = None
         self._numbers = itertools.count()
 
@@ -121,7 +118,7 @@ class Spark:
         conf = {name: value for name, value in self.conf.items() if value is not None}
         pairs = [f"{k}={v}".replace("{folder}", str(self.folder)) for k, v in conf.items()]
         options = [word for pair in pairs for word in ("--conf", pair)]
-        return [*options, str(self.program), str(self.folder)]
+        return [*self.flags, *options, str(self.program), str(self.folder)]
 
     def command(self):
         return [self.release.home / "bin/spark-submit", *self.arguments()]
@@ -205,22 +202,23 @@ class Spark:
         self.wait_for(f"{count} executors", lambda: len(self.executors()) == count)
         return self.executors()
 
-    def run(self, tasks, cores=None):
+    def run(self, tasks, cores=None, cache=False):
         """Starts a job. With `cores` it asks for executors of a resource profile of its own."""
-        return Job(self, tasks, cores)
+        return Job(self, tasks, cores, cache)
 
     def stop(self):
         (self.folder / "stop").touch()
         equal(self.await_exit(), 0)
 
 
-def attempt(server, attempts, conf=(), env=()):
+def attempt(server, attempts, conf=(), env=(), flags=()):
     """Makes and stops a context for each set of properties, all in one JVM and with no executor.
 
     Returns the `id` or the `error` of each under its name, and the log.
     """
     spark = Spark(server.url, server.token_file, DYNAMIC | dict(conf), env=env)
     spark.program = ROOT / "t/lib/spark_attempts.py"
+    spark.flags = list(flags)
     (spark.folder / "attempts").write_text(json.dumps(attempts))
     with spark:
         equal(spark.await_exit(), 0)
@@ -230,11 +228,11 @@ def attempt(server, attempts, conf=(), env=()):
 class Job:
     """A shuffle whose first stage has `tasks` tasks. Each runs until it is released."""
 
-    def __init__(self, spark, tasks, cores):
+    def __init__(self, spark, tasks, cores, cache):
         self.spark = spark
         self.tasks = tasks
         self.folder = Path(tempfile.mkdtemp(prefix="job-", dir=spark.folder))
-        self._answer = spark.order("shuffle", self.folder.name, tasks, cores)
+        self._answer = spark.order("shuffle", self.folder.name, tasks, cores, cache)
 
     def _records(self, event):
         return [json.loads(path.read_text()) for path in self.folder.glob(f"{event}.*")]
@@ -247,7 +245,7 @@ class Job:
         return sorted(record["index"] for record in self._records("finished"))
 
     def running(self):
-        """For each task: its `index`, its `gpus`, and CUDA_VISIBLE_DEVICES as `visible`."""
+        """For each task: `index`, `gpus`, `visible` devices, and `pids` of its worker and JVM."""
         finished = self.finished()
         return [record for record in self._records("started") if record["index"] not in finished]
 
@@ -263,11 +261,11 @@ class Job:
     def error(self):
         return self.spark.read(self._answer)["error"]
 
-    def finish(self):
-        """Runs it to the end. The result must be right, with no task failed or started twice."""
+    def finish(self, killed=(), recomputed=()):
+        """Runs it to the end. The result must be right, and only those tasks ran again."""
         self.release()
         answer = self.spark.read(self._answer)
         assert "error" not in answer, answer["error"]
         equal(answer["result"]["sums"], answer["result"]["expected"])
-        equal(answer["result"]["failed_tasks"], 0)
-        equal(self.started(), list(range(self.tasks)))
+        equal(answer["result"]["failed_tasks"], len(killed) + len(recomputed))
+        equal(self.started(), sorted([*range(self.tasks), *killed, *recomputed]))

@@ -19,6 +19,7 @@ from pyspark.resource import ExecutorResourceRequests, ResourceProfileBuilder
 FOLDER = Path(sys.argv[1])
 KEYS = 3
 ROWS_PER_TASK = 100
+checkpoints = []
 
 
 def publish(path, value):
@@ -34,22 +35,43 @@ def await_any(*paths):
         time.sleep(0.1)
 
 
+def jvm_pid():
+    """A worker's parent is Python's daemon, which is the JVM's child."""
+    return int(Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()[1])
+
+
 def gated_task(folder, index, rows):
     task = TaskContext.get()
     gpus = task.resources()["gpu"].addresses if "gpu" in task.resources() else []
     record = {"index": index, "gpus": gpus, "visible": os.environ.get("CUDA_VISIBLE_DEVICES")}
+    record["pids"] = [os.getpid(), jvm_pid()]
     publish(folder / f"started.{task.taskAttemptId()}", record)
     await_any(folder / "release", folder / f"release.{index}")
     yield from ((row % KEYS, row) for row in rows)
     publish(folder / f"finished.{task.taskAttemptId()}", record)
 
 
-def shuffle(sc, name, tasks, cores):
+def cached_in_halves(sc, folder, tasks):
+    """Each task caches two blocks, and begins the second only once it is released."""
+
+    def half(index, rows):
+        if index % 2 == 0:
+            return gated_task(folder, index // 2, rows)
+        return ((row % KEYS, row) for row in rows)
+
+    numbers = sc.parallelize(range(tasks * ROWS_PER_TASK), 2 * tasks)
+    return numbers.mapPartitionsWithIndex(half).cache().coalesce(tasks)
+
+
+def shuffle(sc, name, tasks, cores, cache):
     """Sums numbers by key: a stage of gated tasks, then one that reads what they wrote."""
     folder = FOLDER / name
     sc.setJobGroup(name, name)
-    numbers = sc.parallelize(range(tasks * ROWS_PER_TASK), tasks)
-    pairs = numbers.mapPartitionsWithIndex(lambda index, rows: gated_task(folder, index, rows))
+    if cache:
+        pairs = cached_in_halves(sc, folder, tasks)
+    else:
+        numbers = sc.parallelize(range(tasks * ROWS_PER_TASK), tasks)
+        pairs = numbers.mapPartitionsWithIndex(lambda index, rows: gated_task(folder, index, rows))
     if cores:
         larger = ExecutorResourceRequests().cores(cores).memory("640m")
         pairs = pairs.withResources(ResourceProfileBuilder().require(larger).build)
@@ -62,6 +84,29 @@ def shuffle(sc, name, tasks, cores):
         "expected": [sum(range(key, tasks * ROWS_PER_TASK, KEYS)) for key in range(KEYS)],
         "failed_tasks": sum(stage.numFailedTasks for stage in stages if stage),
     }
+
+
+def checkpoint(sc, name):
+    """Cuts the lineage of 1,000 numbers. Its two tasks wait for each other, so each has a core."""
+    folder = FOLDER / name
+    folder.mkdir()
+
+    def meet(index, rows):
+        (folder / str(index)).touch()
+        await_any(folder / str(1 - index))
+        return rows
+
+    numbers = sc.range(1000, numSlices=2).mapPartitionsWithIndex(meet)
+    numbers.localCheckpoint()
+    checkpoints.append(numbers)
+    return count_checkpoint(sc)
+
+
+def count_checkpoint(sc):
+    """PySpark's count() would fuse with the function before the checkpoint, and bypass it."""
+    count = len(checkpoints[-1].collect())
+    assert checkpoints[-1].isCheckpointed()
+    return count
 
 
 def executors(sc):
@@ -77,7 +122,8 @@ def request_more(sc, count):
 
 
 def obey(sc, number, name, arguments):
-    orders = {order.__name__: order for order in (shuffle, executors, kill, request_more)}
+    known = (shuffle, checkpoint, count_checkpoint, executors, kill, request_more)
+    orders = {order.__name__: order for order in known}
     try:
         answer = {"result": orders[name](sc, *arguments)}
     except Exception as error:

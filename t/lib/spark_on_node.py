@@ -54,6 +54,7 @@ class SparkOnNode(Spark):
             "spark.local.dir": None,
             # Pods share the node's network, so no two may declare the same port.
             "spark.blockManager.port": "0",
+            "spark.connect.grpc.binding.port": free_port(),
             "spark.driver.blockManager.port": free_port(),
             "spark.driver.port": free_port(),
             "spark.ui.port": free_port(),

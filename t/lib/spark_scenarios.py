@@ -1,6 +1,7 @@
 """What a real application must show wherever its executors run.
 
-The server needs CAP_POLICY and CAP_FILES, and the application DYNAMIC and HOLDABLE.
+For the cap and the hold, the server needs CAP_POLICY and CAP_FILES, and the application DYNAMIC
+and HOLDABLE.
 """
 
 from lib.server import counts
@@ -14,6 +15,38 @@ def _cap(executors):
 
 CAP_POLICY = 'policies = { "./cap.lua" },'
 CAP_FILES = {"cap.lua": _cap(1)}
+
+
+def two_queues(cores):
+    """The config for give_back_a_guarantee(), with executors of that size."""
+    queue = f"{{ guaranteed = {{ cpu = {cores} }} }}"
+    return f"capacity = {{ cpu = {2 * cores} }}, queues = {{ etl = {queue}, ml = {queue} }},"
+
+
+def only_dynamic(queue):
+    return {"spark.dynamicAllocation.enabled": "true", "spark.damper.queue": queue}
+
+
+def give_back_a_guarantee(server, etl, ml):
+    """The borrower's tasks cache their rows, which fails on an executor that is decommissioned."""
+    borrowing = etl.run(tasks=6, cache=True)
+    borrowing.release(0, 1)
+    equal(borrowing.await_started(4), [0, 1, 2, 3])
+    equal(etl.executors(), ["1", "2"])
+
+    owed = ml.run(tasks=3)
+    (drained,) = etl.wait_for("a drain", lambda: server.app(etl.id)["drain"])
+    etl.await_log(f"Damper drains executor {drained}")
+    equal(counts(server.app(ml.id))["live"], 0)
+
+    borrowing.release(2, 3)
+    owed.await_started(1)
+    equal(borrowing.await_started(5), [0, 1, 2, 3, 4])
+    for spark in (etl, ml):
+        equal(counts(server.app(spark.id))["live"], 1)
+    etl.await_log("and no work was lost")
+    borrowing.finish()
+    owed.finish()
 
 
 def follow_an_edited_cap(server, spark):
@@ -31,7 +64,7 @@ def follow_an_edited_cap(server, spark):
 
     server.write("cap.lua", _cap(1))
     spark.await_app(server, drain=["2"])
-    spark.await_log("Damper drains the executors [2]")
+    spark.await_log("Damper drains executor 2")
     job.release(1)
     spark.await_app(server, live=1)
     equal(job.started(), [0, 1])
@@ -49,7 +82,7 @@ def hold_mid_stage(server, spark):
 
     app = server.hold(spark.id, reason="for the test")
     equal((app["state"], app["drain"]), ("draining", [executor]))
-    spark.await_log(f"Damper drains the executors [{executor}]")
+    spark.await_log(f"Damper drains executor {executor}")
     equal(job.finished(), [0])
     job.release()
     spark.await_app(server, state="held", live=0)

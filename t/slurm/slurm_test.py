@@ -237,13 +237,22 @@ def a_pyspark_job_scales_up_is_held_resumes_and_finishes():
 
         server.wait_app(app, running=2)
         equal(server.hold(app)["drain"], ["1", "2"])
-        spark.await_log("Damper drains the executors [1, 2]")
+        for id in "12":
+            spark.await_log(f"Damper drains executor {id}")
         job.release(*started)
         server.wait_app(app, state="held", timeout=PATIENCE)
         equal([job.finished(), job.started(), len(queue())], [started, started, 1])
 
         server.resume(app)
         job.finish()
+
+        # The tests allow a task one failure, so a single loss that it is blamed for ends the job.
+        job = spark.run(tasks=1)
+        job.await_started(1)
+        slurm("scancel", *queue("%i")[1:])
+        job.await_started(2)
+        job.finish(killed=[0])
+        spark.await_log("taken by slurm")
         spark.stop()
         server.wait_app(app, state="finished", live=0, last_error=None)
         wait_for("an empty queue", lambda: not queue())

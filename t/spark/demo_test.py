@@ -33,6 +33,8 @@ def the_demo_shows_a_partial_grant_a_hold_and_both_results():
         equal(os.listdir(folder), [])
     assert re.search(r"primes .* running .* 4 +[1-3] ", demo.stdout), demo.stdout
     assert re.search(r"primes .* held ", demo.stdout), demo.stdout
+    contains(demo.stdout, "and no work was lost")
+    assert "at the cost of" not in demo.stdout, demo.stdout
     contains(demo.stdout, "77031 takes 350 steps")
     contains(demo.stdout, "664579 primes below 10000000")
 

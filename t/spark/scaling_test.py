@@ -1,9 +1,13 @@
 """Real Spark on the process allocator: caps, holds, floors, and a server that goes away."""
 
+import os
+import signal
 import socket
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
+from lib.certificate import make_certificate
 from lib.server import Server, counts
 from lib.spark import (
     DYNAMIC,
@@ -21,6 +25,10 @@ from lib.tap import contains, equal, free_port, main, test, wait_for
 ROOM = 'capacity = { cpu = 8, memory = "16Gi" },'
 SECRET = "only-executors-may-know-this"
 AUTHENTICATED = {"spark.authenticate": "true", "spark.authenticate.secret": SECRET}
+TOKYO = {
+    "spark.executor.defaultJavaOptions": "-Duser.language=ja",
+    "spark.executor.extraJavaOptions": "-Duser.timezone=Asia/Tokyo '-Dnote=a b'",
+}
 
 FLOOR = "return { scale = function(app, profile, ctx) return { floor = ctx.facts.floor } end }"
 
@@ -52,12 +60,25 @@ def await_executor(server, spark, id, **wanted):
     )
 
 
+def check_java_options(spark):
+    job = spark.run(tasks=1)
+    job.await_started(1)
+    _, jvm = job.running()[0]["pids"]
+    arguments = Path(f"/proc/{jvm}/cmdline").read_text().split("\0")
+    for flag in "-Duser.language=ja", "-Duser.timezone=Asia/Tokyo", "-Dnote=a b":
+        contains(arguments, flag)
+    job.finish()
+
+
 @test
 def a_job_follows_an_edited_cap_and_loses_no_work_to_a_hold():
     with Server(ROOM + CAP_POLICY + process_allocator(), CAP_FILES) as server:
-        with Spark(server.url, server.token_file, DYNAMIC | HOLDABLE | AUTHENTICATED) as spark:
+        with Spark(
+            server.url, server.token_file, DYNAMIC | HOLDABLE | AUTHENTICATED | TOKYO
+        ) as spark:
             follow_an_edited_cap(server, spark)
             hold_mid_stage(server, spark)
+            check_java_options(spark)
 
             spark.stop()
             app = spark.await_app(server, state="finished", live=0)
@@ -69,11 +90,7 @@ def a_job_follows_an_edited_cap_and_loses_no_work_to_a_hold():
 @test
 def a_shuffle_service_keeps_the_work_of_a_held_job():
     port = free_port()
-    conf = {
-        "spark.decommission.enabled": "true",
-        "spark.shuffle.service.enabled": "true",
-        "spark.shuffle.service.port": port,
-    }
+    conf = {"spark.shuffle.service.enabled": "true", "spark.shuffle.service.port": port}
     with (
         shuffle_service(port),
         Server(ROOM + CAP_POLICY + process_allocator(), CAP_FILES) as server,
@@ -85,9 +102,10 @@ def a_shuffle_service_keeps_the_work_of_a_held_job():
 @test
 def spark_3_loses_no_work_to_a_hold():
     with Server(ROOM + CAP_POLICY + process_allocator(SPARK_3), CAP_FILES) as server:
-        with Spark(server.url, server.token_file, DYNAMIC | HOLDABLE, SPARK_3) as spark:
+        with Spark(server.url, server.token_file, DYNAMIC | HOLDABLE | TOKYO, SPARK_3) as spark:
             hold_mid_stage(server, spark)
             contains(spark.log(), "Running Spark version 3.5")
+            check_java_options(spark)
 
 
 @test
@@ -149,9 +167,16 @@ def a_floor_outlasts_the_idle_timeout():
 
 
 @test
-def an_app_runs_on_while_the_server_is_away():
-    conf = {"spark.executor.instances": 2, "spark.executor.heartbeatInterval": "1s"}
-    with Server(ROOM + process_allocator()) as server:
+def an_app_runs_on_while_the_server_is_away_and_follows_its_new_credentials():
+    config = ROOM + process_allocator() + 'tls = { cert_file = "tls.crt", key_file = "tls.key" }'
+    old, new = make_certificate(), make_certificate()
+    files = {"tls.crt": old.cert, "tls.key": old.key, "ca.crt": old.cert}
+    with Server(config, files, tls=old.trust) as server:
+        conf = {
+            "spark.executor.instances": 2,
+            "spark.executor.heartbeatInterval": "1s",
+            "spark.damper.caFile": server.folder / "ca.crt",
+        }
         with Spark(server.url, server.token_file, conf) as spark:
             spark.await_executors(2)
             assert spark.await_app(server, active_jobs=0)["idle_since"]
@@ -167,6 +192,10 @@ def an_app_runs_on_while_the_server_is_away():
             spark.await_log(f"Cannot follow Damper at {server.url}")
             first.finish()
             assert spark.call("request_more", 1)
+            for name, text in ("ca.crt", new.cert), ("tls.crt", new.cert), ("tls.key", new.key):
+                server.write(name, text)
+            server.tls = new.trust
+            server.token_file.unlink()  # so the server makes another
             server.start()
             spark.await_app(server, explicit=2, active_jobs=0)
             await_executor(server, spark, "2", state="running", idle=True)
@@ -175,25 +204,9 @@ def an_app_runs_on_while_the_server_is_away():
             # This is not stored and has not changed, so only a full report can bring it back.
             used = executor(server, spark, "2")["memory_used"]
             assert used > 1 << 20
+            server.write("ca.crt", "half written")
             server.restart(kill=True)
             await_executor(server, spark, "2", memory_used=used, idle=True)
-
-
-@test
-def without_decommissioning_a_drain_waits_until_the_executor_is_idle():
-    with Server(ROOM + process_allocator()) as server:
-        with Spark(server.url, server.token_file, {"spark.executor.instances": 1}) as spark:
-            job = spark.run(tasks=1)
-            job.await_started(1)
-            hold = f"/v1/apps/{spark.id}/hold"
-            server.refused(422, "POST", hold, {}, saying="spark.decommission.enabled")
-
-            equal(server.report(spark.id, ["1"], "draining")["drain"], ["1"])
-            equal(spark.await_executors(2), ["1", "2"])
-            job.release()
-            await_executor(server, spark, "1", state="gone")
-            equal(job.finished()[0], 0)
-            equal(spark.await_executors(1), ["2"])
 
             doomed = spark.run(tasks=1)
             doomed.await_started(1)
@@ -201,6 +214,25 @@ def without_decommissioning_a_drain_waits_until_the_executor_is_idle():
             spark.await_log("Damper finished the app")
             assert doomed.error()
             spark.await_log("Successfully stopped SparkContext")
+
+
+@test
+def a_crash_is_blamed_on_its_task_and_too_many_end_the_driver():
+    conf = {"spark.executor.instances": 1, "spark.executor.maxNumFailures": 1}
+
+    def crash():
+        job = spark.run(tasks=1)
+        job.await_started(1)
+        for pid in job.running()[0]["pids"]:
+            os.kill(pid, signal.SIGKILL)
+        return job
+
+    with Server(ROOM + process_allocator()) as server:
+        with Spark(server.url, server.token_file, conf) as spark:
+            contains(crash().error(), "caused by one of the running tasks) Reason: exited with")
+            crash()
+            equal(spark.await_exit(), 11)
+            contains(server.app(spark.id)["reason"], "spark.executor.maxNumFailures (1)")
 
 
 main()

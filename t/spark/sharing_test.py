@@ -1,41 +1,109 @@
 """Two real applications share one machine's cores, and its made-up GPUs."""
 
-from lib.server import Server, counts
-from lib.spark import DYNAMIC, HOLDABLE, Spark, process_allocator
+from lib.executors import lua
+from lib.server import Server
+from lib.spark import HOLDABLE, Spark, launch_options, process_allocator
+from lib.spark_scenarios import give_back_a_guarantee, only_dynamic, two_queues
 from lib.tap import contains, equal, main, test
 
 GPUS = ["0", "1", "2", "3"]
 
 
+def with_external():
+    """A line of config, for a rival that the test plays itself."""
+    return f"allocators = {{ process = {lua(launch_options())}, external = {{}} }},"
+
+
 @test
 def a_queue_gets_its_guarantee_back_from_a_borrower_and_no_task_fails():
-    config = """capacity = { cpu = 2 },
-        queues = { etl = { guaranteed = { cpu = 1 } }, ml = { guaranteed = { cpu = 1 } } },"""
-
     def submit(queue):
-        # With nowhere else to go, shuffle data moves to the other executor on this host.
-        no_fallback = {"spark.storage.decommission.fallbackStorage.path": None}
-        conf = DYNAMIC | HOLDABLE | no_fallback | {"spark.damper.queue": queue}
-        return Spark(server.url, server.token_file, conf)
+        return Spark(server.url, server.token_file, only_dynamic(queue))
 
-    with Server(config + process_allocator()) as server, submit("etl") as etl, submit("ml") as ml:
-        borrowing = etl.run(tasks=6)
-        borrowing.release(0, 1)
-        equal(borrowing.await_started(4), [0, 1, 2, 3])
-        equal(etl.executors(), ["1", "2"])
+    with Server(two_queues(1) + process_allocator()) as server:
+        with submit("etl") as etl, submit("ml") as ml:
+            give_back_a_guarantee(server, etl, ml)
+            ml.stop()
 
-        owed = ml.run(tasks=3)
-        etl.await_app(server, drain=["2"])
-        etl.await_log("Damper drains the executors [2]")
-        equal(counts(server.app(ml.id))["live"], 0)
+            # Halfway to a deadline its blocks begin to move, and its task can no longer cache.
+            server.configure(two_queues(1) + process_allocator() + 'drain_timeout = "10s"')
+            server.reload()
+            job = etl.run(tasks=1, cache=True)
+            job.await_started(1)
+            (last,) = server.hold(etl.id, force=True)["drain"]
+            log = server.state_dir / f"executors/{etl.id}.{last}/log"
+            etl.wait_for("its blocks to move", lambda: "block migration" in log.read_text())
+            job.release()
+            etl.await_log("of cached blocks")
+            server.resume(etl.id)
+            job.finish(killed=[0])
 
-        borrowing.release(2, 3)
-        owed.await_started(1)
-        equal(borrowing.await_started(5), [0, 1, 2, 3, 4])
-        for spark in (etl, ml):
-            equal(counts(server.app(spark.id))["live"], 1)
-        borrowing.finish()
-        owed.finish()
+
+@test
+def a_local_checkpoint_outlives_a_rival_a_drain_of_its_last_holder_and_an_idle_hold():
+    config = "capacity = { cpu = 2 }," + with_external()
+    conf = HOLDABLE | {"spark.executor.instances": 2}
+
+    def live():
+        return [each for each in server.executors(spark.id) if each["state"] != "gone"]
+
+    def await_pinned():
+        def pinned():
+            return [each["id"] for each in live() if each["pinned"]]
+
+        (only,) = spark.wait_for("a pinned executor", pinned)
+        return only
+
+    with Server(config) as server, Spark(server.url, server.token_file, conf) as spark:
+        equal(spark.call("checkpoint", "first"), 1000)
+        spark.wait_for("blocks on both", lambda: all(each["cached"] for each in live()))
+        holder = await_pinned()
+
+        server.register("rival")
+        server.demand("rival", 1)
+        spark.await_log("and no work was lost")
+        equal(spark.executors(), [holder])
+        equal(spark.call("count_checkpoint"), 1000)
+
+        # A drain that crossed the report of the pin. It waits for an executor to move to.
+        server.report(spark.id, [holder], "draining")
+        spark.await_log("holds a local checkpoint that cannot move")
+        equal(spark.call("count_checkpoint"), 1000)
+        server.finish("rival")
+        spark.wait_for("two new executors", lambda: spark.executors() == ["3", "4"])
+        holder = await_pinned()
+
+        server.configure(config + 'policies = { { "idle_hold", after = "1s" } }')
+        server.reload()
+        spark.await_app(server, target=0, live=1)
+        equal([(each["id"], each["state"]) for each in live()], [(holder, "running")])
+        equal(spark.call("count_checkpoint"), 1000)
+
+
+@test
+def a_job_without_decommissioning_gives_up_what_it_borrowed_and_no_task_is_blamed():
+    config = """capacity = { cpu = 2 }, drain_timeout = "8s",
+        queues = { etl = {}, ml = { guaranteed = { cpu = 2 } } },"""
+    conf = only_dynamic("etl") | {"spark.decommission.enabled": "false"}
+    with Server(config + with_external()) as server:
+        with Spark(server.url, server.token_file, conf) as spark:
+            job = spark.run(tasks=3)
+            equal(job.await_started(2), [0, 1])
+            hold = f"/v1/apps/{spark.id}/hold"
+            server.refused(422, "POST", hold, {}, saying="spark.decommission.enabled")
+
+            server.register("owed", queue="ml")
+            server.demand("owed", 2)
+            for id in "12":
+                spark.await_log(f"Damper drains executor {id}")
+            job.release(0)
+            spark.await_log("at the cost of the shuffle output of 1 task(s)")
+            spark.await_log("at the cost of 1 running task(s)")
+            server.wait_app("owed", granted=2)
+            equal(job.started(), [0, 1])
+            contains(spark.log(), "taken by Damper: ")
+
+            server.finish("owed")
+            job.finish(killed=[1], recomputed=[0])
 
 
 @test

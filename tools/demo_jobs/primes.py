@@ -8,7 +8,6 @@ import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable
 from operator import add
 from pathlib import Path
 
@@ -20,7 +19,7 @@ SLICE = LIMIT // TASKS
 PAUSE = Path(sys.argv[1])
 
 
-def count_slice(start: int) -> Iterable[tuple[int, int]]:
+def count_slice(start: int) -> Counter[int]:
     while PAUSE.exists():
         time.sleep(0.1)
     is_prime = bytearray([1]) * SLICE
@@ -28,10 +27,10 @@ def count_slice(start: int) -> Iterable[tuple[int, int]]:
         first = max(factor * factor - start, -start % factor)
         is_prime[first::factor] = bytes(len(range(first, SLICE, factor)))
     primes = (number for number, flag in enumerate(is_prime, start) if flag and number > 1)
-    return Counter(prime % 10 for prime in primes).items()
+    return Counter(prime % 10 for prime in primes)
 
 
 with SparkContext(appName="primes") as sc:
     starts = sc.parallelize(range(0, LIMIT, SLICE), TASKS)
-    counts = dict(sorted(starts.flatMap(count_slice).reduceByKey(add, 1).collect()))
+    counts = dict(sorted(starts.map(count_slice).reduce(add).items()))
 print(f"{sum(counts.values())} primes below {LIMIT}; by last digit: {counts}")

@@ -11,6 +11,7 @@ import java.util.TreeMap;
 
 /** The app as Damper last showed it. */
 final class App {
+  final String id;
   final long version;
   final String state;
   final String reason;
@@ -21,12 +22,13 @@ final class App {
     if (!json.hasNonNull("version") || !json.hasNonNull("state")) {
       throw new IOException("the answer is not Damper's");
     }
+    id = json.path("id").asText();
     version = json.get("version").asLong();
     state = json.get("state").asText();
     reason = json.path("reason").asText("");
-    json.path("drain").forEach(id -> drain.add(id.asText()));
+    json.path("drain").forEach(executor -> drain.add(executor.asText()));
     JsonNode all = json.path("profiles");
-    all.fieldNames().forEachRemaining(id -> profiles.put(id, all.get(id)));
+    all.fieldNames().forEachRemaining(name -> profiles.put(name, all.get(name)));
   }
 
   boolean isWaiting() {
@@ -35,6 +37,11 @@ final class App {
 
   boolean hasEnded() {
     return state.equals("rejected") || state.equals("finished");
+  }
+
+  /** Some executor drains, or has failed lately. */
+  boolean hasDepartures() {
+    return !drain.isEmpty() || profiles.values().stream().anyMatch(p -> p.hasNonNull("last_error"));
   }
 
   /** How many of the profile's executors should outlast Spark's idle timeout. */
@@ -65,8 +72,8 @@ final class App {
       return List.of("the app is " + state + (reason.isEmpty() ? "" : ": " + reason));
     }
     List<String> obstacles = new ArrayList<>();
-    profiles.forEach((id, profile) -> {
-      String name = id.equals("0") ? "" : " of profile " + id;
+    profiles.forEach((profileId, profile) -> {
+      String name = profileId.equals("0") ? "" : " of profile " + profileId;
       String why = profile.path("reason").asText("");
       if (profile.path("granted").asInt() < profile.path("requested").asInt() && !why.isEmpty()) {
         obstacles.add("not all executors" + name + " are granted: " + why);

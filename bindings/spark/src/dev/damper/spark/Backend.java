@@ -2,17 +2,19 @@ package dev.damper.spark;
 
 import java.net.URI;
 import java.util.List;
-import java.util.UUID;
 import org.apache.spark.resource.ResourceProfile;
+import org.apache.spark.rpc.RpcAddress;
 import org.apache.spark.scheduler.ExecutorKilled$;
+import org.apache.spark.scheduler.ExecutorProcessLost;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
+import scala.Option;
 import scala.concurrent.Future;
 import scala.concurrent.Future$;
 
 /** Spark's scheduler backend for executors that Damper starts as processes or batch jobs. */
 final class Backend extends CoarseGrainedSchedulerBackend {
-  private final String appId = "spark-" + UUID.randomUUID().toString().replace("-", "");
+  private final String appId = AppId.generate();
   private final Driver driver;
   private final String address;
   private volatile Session session;
@@ -33,15 +35,14 @@ final class Backend extends CoarseGrainedSchedulerBackend {
     super.start();
     Settings settings = new Settings(driver.conf);
     URI server = settings.server(address);
-    Client client = new Client(settings, server, Token.find(settings, server, false), appId);
+    Client client = new Client(settings, server, Token.find(settings, server, false));
     String allocator = settings.allocator(List.of("process", "pbs", "slurm"), "spark+damper://");
-    Launch.warnOfIgnoredProperties(driver.conf);
     Registration registration =
-        new Registration(driver, settings, allocator, new Launch(driver)::describe);
+        new Registration(driver, settings, appId, allocator, new Launch(driver)::describe);
     if (allocator.equals("process")) {
       Launch.identifyProcess(registration.json);
     }
-    session = new Session(driver, settings, client, registration);
+    session = new Session(driver, settings, client, registration, PendingLimit.NONE);
     session.start();
   }
 
@@ -54,6 +55,28 @@ final class Backend extends CoarseGrainedSchedulerBackend {
         session.close();
       }
     }
+  }
+
+  /** An executor that hangs up is set aside until Damper has said why. */
+  @Override
+  public DriverEndpoint createDriverEndpoint() {
+    return new DriverEndpoint() {
+      @Override
+      public String logName() {
+        return DriverEndpoint.class.getName();
+      }
+
+      @Override
+      public void onDisconnected(RpcAddress remote) {
+        String id = addressToExecutorId().get(remote).getOrElse(() -> null);
+        if (id == null || !driver.awaitsReason(id)) {
+          super.onDisconnected(remote);
+        } else if (disableExecutor(id)) {
+          String unknown = "its connection closed, and Damper has not said why";
+          session.losses.add(id, new ExecutorProcessLost(unknown, Option.empty(), true));
+        }
+      }
+    };
   }
 
   @Override

@@ -5,7 +5,6 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.MissingNode;
 import java.io.IOException;
-import java.io.InputStream;
 import java.net.ConnectException;
 import java.net.URI;
 import java.net.URLEncoder;
@@ -15,16 +14,9 @@ import java.net.http.HttpRequest.BodyPublishers;
 import java.net.http.HttpResponse;
 import java.net.http.HttpResponse.BodyHandlers;
 import java.nio.charset.StandardCharsets;
-import java.nio.file.Files;
-import java.nio.file.Path;
-import java.security.GeneralSecurityException;
-import java.security.KeyStore;
-import java.security.cert.Certificate;
-import java.security.cert.CertificateException;
-import java.security.cert.CertificateFactory;
 import java.time.Duration;
-import javax.net.ssl.SSLContext;
-import javax.net.ssl.TrustManagerFactory;
+import java.util.LinkedHashMap;
+import java.util.Map;
 
 /**
  * Damper's HTTP API for one app. A call throws a {@link Refusal}, or another IOException if it is
@@ -39,19 +31,24 @@ final class Client {
   private static final Duration LONG_POLL = Duration.ofSeconds(25);
 
   final URI server;
-  final String appId;
   private final Token token;
   private final HttpClient http;
+  private volatile String appId;
 
-  Client(Settings settings, URI server, Token token, String appId) {
+  Client(Settings settings, URI server, Token token) {
     this.server = server;
     this.token = token;
-    this.appId = appId;
     HttpClient.Builder builder = HttpClient.newBuilder()
                                      .version(HttpClient.Version.HTTP_1_1)
                                      .connectTimeout(CONNECT_TIMEOUT);
-    settings.caFile().ifPresent(file -> builder.sslContext(trusting(file)));
+    settings.caFile().ifPresent(file -> builder.sslContext(Trust.following(file)));
     http = builder.build();
+  }
+
+  /** Registers under this id, which all later calls then use. */
+  App register(String id, JsonNode registration) throws IOException, InterruptedException {
+    appId = id;
+    return register(registration);
   }
 
   App register(JsonNode registration) throws IOException, InterruptedException {
@@ -72,8 +69,20 @@ final class Client {
     call("PUT", "/executors", executors, ANSWER_TIMEOUT);
   }
 
-  void finish() throws IOException, InterruptedException {
-    call("DELETE", "", null, FINISH_TIMEOUT);
+  /** The executors that are draining, and the last that are gone, by their ids. */
+  Map<String, Departure> departures() throws IOException, InterruptedException {
+    JsonNode answer = call("GET", "/executors?state=draining,gone", null, ANSWER_TIMEOUT);
+    Map<String, Departure> departures = new LinkedHashMap<>();
+    for (JsonNode executor : answer.path("executors")) {
+      Departure departure = new Departure(executor);
+      departures.put(departure.id, departure);
+    }
+    return departures;
+  }
+
+  /** The reason may be null. */
+  void finish(String reason) throws IOException, InterruptedException {
+    call("DELETE", "", JSON.createObjectNode().put("reason", reason), FINISH_TIMEOUT);
   }
 
   private JsonNode call(String method, String tail, JsonNode body, Duration timeout)
@@ -117,26 +126,6 @@ final class Client {
       return JSON.readTree(body);
     } catch (JsonProcessingException e) {
       return MissingNode.getInstance();
-    }
-  }
-
-  private static SSLContext trusting(String caFile) {
-    try (InputStream pem = Files.newInputStream(Path.of(caFile))) {
-      KeyStore store = KeyStore.getInstance(KeyStore.getDefaultType());
-      store.load(null, null);
-      for (Certificate ca : CertificateFactory.getInstance("X.509").generateCertificates(pem)) {
-        store.setCertificateEntry("ca" + store.size(), ca);
-      }
-      if (store.size() == 0) {
-        throw new CertificateException("it holds no certificate");
-      }
-      TrustManagerFactory trust = TrustManagerFactory.getInstance("PKIX");
-      trust.init(store);
-      SSLContext context = SSLContext.getInstance("TLS");
-      context.init(null, trust.getTrustManagers(), null);
-      return context;
-    } catch (IOException | GeneralSecurityException e) {
-      throw new DamperException("cannot use the CA file " + caFile + ": " + e);
     }
   }
 }

@@ -17,6 +17,8 @@ public final class ClusterManager implements ExternalClusterManager {
 
   @Override
   public TaskScheduler createTaskScheduler(SparkContext context, String master) {
+    SubmitFlags.applyTo(context.conf());
+    Migration.enableByDefault(context.conf());
     return new Scheduler(context);
   }
 

@@ -1,20 +1,22 @@
 package dev.damper.spark;
 
-import java.util.ArrayList;
-import java.util.Collection;
 import java.util.HashSet;
-import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
 import org.apache.spark.resource.ResourceProfile;
+import org.apache.spark.rpc.RpcEndpointRef;
 import org.apache.spark.scheduler.ExecutorDecommissionInfo;
+import org.apache.spark.scheduler.ExecutorLossReason;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
+import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.RemoveExecutor;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
 import org.apache.spark.scheduler.cluster.SchedulerBackendUtils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import scala.Option;
+import scala.Tuple2;
 
 /** What the connector asks of Spark's scheduler, and does to it, under either master. */
 final class Driver {
@@ -24,10 +26,12 @@ final class Driver {
   final SparkConf conf;
   private final TaskSchedulerImpl scheduler;
   private final CoarseGrainedSchedulerBackend backend;
+  private final RpcEndpointRef endpoint;
 
   Driver(TaskSchedulerImpl scheduler, CoarseGrainedSchedulerBackend backend) {
     this.scheduler = scheduler;
     this.backend = backend;
+    endpoint = backend.driverEndpoint();
     context = scheduler.sc();
     conf = context.conf();
   }
@@ -36,17 +40,38 @@ final class Driver {
     return conf.getBoolean("spark.dynamicAllocation.enabled", false);
   }
 
-  boolean canDecommission() {
-    return conf.getBoolean("spark.decommission.enabled", false);
-  }
-
   ResourceProfile profile(int id) {
     return context.resourceProfileManager().resourceProfileFromId(id);
   }
 
+  /** As on a standalone cluster, a job that gives only its total of cores asks for them all. */
   int initialExecutors() {
-    return SchedulerBackendUtils.getInitialTargetExecutorNumber(
-        conf, SchedulerBackendUtils.DEFAULT_NUMBER_EXECUTORS());
+    int usual =
+        isLimitedByCores() ? maxExecutors() : SchedulerBackendUtils.DEFAULT_NUMBER_EXECUTORS();
+    return Math.min(
+        SchedulerBackendUtils.getInitialTargetExecutorNumber(conf, usual), maxExecutors());
+  }
+
+  int maxExecutors() {
+    int max = Integer.MAX_VALUE;
+    if (allocatesDynamically()) {
+      max = conf.getInt("spark.dynamicAllocation.maxExecutors", max);
+    }
+    if (!isLimitedByCores()) {
+      return max;
+    }
+    int total = conf.getInt("spark.cores.max", 0);
+    int each = conf.getInt("spark.executor.cores", 1);
+    if (total < each) {
+      throw new DamperException("--total-executor-cores (spark.cores.max) is " + total
+          + ", which is less than the " + each + " core(s) of one executor");
+    }
+    return Math.min(max, total / each);
+  }
+
+  /** Under k8s:// Spark gives this property no meaning. */
+  private boolean isLimitedByCores() {
+    return backend instanceof Backend && conf.contains("spark.cores.max");
   }
 
   /**
@@ -74,25 +99,75 @@ final class Driver {
     }
   }
 
-  /** Lets go of those that it can without failing a task, and leaves the app's total as it is. */
-  void drain(Collection<String> ids) {
-    List<String> ready = new ArrayList<>(ids);
-    ready.removeIf(id -> !isActive(id) || (!canDecommission() && isBusy(id)));
-    if (ready.isEmpty()) {
-      return;
+  /** Registered, and Spark has no reason of its own yet to give for its end. */
+  boolean awaitsReason(String id) {
+    synchronized (backend) {
+      return isActive(id) || backend.executorsPendingLossReason().contains(id);
     }
-    if (canDecommission()) {
-      ready.forEach(this::decommission);
-    } else {
-      backend.killExecutors(Scala.seqOf(ready), false, false, false);
-    }
-    log.info("Damper drains the executors {}", ready);
   }
 
-  private void decommission(String id) {
-    ExecutorDecommissionInfo why =
-        new ExecutorDecommissionInfo("drained by Damper", Option.empty());
-    backend.decommissionExecutor(id, why, false, false);
+  /**
+   * Puts an active executor on Spark's list of those that are being decommissioned, but does not
+   * tell the executor. It gets no new task, and no task is blamed if it is then killed. This works
+   * with decommissioning off too. Spark takes the two locks in this order to hand out tasks.
+   */
+  boolean cordon(String id, String why) {
+    synchronized (scheduler) {
+      synchronized (backend) {
+        if (!isActive(id)) {
+          return false;
+        }
+        backend.executorsPendingDecommission().put(id, infoOf(why));
+        return true;
+      }
+    }
+  }
+
+  void uncordon(String id) {
+    synchronized (backend) {
+      backend.executorsPendingDecommission().remove(id);
+    }
+  }
+
+  /** Changes the reason that Spark will give for the end of a cordoned or released executor. */
+  void explainDrain(String id, String why) {
+    synchronized (backend) {
+      if (backend.executorsPendingDecommission().contains(id)) {
+        backend.executorsPendingDecommission().put(id, infoOf(why));
+      }
+    }
+  }
+
+  /**
+   * Lets go of cordoned executors, each with its reason, and leaves the app's total as it is. They
+   * go in one call, so that none moves its blocks to another of them.
+   */
+  void release(Map<String, String> reasons) {
+    if (!Migration.canDecommission(conf)) {
+      backend.killExecutors(Scala.seqOf(reasons.keySet()), false, false, false);
+      return;
+    }
+    @SuppressWarnings({"unchecked", "rawtypes"})
+    Tuple2<String, ExecutorDecommissionInfo>[] all =
+        reasons.entrySet()
+            .stream()
+            .map(each -> new Tuple2<>(each.getKey(), infoOf(each.getValue())))
+            .toArray(Tuple2[] ::new);
+    synchronized (scheduler) {
+      synchronized (backend) {
+        reasons.keySet().forEach(this::uncordon);
+        backend.decommissionExecutors(all, false, false);
+      }
+    }
+  }
+
+  private static ExecutorDecommissionInfo infoOf(String why) {
+    return new ExecutorDecommissionInfo(why, Option.empty());
+  }
+
+  /** Tells Spark that an executor has gone. */
+  void remove(String id, ExecutorLossReason reason) {
+    endpoint.send(new RemoveExecutor(id, reason));
   }
 
   /** Fails the running jobs with the reason, and stops the application. */

@@ -13,6 +13,7 @@ import org.apache.spark.resource.ExecutorResourceRequest;
 import org.apache.spark.resource.ResourceProfile;
 import org.apache.spark.rpc.RpcEndpointAddress;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
+import org.apache.spark.util.Utils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import scala.Tuple2;
@@ -33,27 +34,18 @@ final class Launch {
 
   private final Driver driver;
   private final SparkConf conf;
+  private final boolean isPython = isCalledFrom("py4j.");
+  private final boolean isR = isCalledFrom("org.apache.spark.api.r.");
 
   Launch(Driver driver) {
     this.driver = driver;
     conf = driver.conf;
   }
 
-  static void warnOfIgnoredProperties(SparkConf conf) {
-    // The context has put Spark's own options in front of the user's.
-    String options = conf.get("spark.executor.extraJavaOptions", "").strip();
-    if (!options.endsWith(JavaModuleOptions.defaultModuleOptions().strip())) {
-      warnIgnored("spark.executor.extraJavaOptions");
-    }
-    for (String name : List.of("extraClassPath", "extraLibraryPath", "defaultJavaOptions")) {
-      if (conf.contains("spark.executor." + name)) {
-        warnIgnored("spark.executor." + name);
-      }
-    }
-  }
-
-  private static void warnIgnored(String property) {
-    log.warn("{} is ignored: Damper's operator sets the executors' command", property);
+  /** No property names the application's language under this master, but its gateway shows it. */
+  private static boolean isCalledFrom(String packagePrefix) {
+    return StackWalker.getInstance().walk(
+        frames -> frames.anyMatch(frame -> frame.getClassName().startsWith(packagePrefix)));
   }
 
   /** Lets a server on the same machine see at once that this driver has died. */
@@ -88,6 +80,7 @@ final class Launch {
     }
     addProperties(launch.putObject("properties"));
     addEnvironment(launch.putObject("env"));
+    javaOptions().forEach(launch.putArray("java_options")::add);
     return json;
   }
 
@@ -95,11 +88,12 @@ final class Launch {
     return all.containsKey(name) ? all.get(name).amount() : usual;
   }
 
-  /** As Spark counts it on YARN and Kubernetes. */
+  /** As Spark counts it on Kubernetes, where Python's and R's workers get a larger overhead. */
   private long besideHeapMiB(Map<String, ExecutorResourceRequest> requests, long heapMiB) {
-    long overheadMiB =
-        Math.max((long) (heapMiB * conf.getDouble("spark.executor.memoryOverheadFactor", 0.1)),
-            conf.getSizeAsMb("spark.executor.minMemoryOverhead", "384m"));
+    double factor =
+        conf.getDouble("spark.executor.memoryOverheadFactor", isPython || isR ? 0.4 : 0.1);
+    long overheadMiB = Math.max(
+        (long) (heapMiB * factor), conf.getSizeAsMb("spark.executor.minMemoryOverhead", "384m"));
     return amount(requests, ResourceProfile.OVERHEAD_MEM(), overheadMiB)
         + amount(requests, ResourceProfile.OFFHEAP_MEM(), 0)
         + amount(requests, ResourceProfile.PYSPARK_MEM(), 0);
@@ -123,6 +117,25 @@ final class Launch {
     }
   }
 
+  /** The user's own. The context has put Spark's in front of them, and Damper gives those. */
+  private List<String> javaOptions() {
+    String extra = conf.get("spark.executor.extraJavaOptions", "");
+    String sparks = JavaModuleOptions.defaultModuleOptions().strip();
+    if (extra.contains(sparks)) {
+      extra = extra.substring(extra.indexOf(sparks) + sparks.length());
+    }
+    String all = conf.get("spark.executor.defaultJavaOptions", "") + " " + extra;
+    return Scala.toList(Utils.splitCommandString(all));
+  }
+
+  /** Damper refuses a variable that the operator has not allowed, which fails the submit. */
+  private void addPath(ObjectNode env, String property, String variable) {
+    String path = conf.get(property, "").strip();
+    if (!path.isEmpty()) {
+      env.put(variable, env.has(variable) ? path + ":" + env.get(variable).asText() : path);
+    }
+  }
+
   private void addEnvironment(ObjectNode env) {
     env.put("SPARK_USER", driver.context.sparkUser());
     driver.context.executorEnvs()
@@ -130,6 +143,12 @@ final class Launch {
         .foreach(n -> env.put("OMP_NUM_THREADS", n));
     Scala.toMap(conf.getExecutorEnv()).forEach(env::put);
     env.remove(PYTHON_ONLY);
+    // SparkR adds the driver's own path in this form. R sets it again where its workers start.
+    if (isR && env.path("LD_LIBRARY_PATH").asText().startsWith("$LD_LIBRARY_PATH:")) {
+      env.remove("LD_LIBRARY_PATH");
+    }
+    addPath(env, "spark.executor.extraClassPath", "SPARK_EXECUTOR_CLASSPATH");
+    addPath(env, "spark.executor.extraLibraryPath", "LD_LIBRARY_PATH");
     SSL_PASSWORDS.forEach((name, variable) -> {
       String password = conf.get("spark.ssl.rpc." + name, conf.get("spark.ssl." + name, ""));
       if (conf.getBoolean("spark.ssl.rpc.enabled", false) && !password.isEmpty()) {

@@ -3,23 +3,26 @@ package dev.damper.spark;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import io.fabric8.kubernetes.api.model.Pod;
 import io.fabric8.kubernetes.client.KubernetesClient;
-import java.lang.reflect.Field;
+import io.fabric8.kubernetes.client.KubernetesClientException;
 import java.net.URI;
 import java.util.List;
+import java.util.concurrent.TimeUnit;
 import org.apache.spark.SecurityManager;
 import org.apache.spark.SparkConf;
 import org.apache.spark.deploy.k8s.KubernetesConf;
 import org.apache.spark.deploy.k8s.KubernetesExecutorSpec;
 import org.apache.spark.resource.ResourceProfile;
+import org.apache.spark.rpc.RpcEndpointRef;
 import org.apache.spark.scheduler.SparkListener;
 import org.apache.spark.scheduler.SparkListenerApplicationEnd;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
-import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
 import org.apache.spark.scheduler.cluster.k8s.AbstractPodsAllocator;
 import org.apache.spark.scheduler.cluster.k8s.ExecutorPodsSnapshotsStore;
 import org.apache.spark.scheduler.cluster.k8s.KubernetesClusterSchedulerBackend;
 import org.apache.spark.scheduler.cluster.k8s.KubernetesExecutorBuilder;
 import org.apache.spark.util.Clock;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 import scala.Option;
 
 /**
@@ -27,6 +30,9 @@ import scala.Option;
  * Damper the pod that Spark would have created, and creates nothing itself.
  */
 public final class PodsAllocator extends AbstractPodsAllocator {
+  private static final Logger log = LoggerFactory.getLogger(PodsAllocator.class);
+
+  private static final String ALLOCATION = "spark.kubernetes.allocation.";
   private static final List<String> ALLOCATORS = List.of("direct", "deployment", "statefulset");
 
   private final SparkConf conf;
@@ -56,6 +62,29 @@ public final class PodsAllocator extends AbstractPodsAllocator {
     return pod;
   }
 
+  /** Executors find the driver by its Service, which has no address until the pod is ready. */
+  private void awaitReadiness(Pod pod) {
+    long seconds = conf.getTimeAsSeconds(ALLOCATION + "driver.readinessTimeout", "1s");
+    try {
+      kubernetes.pods()
+          .inNamespace(namespace)
+          .withName(pod.getMetadata().getName())
+          .waitUntilReady(seconds, TimeUnit.SECONDS);
+    } catch (KubernetesClientException e) {
+      log.warn("The driver's pod is not ready within {}driver.readinessTimeout ({}s). "
+              + "Executors are asked for all the same.",
+          ALLOCATION, seconds);
+    }
+  }
+
+  private void warnOfIgnoredProperties() {
+    for (String name : List.of("batch.size", "batch.delay", "executor.timeout")) {
+      if (conf.contains(ALLOCATION + name)) {
+        log.warn("{}{} has no effect: Damper paces and times the launches", ALLOCATION, name);
+      }
+    }
+  }
+
   @Override
   public Option<Pod> driverPod() {
     return driverPod;
@@ -64,21 +93,30 @@ public final class PodsAllocator extends AbstractPodsAllocator {
   @Override
   public void start(String appId, KubernetesClusterSchedulerBackend backend) {
     driverPod = conf.getOption("spark.kubernetes.driver.pod.name").map(this::fetchDriverPod);
-    Driver driver = new Driver(schedulerOf(backend), backend);
+    Driver driver = new Driver(Fields.get(backend, TaskSchedulerImpl.class), backend);
     Settings settings = new Settings(conf);
     URI server = settings.server("");
-    Client client = new Client(settings, server, Token.find(settings, server, true), appId);
+    Client client = new Client(settings, server, Token.find(settings, server, true));
     String allocator = settings.allocator(ALLOCATORS, "k8s://");
+    if (allocator.equals("direct")) { // a controller would restart an executor that has left
+      Migration.enableByDefault(conf);
+    }
+    warnOfIgnoredProperties();
     Registration registration =
-        new Registration(driver, settings, allocator, profile -> describe(appId, profile));
+        new Registration(driver, settings, appId, allocator, profile -> describe(appId, profile));
     registration.json.put("namespace", namespace);
     driverPod.foreach(pod
         -> registration.json.putObject("driver")
                .put("pod", pod.getMetadata().getName())
                .put("uid", pod.getMetadata().getUid()));
-    session = new Session(driver, settings, client, registration);
+    session = new Session(driver, settings, client, registration, PendingLimit.of(conf, settings));
+    Fields.set(backend, RpcEndpointRef.class,
+        new PodLosses(conf, backend.driverEndpoint(), driver, session.losses));
     if (!conf.getBoolean("spark.kubernetes.executor.deleteOnTermination", true)) {
       stopWithApplication(driver, appId);
+    }
+    if (driverPod.isDefined()) {
+      awaitReadiness(driverPod.get());
     }
     session.start();
   }
@@ -126,20 +164,5 @@ public final class PodsAllocator extends AbstractPodsAllocator {
     pod.getSpec().getContainers().add(0, spec.pod().container());
     pod.getMetadata().setOwnerReferences(null); // Damper names the owner
     return Client.JSON.createObjectNode().set("template", Client.JSON.valueToTree(pod));
-  }
-
-  /** Spark offers no accessor, and the field's name is the compiler's choice. */
-  private static TaskSchedulerImpl schedulerOf(CoarseGrainedSchedulerBackend backend) {
-    try {
-      for (Field field : CoarseGrainedSchedulerBackend.class.getDeclaredFields()) {
-        if (field.getType() == TaskSchedulerImpl.class) {
-          field.setAccessible(true);
-          return (TaskSchedulerImpl) field.get(backend);
-        }
-      }
-      throw new NoSuchFieldException("the backend's scheduler");
-    } catch (ReflectiveOperationException e) {
-      throw new DamperException("the connector does not fit this version of Spark: " + e);
-    }
   }
 }

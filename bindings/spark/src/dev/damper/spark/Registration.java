@@ -2,6 +2,7 @@ package dev.damper.spark;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.List;
 import java.util.function.Function;
 import org.apache.spark.resource.ResourceProfile;
 
@@ -11,13 +12,14 @@ final class Registration {
   static final int EXECUTORS_MAX = 100_000;
 
   final ObjectNode json = Client.JSON.createObjectNode();
+  final List<String> ids; // to try in this order
   private final ObjectNode profiles = json.putObject("profiles");
   private final Driver driver;
   private final Settings settings;
   private final Function<ResourceProfile, ObjectNode> describe;
 
   /** The function says how to start one executor of a profile. */
-  Registration(Driver driver, Settings settings, String allocator,
+  Registration(Driver driver, Settings settings, String sparkId, String allocator,
       Function<ResourceProfile, ObjectNode> describe) {
     this.driver = driver;
     this.settings = settings;
@@ -26,10 +28,12 @@ final class Registration {
     settings.text("queue").ifPresent(queue -> json.put("queue", queue));
     settings.text("user").ifPresent(user -> json.put("user", user));
     settings.number("priority").ifPresent(priority -> json.put("priority", priority));
-    settings.labels().forEach(json.putObject("labels")::put);
+    ObjectNode labels = json.putObject("labels");
+    settings.labels().forEach(labels::put);
+    ids = AppId.choices(sparkId, labels);
     json.putObject("features")
-        .put("decommission", driver.canDecommission())
-        .put("shuffle", Shuffle.feature(driver.conf));
+        .put("decommission", Migration.canDecommission(driver.conf))
+        .put("shuffle", Migration.shuffleFeature(driver.conf));
 
     ObjectNode first = add(ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID());
     settings.number("minExecutors").ifPresent(min -> first.put("min", min));
@@ -41,9 +45,8 @@ final class Registration {
 
   ObjectNode add(int profileId) {
     ObjectNode profile = describe.apply(driver.profile(profileId));
-    int max = driver.conf.getInt("spark.dynamicAllocation.maxExecutors", Integer.MAX_VALUE);
-    if (driver.allocatesDynamically() && max <= EXECUTORS_MAX) {
-      profile.put("max", max);
+    if (driver.maxExecutors() <= EXECUTORS_MAX) {
+      profile.put("max", driver.maxExecutors());
     }
     settings.maxMemoryBytes().ifPresent(bytes -> profile.put("max_memory", bytes));
     profiles.<JsonNode>set(Integer.toString(profileId), profile);

@@ -29,6 +29,8 @@ final class Reporter {
   private final Client client;
   private final Registration registration;
   private final Activity activity;
+  private final Blocks blocks;
+  private final PendingLimit pendingLimit;
   private final AtomicBoolean resyncWanted = new AtomicBoolean();
   private volatile Map<Integer, Integer> totals = Map.of();
 
@@ -38,11 +40,14 @@ final class Reporter {
   private Map<String, ObjectNode> knownExecutors = Map.of();
   private long resyncedNs = System.nanoTime();
 
-  Reporter(Driver driver, Client client, Registration registration, Activity activity) {
+  Reporter(Driver driver, Client client, Registration registration, Activity activity,
+      Blocks blocks, PendingLimit pendingLimit) {
     this.driver = driver;
     this.client = client;
     this.registration = registration;
     this.activity = activity;
+    this.blocks = blocks;
+    this.pendingLimit = pendingLimit;
   }
 
   /** Spark calls this holding its scheduler's locks. */
@@ -61,7 +66,7 @@ final class Reporter {
     // A kill lowers the total before it removes the executor. Reading in the other order and
     // sending in this one means that Damper never replaces an executor that was killed for good.
     Map<String, ObjectNode> executors = describeExecutors();
-    Map<Integer, Integer> wanted = totals;
+    Map<Integer, Integer> wanted = pendingLimit.apply(totals, activity.executors());
     registerProfiles(wanted);
     sendDemand(wanted);
     sendExecutors(executors);
@@ -148,9 +153,10 @@ final class Reporter {
     Set<String> decommissioning = driver.decommissioning();
     Map<String, ObjectNode> all = new LinkedHashMap<>();
     for (Activity.Executor executor : activity.executors()) {
-      String state = executor.isReleased()        ? "gone"
-          : decommissioning.contains(executor.id) ? "draining"
-                                                  : "running";
+      String state = decommissioning.contains(executor.id) ? "draining" : "running";
+      if (executor.isReleased()) {
+        state = "gone";
+      }
       all.put(executor.id, describe(executor).put("state", state));
     }
     return all;
@@ -161,7 +167,9 @@ final class Reporter {
                           .put("id", executor.id)
                           .put("profile", Integer.toString(executor.info.resourceProfileId()))
                           .put("host", executor.info.executorHost())
-                          .put("idle", !driver.isBusy(executor.id));
+                          .put("idle", !driver.isBusy(executor.id))
+                          .put("pinned", blocks.isPinned(executor.id))
+                          .put("cached", blocks.cachedBytes(executor.id));
     if (executor.memoryUsedBytes > 0) {
       json.put("memory_used", executor.memoryUsedBytes);
     }

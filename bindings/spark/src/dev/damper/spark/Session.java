@@ -3,9 +3,12 @@ package dev.damper.spark;
 import java.io.IOException;
 import java.security.cert.CertificateException;
 import java.time.Duration;
+import java.util.Iterator;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.atomic.AtomicBoolean;
+import javax.net.ssl.SSLException;
 import org.apache.spark.resource.ResourceProfile;
 import org.apache.spark.util.ShutdownHookManager;
 import org.slf4j.Logger;
@@ -13,9 +16,9 @@ import org.slf4j.LoggerFactory;
 import scala.runtime.BoxedUnit;
 
 /**
- * One application's life with Damper, from registration to finish. Three threads serve it, so that
- * none of Spark's ever waits on the network: one watches the app, one reports to Damper, and one
- * steers Spark by what was last seen, also while Damper is away.
+ * One application's life with Damper, from registration to finish. Four threads serve it, so that
+ * none of Spark's ever waits on the network: one watches the app, one reports to Damper, one asks
+ * why executors leave, and one steers Spark by what was last seen, also while Damper is away.
  */
 final class Session {
   private static final Logger log = LoggerFactory.getLogger(Session.class);
@@ -25,33 +28,47 @@ final class Session {
   private static final Duration DEFAULT_REACH_TIMEOUT = Duration.ofMinutes(1);
   private static final int FINISH_ATTEMPTS = 3;
 
+  final Losses losses;
   private final Driver driver;
   private final Client client;
   private final Registration registration;
   private final Optional<Duration> startTimeout;
   private final Activity activity = new Activity(this::wake);
+  private final Blocks blocks;
+  private final Drains drains;
+  private final Crashes crashes;
   private final Keeper keeper;
   private final Reporter reporter;
   private final Loop watching;
   private final Loop reporting;
+  private final Loop asking;
   private final Loop steering;
   private final AtomicBoolean closed = new AtomicBoolean();
 
   private volatile App app; // null until it is registered
+  private volatile Map<String, Departure> departures = Map.of();
+  private long departuresVersion; // the app's, when they were read
   private volatile Object shutdownHook;
   private List<String> obstacles = List.of();
   private boolean started;
   private String failure;
+  private volatile String exitReason;
 
-  Session(Driver driver, Settings settings, Client client, Registration registration) {
+  Session(Driver driver, Settings settings, Client client, Registration registration,
+      PendingLimit pendingLimit) {
     this.driver = driver;
     this.client = client;
     this.registration = registration;
     startTimeout = settings.startTimeout();
+    losses = new Losses(driver, this::wake);
+    blocks = new Blocks(driver);
+    drains = new Drains(driver, blocks, this::wake);
+    crashes = new Crashes(driver.conf);
     keeper = new Keeper(driver);
-    reporter = new Reporter(driver, client, registration, activity);
+    reporter = new Reporter(driver, client, registration, activity, blocks, pendingLimit);
     watching = new Loop("watch", "follow Damper at " + client.server, BETWEEN_POLLS, this::watch);
     reporting = new Loop("report", "report to Damper at " + client.server, TICK, this::report);
+    asking = new Loop("ask", "ask Damper why executors leave", TICK, this::ask);
     steering = new Loop("steer", "drain or keep executors", TICK, this::steer);
   }
 
@@ -60,7 +77,7 @@ final class Session {
     long beganNs = System.nanoTime();
     try {
       App registered = register(beganNs);
-      log.info("Registered with Damper at {} as {}", client.server, client.appId);
+      log.info("Registered with Damper at {} as {}", client.server, registered.id);
       finishOnExit();
       see(registered);
       if (!registered.hasEnded()) {
@@ -88,7 +105,7 @@ final class Session {
     if (closed.getAndSet(true)) {
       return;
     }
-    List.of(watching, reporting, steering).forEach(Loop::stop);
+    List.of(watching, reporting, asking, steering).forEach(Loop::stop);
     if (app != null && !app.hasEnded()) {
       finish();
     }
@@ -99,15 +116,24 @@ final class Session {
 
   private App register(long beganNs) throws InterruptedException {
     Duration timeout = startTimeout.orElse(DEFAULT_REACH_TIMEOUT);
+    Iterator<String> ids = registration.ids.iterator();
+    String id = ids.next();
     for (int failures = 0;; failures++) {
       try {
-        return client.register(registration.json);
+        return client.register(id, registration.json);
       } catch (Refusal e) {
+        if (e.status == 409 && ids.hasNext()) {
+          id = ids.next();
+          continue;
+        }
         throw new DamperException("Damper refused the app: " + e.getMessage());
       } catch (IOException e) {
         String trouble = "Damper at " + client.server + ": " + e.getMessage();
         if (isUntrusted(e)) {
           throw new DamperException("cannot trust " + trouble + "; check spark.damper.caFile");
+        }
+        if (e instanceof SSLException) {
+          trouble += " (for a server without TLS, write its address with http://)";
         }
         if (System.nanoTime() - beganNs >= timeout.toNanos()) {
           throw new DamperException("gave up after " + timeout.toSeconds() + "s on " + trouble);
@@ -135,10 +161,10 @@ final class Session {
   }
 
   private void run() {
-    driver.context.listenerBus().addToManagementQueue(activity);
-    driver.context.listenerBus().addToManagementQueue(keeper);
+    List.of(activity, blocks, drains, keeper)
+        .forEach(driver.context.listenerBus()::addToManagementQueue);
     driver.requestInitialExecutors();
-    List.of(watching, reporting, steering).forEach(Loop::start);
+    List.of(watching, reporting, asking, steering).forEach(Loop::start);
   }
 
   private synchronized void awaitAdmission(long beganNs) throws InterruptedException {
@@ -176,16 +202,30 @@ final class Session {
     }
   }
 
+  /** Any change to an executor raises the app's version, so one reading of each is enough. */
+  private void ask() throws IOException, InterruptedException {
+    App seen = app;
+    if (seen.version == departuresVersion || (losses.isEmpty() && !seen.hasDepartures())) {
+      return;
+    }
+    departures = client.departures();
+    departuresVersion = seen.version;
+    steering.wake();
+    crashes.count(departures.values()).ifPresent(this::exit);
+  }
+
   private void steer() {
     App seen = app;
-    driver.drain(seen.drain);
+    losses.explain(departures);
+    if (drains.steer(seen, departures, activity.executors())) {
+      reporting.wake();
+    }
     keeper.keep(seen, activity.executors());
     Rejections.failStages(driver.context, seen.rejections());
   }
 
   private void wake() {
-    steering.wake();
-    reporting.wake();
+    List.of(reporting, asking, steering).forEach(Loop::wake);
   }
 
   private synchronized void see(App seen) {
@@ -195,6 +235,7 @@ final class Session {
       return;
     }
     logChanges(seen.obstacles());
+    asking.wake();
     steering.wake();
     notifyAll();
   }
@@ -218,14 +259,24 @@ final class Session {
       driver.abort(reason);
     }
     notifyAll();
-    List.of(watching, reporting).forEach(Loop::stop);
+    List.of(watching, reporting, asking).forEach(Loop::stop);
+  }
+
+  /** Ends the driver as Spark does when too many executors fail. Its exit finishes the app. */
+  private void exit(String reason) {
+    if (closed.get()) {
+      return;
+    }
+    log.error("Damper: {}", reason);
+    exitReason = reason;
+    System.exit(Crashes.EXIT_STATUS);
   }
 
   private void finish() {
     try {
       for (int failures = 0; failures < FINISH_ATTEMPTS; failures++) {
         try {
-          client.finish();
+          client.finish(exitReason);
           return;
         } catch (IOException e) {
           log.debug("Cannot finish the app", e);

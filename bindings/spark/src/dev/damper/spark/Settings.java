@@ -90,12 +90,14 @@ final class Settings {
     String address = fromMaster.isEmpty()
         ? text("url").or(() -> environment("DAMPER_URL")).orElse(DEFAULT_URL)
         : fromMaster;
-    if (!address.contains("://")) {
-      address = (caFile().isPresent() ? "https://" : "http://") + address;
-    }
     try {
+      if (!address.contains("://")) {
+        // The token and Spark's secret cross a network in clear text only if the user says so.
+        boolean isPlain = isLoopback(new URI("http://" + address)) && caFile().isEmpty();
+        address = (isPlain ? "http://" : "https://") + address;
+      }
       URI url = new URI(address.replaceAll("/+$", ""));
-      if (url.getScheme().matches("https?") && url.getHost() != null && url.getUserInfo() == null
+      if (address.matches("https?://.*") && url.getHost() != null && url.getUserInfo() == null
           && url.getQuery() == null && url.getFragment() == null) {
         return url;
       }
@@ -104,6 +106,11 @@ final class Settings {
     }
     throw new DamperException("Damper's address must look like HOST:PORT, http://HOST:PORT or "
         + "https://HOST:PORT; check the master URL, " + PREFIX + "url and DAMPER_URL");
+  }
+
+  static boolean isLoopback(URI server) {
+    return server.getHost() != null
+        && server.getHost().matches("(?i)localhost|127(\\.[0-9]+){3}|\\[::1]");
   }
 
   private DamperException invalid(String name, String wanted) {

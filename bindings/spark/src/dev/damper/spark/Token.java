@@ -46,7 +46,7 @@ final class Token {
       places.add(SERVICE_ACCOUNT);
     }
     // The local server's admin token must never travel to another machine.
-    if (server.getHost().matches("localhost|127(\\.[0-9]+){3}|\\[::1]")) {
+    if (Settings.isLoopback(server)) {
       String home = Settings.environment("HOME").orElse(System.getProperty("user.home"));
       String state = Settings.environment("XDG_STATE_HOME").orElse(home + "/.local/state");
       places.add(Path.of(state, "damper", "admin.token"));

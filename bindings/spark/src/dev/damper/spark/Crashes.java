@@ -1,0 +1,42 @@
+package dev.damper.spark;
+
+import java.util.Collection;
+import java.util.HashSet;
+import java.util.Optional;
+import java.util.Set;
+import org.apache.spark.SparkConf;
+import org.apache.spark.deploy.ExecutorFailureTracker;
+import org.apache.spark.util.SystemClock;
+
+/** Applies spark.executor.maxNumFailures, which Spark leaves to whoever starts the executors. */
+final class Crashes {
+  /** Spark's own exit status for this. */
+  static final int EXIT_STATUS = 11;
+
+  private final int limit;
+  private final ExecutorFailureTracker tracker;
+  private Set<String> counted = Set.of();
+
+  Crashes(SparkConf conf) {
+    limit = ExecutorFailureTracker.maxNumExecutorFailures(conf);
+    tracker = new ExecutorFailureTracker(conf, new SystemClock());
+  }
+
+  /** Takes all that Damper remembers. If there are now too many, says so with the last cause. */
+  Optional<String> count(Collection<Departure> departures) {
+    Set<String> crashed = new HashSet<>();
+    Departure last = null;
+    for (Departure departure : departures) {
+      if (departure.isCrash() && crashed.add(departure.id) && !counted.contains(departure.id)) {
+        tracker.registerExecutorFailure();
+        last = departure;
+      }
+    }
+    counted = crashed;
+    if (last == null || tracker.numFailedExecutors() <= limit) {
+      return Optional.empty();
+    }
+    return Optional.of("more than spark.executor.maxNumFailures (" + limit
+        + ") executors failed; executor " + last.id + ": " + last.reason);
+  }
+}
