@@ -65,7 +65,7 @@ def dynamic_allocation_shares_a_cluster_queue_with_a_job():
 
         other = quota.submit_job("report", runnable("true", cpu="100m"), priority=100)
         (drained,) = spark.wait_for("a drain", lambda: server.app(spark.id)["drain"])
-        spark.await_log("ecommission")
+        spark.await_log(f"Damper drains executor {drained}")
         assert site.cluster.get(other)["spec"]["suspend"], "the Job started beside a running task"
         job.release(*started)
         wait_for("the Job", lambda: site.cluster.get(other)["status"].get("succeeded"), timeout=300)

@@ -213,7 +213,8 @@ class SubmittedSpark(Spark):
 
     def command(self):
         self.conf["spark.jars"] = None
-        return [DAMPER, "submit", "--wait", "--walltime", "30m", *self.arguments()]
+        options = ["--wait", "--walltime", "30m", "--queue", "urgent"]  # which is not preempted
+        return [DAMPER, "submit", *options, *self.arguments()]
 
     def log(self):
         logs = self.folder.glob("damper-driver-*/log")
@@ -249,10 +250,17 @@ def a_pyspark_job_scales_up_is_held_resumes_and_finishes():
         # The tests allow a task one failure, so a single loss that it is blamed for ends the job.
         job = spark.run(tasks=1)
         job.await_started(1)
-        slurm("scancel", *queue("%i")[1:])
+        folder = Path(f"/proc/{job.running()[0]['pids'][1]}/cwd").resolve()
+        assert list(folder.glob("blockmgr-*")) and folder.stat().st_mode & 0o077 == 0
+        urgent = submit("--partition=urgent", "--cpus-per-task=7")
+        spark.await_log("was preempted")
+        assert not folder.exists()
+        slurm("scancel", urgent)
         job.await_started(2)
         job.finish(killed=[0])
         spark.await_log("taken by slurm")
+        stored = b"".join(path.read_bytes() for path in server.state_dir.glob("damper.db*"))
+        assert f'"job":"{queue("%i")[0]}"'.encode() in stored.replace(b"\\", b"")
         spark.stop()
         server.wait_app(app, state="finished", live=0, last_error=None)
         wait_for("an empty queue", lambda: not queue())

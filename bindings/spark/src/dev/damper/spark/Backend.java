@@ -39,9 +39,7 @@ final class Backend extends CoarseGrainedSchedulerBackend {
     String allocator = settings.allocator(List.of("process", "pbs", "slurm"), "spark+damper://");
     Registration registration =
         new Registration(driver, settings, appId, allocator, new Launch(driver)::describe);
-    if (allocator.equals("process")) {
-      Launch.identifyProcess(registration.json);
-    }
+    Launch.identifyProcess(registration.json, allocator);
     session = new Session(driver, settings, client, registration, PendingLimit.NONE);
     session.start();
   }

@@ -32,6 +32,9 @@ final class Launch {
           Map.entry("keyStorePassword", "_SPARK_SSL_RPC_KEY_STORE_PASSWORD"),
           Map.entry("trustStorePassword", "_SPARK_SSL_RPC_TRUST_STORE_PASSWORD"));
 
+  private static final Map<String, String> JOB_ID_VARIABLES =
+      Map.of("pbs", "PBS_JOBID", "slurm", "SLURM_JOB_ID");
+
   private final Driver driver;
   private final SparkConf conf;
   private final boolean isPython = isCalledFrom("py4j.");
@@ -48,11 +51,16 @@ final class Launch {
         frames -> frames.anyMatch(frame -> frame.getClassName().startsWith(packagePrefix)));
   }
 
-  /** Lets a server on the same machine see at once that this driver has died. */
-  static void identifyProcess(ObjectNode registration) {
+  /** Lets the server see whether this driver lives: on its own machine, or in a batch job. */
+  static void identifyProcess(ObjectNode registration, String allocator) {
     try {
       String host = Files.readString(Path.of("/proc/sys/kernel/hostname")).strip();
-      registration.putObject("driver").put("pid", ProcessHandle.current().pid()).put("host", host);
+      ObjectNode driver = registration.putObject("driver");
+      driver.put("pid", ProcessHandle.current().pid()).put("host", host);
+      String variable = JOB_ID_VARIABLES.get(allocator);
+      if (variable != null && System.getenv(variable) != null) {
+        driver.put("job", System.getenv(variable));
+      }
     } catch (IOException e) {
       log.debug("This is not Linux, so Damper is on another machine", e);
     }
