@@ -232,7 +232,8 @@ def a_crash_is_blamed_on_its_task_and_too_many_end_the_driver():
             contains(crash().error(), "caused by one of the running tasks) Reason: exited with")
             crash()
             equal(spark.await_exit(), 11)
-            contains(server.app(spark.id)["reason"], "spark.executor.maxNumFailures (1)")
+            reason = server.app(spark.id)["reason"]
+            equal(reason, "more than spark.executor.maxNumFailures (1) executors failed")
 
 
 main()

@@ -22,8 +22,8 @@ final class Crashes {
     tracker = new ExecutorFailureTracker(conf, new SystemClock());
   }
 
-  /** Takes all that Damper remembers. If there are now too many, says so with the last cause. */
-  Optional<String> count(Collection<Departure> departures) {
+  /** Takes all that Damper remembers. If there are now too many, returns the last one. */
+  Optional<Departure> count(Collection<Departure> departures) {
     Set<String> crashed = new HashSet<>();
     Departure last = null;
     for (Departure departure : departures) {
@@ -33,10 +33,11 @@ final class Crashes {
       }
     }
     counted = crashed;
-    if (last == null || tracker.numFailedExecutors() <= limit) {
-      return Optional.empty();
-    }
-    return Optional.of("more than spark.executor.maxNumFailures (" + limit
-        + ") executors failed; executor " + last.id + ": " + last.reason);
+    return tracker.numFailedExecutors() > limit ? Optional.ofNullable(last) : Optional.empty();
+  }
+
+  /** Viewers see why an app ended, so this quotes nothing from an executor's log. */
+  String verdict() {
+    return "more than spark.executor.maxNumFailures (" + limit + ") executors failed";
   }
 }

@@ -263,12 +263,12 @@ final class Session {
   }
 
   /** Ends the driver as Spark does when too many executors fail. Its exit finishes the app. */
-  private void exit(String reason) {
+  private void exit(Departure last) {
     if (closed.get()) {
       return;
     }
-    log.error("Damper: {}", reason);
-    exitReason = reason;
+    exitReason = crashes.verdict();
+    log.error("Damper: {}; executor {}: {}", exitReason, last.id, last.reason);
     System.exit(Crashes.EXIT_STATUS);
   }
 
