@@ -33,6 +33,7 @@ struct executor {
     bool removing;   /* draining, and no longer waited for */
     bool evicted;    /* draining for an outside admitter, so its deadline never lifts */
     bool failed;     /* it crashed or could not be launched, before anybody asked it to leave */
+    bool overrun;    /* draining, since its driver started it beyond the grant */
     bool idle;       /* not stored */
     bool pinned;     /* it holds data that cannot be made again */
 

@@ -37,7 +37,7 @@ bool app_backs_off_from_churn(const struct engine *engine, const struct app *app
 unsigned profile_reclaim_reasons(const struct engine *engine, const struct profile *profile)
 {
     unsigned reasons = profile->app->work.queue->reclaim.reasons;
-    if (!profile_may_press(engine, profile))
+    if (!profile_may_press(engine, profile) || profile->work.retrial_ms > engine->now_ms)
         return 0;
     return app_backs_off_from_churn(engine, profile->app) ? reasons & RECLAIM_GUARANTEE : reasons;
 }
@@ -68,17 +68,37 @@ static void count_turn(struct engine *engine, struct app *app)
     engine_record(engine, (struct decision){.kind = DECISION_CHURN, .app = app, .reason = reason});
 }
 
+static int64_t requested_in_all(const struct app *app)
+{
+    int64_t requested = 0;
+    app_each_profile (profile, app)
+        requested += profile_requested(profile);
+    return requested;
+}
+
 void backoff_note_reclaim(struct engine *engine, struct profile *claimant, struct profile *victim)
 {
     struct churn *ours = &claimant->app->work.churn, *theirs = &victim->app->work.churn;
-    claimant->work.took_room |= victim->work.trial.executors > 0;
+    bool contestable = victim->work.trial.contestable;
+    if (victim->work.trial.executors > 0)
+        claimant->work.took_ms = engine->now_ms;
     if (victim->work.plan >= victim->work.goal)
         return; /* it lost nothing that it wants back */
-    ours->took |= victim->work.trial.contestable;
+    ours->took |= contestable;
     /* A turn: the victim had taken room itself, and the claimant is no newcomer. */
-    if (theirs->took && ours->gave)
+    if (contestable && theirs->took && ours->gave)
         count_turn(engine, victim->app);
     theirs->gave = true;
+    ours->requested = requested_in_all(claimant->app);
+    theirs->requested = requested_in_all(victim->app);
+}
+
+/* An app whose own need has passed is a newcomer when it comes back. */
+void backoff_note_lower_request(struct app *app)
+{
+    struct churn *churn = &app->work.churn;
+    if (requested_in_all(app) <= churn->requested / 2)
+        churn->took = churn->gave = false;
 }
 
 /* ---- Room that was taken and not used ---- */
@@ -87,14 +107,14 @@ void backoff_note_failure(struct engine *engine, struct profile *profile)
 {
     struct profile_work *work = &profile->work;
     const struct timing *timing = engine_timing(engine);
-    if (work->took_room) {
+    if (work->took_ms) {
         int64_t idled_ms = MIN(engine->now_ms - work->progress_ms, timing->launch_timeout_ms);
         int64_t wait_ms = MIN(MAX(idled_ms, timing->max_launch_backoff_ms), UNUSED_WAIT_MAX_MS);
         wait_ms = MIN(wait_ms << MIN(profile->unused_reclaims, 20), UNUSED_WAIT_MAX_MS);
         profile->unused_reclaims = MIN(profile->unused_reclaims + 1, EXECUTORS_MAX);
         profile->reclaim_after_ms = engine->now_ms + wait_ms;
     }
-    work->took_room = false;
+    work->took_ms = 0;
     work->progress_ms = 0;
 }
 
@@ -102,8 +122,9 @@ void backoff_note_failure(struct engine *engine, struct profile *profile)
 static int64_t proof_ms(const struct engine *engine, const struct profile *profile)
 {
     const struct profile_work *work = &profile->work;
-    bool in_doubt = work->took_room || profile->unused_reclaims;
-    if (!in_doubt || !work->progress_ms || profile->failures || profile->running < work->plan)
+    bool in_doubt = work->took_ms || profile->unused_reclaims;
+    if (!in_doubt || work->progress_ms < MAX(work->took_ms, 1) || profile->failures ||
+        profile->running < work->plan)
         return NEVER;
     return work->progress_ms + engine_timing(engine)->max_launch_backoff_ms;
 }
@@ -112,9 +133,10 @@ static int64_t proof_ms(const struct engine *engine, const struct profile *profi
 static int64_t unused_grant_ms(const struct engine *engine, const struct profile *profile)
 {
     const struct profile_work *work = &profile->work;
-    if (!work->took_room || !work->progress_ms || profile->granted <= profile_active(profile))
+    if (!work->took_ms || !work->unused_since_ms)
         return NEVER;
-    return work->progress_ms + engine_timing(engine)->launch_timeout_ms;
+    int64_t since_ms = MAX(MAX(work->took_ms, work->unused_since_ms), work->progress_ms);
+    return since_ms + engine_timing(engine)->launch_timeout_ms;
 }
 
 void backoff_check_timers(struct engine *engine, struct profile *profile)
@@ -125,7 +147,7 @@ void backoff_check_timers(struct engine *engine, struct profile *profile)
                          "launch_timeout");
     if (proof_ms(engine, profile) > engine->now_ms)
         return;
-    profile->work.took_room = false;
+    profile->work.took_ms = 0;
     profile->work.progress_ms = 0;
     if (profile->unused_reclaims && profile->running) {
         profile->unused_reclaims = 0;
@@ -140,6 +162,8 @@ int64_t backoff_next_timer(const struct engine *engine, const struct profile *pr
     int64_t due_ms = MIN(proof_ms(engine, profile), unused_grant_ms(engine, profile));
     if (profile->reclaim_after_ms > app->work.reviewed_ms)
         due_ms = MIN(due_ms, profile->reclaim_after_ms);
+    if (profile->work.retrial_ms > app->work.reviewed_ms)
+        due_ms = MIN(due_ms, profile->work.retrial_ms);
     if (app->work.churn.until_ms > app->work.reviewed_ms)
         due_ms = MIN(due_ms, app->work.churn.until_ms);
     return due_ms;

@@ -93,22 +93,39 @@ void claims_summarize(struct node *node)
 
 /* ---- Keeping the index up to date ---- */
 
-/* A user's claims in one leaf count against that user's limits in the queues above, too. */
-static resource_set exhausted_for(const struct account *account)
+static void exclude(struct room *room, resource_set resources)
 {
-    resource_set exhausted = 0;
+    for (int r = 0; resources >> r; r++)
+        if (resources >> r & 1)
+            room->of[r] = 0;
+}
+
+/* Keeps the room below each amount that is set in `too_much`. */
+static void keep_below(struct room *room, const struct room *too_much)
+{
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        if (too_much->of[r])
+            room->of[r] = MIN(room->of[r], too_much->of[r] - 1);
+}
+
+/* The largest claim that is not known to be stopped at the account. A user's claims in one leaf
+ * count against that user's limits in the queues above, too. */
+static struct room passable(const struct account *account)
+{
+    struct room room = room_unlimited();
+    if (!account->user)
+        keep_below(&room, &account->queue->cannot_be_met);
     for (; account; account = account->parent)
-        exhausted |= account->exhausted;
-    return exhausted;
+        exclude(&room, account->exhausted);
+    return room;
 }
 
 /* The largest claim of the kind that the queue's guarantee covers. */
 static struct room headroom(const struct queue *queue, enum claim_kind kind)
 {
     struct room room = room_left(&queue->covered, &queue->account.planned);
-    for (int r = 0; kind == CLAIM_BY_GUARANTEE && r < RESOURCES_MAX; r++)
-        if (queue->too_large.of[r])
-            room.of[r] = MIN(room.of[r], queue->too_large.of[r] - 1);
+    if (kind == CLAIM_BY_GUARANTEE)
+        keep_below(&room, &queue->no_victim);
     return room;
 }
 
@@ -138,9 +155,9 @@ static void place_account(struct account *account)
 
     struct claim_summary *offer = &account->offer;
     *offer = entry_at(account->claims.root)->subtree;
-    resource_set exhausted = exhausted_for(account);
-    for (enum claim_kind kind = 0; exhausted && kind < CLAIM_KINDS; kind++)
-        if (room_resources(&offer->least[kind]) & exhausted)
+    struct room room = passable(account);
+    for (enum claim_kind kind = 0; kind < CLAIM_KINDS; kind++)
+        if (!room_within(&offer->least[kind], &room))
             offer->kinds &= ~(1U << kind);
 
     entry->account = account;
@@ -188,8 +205,6 @@ static unsigned claim_kinds(const struct engine *engine, const struct profile *p
         kinds |= 1U << CLAIM_BY_GUARANTEE;
     if (reasons & (RECLAIM_PRIORITY | RECLAIM_SHARE))
         kinds |= 1U << CLAIM_BY_RANK;
-    if (profile_may_press(engine, profile))
-        kinds |= 1U << CLAIM_KINDS; /* no search asks for this bit, but a change of it counts */
     return kinds;
 }
 
@@ -213,11 +228,12 @@ bool claim_update(const struct engine *engine, struct profile *profile)
 
     int executors = MAX(next - profile->work.planned.executors, 0);
     unsigned kinds = claim_kinds(engine, profile);
+    bool presses = profile_may_press(engine, profile);
     struct position position = profile_position(profile);
     struct room after = app->work.planned;
     room_add(&after, &profile->work.size, executors);
     double share_after = share_of(&after, &app->work.queue->pool, app->rank.weight);
-    if (kinds == claim->kinds && executors == claim->executors &&
+    if (kinds == claim->kinds && presses == claim->presses && executors == claim->executors &&
         share_after == claim->share_after &&
         position_compare(&position, &claim->entry.position) == 0)
         return false;
@@ -225,6 +241,7 @@ bool claim_update(const struct engine *engine, struct profile *profile)
     tree_remove(&claim->entry.node);
     claim->executors = executors;
     claim->kinds = kinds;
+    claim->presses = presses;
     claim->share_after = share_after;
     claim->entry.position = position;
     claim->entry.profile = profile;
@@ -271,13 +288,6 @@ static bool subtree_matches(const void *search, const struct node *node)
     return summary_matches(&entry_at(node)->subtree, search);
 }
 
-static void exclude(struct room *room, resource_set resources)
-{
-    for (int r = 0; resources >> r; r++)
-        if (resources >> r & 1)
-            room->of[r] = 0;
-}
-
 /* The most that the queue can gain and still have no more than this share. */
 static struct room room_up_to_share(const struct queue *queue, double share)
 {
@@ -295,7 +305,8 @@ static struct room room_up_to_share(const struct queue *queue, double share)
 /* The search as it goes on under one of the accounts in a line. */
 static struct claim_search narrow(struct claim_search search, const struct account *account)
 {
-    exclude(&search.room, exhausted_for(account));
+    struct room most = passable(account);
+    room_lower_to(&search.room, &most);
     if (search.rival && !account->user) {
         struct room room = room_up_to_share(account->queue, search.rival->share);
         room_lower_to(&search.room, &room);
@@ -312,8 +323,7 @@ static const struct position *position_of(const struct profile *profile)
 struct profile *claims_first(const struct account *account, const struct claim_search *search)
 {
     struct profile *best = NULL;
-    tree_each_where(node, &account->claims, subtree_matches, search)
-    {
+    tree_each_where (node, &account->claims, subtree_matches, search) {
         const struct claim_entry *entry = entry_at(node);
         if (best && position_compare(&entry->position, position_of(best)) > 0)
             break;
@@ -335,13 +345,16 @@ struct profile *claims_first(const struct account *account, const struct claim_s
     return best;
 }
 
-/* A claim that may preempt for a guarantee does not need any room to be left above that queue. */
 static bool subtree_has_covered(const void *context, const struct node *node)
 {
     const struct claim_search *search = context;
     const struct claim_summary *summary = &entry_at(node)->subtree;
-    return has_kind(summary->covered, search->kind) &&
-           (search->kind == CLAIM_BY_GUARANTEE || summary_matches(summary, search));
+    if (!has_kind(summary->covered, search->kind))
+        return false;
+    /* A queue at its max offers no claims to its parent, but those inside it may still preempt. */
+    if (search->kind == CLAIM_BY_GUARANTEE && !has_kind(summary->kinds, search->kind))
+        return true;
+    return summary_matches(summary, search);
 }
 
 struct profile *claims_first_covered(const struct queue *parent, const struct claim_search *search,
@@ -349,12 +362,15 @@ struct profile *claims_first_covered(const struct queue *parent, const struct cl
 {
     if (!parent->first_child)
         return NULL;
-    tree_each_where(node, &parent->account.claims, subtree_has_covered, search)
-    {
+    struct claim_search among = *search;
+    if (search->kind == CLAIM_BY_GUARANTEE)
+        keep_below(&among.room, &parent->no_victim_below);
+    tree_each_where (node, &parent->account.claims, subtree_has_covered, &among) {
         const struct account *account = entry_at(node)->account;
         if (!has_kind(account->offer.covered, search->kind))
             continue;
-        struct claim_search inside = narrow(*search, account);
+        /* A claim that may preempt for a guarantee needs no room to be left above that queue. */
+        struct claim_search inside = narrow(among, account);
         struct profile *found = claims_first_covered(
             account->queue, search->kind == CLAIM_BY_GUARANTEE ? search : &inside, covering);
         if (found)

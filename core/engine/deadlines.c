@@ -1,70 +1,38 @@
 /* Which draining executors have a deadline, and so are killed after drain_timeout.
  *
- * It is worked out afresh whenever room or drains change: an executor has a deadline exactly while
- * a forced cause needs its room. So a graceful drain gets one when a guarantee comes to wait for
- * it, and a deadline lifts when its cause has gone. Drains that have a deadline are chosen first,
- * so that none starts again from the beginning. */
+ * Each account must have room, once the drains that are counted on are over, for what stays and for
+ * what is promised to forced plans. Where it falls short, more drains are counted on and get a
+ * deadline, graceful ones too. Where it has slack, the latest deadlines lift. */
 #include "engine/planner.h"
 
-/* The drains that a forced cause counts on, in the order in which it turns to them. */
+/* The drains that a forced cause can count on, in the order in which a claim turns to them. */
 enum tier {
-    TIER_TIMED,
     TIER_ORDINARY,
     TIER_PRECIOUS,   /* pinned, or of a protected app */
     TIER_UNKILLABLE, /* only its driver can end it */
 };
 
-static int precious_drains(const struct profile *profile)
+static struct list *candidates(struct engine *engine, enum tier tier)
 {
-    const struct profile_work *work = &profile->work;
-    return profile->app->rank.protect ? (int)work->untimed.count : work->pinned_untimed;
+    return &engine->uncounted[tier != TIER_UNKILLABLE];
 }
 
-/* How many more of the profile's drains there are to count on, up to and with the tier. */
-static int available(const struct profile *profile, enum tier tier)
+static bool has_uncounted(const struct profile *profile, enum tier tier)
 {
     const struct profile_work *work = &profile->work;
-    if (app_can_be_killed(profile->app) == (tier == TIER_UNKILLABLE))
-        return 0;
-    int count = (int)work->timed.count;
-    if (tier != TIER_TIMED)
-        count += (int)work->untimed.count;
+    int count = (int)work->untimed.count - work->counted_on;
+    if (tier == TIER_UNKILLABLE)
+        return count > 0 && !profile->app->lost_ms;
     if (tier == TIER_ORDINARY)
-        count -= precious_drains(profile);
-    return MAX(count - work->doomed, 0);
+        return count > work->pinned_untimed && !profile->app->rank.protect;
+    return count > 0;
 }
 
-static struct room drain_size(const struct profile *profile)
+static void count_on(struct engine *engine, struct profile *profile, int executors)
 {
-    struct room size = profile->work.size;
-    size.of[RESOURCE_MEMORY] += profile->work.draining_growth / profile->draining;
-    return size;
-}
-
-static void count_as_leaving(struct engine *engine, const struct profile *profile, int executors)
-{
-    if (executors == 0)
-        return;
-    struct room size = drain_size(profile);
-    app_each_account (account, profile->app) {
-        room_add(&account->leaving, &size, executors);
-        list_append(&engine->granting, &account->granting);
-    }
-}
-
-static void doom(struct engine *engine, struct profile *profile, int executors)
-{
-    profile->work.doomed += executors;
-    count_as_leaving(engine, profile, executors);
-}
-
-/* Executors that are being removed, or are evicted, leave whatever happens. */
-static void count_certain(struct engine *engine, struct profile *profile)
-{
-    struct profile_work *work = &profile->work;
-    int certain = profile->draining - (int)(work->timed.count + work->untimed.count);
-    count_as_leaving(engine, profile, certain - work->certain);
-    work->certain = certain;
+    profile->work.counted_on += executors;
+    ledger_update_leaving(engine, profile);
+    grant_reconsider(engine, profile);
 }
 
 /* What will be charged once the drains that are counted on are over. */
@@ -75,40 +43,47 @@ static struct room staying(const struct account *account)
     return room;
 }
 
-/* The resources in which the limit cannot hold what stays and what is promised. */
-static resource_set shortfall(const struct account *account)
+struct room account_shortfall(const struct account *account)
 {
-    struct room use = staying(account);
-    room_add(&use, &account->promised, 1);
-    return room_beyond(&use, &account->limit);
+    struct room room = staying(account);
+    room_add(&room, &account->promised, 1);
+    room_add(&room, &account->limit, -1);
+    return room;
 }
 
 /* ---- Forced holds and lowered limits ---- */
 
-static bool is_over_a_limit(const struct profile *profile)
+void deadlines_follow_app(struct engine *engine, struct profile *profile)
 {
-    app_each_account (account, profile->app)
-        if (shortfall(account) & room_resources(&profile->work.size))
-            return true;
-    return false;
+    const struct app *app = profile->app;
+    struct profile_work *work = &profile->work;
+    if (app->work.held_by_force && app_can_be_killed(app))
+        count_on(engine, profile, (int)work->untimed.count - work->counted_on);
+    else if (app->lost_ms && !app_can_be_killed(app))
+        count_on(engine, profile, -work->counted_on);
 }
 
-void deadlines_begin(struct engine *engine)
+static resource_set over_limit(const struct account *account)
 {
-    list_each (profile, &engine->draining, struct profile, work.draining) {
-        struct profile_work *work = &profile->work;
-        count_certain(engine, profile);
-        if (profile->app->work.held_by_force && app_can_be_killed(profile->app))
-            doom(engine, profile, (int)(work->timed.count + work->untimed.count));
-    }
+    struct room use = staying(account);
+    return room_beyond(&use, &account->limit);
+}
 
-    /* What a driver runs beyond its grant is among the unkillable drains. Those come first, so
-     * that an overrun puts no deadline on anybody else's. */
-    static const enum tier tiers[] = {TIER_UNKILLABLE, TIER_TIMED, TIER_ORDINARY, TIER_PRECIOUS};
-    for (size_t i = 0; i < COUNT_OF(tiers); i++)
-        list_each (profile, &engine->draining, struct profile, work.draining)
-            while (available(profile, tiers[i]) && is_over_a_limit(profile))
-                doom(engine, profile, 1);
+void deadlines_enforce_limit(struct engine *engine, const struct account *account)
+{
+    /* A driver's own drains come first, since nothing is killed for those. */
+    static const enum tier tiers[] = {TIER_UNKILLABLE, TIER_ORDINARY, TIER_PRECIOUS};
+    for (size_t i = 0; i < COUNT_OF(tiers); i++) {
+        list_each (profile, candidates(engine, tiers[i]), struct profile, work.uncounted) {
+            if (!over_limit(account))
+                return;
+            if (!app_counts_against(profile->app, account))
+                continue;
+            resource_set resources = room_resources(&profile->work.size);
+            while (has_uncounted(profile, tiers[i]) && over_limit(account) & resources)
+                count_on(engine, profile, 1);
+        }
+    }
 }
 
 /* ---- Forced claims ---- */
@@ -121,7 +96,8 @@ struct wait {
 
 static resource_set still_lacking(const struct wait *wait)
 {
-    return shortfall(&wait->top->account) & room_resources(&wait->claimant->work.size);
+    struct room shortfall = account_shortfall(&wait->top->account);
+    return room_resources(&shortfall) & room_resources(&wait->claimant->work.size);
 }
 
 static bool queue_is_within(const struct queue *queue, const struct queue *ancestor)
@@ -131,8 +107,7 @@ static bool queue_is_within(const struct queue *queue, const struct queue *ances
     return queue == ancestor;
 }
 
-/* Whether each of the victim's queues that does not also hold the claimant borrows what is short.
- */
+/* Whether the victim's queues, below the one that it shares with the claimant, all borrow. */
 static bool borrows(const struct wait *wait, const struct profile *victim, resource_set resources)
 {
     for (const struct queue *queue = victim->app->work.queue;
@@ -179,8 +154,6 @@ static bool may_count_on(const struct wait *wait, const struct profile *victim, 
     resource_set freed = still_lacking(wait) & room_resources(&victim->work.size);
     if (!freed || !queue_is_within(app->work.queue, wait->top))
         return false;
-    if (app->lost_ms && !app_can_be_killed(app))
-        return false; /* nobody is there to end it */
     if (!wait->covering)
         return outranks_by_force(wait->claimant->app, app);
     if (queue_is_within(app->work.queue, wait->covering))
@@ -188,52 +161,60 @@ static bool may_count_on(const struct wait *wait, const struct profile *victim, 
     return !borrowers_only || borrows(wait, victim, freed);
 }
 
-static void count_on(struct engine *engine, const struct wait *wait, enum tier tier,
-                     bool borrowers_only)
+static void count_on_tier(struct engine *engine, const struct wait *wait, enum tier tier,
+                          bool borrowers_only)
 {
-    list_each (profile, &engine->draining, struct profile, work.draining) {
+    list_each (profile, candidates(engine, tier), struct profile, work.uncounted) {
         if (!still_lacking(wait))
             return;
-        while (available(profile, tier) && may_count_on(wait, profile, borrowers_only))
-            doom(engine, profile, 1);
+        while (has_uncounted(profile, tier) && may_count_on(wait, profile, borrowers_only))
+            count_on(engine, profile, 1);
     }
 }
 
 /* The plan gave the claimant room that will not come by force: a queue is draining it within its
  * own guarantee, or its driver is lost. A borrower then gives way, and waits for that room. */
-static bool drain_borrowers(struct engine *engine, struct profile *claimant,
+static void drain_borrowers(struct engine *engine, struct profile *claimant,
                             const struct wait *wait)
 {
-    bool drained = false;
     while (still_lacking(wait)) {
         struct profile *victim =
             reclaim_from_borrower(engine, claimant, wait->covering, wait->top, still_lacking(wait));
         if (!victim)
-            break;
-        drained = true;
-        count_certain(engine, victim);
-        enum tier tier = app_can_be_killed(victim->app) ? TIER_TIMED : TIER_UNKILLABLE;
-        doom(engine, victim, available(victim, tier));
+            return;
+        if (!app_can_be_killed(victim->app))
+            count_on(engine, victim, (int)victim->work.untimed.count - victim->work.counted_on);
     }
-    return drained;
 }
 
-bool deadlines_secure(struct engine *engine, struct profile *claimant, const struct queue *covering)
+void deadlines_secure(struct engine *engine, struct profile *claimant, const struct queue *covering)
 {
-    bool drained = false;
-    struct wait wait = {claimant, covering,
-                        covering ? covering->parent : claimant->app->work.queue};
-    for (; wait.top; wait.top = wait.top->parent) {
-        count_on(engine, &wait, TIER_TIMED, false);
+    const struct queue *lowest = covering ? covering->parent : claimant->app->work.queue;
+    for (struct wait wait = {claimant, covering, lowest}; wait.top; wait.top = wait.top->parent) {
         for (enum tier tier = TIER_ORDINARY; tier <= TIER_UNKILLABLE; tier++)
-            count_on(engine, &wait, tier, true);
+            count_on_tier(engine, &wait, tier, true);
         if (!covering)
             continue;
-        drained |= drain_borrowers(engine, claimant, &wait);
-        count_on(engine, &wait, TIER_ORDINARY, false);
-        count_on(engine, &wait, TIER_PRECIOUS, false);
+        drain_borrowers(engine, claimant, &wait);
+        count_on_tier(engine, &wait, TIER_ORDINARY, false);
+        count_on_tier(engine, &wait, TIER_PRECIOUS, false);
     }
-    return drained;
+}
+
+/* ---- Setting and lifting deadlines ---- */
+
+static int counted(const struct profile *profile)
+{
+    return (int)profile->work.timed.count + profile->work.counted_on;
+}
+
+/* The drains of a forced hold or an eviction do not count. Their deadlines may be later than those
+ * that they would lift, and a claim that already waits would then wait longer. */
+static struct room slack(const struct account *account)
+{
+    struct room shortfall = account_shortfall(account);
+    room_add(&shortfall, &account->unliftable, 1);
+    return room_times(&shortfall, -1);
 }
 
 static struct executor *first_of(const struct tree *drains)
@@ -241,16 +222,68 @@ static struct executor *first_of(const struct tree *drains)
     return container_of(tree_first(drains), struct executor, work.in_profile);
 }
 
-void deadlines_apply(struct engine *engine)
+static void set_deadlines(struct engine *engine, struct profile *profile, int wanted)
 {
+    struct profile_work *work = &profile->work;
     int64_t deadline_ms = engine->now_ms + engine_timing(engine)->drain_timeout_ms;
-    list_each (profile, &engine->draining, struct profile, work.draining) {
-        struct profile_work *work = &profile->work;
-        size_t wanted = app_can_be_killed(profile->app) ? (size_t)work->doomed : 0;
-        while (work->timed.count > wanted)
-            executor_set_deadline(engine, first_of(&work->timed), 0);
-        while (work->timed.count < wanted)
-            executor_set_deadline(engine, first_of(&work->untimed), deadline_ms);
-        work->doomed = work->certain = 0;
+    int timed = app_can_be_killed(profile->app) ? wanted : 0;
+    while ((int)work->timed.count > timed)
+        executor_set_deadline(engine, first_of(&work->timed), 0);
+    while ((int)work->timed.count < timed)
+        executor_set_deadline(engine, first_of(&work->untimed), deadline_ms);
+    work->counted_on = wanted - timed;
+    work->counted_before = wanted;
+    ledger_update_leaving(engine, profile);
+}
+
+/* Lets off the drains that no account needs, and lists the profile at one that needs the rest. */
+static void keep_needed(struct engine *engine, struct profile *profile)
+{
+    struct profile_work *work = &profile->work;
+    struct room size = work->size;
+    size.of[RESOURCE_MEMORY] += work->draining_growth / MAX(profile->draining, 1);
+    struct account *tightest = NULL;
+    int needless = counted(profile);
+    app_each_account (account, profile->app) {
+        struct room room = slack(account);
+        int fits = room_fits(&room, &size);
+        if (fits < needless) {
+            needless = fits;
+            tightest = account;
+        }
+    }
+    set_deadlines(engine, profile, counted(profile) - needless);
+    if (!tightest) {
+        list_remove(&work->needed);
+        return;
+    }
+    if (!tightest->needed.count)
+        tightest->smallest_needed = size;
+    room_lower_to(&tightest->smallest_needed, &size);
+    list_append(&tightest->needed, &work->needed);
+}
+
+void deadlines_settle_profile(struct engine *engine, struct profile *profile)
+{
+    struct profile_work *work = &profile->work;
+    if (profile->app->work.held_by_force || counted(profile) == 0) {
+        list_remove(&work->needed);
+        set_deadlines(engine, profile, counted(profile));
+    } else if (counted(profile) > work->counted_before || !work->needed.list) {
+        list_remove(&work->needed); /* it is now the latest */
+        keep_needed(engine, profile);
+    } else {
+        set_deadlines(engine, profile, counted(profile));
+    }
+}
+
+void deadlines_settle_account(struct engine *engine, struct account *account)
+{
+    for (struct link *link = account->needed.last, *earlier; link; link = earlier) {
+        struct room room = slack(account);
+        if (room_fits(&room, &account->smallest_needed) == 0)
+            return;
+        earlier = link->previous;
+        keep_needed(engine, container_of(link, struct profile, work.needed));
     }
 }

@@ -29,6 +29,7 @@ void executor_drain(struct engine *engine, struct executor *executor, const stru
     if (kills && !executor->deadline_ms)
         executor->deadline_ms = engine->now_ms + engine_timing(engine)->drain_timeout_ms;
     executor->evicted = evicts;
+    executor->overrun |= drain->force == DRAIN_OVERRUN;
     executor_end_change(engine, executor);
     if (begins)
         engine_record(engine, (struct decision){.kind = drain->kind,

@@ -88,12 +88,12 @@ bool engine_configure(struct engine *engine, const struct settings *settings, st
     /* The accounts are all open now, so nothing below can fail. */
     tree_each (app, &engine->apps, struct app, work.by_id) {
         tree_remove(&app->work.waiting);
-        ledger_leave(app);
+        ledger_leave(engine, app);
     }
     layout_clear(&engine->layout);
     engine->layout = layout;
     engine->overdrawn = engine->stale = engine->unsettled = engine->denied = (struct list){0};
-    engine->regrant = true;
+    engine->changed_accounts = (struct list){0};
     tree_each (app, &engine->apps, struct app, work.by_id) {
         app_measure(engine, app);
         if (app_needs_ledger(app))
@@ -176,7 +176,7 @@ static struct app *first_due(const struct engine *engine)
     return owner_of(tree_first(&engine->due), struct app, work.by_due);
 }
 
-static bool has_background_work(const struct engine *engine)
+bool engine_has_background_work(const struct engine *engine)
 {
     const struct app *due = first_due(engine);
     return engine->sweep.active || (due && due->work.due_ms <= engine->now_ms);
@@ -187,7 +187,7 @@ static void review_in_background(struct engine *engine)
 {
     const struct advisor *advisor = &engine->advisor;
     engine->in_background = true;
-    while (has_background_work(engine)) {
+    while (engine_has_background_work(engine)) {
         struct app *swept = sweep_next(engine);
         if (swept)
             app_review(engine, swept);
@@ -201,9 +201,10 @@ static void review_in_background(struct engine *engine)
 
     /* If the ticks take so long that they never end, growth waits for one tick at most. */
     bool overdue = engine->now_ms - engine->deferred_ms >= engine_timing(engine)->tick_ms;
-    if (overdue || !has_background_work(engine))
-        list_each (app, &engine->deferred, struct app, work.deferred)
-            app_retarget(engine, app);
+    engine->releasing = overdue || !engine_has_background_work(engine);
+    for (struct link *link; engine->releasing && (link = list_shift(&engine->deferred));)
+        app_retarget(engine, container_of(link, struct app, work.deferred));
+    engine->releasing = false;
 }
 
 static void review_touched(struct engine *engine)
@@ -212,18 +213,22 @@ static void review_touched(struct engine *engine)
         app_review(engine, container_of(node, struct app, work.reviewing));
 }
 
+static bool has_room_to_share(const struct engine *engine)
+{
+    return engine->replan || engine->changed_plans.count || engine->changed_accounts.count;
+}
+
 /* Nothing is granted until the plans have settled, and each grant is planned over once more before
  * anything is launched. Otherwise an executor might be started only to be drained. */
 static void share_room(struct engine *engine)
 {
     enum { TURNS_PER_PASS = 8 };
-    for (int turn = 0; turn < TURNS_PER_PASS && (engine->replan || engine->regrant); turn++) {
+    for (int turn = 0; turn < TURNS_PER_PASS && has_room_to_share(engine); turn++) {
         reclaim_overdrawn(engine);
         engine->replan = !plan_room(engine);
         if (engine->replan)
             return;
-        if (engine->regrant)
-            grant_room(engine);
+        grant_room(engine);
     }
 }
 
@@ -236,8 +241,7 @@ void engine_decide(struct engine *engine)
     review_touched(engine);
 
     share_room(engine);
-    if (!engine->replan &&
-        !engine->regrant) /* a deadline whose cause has just gone is lifted first */
+    if (!has_room_to_share(engine)) /* a deadline whose cause has just gone is lifted first */
         executors_check_deadlines(engine, EXECUTOR_DRAINING);
     for (struct link *link; (link = engine->applying.first);) {
         struct app *app = container_of(link, struct app, work.applying);
@@ -252,8 +256,8 @@ void engine_decide(struct engine *engine)
 
 int64_t engine_next_due(const struct engine *engine)
 {
-    if (engine->reviewing.count || engine->applying.count || engine->replan || engine->regrant ||
-        engine->sweep.active)
+    if (engine->reviewing.count || engine->applying.count || has_room_to_share(engine) ||
+        engine->sweep.active || engine->deferred.count)
         return engine->now_ms;
     const struct app *app = first_due(engine);
     const struct executor *executor =

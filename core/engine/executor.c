@@ -50,7 +50,8 @@ static struct tree *tree_for(const struct executor *executor)
     struct profile_work *work = &executor->profile->work;
     if (executor->state < EXECUTOR_DRAINING)
         return &work->drain_order;
-    if (executor->state == EXECUTOR_GONE || executor->removing || executor->evicted)
+    if (executor->state == EXECUTOR_GONE || executor->removing || executor->evicted ||
+        executor->overrun)
         return NULL;
     return executor->deadline_ms ? &work->timed : &work->untimed;
 }
@@ -68,13 +69,15 @@ static void tally(struct engine *engine, struct executor *executor, int sign)
     *counts[executor->state] += sign;
     *(executor->state == EXECUTOR_DRAINING ? &work->draining_growth : &work->growth) +=
         sign * growth;
+    work->evicted += executor->evicted && !executor->removing ? sign : 0;
     work->started += executor->started_ms ? sign : 0;
     if (executor->state == EXECUTOR_RUNNING) {
         work->pinned += executor->pinned ? sign : 0;
-        work->spared += executor->pinned || executor->work.young ? sign : 0;
+        work->exempt += executor->pinned || executor->work.young ? sign : 0;
     }
     if (executor->pinned && tree_for(executor) == &work->untimed)
         work->pinned_untimed += sign;
+    work->overrun += executor->overrun ? sign : 0;
     executor->app->work.live += sign;
     engine->live_executors += (size_t)sign;
 }
@@ -107,8 +110,6 @@ void executor_end_change(struct engine *engine, struct executor *executor)
     executor_mark_changed(engine, executor);
     executor_plan_action(engine, executor);
     ledger_update(engine, executor->profile);
-    if (executor->state >= EXECUTOR_DRAINING)
-        engine->regrant = true;
 }
 
 struct executor *executor_create(struct engine *engine, struct profile *profile, const char *id)

@@ -78,6 +78,8 @@ const char *explain_goal(const struct engine *engine, const struct profile *prof
         return SAY(out, "%s", app_reason(profile->app));
     if (profile_backs_off(engine, profile))
         return with_reason(out, "backing off after a failure", profile->last_error);
+    if (profile->work.overrun)
+        return SAY(out, "it may not grow until it has released what it started beyond its grant");
     if (profile->app->work.deferred.list)
         return SAY(out, "it is in line for room");
     if (profile->scaling.failed)
@@ -107,6 +109,24 @@ static const struct account *find_limit(const struct profile *profile, int *reso
     return account;
 }
 
+/* Says so if the profile is owed room that its holder cannot be made to give up. */
+static bool explain_obstacle(const struct profile *profile, const struct account *account, int r,
+                             const char *resource, char *out)
+{
+    static const char *const causes[COSTS] = {
+        [COST_EVICTION] = "executors that cannot drain, or have not yet run for min_runtime",
+        [COST_PINNED] = "pinned executors",
+        [COST_PROTECTED] = "a protected app",
+        [COST_NEVER] = "executors that Damper can neither drain nor kill",
+    };
+    const struct profile *holder = victim_out_of_reach(profile, account->queue, 1U << r);
+    const char *cause = holder ? causes[holder->work.holding.cost] : NULL;
+    if (cause)
+        SAY(out, "it is owed more %s, which is held in queue %s by %s", resource,
+            holder->app->queue, cause);
+    return cause != NULL;
+}
+
 static const char *explain_limit(const struct engine *engine, const struct profile *profile,
                                  const struct account *account, int r, char *out)
 {
@@ -117,8 +137,8 @@ static const char *explain_limit(const struct engine *engine, const struct profi
     int64_t spare = account->limit.of[r] - account->planned.of[r];
     int64_t need = profile->work.size.of[r] * profile->work.claim.executors;
     account_describe(account, where, sizeof where);
-    if (spare > 0 && spare < need && account->reserver != app && profile->min > 1 &&
-        !claim_can_be_met(profile))
+    if (profile->work.claim.executors > 1 && !profile->work.planned.executors &&
+        claim_out_of_reach(profile))
         return SAY(out,
                    "its min of %d does not fit beside what other queues use of their "
                    "guarantees, so no room is saved up for it",
@@ -130,6 +150,11 @@ static const char *explain_limit(const struct engine *engine, const struct profi
         return SAY(out, "%s has %s of its %s %s free, which is being saved up until there is %s",
                    where, quantity_format(resource, spare).text, limit.text, resource,
                    quantity_format(resource, need).text);
+    if (!account->user && explain_obstacle(profile, account, r, resource, out))
+        return out;
+    if (spare < need && account->limit.of[r] - account->charged.of[r] >= need)
+        return SAY(out, "the free %s in %s is kept for an app that waits for executors to drain",
+                   resource, where);
     bool shared = !account->user && account->queue != app->work.queue &&
                   app->work.queue->account.planned.of[r] < account->planned.of[r];
     const char *bound = account->user ? "limit" : account->queue->parent ? "max" : "capacity";
@@ -288,7 +313,7 @@ static void find_place_in_line(const struct engine *engine, const struct profile
 /* The account that a granted plan is short of until executors have drained, and the resource. */
 static const struct account *find_wait(const struct profile *profile, int *resource)
 {
-    int owed = profile->work.plan - MAX(profile->granted, profile_active(profile));
+    int owed = profile->work.plan - profile_paid(profile);
     struct room need = room_times(&profile->work.size, MAX(owed, 0));
     app_each_account (account, profile->app) {
         struct room free = room_left(&account->limit, &account->charged);
@@ -317,9 +342,7 @@ static void find_unkillable(const struct engine *engine, const struct app *claim
                             const struct account *limit, int r, struct explanation *out)
 {
     tree_each (app, &engine->arrivals, struct app, work.by_arrival) {
-        bool is_under = false, is_holder = false;
-        app_each_account (account, app)
-            is_under |= account == limit;
+        bool is_under = app_counts_against(app, limit), is_holder = false;
         app_each_profile (profile, app)
             is_holder |= is_under && withholds(profile, claimant, r);
         if (is_holder && out->unkillable_count < COUNT_OF(out->unkillable))

@@ -1,4 +1,8 @@
-/* Turns plans into grants as the room really comes free, and grants into launches. */
+/* Turns plans into grants as the room really comes free, and grants into launches.
+ *
+ * A plan that cannot be granted yet waits in line at one account, for one resource that is short
+ * there: forced plans first, and then the oldest. Nobody may pass it, or small plans would starve a
+ * large one. So when room comes free, only the heads of that account's lines are looked at. */
 #include <inttypes.h>
 
 #include "engine/explain.h"
@@ -31,155 +35,223 @@ void profile_lower_grant(struct engine *engine, struct profile *profile, int mos
     ledger_update(engine, profile);
 }
 
-/* The executors that it is charged for, apart from those that drain. */
-static int profile_paid(const struct profile *profile)
+/* ---- The lines ---- */
+
+static struct profile *waiter_at(const struct node *node)
 {
-    return MAX(profile->granted, profile_active(profile));
+    return owner_of(node, struct profile, work.wait.node);
+}
+
+static bool precedes(const struct profile *a, const struct profile *b)
+{
+    if (a->work.wait.forced != b->work.wait.forced)
+        return a->work.wait.forced;
+    return a->work.wait.ticket < b->work.wait.ticket;
+}
+
+static int compare_waiter(const void *key, const struct node *node)
+{
+    const struct profile *ours = key, *theirs = waiter_at(node);
+    if (ours->work.wait.resource != theirs->work.wait.resource)
+        return COMPARE(ours->work.wait.resource, theirs->work.wait.resource);
+    return precedes(ours, theirs) ? -1 : 1;
+}
+
+static int compare_resource(const void *resource, const struct node *node)
+{
+    return *(const int *)resource <= waiter_at(node)->work.wait.resource ? -1 : 1;
+}
+
+static struct profile *head_of_line(const struct account *account, int resource)
+{
+    struct profile *head = waiter_at(tree_after(&account->awaiting, &resource, compare_resource));
+    return head && head->work.wait.resource == resource ? head : NULL;
+}
+
+static void leave_line(struct profile *profile)
+{
+    struct profile_work *work = &profile->work;
+    struct account *account = owner_of(work->wait.node.tree, struct account, awaiting);
+    int r = work->wait.resource;
+    if (account)
+        account->promised_in_line.of[r] -= work->promised * work->size.of[r];
+    tree_remove(&work->wait.node);
+}
+
+static void enter_line(struct profile *profile, struct account *account, int r)
+{
+    struct profile_work *work = &profile->work;
+    work->wait.resource = r;
+    account->promised_in_line.of[r] += work->promised * work->size.of[r];
+    tree_insert(&account->awaiting, &work->wait.node, profile, compare_waiter);
+}
+
+/* A plan goes to the back when it begins to wait, and again when it becomes forced. */
+static void take_ticket(struct engine *engine, struct profile *profile)
+{
+    struct profile_work *work = &profile->work;
+    bool forced = work->promised > 0;
+    if (!work->wait.ticket || (forced && !work->wait.forced))
+        work->wait.ticket = ++engine->last_ticket;
+    work->wait.forced = forced;
+}
+
+/* ---- Granting ---- */
+
+/* What the profile, which is in no line, may take from the account now. */
+static struct room room_for(const struct profile *profile, const struct account *account)
+{
+    const struct profile_work *work = &profile->work;
+    struct room room = account_free(account, &account->limit);
+    if (work->wait.forced) { /* its own promise is no obstacle, nor are those behind it in line */
+        room_add(&room, &work->size, work->promised);
+        room_add(&room, &account->promised_in_line, 1);
+    }
+    for (int r = 0; account->awaiting.root && r < RESOURCES_MAX; r++) {
+        const struct profile *head = work->size.of[r] ? head_of_line(account, r) : NULL;
+        if (head && precedes(head, profile))
+            room.of[r] = 0;
+    }
+    return room;
 }
 
 static void grant_up_to(struct engine *engine, struct profile *profile, int most)
 {
-    int active = profile_active(profile), granted = most;
+    int active = profile_active(profile), paid = profile_paid(profile), granted = most;
     if (queue_has_outside_quota(profile->app->work.queue))
         granted = MIN(granted, MAX(profile->quota - profile->draining, active));
     app_each_account (account, profile->app) {
-        int fits = account_fits(account, &profile->work.size);
-        granted = MIN(granted, profile_paid(profile) + fits);
+        struct room room = room_for(profile, account);
+        int fits = room_fits(&room, &profile->work.size);
+        granted = MIN(granted, paid + fits);
     }
-    if (granted > profile->granted && (granted >= profile_least(profile) || granted <= active)) {
-        profile->granted = granted;
-        profile->work.progress_ms = engine->now_ms;
-        ledger_update(engine, profile);
-        plan_reconsider(engine, profile->app);
-    }
+    if (granted <= profile->granted || (granted < profile_least(profile) && granted > active))
+        return;
+    force_set_promise(engine, profile, MAX(profile->work.promised - MAX(granted - paid, 0), 0));
+    profile->granted = granted;
+    profile->work.progress_ms = engine->now_ms;
+    ledger_update(engine, profile);
+    plan_reconsider(engine, profile->app);
 }
 
-static void promise(struct engine *engine, struct account *account, const struct profile *profile,
-                    int executors)
+static void wait_where_short(struct profile *profile)
 {
-    room_add(&account->promised, &profile->work.size, executors);
-    list_append(&engine->granting, &account->granting);
-}
-
-/* ---- Plans that are forced go first ---- */
-
-/* How much of its plan is neither granted nor promised, and fits its user's limits and those of its
- * queues up to `top`. Nobody is forced to make room in those. */
-static int owed_below(const struct profile *profile, const struct queue *top)
-{
-    int owed = profile->work.plan - profile_paid(profile) - profile->work.promised;
+    int step = MAX(profile_least(profile) - profile_paid(profile), 1);
+    struct room need = room_times(&profile->work.size, step);
     app_each_account (account, profile->app) {
-        if (!account->user && (!top || account->queue->depth < top->depth))
-            break;
-        int fits = account_fits(account, &profile->work.size);
-        owed = MIN(owed, fits);
-    }
-    return owed;
-}
-
-/* Grants what is free of `owed`, and makes sure of the rest. True if that started a drain. */
-static bool force_plan(struct engine *engine, struct profile *profile, int owed,
-                       const struct queue *covering)
-{
-    int most = profile_paid(profile) + profile->work.promised + owed;
-    if (owed <= 0 || most < profile_least(profile))
-        return false;
-    grant_up_to(engine, profile, most);
-    int rest = most - profile_paid(profile) - profile->work.promised;
-    if (rest <= 0)
-        return false;
-    profile->work.promised += rest;
-    app_each_account (account, profile->app)
-        promise(engine, account, profile, rest);
-    return deadlines_secure(engine, profile, covering);
-}
-
-static bool may_force(const struct engine *engine, const struct profile *profile, unsigned reasons)
-{
-    const struct reclaim_rules *rules = &profile->app->work.queue->reclaim;
-    return rules->reasons & rules->force & reasons && profile_is_trusted(engine, profile);
-}
-
-/* Forces what the guarantee of the profile's queue at that depth covers now. The queue's own
- * draining executors count against it, so that a graceful preemption inside it stays graceful. */
-static bool force_by_guarantee(struct engine *engine, struct profile *profile, int depth,
-                               bool renewing)
-{
-    const struct queue *queue = profile->app->work.queue;
-    while (queue->depth > depth)
-        queue = queue->parent;
-    if (queue->depth != depth || !queue->guarantees ||
-        !may_force(engine, profile, RECLAIM_GUARANTEE))
-        return false;
-    int owed = owed_below(profile, queue);
-    if (renewing)
-        owed = MIN(owed, profile->work.promised_before);
-    int covered = account_fits_within(&queue->account, &queue->covered, &profile->work.size);
-    owed = MIN(owed, covered);
-    if (renewing)
-        profile->work.promised_before -= MAX(owed, 0);
-    return force_plan(engine, profile, owed, queue);
-}
-
-/* A parent's guarantee includes its children's, so theirs are served first. */
-static bool force_guarantees(struct engine *engine, bool renewing)
-{
-    bool drained = false;
-    for (int depth = engine->layout.guarantee_depth; depth > 0; depth--) {
-        for (struct link *link = engine->awaiting.first, *next; link; link = next) {
-            struct profile *profile = container_of(link, struct profile, work.awaiting);
-            next = link->next;
-            if (force_by_guarantee(engine, profile, depth, renewing)) {
-                drained = true;
-                next = link->next; /* the victim may have left the list */
+        struct room room = room_for(profile, account);
+        for (int r = 0; r < RESOURCES_MAX; r++) {
+            if (need.of[r] > 0 && need.of[r] > room.of[r]) {
+                enter_line(profile, account, r);
+                return;
             }
         }
     }
-    return drained;
 }
-
-/* Earlier promises are renewed before new ones are made. Otherwise a newcomer could get the room
- * that another has waited out drain_timeout for. */
-static bool force_plans(struct engine *engine)
-{
-    bool drained = force_guarantees(engine, true);
-    drained |= force_guarantees(engine, false);
-    list_each (profile, &engine->awaiting, struct profile, work.awaiting)
-        if (may_force(engine, profile, RECLAIM_PRIORITY | RECLAIM_SHARE))
-            force_plan(engine, profile, owed_below(profile, NULL), NULL);
-    return drained;
-}
-
-/* ---- The other plans, oldest first ---- */
 
 static void grant_plan(struct engine *engine, struct profile *profile)
 {
-    grant_up_to(engine, profile, profile->work.plan);
+    struct profile_work *work = &profile->work;
+    leave_line(profile);
+    force_trim(engine, profile);
+    if (work->promised) {
+        take_ticket(engine, profile);
+        grant_up_to(engine, profile, profile_paid(profile) + work->promised);
+    }
+    if (!work->promised && work->plan > profile->granted) {
+        take_ticket(engine, profile);
+        grant_up_to(engine, profile, work->plan);
+    }
+    if (work->plan > profile_paid(profile)) {
+        wait_where_short(profile);
+    } else {
+        work->wait.ticket = 0;
+        work->wait.forced = false;
+    }
+    force_note_rest(engine, profile);
+}
 
-    /* Later plans wait their turn where this one is short, or small ones would starve it. */
-    int owed = profile->work.plan - profile_paid(profile) - profile->work.promised;
-    profile->work.promised_before = profile->work.awaiting.list ? profile->work.promised : 0;
-    profile->work.promised = 0;
-    app_each_account (account, profile->app) {
-        if (owed > account_fits(account, &profile->work.size)) {
-            promise(engine, account, profile, owed);
-            break;
+static void serve_lines(struct engine *engine, const struct account *account)
+{
+    for (int r = 0; account->awaiting.root && r < RESOURCES_MAX; r++) {
+        struct profile *head, *served = NULL;
+        while ((head = head_of_line(account, r)) && head != served) {
+            grant_plan(engine, head);
+            served = head;
         }
     }
+}
+
+void grant_reconsider(struct engine *engine, struct profile *profile)
+{
+    list_append(&engine->changed_plans, &profile->work.regranting);
+    app_each_account (account, profile->app)
+        list_append(&engine->changed_accounts, &account->regranting);
+}
+
+void grant_withdraw(struct engine *engine, struct profile *profile)
+{
+    struct profile_work *work = &profile->work;
+    leave_line(profile);
+    force_set_promise(engine, profile, 0);
+    work->counted_on = work->counted_before = 0;
+    for (int depth = 0; depth < QUEUE_DEPTH_MAX; depth++)
+        list_remove(&work->unforced[depth]);
+    list_remove(&work->regranting);
+    list_remove(&work->uncounted);
+    list_remove(&work->needed);
+}
+
+/* These two lists grow while they are walked. */
+#define each_changed_plan(item, engine)                                                            \
+    for (struct profile * (item) =                                                                 \
+             owner_of((engine)->changed_plans.first, struct profile, work.regranting);             \
+         (item); (item) = owner_of((item)->work.regranting.next, struct profile, work.regranting))
+#define each_changed_account(item, engine)                                                         \
+    for (struct account * (item) =                                                                 \
+             owner_of((engine)->changed_accounts.first, struct account, regranting);               \
+         (item); (item) = owner_of((item)->regranting.next, struct account, regranting))
+
+/* Decides what is forced, before any free room is handed out. */
+static void update_promises(struct engine *engine)
+{
+    each_changed_plan (profile, engine) {
+        force_trim(engine, profile);
+        deadlines_follow_app(engine, profile);
+    }
+    each_changed_account (account, engine) {
+        deadlines_enforce_limit(engine, account);
+        force_check_account(engine, account);
+    }
+    each_changed_plan (profile, engine)
+        force_plan(engine, profile);
+    each_changed_account (account, engine)
+        if (!account->user)
+            force_fill_guarantee(engine, account->queue);
 }
 
 void grant_room(struct engine *engine)
 {
-    deadlines_begin(engine);
-    bool drained = force_plans(engine);
-    list_each (profile, &engine->awaiting, struct profile, work.awaiting)
-        grant_plan(engine, profile);
-    deadlines_apply(engine);
-    for (struct link *link; (link = list_shift(&engine->granting));) {
-        struct account *account = container_of(link, struct account, granting);
-        account->promised = account->leaving = (struct room){0};
+    update_promises(engine);
+
+    /* A grant puts its profile and accounts back on the lists, until no more can be granted. */
+    struct list profiles = {0}, accounts = {0};
+    while (engine->changed_plans.count || engine->changed_accounts.count) {
+        struct link *link = engine->changed_plans.first;
+        if (link) {
+            list_append(&profiles, link);
+            grant_plan(engine, container_of(link, struct profile, work.regranting));
+        } else {
+            link = engine->changed_accounts.first;
+            list_append(&accounts, link);
+            serve_lines(engine, container_of(link, struct account, regranting));
+        }
     }
-    engine->regrant = drained;
+
+    for (struct link *link; (link = list_shift(&profiles));)
+        deadlines_settle_profile(engine, container_of(link, struct profile, work.regranting));
+    for (struct link *link; (link = list_shift(&accounts));)
+        deadlines_settle_account(engine, container_of(link, struct account, regranting));
 }
 
 static void launch(struct engine *engine, struct profile *profile)
@@ -201,11 +273,12 @@ void grant_apply(struct engine *engine, struct app *app)
     bool starved = false;
     app_each_profile (profile, app) {
         char reason[EXPLAIN_TEXT_SIZE];
-        if (profile->granted != profile->work.recorded_grant)
+        bool is_news = profile->granted != profile->work.recorded_grant;
+        if (is_news)
             record_grant(engine, profile, BY_DAMPER,
                          engine_profile_reason(engine, profile, reason));
         launch(engine, profile);
-        if (!app->work.can.launches)
+        if (is_news && !app->work.can.launches)
             ledger_update(engine, profile); /* its driver now hears of the grant */
         starved |= profile->granted < profile->target;
     }

@@ -78,6 +78,7 @@ bool guarantee_work_out(const struct layout *layout, struct queue *queue, struct
     if (!check_limited(layout, queue, error))
         return false;
     struct room cover = own_cover(layout, queue);
+    queue->declares = room_resources(&queue->guaranteed) != 0;
 
     /* A queue is owed at least what its children are. */
     for (int r = 0; r < RESOURCES_MAX; r++) {
@@ -91,6 +92,8 @@ bool guarantee_work_out(const struct layout *layout, struct queue *queue, struct
     }
     queue->guarantees = room_resources(&queue->guaranteed);
     if (queue->guarantees) {
+        if (queue->depth > 1)
+            queue->parent->parent->has_nested_guarantees = true;
         queue->covered = cover;
         room_lower_to(&queue->covered, &queue->account.limit);
     }

@@ -45,12 +45,16 @@ static void summarize_entry(const struct holding_entry *entry, struct holding_su
     struct precedence after = {entry->position.precedence.priority, holding->share_after};
     *out = (struct holding_summary){
         .least = {step, step},
-        .weakest = {holding->cost <= COST_DRAIN ? after : nobody, after},
+        .weakest = {holding->cost <= COST_DRAIN ? after : nobody,
+                    holding->cost < COST_NEVER ? after : nobody},
     };
     uint8_t resources = (uint8_t)room_resources(&step);
+    bool takes_min = holding->executors > 1 && holding->cost != COST_NONE;
     for (enum shield shield = 0; shield < SHIELDS; shield++)
-        for (enum cost cost = holding->cost; cost < COSTS; cost++)
+        for (enum cost cost = holding->cost; cost < COSTS; cost++) {
             out->resources[shield][cost] = resources;
+            out->singly[shield][cost] = takes_min ? 0 : resources;
+        }
 }
 
 static void merge(struct holding_summary *sum, const struct holding_summary *part)
@@ -66,8 +70,10 @@ static void merge(struct holding_summary *sum, const struct holding_summary *par
             sum->weakest[forced] = part->weakest[forced];
     }
     for (enum shield shield = 0; shield < SHIELDS; shield++)
-        for (enum cost cost = 0; cost < COSTS; cost++)
+        for (enum cost cost = 0; cost < COSTS; cost++) {
             sum->resources[shield][cost] |= part->resources[shield][cost];
+            sum->singly[shield][cost] |= part->singly[shield][cost];
+        }
 }
 
 void holdings_summarize(struct node *node)
@@ -98,6 +104,8 @@ static void offer_as_queue(const struct queue *queue, struct holding_summary *of
     for (enum cost cost = 0; cost < COSTS; cost++) {
         offer->resources[SHIELD_COVERED][cost] &= (uint8_t)borrowed;
         offer->resources[SHIELD_NAMED][cost] &= (uint8_t)unnamed;
+        offer->singly[SHIELD_COVERED][cost] &= (uint8_t)borrowed;
+        offer->singly[SHIELD_NAMED][cost] &= (uint8_t)unnamed;
     }
     for (int forced = 0; forced < 2; forced++) {
         const struct room *step = &offer->least[forced];
@@ -132,23 +140,27 @@ static bool can_be_taken_from(const struct app *app)
 int profile_step_down(const struct profile *profile)
 {
     int held = profile->work.planned.executors;
-    int least = profile_least(profile), paid = MAX(profile->granted, profile_active(profile));
+    int least = profile_least(profile), paid = profile_paid(profile);
     int keep = held - 1;
     if (held <= least) /* a min goes as a whole, after any plan to fill it up again */
         keep = paid < held ? paid : 0;
-    return can_be_taken_from(profile->app) ? keep : MAX(keep, profile->running);
+    if (!can_be_taken_from(profile->app) && held > profile->running)
+        return MAX(keep, profile->running);
+    return MAX(keep, 0);
 }
 
 static enum cost cost_of_keeping(const struct profile *profile, int keep)
 {
     const struct app *app = profile->app;
+    if (keep < profile->running && !can_be_taken_from(app))
+        return COST_NEVER;
     if (app->rank.protect)
         return COST_PROTECTED;
     if (keep >= profile->running)
         return COST_NONE;
     if (keep < profile->work.pinned)
         return COST_PINNED;
-    if (keep < profile->work.spared || app_drain_obstacle(app) || app->lost_ms)
+    if (keep < profile->work.exempt || app_drain_obstacle(app) || app->lost_ms)
         return COST_EVICTION;
     return COST_DRAIN;
 }
@@ -214,6 +226,8 @@ static resource_set matching_resources(const struct holding_summary *summary,
     bool forced = search->cost > COST_DRAIN;
     if (search->claimant && precedence_compare(search->claimant, &summary->weakest[forced]) > 0)
         return 0;
+    if (search->keeps_mins)
+        return summary->singly[search->shield][search->cost] & search->resources;
     return summary->resources[search->shield][search->cost] & search->resources;
 }
 
@@ -224,8 +238,7 @@ static bool subtree_matches(const void *search, const struct node *node)
 
 struct profile *holdings_first(const struct queue *queue, const struct victim_search *search)
 {
-    tree_each_where(node, &queue->holdings, subtree_matches, search)
-    {
+    tree_each_where (node, &queue->holdings, subtree_matches, search) {
         const struct holding_entry *entry = entry_at(node);
         struct holding_summary own;
         summarize_entry(entry, &own);

@@ -13,8 +13,7 @@ struct layout {
     const char *resources[RESOURCES_MAX];
     struct queue *queues; /* the root first */
     size_t queue_count;
-    int guarantee_depth; /* of the deepest queue that has a guarantee */
-    bool forces_share;   /* some queue's apps do */
+    bool forces_share; /* some queue's apps do */
 };
 
 struct engine {
@@ -33,13 +32,12 @@ struct engine {
     size_t live_executors;
 
     /* The work for the next pass. */
-    struct tree reviewing; /* apps to put to the policies, by arrival */
-    struct list applying;  /* apps whose counts have moved */
-    struct list overdrawn; /* accounts that plan more than their limit */
-    struct list awaiting;  /* profiles whose plan is above their grant, oldest first */
-    struct list draining;  /* profiles that have a draining executor */
-    bool replan;           /* a claim or a holding has changed */
-    bool regrant;          /* room has come free, or a plan or a drain has changed */
+    struct tree reviewing;        /* apps to put to the policies, by arrival */
+    struct list applying;         /* apps whose counts have moved */
+    struct list overdrawn;        /* accounts that plan more than their limit */
+    struct list changed_plans;    /* profiles whose plan, charge or drains have changed */
+    struct list changed_accounts; /* their accounts */
+    bool replan;                  /* a claim or a holding has changed */
     struct {
         bool active, again;
         int64_t after_arrival;
@@ -48,14 +46,19 @@ struct engine {
     /* Apps whose goal rises in a tick or a sweep wait until every app has had its turn. */
     bool in_background;
     struct list deferred;
-    int64_t deferred_ms; /* since when */
+    bool releasing;
+    size_t restrained_apps;
+    int64_t early_sweep_ms; /* when a policy's change of mind last started a sweep */
+    int64_t deferred_ms;    /* since when */
 
     /* The planner's own. */
-    struct list stale;     /* accounts whose reservations must be worked out again */
-    struct list unsettled; /* queues in which somebody may now outrank a holder */
-    struct list denied;    /* queues whose guarantee found no victim in this round */
-    struct list granting;  /* accounts with room that is promised or leaving */
-    bool in_trial;         /* a change of the ledger may yet be put back */
+    struct list stale;        /* accounts whose reservations must be worked out again */
+    struct list unsettled;    /* queues in which somebody may now outrank a holder */
+    struct list denied;       /* queues whose guarantee found no victim in this round */
+    struct list forcing;      /* profiles that are promised room, the latest last */
+    struct list uncounted[2]; /* with drains that nobody counts on, by whether they can be killed */
+    int64_t last_ticket;      /* of the plans that wait for drains */
+    bool in_trial;            /* a change of the ledger may yet be put back */
 
     struct tree facts;
     int64_t facts_version, facts_due_ms;
@@ -100,6 +103,12 @@ static inline bool app_can_be_killed(const struct app *app)
     return app->work.can.observes;
 }
 
+/* The executors that it is charged for, apart from those that drain. */
+static inline int profile_paid(const struct profile *profile)
+{
+    return MAX(profile->granted, profile_active(profile));
+}
+
 /* ---- app.c ---- */
 
 int executor_id_compare(const char *a, const char *b);
@@ -113,6 +122,9 @@ int profile_least(const struct profile *profile);
 
 /* Looks up the app's capabilities and sizes in the present settings. */
 void app_measure(const struct engine *engine, struct app *app);
+
+/* Whether a sweep is under way, or an app's timer is due. */
+bool engine_has_background_work(const struct engine *engine);
 
 /* Starts putting every app to the policies. */
 void engine_review_all(struct engine *engine);
@@ -178,7 +190,7 @@ const char *account_describe(const struct account *account, char *out, size_t si
 bool ledger_enter(struct engine *engine, struct app *app);
 
 /* For an app that is charged nothing, or whose accounts are about to go. */
-void ledger_leave(struct app *app);
+void ledger_leave(struct engine *engine, struct app *app);
 
 /* Brings the accounts, shares and the planner's index up to date with the profile's counts. */
 void ledger_update(struct engine *engine, struct profile *profile);
@@ -187,13 +199,17 @@ void ledger_update(struct engine *engine, struct profile *profile);
 struct room account_spare(const struct account *account);
 resource_set account_lacks(const struct account *account, const struct room *need);
 
+bool app_counts_against(const struct app *app, const struct account *account);
+
 /* The lowest of the app's accounts that lacks something, or NULL. */
 struct account *ledger_shortage(const struct app *app, const struct room *need);
 
-/* How many times `size` fits into the account now, beside what is promised. */
+/* What is left of `limit` now, beside what is promised. It may be negative. */
+struct room account_free(const struct account *account, const struct room *limit);
+
+/* How many times `size` fits into the room, or into what is free in the account. */
+int room_fits(const struct room *room, const struct room *size);
 int account_fits(const struct account *account, const struct room *size);
-int account_fits_within(const struct account *account, const struct room *limit,
-                        const struct room *size);
 
 /* The resources in which the account's plans are over its limit. */
 resource_set account_overdrawn(const struct account *account);
@@ -215,6 +231,9 @@ bool plan_room(struct engine *engine);
 /* Turns plans into grants, as far as the room is really free, and gives deadlines to the drains
  * that a forced cause waits for. */
 void grant_room(struct engine *engine);
+
+/* Its driver has asked for fewer. */
+void backoff_note_lower_request(struct app *app);
 
 /* A round of the profile's launches has failed. */
 void backoff_note_failure(struct engine *engine, struct profile *profile);
@@ -289,6 +308,7 @@ enum drain_force {
     DRAIN_GRACEFUL, /* its tasks finish, and a pinned executor is left alone */
     DRAIN_FORCED,   /* it is killed after drain_timeout, if its room is still needed */
     DRAIN_EVICTED,  /* it is killed after drain_timeout */
+    DRAIN_OVERRUN,  /* its driver started it beyond the grant, and nobody else waits for it */
 };
 
 struct drain {

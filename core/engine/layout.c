@@ -173,9 +173,6 @@ bool layout_build(struct layout *layout, const struct settings *settings, struct
         ok = add_queue(layout, &queues[i], &queues[i].max, error);
     for (size_t i = layout->queue_count; ok && i-- > 0;)
         ok = guarantee_work_out(layout, &layout->queues[i], error);
-    for (size_t i = 0; ok && i < layout->queue_count; i++)
-        if (layout->queues[i].guarantees)
-            layout->guarantee_depth = MAX(layout->guarantee_depth, layout->queues[i].depth);
     if (!ok)
         layout_clear(layout);
     return ok;
@@ -190,7 +187,8 @@ static bool queues_match(const struct queue *a, const struct queue *b)
 {
     return text_equal(a->name, b->name) && a->weight == b->weight &&
            rooms_equal(&a->guaranteed, &b->guaranteed) && rooms_equal(&a->covered, &b->covered) &&
-           a->reclaim.reasons == b->reclaim.reasons && a->reclaim.force == b->reclaim.force &&
+           a->declares == b->declares && a->reclaim.reasons == b->reclaim.reasons &&
+           a->reclaim.force == b->reclaim.force &&
            a->reclaim.min_runtime_ms == b->reclaim.min_runtime_ms &&
            rooms_equal(&a->account.limit, &b->account.limit) &&
            rooms_equal(&a->user_limit, &b->user_limit) &&

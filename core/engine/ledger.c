@@ -22,14 +22,15 @@ bool ledger_enter(struct engine *engine, struct app *app)
     return true;
 }
 
-void ledger_leave(struct app *app)
+void ledger_leave(struct engine *engine, struct app *app)
 {
     app_each_profile (profile, app) {
         struct profile_work *work = &profile->work;
         claim_withdraw(profile);
         holding_withdraw(profile);
-        work->charged = work->planned = (struct charge){0};
-        work->wanted = 0;
+        grant_withdraw(engine, profile);
+        work->charged = work->planned = work->leaving = work->unliftable = (struct charge){0};
+        work->wanted = work->posted_overrun = 0;
     }
     list_remove(&app->work.in_account);
     app_each_account (account, app) {
@@ -118,6 +119,37 @@ static bool charges_differ(struct charge a, struct charge b)
     return a.executors != b.executors || a.growth != b.growth;
 }
 
+static struct charge draining_charge(const struct profile *profile, int executors)
+{
+    int64_t growth_of_each = profile->work.draining_growth / MAX(profile->draining, 1);
+    return (struct charge){executors, growth_of_each * executors};
+}
+
+void ledger_update_leaving(struct engine *engine, struct profile *profile)
+{
+    struct profile_work *work = &profile->work;
+    int untimed = (int)work->untimed.count;
+    work->counted_on = MIN(work->counted_on, untimed);
+    keep_in_list(&engine->uncounted[app_can_be_killed(profile->app)], &work->uncounted,
+                 work->counted_on < untimed);
+
+    int held = profile->app->work.held_by_force ? (int)work->timed.count + work->counted_on : 0;
+    struct charge all = draining_charge(profile, profile->draining - untimed + work->counted_on);
+    struct charge some = draining_charge(profile, held + work->evicted);
+    if (!charges_differ(all, work->leaving) && !charges_differ(some, work->unliftable) &&
+        work->overrun == work->posted_overrun)
+        return;
+    struct room leaving = recharge(&work->leaving, all, &work->size);
+    struct room unliftable = recharge(&work->unliftable, some, &work->size);
+    app_each_account (account, profile->app) {
+        room_add(&account->leaving, &leaving, 1);
+        room_add(&account->unliftable, &unliftable, 1);
+        if (!account->user && account->queue->first_child)
+            room_add(&account->overrun, &work->size, work->overrun - work->posted_overrun);
+    }
+    work->posted_overrun = work->overrun;
+}
+
 void ledger_update(struct engine *engine, struct profile *profile)
 {
     struct app *app = profile->app;
@@ -128,10 +160,10 @@ void ledger_update(struct engine *engine, struct profile *profile)
     struct charge now = {profile->draining + MAX(profile->granted, active),
                          work->growth + work->draining_growth};
     struct charge later = {MAX(work->plan, active - work->trial.executors), work->growth};
-    bool frees = now.executors < work->charged.executors || now.growth < work->charged.growth;
+    bool charges_changed = charges_differ(now, work->charged);
     bool plans_changed = charges_differ(later, work->planned);
 
-    if (plans_changed || charges_differ(now, work->charged)) {
+    if (plans_changed || charges_changed) {
         struct room charged = recharge(&work->charged, now, &work->size);
         struct room planned = recharge(&work->planned, later, &work->size);
         room_add(&app->work.planned, &planned, 1);
@@ -150,14 +182,14 @@ void ledger_update(struct engine *engine, struct profile *profile)
 
     if (moved)
         plan_reconsider(engine, app);
-    bool awaits = work->plan > profile->granted;
-    bool awaited = work->awaiting.list != NULL;
-    if (frees || plans_changed || awaits != awaited || (awaits && moved))
-        engine->regrant = true;
-    if (!awaits)
-        work->promised = work->promised_before = 0;
-    keep_in_list(&engine->awaiting, &work->awaiting, awaits);
-    keep_in_list(&engine->draining, &work->draining, profile->draining > 0);
+    ledger_update_leaving(engine, profile);
+    if (charges_changed || plans_changed || work->plan > profile->granted || profile->draining ||
+        work->wait.ticket)
+        grant_reconsider(engine, profile);
+    if (profile->granted <= active)
+        work->unused_since_ms = 0;
+    else if (!work->unused_since_ms)
+        work->unused_since_ms = engine->now_ms;
     list_append(&engine->applying, &app->work.applying);
 }
 
@@ -174,6 +206,14 @@ resource_set account_lacks(const struct account *account, const struct room *nee
     return room_beyond(need, &spare);
 }
 
+bool app_counts_against(const struct app *app, const struct account *account)
+{
+    app_each_account (own, app)
+        if (own == account)
+            return true;
+    return false;
+}
+
 struct account *ledger_shortage(const struct app *app, const struct room *need)
 {
     app_each_account (account, app)
@@ -182,21 +222,28 @@ struct account *ledger_shortage(const struct app *app, const struct room *need)
     return NULL;
 }
 
-int account_fits(const struct account *account, const struct room *size)
+struct room account_free(const struct account *account, const struct room *limit)
 {
-    return account_fits_within(account, &account->limit, size);
+    struct room free = *limit;
+    room_add(&free, &account->charged, -1);
+    room_add(&free, &account->overrun, 1);
+    room_add(&free, &account->promised, -1);
+    return free;
 }
 
-int account_fits_within(const struct account *account, const struct room *limit,
-                        const struct room *size)
+int room_fits(const struct room *room, const struct room *size)
 {
     int64_t fits = EXECUTORS_MAX;
-    for (int r = 0; r < RESOURCES_MAX; r++) {
-        int64_t spare = limit->of[r] - account->charged.of[r] - account->promised.of[r];
+    for (int r = 0; r < RESOURCES_MAX; r++)
         if (size->of[r] > 0)
-            fits = MIN(fits, MAX(spare, 0) / size->of[r]);
-    }
+            fits = MIN(fits, MAX(room->of[r], 0) / size->of[r]);
     return (int)fits;
+}
+
+int account_fits(const struct account *account, const struct room *size)
+{
+    struct room free = account_free(account, &account->limit);
+    return room_fits(&free, size);
 }
 
 resource_set account_overdrawn(const struct account *account)

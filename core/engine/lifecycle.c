@@ -118,7 +118,6 @@ static int64_t driver_deadline_ms(const struct engine *engine, const struct app 
 static void set_lost(struct engine *engine, struct app *app, bool lost)
 {
     app->lost_ms = lost ? engine->now_ms : 0;
-    engine->regrant = true; /* nobody can count on a lost driver to end its drains */
     app_mark_changed(engine, app);
     engine_record(engine, (struct decision){.kind = lost ? DECISION_LOST : DECISION_REVIVED,
                                             .app = app,
@@ -177,7 +176,7 @@ static void retire(struct engine *engine, struct app *app)
     tree_remove(&app->work.by_due);
     if (app->work.live || app->work.ended.tree)
         return;
-    ledger_leave(app);
+    ledger_leave(engine, app);
     tree_insert(&engine->ended, &app->work.ended, &app->ended_ms, compare_ended);
 }
 

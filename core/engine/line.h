@@ -52,6 +52,7 @@ struct profile_claim {
     struct claim_entry entry;
     int executors;      /* the room that the step takes */
     unsigned kinds;     /* 0 if the profile wants no more */
+    bool presses;       /* others may have to wait or make way for it */
     double share_after; /* its app's */
     struct link parked; /* in the account that it cannot pass, instead of in line */
 };
@@ -65,6 +66,7 @@ enum cost {
     COST_EVICTION,  /* an executor that cannot drain, or is younger than min_runtime */
     COST_PINNED,    /* data that cannot be made again */
     COST_PROTECTED, /* anything of a protected app's */
+    COST_NEVER,     /* it can be neither drained nor killed; listed only for explanations */
     COSTS,
 };
 
@@ -72,15 +74,17 @@ enum cost {
 enum shield {
     SHIELD_COVERED, /* all that their guarantees cover */
     SHIELD_NAMED,   /* what their guarantees name */
-    SHIELD_NONE,
+    SHIELD_NONE,    /* nothing */
     SHIELDS,
 };
 
 /* Its arrays of two are indexed by whether the cause is forced. */
 struct holding_summary {
-    struct room least[2];              /* of each resource, the least that a step frees */
-    struct precedence weakest[2];      /* of a holder, once it has taken its step */
-    uint8_t resources[SHIELDS][COSTS]; /* that can be had, at that cost or less */
+    struct room least[2];         /* of each resource, the least that a step frees */
+    struct precedence weakest[2]; /* of a holder, once it has taken its step */
+
+    /* That can be had at that cost or less: by any step, and by one that takes no whole min. */
+    uint8_t resources[SHIELDS][COSTS], singly[SHIELDS][COSTS];
 };
 
 /* It stands for one profile, or for all the holdings in a queue. */

@@ -13,7 +13,7 @@
  *
  * Every phase finds its claims by searching the index in line.h. Reservations stay in force until
  * something under their account changes, so a pass does not visit the queues and users that are
- * simply at their limits. */
+ * simply at their limits, and one claim that fails rules out those behind it that need as much. */
 #include "engine/planner.h"
 
 /* A preemption may free more than it needs, which takes another round to share out. */
@@ -27,7 +27,7 @@ bool queue_covers(const struct queue *queue, const struct room *need)
     return room_within(need, &headroom);
 }
 
-bool claim_can_be_met(const struct profile *profile)
+resource_set claim_out_of_reach(const struct profile *profile)
 {
     const struct app *app = profile->app;
     struct room step = claim_room(profile), need = step;
@@ -36,7 +36,7 @@ bool claim_can_be_met(const struct profile *profile)
     bool covered = false;
     app_each_account (account, app) {
         if (room_beyond(&need, &account->limit) & used)
-            return false;
+            return room_beyond(&need, &account->limit) & used;
         const struct queue *queue = account->queue;
         if (account->user || !queue->parent)
             continue;
@@ -47,7 +47,7 @@ bool claim_can_be_met(const struct profile *profile)
             room_add(&need, &queue->in_use, -1);
         }
     }
-    return true;
+    return 0;
 }
 
 static void mark_stale(struct engine *engine, const struct app *app)
@@ -80,12 +80,35 @@ static void begin_round(struct engine *engine)
     }
     for (struct link *link; (link = list_shift(&engine->denied));) {
         struct queue *queue = container_of(link, struct queue, denied);
-        queue->too_large = (struct room){0};
+        queue->no_victim = queue->no_victim_below = queue->cannot_be_met = (struct room){0};
         claims_refresh(&queue->account);
     }
 }
 
+/* Notes that claims which need this much of the resources are not worth trying in this round. */
+static void rule_out(struct engine *engine, struct queue *queue, struct room *too_much,
+                     const struct room *need, resource_set resources)
+{
+    for (int r = 0; r < RESOURCES_MAX; r++)
+        if (resources >> r & 1)
+            too_much->of[r] = need->of[r];
+    list_append(&engine->denied, &queue->denied);
+    claims_refresh(&queue->account);
+}
+
 /* ---- One claim ---- */
+
+/* Whether there is room for all that everybody wants, so that any order of steps will do. */
+static bool is_uncontended(const struct profile *profile)
+{
+    resource_set used = room_resources(&profile->work.size);
+    struct room rest = room_times(&profile->work.size, profile->work.goal);
+    app_each_account (account, profile->app)
+        if ((account_lacks(account, &account->queue->wanted) | account_lacks(account, &rest)) &
+            used)
+            return false;
+    return true;
+}
 
 struct attempt {
     bool served, preempted;
@@ -108,7 +131,7 @@ static struct attempt try_to_serve(struct engine *engine, struct profile *profil
         claim_park(profile, ledger_overdrawn(profile));
         return attempt;
     }
-    profile->work.plan = profile_step_up(profile);
+    profile->work.plan = is_uncontended(profile) ? profile->work.goal : profile_step_up(profile);
     ledger_update(engine, profile);
     attempt.served = true;
     return attempt;
@@ -128,9 +151,10 @@ static void block(struct engine *engine, struct profile *profile, const struct a
     struct account *account = attempt->shortage;
     struct room need = claim_room(profile), spare = account_spare(account);
     resource_set lacking = room_beyond(&need, &spare);
+    resource_set out_of_reach = claim_out_of_reach(profile);
     struct room kept = need;
     room_lower_to(&kept, &spare);
-    if (room_resources(&kept) && profile_may_press(engine, profile) && claim_can_be_met(profile)) {
+    if (room_resources(&kept) && profile_may_press(engine, profile) && !out_of_reach) {
         room_add(&account->reserved, &kept, 1);
         room_add(&spare, &kept, -1);
         account->reserver = account->reserver ? account->reserver : profile->app;
@@ -142,12 +166,17 @@ static void block(struct engine *engine, struct profile *profile, const struct a
         list_append(&engine->stale, &account->stale);
 
     resource_set exhausted = lacking & ~room_resources(&spare);
-    if (!exhausted) {
+    const struct app *app = profile->app;
+    struct queue *leaf = app->work.queue;
+    if (exhausted) {
+        account->exhausted |= exhausted;
+        claims_refresh(account);
+    } else if (out_of_reach && !account->user && !room_resources(&app->work.planned) &&
+               !leaf->guarantees) {
+        rule_out(engine, leaf, &leaf->cannot_be_met, &need, out_of_reach);
+    } else {
         claim_park(profile, account);
-        return;
     }
-    account->exhausted |= exhausted;
-    claims_refresh(account);
 }
 
 /* Whether the account limits only a part of what is under the queue. */
@@ -157,6 +186,14 @@ static bool is_inside(const struct account *account, const struct queue *queue)
 }
 
 /* ---- The phases. Each says whether it needs another round. ---- */
+
+/* Whether the claim tried everything that any guarantee may. */
+static bool forces_as_hard_as_any(const struct engine *engine, const struct profile *profile)
+{
+    return profile->app->work.queue->reclaim.force & RECLAIM_GUARANTEE &&
+           !app_backs_off_from_churn(engine, profile->app) && !claim_out_of_reach(profile) &&
+           profile->work.retrial_ms <= engine->now_ms;
+}
 
 static bool serve_guarantees(struct engine *engine)
 {
@@ -174,11 +211,14 @@ static bool serve_guarantees(struct engine *engine)
             continue;
         }
         struct room need = claim_room(profile);
-        for (int r = 0; r < RESOURCES_MAX; r++)
-            if (attempt.lacking >> r & 1)
-                covering->too_large.of[r] = need.of[r];
-        list_append(&engine->denied, &covering->denied);
-        claims_refresh(&covering->account);
+        rule_out(engine, covering, &covering->no_victim, &need, attempt.lacking);
+
+        /* No sibling's guarantee is stronger than one that names what is short. */
+        struct queue *parent = covering->parent;
+        struct room named = room_left(&covering->guaranteed, &covering->account.planned);
+        if (!parent->has_nested_guarantees && forces_as_hard_as_any(engine, profile) &&
+            !(room_beyond(&need, &named) & attempt.lacking))
+            rule_out(engine, parent, &parent->no_victim_below, &need, attempt.lacking);
         mark_stale(engine, profile->app); /* so that its own reservation is not held against it */
     }
     return preempted;

@@ -81,11 +81,11 @@ struct victim_search {
     resource_set resources; /* the step frees one of these */
     enum cost cost;         /* and costs no more than this */
     enum shield shield;
+    bool keeps_mins;                   /* the step does not take a whole min */
     const struct queue *except;        /* a child to leave alone, or NULL */
     const struct precedence *claimant; /* if given: the child or profile then stands no better */
 
-    /* The last word on a victim, or NULL. It sees `resources` cut down to what the victim offers.
-     */
+    /* The last word on a victim, or NULL. It sees `resources` cut down to the victim's. */
     bool (*accepts)(const struct victim_search *search, const struct profile *victim);
     const void *context;
 };
@@ -97,11 +97,32 @@ struct profile *holdings_first(const struct queue *queue, const struct victim_se
 /* Whether the queue's guarantee covers `need` on top of what it has. */
 bool queue_covers(const struct queue *queue, const struct room *need);
 
-/* Whether the claim could be served once others are done, if guarantees in use stay in use. */
-bool claim_can_be_met(const struct profile *profile);
+/* The resources that the claim could not get even once others are done, if the guarantees that are
+ * in use stay in use. */
+resource_set claim_out_of_reach(const struct profile *profile);
 
 /* Something of the app's has changed, so what the planner found out about its accounts is void. */
 void plan_reconsider(struct engine *engine, const struct app *app);
+
+/* ---- victims.c. `top` is the queue whose limit is short of the resources. ---- */
+
+struct victim {
+    struct profile *profile;
+    bool forced;
+    bool contestable; /* anything but a borrower that gives way to a guarantee */
+};
+
+struct victim victim_of_claim(const struct engine *engine, const struct profile *claimant,
+                              const struct queue *top, resource_set lacking, unsigned reasons);
+
+/* One that borrows beside the `covering` queue. */
+struct profile *victim_among_borrowers(const struct profile *claimant, const struct queue *covering,
+                                       const struct queue *top, resource_set resources);
+struct profile *victim_of_queue_limit(const struct queue *queue, resource_set over);
+
+/* For an explanation: the first to give way, whatever the cost, if the claim is owed its room. */
+const struct profile *victim_out_of_reach(const struct profile *claimant, const struct queue *top,
+                                          resource_set lacking);
 
 /* ---- reclaim.c ---- */
 
@@ -115,18 +136,55 @@ struct profile *reclaim_from_borrower(struct engine *engine, struct profile *cla
                                       const struct queue *covering, const struct queue *top,
                                       resource_set resources);
 
+/* ---- ledger.c, grant.c ---- */
+
+/* Brings the accounts up to date with the profile's deadlines and `counted_on`. */
+void ledger_update_leaving(struct engine *engine, struct profile *profile);
+
+/* The profile and its accounts are looked at again when room is next granted. */
+void grant_reconsider(struct engine *engine, struct profile *profile);
+
+/* For a profile that leaves the ledger. */
+void grant_withdraw(struct engine *engine, struct profile *profile);
+
+/* ---- force.c ---- */
+
+void force_set_promise(struct engine *engine, struct profile *profile, int executors);
+
+/* Takes back what it is promised and no longer waits for, or may no longer force. */
+void force_trim(struct engine *engine, struct profile *profile);
+
+/* Promises it as much more of its plan as it may force and as drains can be counted on for. */
+void force_plan(struct engine *engine, struct profile *profile);
+
+/* Lists it, or not, as one that could be forced if a guarantee had room for it. */
+void force_note_rest(const struct engine *engine, struct profile *profile);
+
+/* Takes back the latest promises under the account while it could not keep them all. */
+void force_check_account(struct engine *engine, const struct account *account);
+
+/* Forces the plans that the queue's guarantee now has room for. */
+void force_fill_guarantee(struct engine *engine, struct queue *queue);
+
 /* ---- deadlines.c ---- */
 
-/* Begins to work out which drains need a deadline: those of forced holds and lowered limits. */
-void deadlines_begin(struct engine *engine);
+/* By how much the limit falls short of what stays and what is promised. Negative is slack. */
+struct room account_shortfall(const struct account *account);
 
-/* Adds the drains whose room is promised to the claimant, as far as it may force them: by the
- * guarantee of `covering`, or with NULL by priority or share. True if it had to start a drain. */
-bool deadlines_secure(struct engine *engine, struct profile *claimant,
+/* Counts on all the drains of an app that is held by force, and on none of a lost driver's. */
+void deadlines_follow_app(struct engine *engine, struct profile *profile);
+
+/* Counts on enough drains to bring the account down to its limit. */
+void deadlines_enforce_limit(struct engine *engine, const struct account *account);
+
+/* Counts on drains for the room that the claimant is promised, as far as it may force them: by the
+ * guarantee of `covering`, or with NULL by priority or share. */
+void deadlines_secure(struct engine *engine, struct profile *claimant,
                       const struct queue *covering);
 
-/* Sets those deadlines, and lifts all others. */
-void deadlines_apply(struct engine *engine);
+/* These set the deadlines of drains that are counted on, and lift those that are not needed. */
+void deadlines_settle_profile(struct engine *engine, struct profile *profile);
+void deadlines_settle_account(struct engine *engine, struct account *account);
 
 /* ---- backoff.c ---- */
 

@@ -90,6 +90,7 @@ void queue_close_account(struct account *account)
         return;
     list_remove(&account->overdrawn);
     list_remove(&account->stale);
+    list_remove(&account->regranting);
     list_remove(&account->in_parent);
     tree_remove(&account->entry.node);
     while (account->waiters.root)

@@ -20,9 +20,15 @@ struct account {
     resource_set exhausted;     /* of these, no room is left for any other claim */
     struct list parked;         /* claims that do not fit, and for which nothing is kept */
 
-    /* While room is granted. */
-    struct room promised; /* free or draining room that is owed to earlier plans */
-    struct room leaving;  /* draining room that a forced cause can count on */
+    /* Plans that wait for drains, and the drains that they wait for. */
+    struct tree awaiting;         /* by resource; forced plans first, and then the oldest */
+    struct room promised;         /* to the forced plans under it */
+    struct room promised_in_line; /* the part for those in `awaiting`, by what they wait for */
+    struct room leaving;          /* draining room that is certain to come, or is counted on */
+    struct room unliftable;       /* the part of that which a forced hold or an eviction ends */
+    struct room overrun;          /* of apps in its child queues; it limits no grant here */
+    struct list needed;           /* profiles whose drains must end for this limit to hold */
+    struct room smallest_needed;  /* none of those executors is smaller */
 
     struct tree claims;         /* of its child queues, its users or its profiles */
     struct claim_summary offer; /* those of them that might pass its limit */
@@ -34,7 +40,7 @@ struct account {
 
     size_t references;
     struct node by_user;
-    struct link in_parent, overdrawn, shedding, stale, granting;
+    struct link in_parent, overdrawn, shedding, stale, regranting;
 };
 
 struct queue {
@@ -48,6 +54,7 @@ struct queue {
     struct room guaranteed;  /* what it names, or its children together if that is more */
     struct room covered;     /* the same, and its part of the resources that are not named */
     resource_set guarantees; /* the resources of which `guaranteed` is more than nothing */
+    bool declares;           /* it has a guarantee of its own, and not only its children's */
     struct room in_use;      /* the part of `covered` that is planned */
     struct room children_in_use;
 
@@ -64,7 +71,14 @@ struct queue {
     struct holding_summary offer; /* those of them that its guarantee does not shield */
     struct holding_entry entry;   /* in its parent's holdings */
 
-    struct room too_large; /* in this round, a guaranteed claim of this much found no victim */
+    struct list unforced; /* plans under it that wait for room and are not all forced */
+    struct room smallest_unforced;
+
+    /* What this round has found out. Claims that need as much of some resource are skipped. */
+    struct room no_victim;       /* a claim under its guarantee found too little to take */
+    struct room no_victim_below; /* the same, for the guarantees of all its children */
+    struct room cannot_be_met;   /* a claim of this leaf does not fit beside others' guarantees */
+    bool has_nested_guarantees;  /* a grandchild has one */
     struct link denied, unsettled;
     struct node by_name;
     struct tree named; /* in the root: every queue */

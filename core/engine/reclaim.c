@@ -2,232 +2,10 @@
  *
  * Steps are first taken from the victims' plans alone, as a trial. Only when they add up to what
  * is needed do executors drain; otherwise the plans are put back. */
-#include <math.h>
-
 #include "engine/planner.h"
 
-/* The victim of a forced cause is the cheapest that there is, in this order. */
-static const enum cost forced_costs[] = {COST_EVICTION, COST_PINNED, COST_PROTECTED};
-
-static struct profile *cheapest_victim(const struct queue *queue, struct victim_search search,
-                                       bool forced)
-{
-    search.cost = COST_DRAIN;
-    if (!forced)
-        return holdings_first(queue, &search);
-    for (size_t i = 0; i < COUNT_OF(forced_costs); i++) {
-        search.cost = forced_costs[i];
-        struct profile *victim = holdings_first(queue, &search);
-        if (victim)
-            return victim;
-    }
-    return NULL;
-}
-
-/* ---- Choosing a victim for a claim ---- */
-
-struct preemption {
-    const struct app *claimant;
-    struct room need;
-    const struct queue *top; /* whose limit it is short of */
-    resource_set lacking;    /* there */
-
-    /* The claimant's queues below `top`, the leaf first, and whether each covers the claim. */
-    const struct queue *path[QUEUE_DEPTH_MAX];
-    bool covers[QUEUE_DEPTH_MAX];
-    int depth;
-    double share_after; /* of the claimant's app or queue, whichever is being compared */
-};
-
-struct victim {
-    struct profile *profile;
-    bool forced;
-    bool contestable; /* anything but a borrower that gives way to a guarantee */
-};
-
-static void trace_path(struct preemption *preemption)
-{
-    preemption->depth = 0;
-    for (const struct queue *queue = preemption->claimant->work.queue; queue != preemption->top;
-         queue = queue->parent) {
-        preemption->path[preemption->depth] = queue;
-        preemption->covers[preemption->depth++] = queue_covers(queue, &preemption->need);
-    }
-}
-
-/* How much of what its guarantee covers of the resource the queue would use after a change. */
-static double fullness(const struct queue *queue, int r, int64_t change)
-{
-    if (queue->covered.of[r] == 0)
-        return INFINITY;
-    double part = (double)(queue->account.planned.of[r] + change) / (double)queue->covered.of[r];
-    return (float)part; /* drops the rounding noise that would break a tie */
-}
-
-/* Where two guarantees meet, one that names the resource wins. Otherwise the claimant takes only
- * while it would use a smaller part of its cover than the victim does of its own. */
-static bool wins_between_guarantees(const struct victim_search *search,
-                                    const struct profile *victim)
-{
-    const struct preemption *preemption = search->context;
-    struct room step = holding_room(victim);
-    for (int r = 0; r < RESOURCES_MAX; r++) {
-        if (!(search->resources >> r & 1))
-            continue;
-        double ours = INFINITY, theirs = INFINITY;
-        for (int i = 0; i < preemption->depth; i++) {
-            const struct queue *queue = preemption->path[i];
-            if (!preemption->covers[i] || queue->depth < search->except->depth)
-                continue;
-            if (queue->account.planned.of[r] + preemption->need.of[r] <= queue->guaranteed.of[r])
-                return true;
-            ours = fmin(ours, fullness(queue, r, preemption->need.of[r]));
-        }
-        for (const struct queue *queue = victim->app->work.queue; queue != search->except->parent;
-             queue = queue->parent)
-            theirs = fmin(theirs, fullness(queue, r, -step.of[r]));
-        if (ours <= theirs)
-            return true;
-    }
-    return false;
-}
-
-/* Looks beside each queue that covers the claim, from the top down. A guarantee also holds against
- * the queues beside its ancestors, so those come next. */
-static struct profile *victim_at_cost(const struct preemption *preemption,
-                                      struct victim_search search)
-{
-    int lowest = 0;
-    while (lowest < preemption->depth && !preemption->covers[lowest])
-        lowest++;
-    for (int inherited = 0; inherited < 2; inherited++) {
-        for (int i = preemption->depth - 1; i >= lowest; i--) {
-            if (preemption->covers[i] == inherited)
-                continue;
-            search.except = preemption->path[i];
-            struct profile *victim = holdings_first(search.except->parent, &search);
-            if (victim)
-                return victim;
-        }
-    }
-    return NULL;
-}
-
-static struct profile *victim_of_guarantee(const struct preemption *preemption, enum shield shield,
-                                           bool forced)
-{
-    struct victim_search search = {
-        .resources = preemption->lacking,
-        .cost = COST_DRAIN,
-        .shield = shield,
-        .accepts = shield == SHIELD_NAMED ? wins_between_guarantees : NULL,
-        .context = preemption,
-    };
-    if (!forced)
-        return victim_at_cost(preemption, search);
-    for (size_t i = 0; i < COUNT_OF(forced_costs); i++) {
-        search.cost = forced_costs[i];
-        struct profile *victim = victim_at_cost(preemption, search);
-        if (victim)
-            return victim;
-    }
-    return NULL;
-}
-
-/* The victim's queue must end up no worse off than the claimant's, and keep its guarantee. */
-static bool is_fair_between_queues(const struct victim_search *search, const struct profile *victim)
-{
-    const struct preemption *preemption = search->context;
-    struct room step = holding_room(victim);
-    const struct queue *theirs = victim->app->work.queue;
-    resource_set spare = search->resources & queue_keeps_cover(theirs, &step);
-    while (theirs->parent != search->except->parent) {
-        theirs = theirs->parent;
-        spare &= queue_keeps_cover(theirs, &step);
-    }
-    return spare &&
-           preemption->share_after <= share_after_loss(&theirs->account.planned, &step,
-                                                       &theirs->parent->pool, theirs->weight);
-}
-
-static struct profile *victim_in_other_queue(struct preemption *preemption, bool forced)
-{
-    for (int i = preemption->depth - 1; i >= 0; i--) {
-        const struct queue *ours = preemption->path[i];
-        struct room after = ours->account.planned;
-        room_add(&after, &preemption->need, 1);
-        preemption->share_after = share_of(&after, &ours->parent->pool, ours->weight);
-        const struct victim_search search = {
-            .resources = preemption->lacking,
-            .except = ours,
-            .claimant = &(struct precedence){0, preemption->share_after},
-            .accepts = is_fair_between_queues,
-            .context = preemption,
-        };
-        struct profile *victim = cheapest_victim(ours->parent, search, forced);
-        if (victim)
-            return victim;
-    }
-    return NULL;
-}
-
-static struct profile *victim_of_priority(const struct preemption *preemption, bool forced)
-{
-    const struct app *app = preemption->claimant;
-    const struct victim_search search = {
-        .resources = preemption->lacking,
-        .claimant = &(struct precedence){app->rank.priority, INFINITY},
-    };
-    return cheapest_victim(app->work.queue, search, forced);
-}
-
-static bool is_fair_between_apps(const struct victim_search *search, const struct profile *victim)
-{
-    const struct preemption *preemption = search->context;
-    return preemption->share_after <= victim->work.holding.share_after;
-}
-
-static struct profile *victim_in_own_queue(struct preemption *preemption, bool forced)
-{
-    const struct app *app = preemption->claimant;
-    struct room after = app->work.planned;
-    room_add(&after, &preemption->need, 1);
-    preemption->share_after = share_of(&after, &app->work.queue->pool, app->rank.weight);
-    const struct victim_search search = {
-        .resources = preemption->lacking,
-        .claimant = &(struct precedence){app->rank.priority, preemption->share_after},
-        .accepts = is_fair_between_apps,
-        .context = preemption,
-    };
-    return cheapest_victim(app->work.queue, search, forced);
-}
-
-static struct victim choose_victim(const struct engine *engine, struct preemption *preemption,
-                                   unsigned reasons)
-{
-    unsigned force = preemption->claimant->work.queue->reclaim.force;
-    struct profile *found;
-    trace_path(preemption);
-
-    if (reasons & RECLAIM_GUARANTEE) {
-        bool forced = force & RECLAIM_GUARANTEE;
-        if ((found = victim_of_guarantee(preemption, SHIELD_COVERED, forced)))
-            return (struct victim){found, forced, false};
-        if (!app_backs_off_from_churn(engine, preemption->claimant) &&
-            (found = victim_of_guarantee(preemption, SHIELD_NAMED, forced)))
-            return (struct victim){found, forced, true};
-    }
-    bool share_forced = force & RECLAIM_SHARE, priority_forced = force & RECLAIM_PRIORITY;
-    if (reasons & RECLAIM_SHARE && (found = victim_in_other_queue(preemption, share_forced)))
-        return (struct victim){found, share_forced, true};
-    if (reasons & RECLAIM_PRIORITY && (found = victim_of_priority(preemption, priority_forced)))
-        return (struct victim){found, priority_forced, true};
-    if (reasons & RECLAIM_SHARE && (found = victim_in_own_queue(preemption, share_forced)))
-        return (struct victim){found, share_forced, true};
-    return (struct victim){0};
-}
-
-/* ---- Trials ---- */
+/* A trial that fails after more steps than this is not repeated before the next tick. */
+enum { CHEAP_TRIAL_STEPS = 64 };
 
 static void update_in_trial(struct engine *engine, struct profile *profile)
 {
@@ -270,7 +48,7 @@ static void give_up(struct engine *engine, struct profile *profile, const struct
     profile_lower_grant(engine, profile, profile->work.plan, drain->by, drain->reason);
     profile_drain_to(engine, profile, keep, drain);
     plan_reconsider(engine, profile->app);
-    engine->regrant = true;
+    grant_reconsider(engine, profile);
 }
 
 static void give_to(struct engine *engine, struct profile *victim, struct profile *claimant)
@@ -293,41 +71,46 @@ static void give_to(struct engine *engine, struct profile *victim, struct profil
 }
 
 /* Later steps may have freed enough to make an earlier victim's needless. */
-static void spare_the_needless(struct engine *engine, const struct preemption *preemption,
-                               struct list *victims)
+static void put_back_the_needless(struct engine *engine, const struct app *claimant,
+                                  const struct room *need, struct list *victims)
 {
     list_each (profile, victims, struct profile, work.trial.link) {
         int held = MAX(profile->work.trial.plan_before, profile_active(profile));
         struct room both = room_times(&profile->work.size, held - profile->work.planned.executors);
-        room_add(&both, &preemption->need, 1);
-        if (!ledger_shortage(preemption->claimant, &both))
+        room_add(&both, need, 1);
+        if (!ledger_shortage(claimant, &both))
             put_back(engine, profile);
     }
 }
 
 struct account *reclaim_for(struct engine *engine, struct profile *claimant, resource_set *lacking)
 {
-    struct preemption preemption = {.claimant = claimant->app, .need = claim_room(claimant)};
-    unsigned reasons = claim_can_be_met(claimant) ? profile_reclaim_reasons(engine, claimant) : 0;
+    struct room need = claim_room(claimant);
+    unsigned reasons = claim_out_of_reach(claimant) ? 0 : profile_reclaim_reasons(engine, claimant);
     struct list victims = {0};
     struct account *shortage;
-    while ((shortage = ledger_shortage(claimant->app, &preemption.need))) {
-        preemption.top = shortage->queue;
-        preemption.lacking = *lacking = account_lacks(shortage, &preemption.need);
+    int steps = 0;
+    for (; (shortage = ledger_shortage(claimant->app, &need)); steps++) {
+        *lacking = account_lacks(shortage, &need);
         if (shortage->user) /* one user's apps do not preempt each other for that user's limit */
             break;
-        struct victim victim = choose_victim(engine, &preemption, reasons);
+        struct victim victim =
+            victim_of_claim(engine, claimant, shortage->queue, *lacking, reasons);
         if (!victim.profile)
             break;
         take_step(engine, victim, &victims);
     }
     if (!shortage)
-        spare_the_needless(engine, &preemption, &victims);
+        put_back_the_needless(engine, claimant->app, &need, &victims);
     list_each (profile, &victims, struct profile, work.trial.link) {
         if (shortage)
             put_back(engine, profile);
         else
             give_to(engine, profile, claimant);
+    }
+    if (shortage && steps > CHEAP_TRIAL_STEPS) {
+        claimant->work.retrial_ms = engine->now_ms + engine_timing(engine)->tick_ms;
+        ledger_update(engine, claimant);
     }
     return shortage;
 }
@@ -336,17 +119,12 @@ struct profile *reclaim_from_borrower(struct engine *engine, struct profile *cla
                                       const struct queue *covering, const struct queue *top,
                                       resource_set resources)
 {
-    struct preemption preemption = {.claimant = claimant->app, .top = top, .lacking = resources};
-    trace_path(&preemption);
-    for (int i = 0; i < preemption.depth; i++)
-        preemption.covers[i] = preemption.path[i] == covering;
-
     /* A step that only lowers a plan frees nothing that exists now, so the search goes on. */
     struct list victims = {0};
     struct profile *victim;
-    while ((victim = victim_of_guarantee(&preemption, SHIELD_COVERED, true))) {
+    while ((victim = victim_among_borrowers(claimant, covering, top, resources))) {
         take_step(engine, (struct victim){victim, true, false}, &victims);
-        if (victim->work.planned.executors < MAX(victim->granted, profile_active(victim)))
+        if (victim->work.planned.executors < profile_paid(victim))
             break;
     }
     list_each (profile, &victims, struct profile, work.trial.link) {
@@ -360,58 +138,71 @@ struct profile *reclaim_from_borrower(struct engine *engine, struct profile *cla
 
 /* ---- Accounts that are over their limit ---- */
 
-static struct profile *victim_of_queue_limit(const struct queue *queue, resource_set over)
+static void shed_queue(struct engine *engine, const struct account *account, struct list *victims)
 {
-    struct victim_search search = {.resources = over, .cost = COST_NONE};
-    struct profile *victim = holdings_first(queue, &search);
-    for (enum shield shield = SHIELD_COVERED; !victim && shield < SHIELD_NONE; shield++) {
-        search.shield = shield;
-        victim = cheapest_victim(queue, search, true);
+    for (resource_set over; (over = account_overdrawn(account));) {
+        struct profile *victim = victim_of_queue_limit(account->queue, over);
+        if (!victim)
+            return;
+        take_step(engine, (struct victim){victim, true, false}, victims);
     }
-    if (victim)
-        return victim;
-    /* What has not started cannot start over a limit, so it goes even from within a guarantee. */
-    search.shield = SHIELD_NONE;
-    return holdings_first(queue, &search);
 }
 
-static bool gives_way_before(const struct profile *a, const struct profile *b)
+/* What has not started goes first. The rest go by cost, and single executors before a whole min. */
+static int forced_rank(const struct profile_holding *holding)
 {
-    const struct profile_holding *ours = &a->work.holding, *theirs = &b->work.holding;
-    enum cost our_cost = MAX(ours->cost, COST_EVICTION);
-    enum cost their_cost = MAX(theirs->cost, COST_EVICTION);
-    if ((ours->cost == COST_NONE) != (theirs->cost == COST_NONE))
-        return ours->cost == COST_NONE;
-    if (our_cost != their_cost)
-        return our_cost < their_cost;
-    return position_compare(&ours->entry.position, &theirs->entry.position) > 0;
+    if (holding->cost == COST_NONE)
+        return 0;
+    return 2 * (int)MAX(holding->cost, COST_EVICTION) + (holding->executors > 1);
 }
 
-static struct profile *victim_of_user_limit(const struct account *account, resource_set over,
-                                            struct profile *victim)
+static int compare_victim(const void *key, const struct node *node)
+{
+    const struct profile_holding *ours = key;
+    const struct profile_holding *theirs =
+        &container_of(node, struct profile, work.trial.node)->work.holding;
+    int order = COMPARE(forced_rank(ours), forced_rank(theirs));
+    return order ? order : position_compare(&theirs->entry.position, &ours->entry.position);
+}
+
+static void line_up(struct tree *line, struct profile *profile)
+{
+    const struct profile_holding *holding = &profile->work.holding;
+    if (holding->executors > 0 && holding->cost != COST_NEVER)
+        tree_insert(line, &profile->work.trial.node, holding, compare_victim);
+}
+
+static void line_up_user(struct tree *line, const struct account *account)
 {
     list_each (child, &account->children, struct account, in_parent)
-        victim = victim_of_user_limit(child, over, victim);
-    list_each (app, &account->members, struct app, work.in_account) {
-        app_each_profile (profile, app) {
-            struct room step = holding_room(profile);
-            if (room_resources(&step) & over && (!victim || gives_way_before(profile, victim)))
-                victim = profile;
-        }
+        line_up_user(line, child);
+    list_each (app, &account->members, struct app, work.in_account)
+        app_each_profile (profile, app)
+            line_up(line, profile);
+}
+
+/* The index of holdings knows nothing of users, so this one's are lined up for the occasion. */
+static void shed_user(struct engine *engine, const struct account *account, struct list *victims)
+{
+    struct tree line = {0};
+    line_up_user(&line, account);
+    for (struct node *node; (node = tree_first(&line));) {
+        struct profile *victim = container_of(node, struct profile, work.trial.node);
+        tree_remove(node);
+        if (!(room_resources(&victim->work.size) & account_overdrawn(account)))
+            continue;
+        take_step(engine, (struct victim){victim, true, false}, victims);
+        line_up(&line, victim);
     }
-    return victim;
 }
 
 static void shed(struct engine *engine, const struct account *account)
 {
     struct list victims = {0};
-    for (resource_set over; (over = account_overdrawn(account));) {
-        struct profile *victim = account->user ? victim_of_user_limit(account, over, NULL)
-                                               : victim_of_queue_limit(account->queue, over);
-        if (!victim)
-            break;
-        take_step(engine, (struct victim){victim, true, false}, &victims);
-    }
+    if (account->user)
+        shed_user(engine, account, &victims);
+    else
+        shed_queue(engine, account, &victims);
     if (!victims.count)
         return;
     char where[REASON_SIZE], reason[REASON_SIZE];

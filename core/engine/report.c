@@ -25,6 +25,8 @@ static void set_count(struct engine *engine, struct profile *profile, const stru
     if (before == count)
         return;
     *slot = count;
+    if (count < before)
+        backoff_note_lower_request(profile->app);
     app_mark_changed(engine, profile->app);
     engine_record_counts(engine, (struct decision){.kind = DECISION_DEMAND,
                                                    .profile = profile,
@@ -93,7 +95,7 @@ static bool reports_state(const struct report *report, enum executor_state state
 
 static bool check_claim(struct profile *profile, struct error *error)
 {
-    int taken = profile_active(profile) + profile->work.claims++;
+    int taken = profile_active(profile) + profile->work.slots_asked++;
     if (taken < profile->granted && !ledger_overdrawn(profile))
         return true;
     return fail(error, ERROR_NO_ROOM,
@@ -185,7 +187,7 @@ static void drain_if_overrun(struct engine *engine, struct executor *executor)
                     "it was started beyond the grant, and %s has no room to spare",
                     account_describe(account, where, sizeof where));
         executor_drain(engine, executor,
-                       &(struct drain){DECISION_DRAIN, DRAIN_FORCED, BY_DAMPER, reason});
+                       &(struct drain){DECISION_DRAIN, DRAIN_OVERRUN, BY_DAMPER, reason});
         return;
     }
 }
@@ -228,7 +230,7 @@ bool engine_report(struct engine *engine, struct app *app, const struct report *
                    size_t count, bool complete, struct error *error)
 {
     app_each_profile (profile, app)
-        profile->work.claims = 0;
+        profile->work.slots_asked = 0;
     for (size_t i = 0; i < count; i++)
         if (!check_report(app, &reports[i], error))
             return false;

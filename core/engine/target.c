@@ -26,7 +26,9 @@ static int profile_goal(const struct engine *engine, const struct profile *profi
         return 0;
     if (profile->app->lost_ms || profile_backs_off(engine, profile))
         goal = MIN(goal, active);
-    return profile->scaling.failed ? MIN(goal, profile->granted) : goal;
+    if (profile->scaling.failed || profile->work.overrun)
+        goal = MIN(goal, profile->granted);
+    return goal;
 }
 
 static void drain_for_hold(struct engine *engine, struct app *app, enum hold_owner owner)
@@ -46,12 +48,9 @@ static void drain_for_hold(struct engine *engine, struct app *app, enum hold_own
 
 static void drain_for_holds(struct engine *engine, struct app *app)
 {
-    bool was_forced = app->work.held_by_force;
     app->work.held_by_force = false;
     for (enum hold_owner owner = 0; owner < HOLD_OWNERS; owner++)
         drain_for_hold(engine, app, owner);
-    if (app->work.held_by_force != was_forced)
-        engine->regrant = true; /* its drains get deadlines, or lose them */
 }
 
 static void drain_above(struct engine *engine, struct profile *profile, int bound,
@@ -105,11 +104,46 @@ static void set_target(struct engine *engine, struct profile *profile)
                                                        .reason = explain_target(profile, reason)});
 }
 
+/* Whether the rise of the app's goal may be the first of many. If a policy has let go of it between
+ * two ticks, the others that policies restrain are asked at once, at most once in each tick. */
+static bool others_may_follow(struct engine *engine, const struct app *app)
+{
+    if (engine->in_background || app->work.deferred.list)
+        return true;
+    size_t others = engine->restrained_apps - app->work.restrained;
+    if (!others || !(app->work.restrained || app->work.was_held))
+        return false;
+    if (engine_has_background_work(engine))
+        return true;
+    if (engine->now_ms - engine->early_sweep_ms < engine_timing(engine)->tick_ms)
+        return false;
+    engine->early_sweep_ms = engine->now_ms;
+    engine_review_all(engine);
+    return true;
+}
+
+static void note_restraint(struct engine *engine, struct app *app)
+{
+    bool held = app->holds[HOLD_POLICY].active, restrained = false;
+    bool waits = app->phase == PHASE_WAITING && !app->work.waiting.tree;
+    app_each_profile (profile, app) {
+        int requested = profile_requested(profile);
+        if (requested > profile->target)
+            restrained |= held || waits || profile->target == profile->scaling.cap;
+    }
+    restrained = restrained && app->work.attached && !app_has_ended(app);
+    engine->restrained_apps += (size_t)restrained - (size_t)app->work.restrained;
+    app->work.restrained = restrained;
+    app->work.was_held = held;
+}
+
 /* When many holds or caps end at one moment, the first app to be asked would get all the room, and
  * its new executors would be drained for the next. So it waits until all have been asked. */
 static int defer_growth(struct engine *engine, struct profile *profile, int goal)
 {
-    if (!engine->in_background || goal <= profile->work.goal)
+    if (goal <= profile->work.goal || engine->releasing)
+        return goal;
+    if (!others_may_follow(engine, profile->app))
         return goal;
     if (!engine->deferred.count)
         engine->deferred_ms = engine->now_ms;
@@ -142,14 +176,16 @@ static void set_goal(struct engine *engine, struct profile *profile)
 
 void app_retarget(struct engine *engine, struct app *app)
 {
-    if (!engine->in_background || app_has_ended(app))
+    if (app_has_ended(app))
         list_remove(&app->work.deferred);
     app_each_profile (profile, app)
         set_target(engine, profile);
+    app_each_profile (profile, app)
+        if (app->work.queue)
+            set_goal(engine, profile);
+    note_restraint(engine, app);
     if (!app->work.queue)
         return;
-    app_each_profile (profile, app)
-        set_goal(engine, profile);
     drain_for_holds(engine, app);
     app_each_profile (profile, app)
         drain_for_bounds(engine, profile);

@@ -28,7 +28,7 @@ struct profile_work {
     int goal;         /* as much of the target as may be granted, given room */
     int plan;         /* what it will be granted once the drains are over */
     int recorded_grant;
-    int claims; /* while a report is checked */
+    int slots_asked; /* by the report that is being checked */
 
     /* While a reclaim is tried on it. */
     struct {
@@ -37,37 +37,52 @@ struct profile_work {
         bool forced;      /* a step was taken for a forced cause */
         bool contestable; /* a step was taken that the victim might win back */
         struct link link;
+        struct node node; /* among the victims of a user's limit */
     } trial;
 
-    /* While room is granted. */
-    int promised;        /* executors of its plan for which the accounts keep room */
-    int promised_before; /* the same, when room was last granted */
-    int certain;         /* of its drains, those that end whatever happens */
-    int doomed;          /* and of the others, those whose room a forced cause needs */
+    /* While its plan waits for executors to drain. */
+    struct {
+        struct node node; /* in the line of the account that it is short of */
+        int resource;     /* that is short there */
+        bool forced;
+        int64_t ticket;
+    } wait;
+    int promised;                          /* executors of its plan that it will get by force */
+    struct link unforced[QUEUE_DEPTH_MAX]; /* in its guaranteed queues, while it awaits more */
+    struct link regranting, forcing;
 
-    bool took_room;      /* others drained for it, and it has not yet shown that it can use that */
-    int64_t progress_ms; /* when its grant last rose or an executor started; 0 once judged */
+    /* Its drains that a forced cause counts on are those with a deadline, and so many more. */
+    int counted_on;
+    int counted_before; /* the two together, when deadlines were last set */
+    struct link uncounted, needed;
+
+    int64_t took_ms;         /* when others drained for it; 0 once it has used the room */
+    int64_t unused_since_ms; /* since when it has had a grant that it does not use; else 0 */
+    int64_t retrial_ms;      /* it does not try to preempt before this */
+    int64_t progress_ms;     /* when its grant last rose or an executor started; 0 once judged */
 
     int started;                     /* live executors that have run */
-    int pinned, spared;              /* running ones that are pinned; that are pinned or young */
+    int pinned, exempt;              /* running ones that are pinned; that are pinned or young */
     int pinned_untimed;              /* in `untimed` */
     int64_t matures_ms;              /* when the oldest young executor has run for min_runtime */
     int64_t growth, draining_growth; /* of the launching and running ones; of the draining */
     struct tree drain_order;         /* the launching and running ones, the first to go first */
     struct tree untimed, timed;      /* draining ones that can get a deadline, or lose theirs */
+    int evicted;                     /* draining ones whose deadline never lifts */
+    int overrun;                     /* draining ones that were started beyond the grant */
 
-    struct charge charged, planned; /* what the accounts hold for it */
-    int wanted;
+    struct charge charged, planned, leaving, unliftable; /* what the accounts hold for it */
+    int wanted, posted_overrun;
     struct profile_claim claim;
     struct profile_holding holding;
-    struct link awaiting, draining;
 };
 
 /* Whether it takes turns with other apps at draining each other (backoff.c). */
 struct churn {
     bool took, gave;
     int turns;
-    int64_t until_ms; /* it does not preempt for priority or share before this */
+    int64_t requested; /* by its driver, when it last took or gave */
+    int64_t until_ms;  /* it does not preempt for priority or share before this */
 };
 
 struct app_work {
@@ -82,6 +97,8 @@ struct app_work {
     struct list gone;
     bool attached, revived, forgotten, registration_changed;
     bool driver_alive;  /* its allocator sees the driver's process, job or pod running */
+    bool restrained;    /* a policy keeps it from executors that it asks for */
+    bool was_held;      /* by a policy, when its targets were last worked out */
     bool held_by_force; /* a hold may kill its executors */
     struct node by_id, by_hash, by_arrival, by_due, reviewing, ended, waiting;
     struct link changed, applying, deferred, in_account;

@@ -117,6 +117,7 @@ static const struct member executor_members[] = {
     {"removing", EXECUTOR(removing), .type = FLAG},
     {"evicted", EXECUTOR(evicted), .type = FLAG},
     {"failed", EXECUTOR(failed), .type = FLAG},
+    {"overrun", EXECUTOR(overrun), .type = FLAG},
     {"pinned", EXECUTOR(pinned), .type = FLAG},
     {"reason", EXECUTOR(reason), .type = TEXT},
     {"taken_by", EXECUTOR(taken_by), .type = TEXT},

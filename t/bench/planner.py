@@ -16,7 +16,8 @@ from lib.server import FEATURES, Server
 FEW, MANY = 1_000, 10_000
 ENDS = 500
 
-Shape = namedtuple("Shape", "apps config register")
+# With `busy`, the first half of the apps run two executors each, whose tasks never end.
+Shape = namedtuple("Shape", "apps config register busy", defaults=[False])
 
 
 def config(cores, queues):
@@ -63,6 +64,16 @@ def apps_waiting_for_a_place(count):
     return Shape(count, config(200, queue), lambda n: registration())
 
 
+def apps_waiting_for_drains(count):
+    """Half of them take their shares from the others. Fifty in a queue apart change their demand."""
+    queues = "q = {}, apart = { guaranteed = { cpu = 100 }, max = { cpu = 100 } }"
+
+    def register(n):
+        return registration(queue="apart" if count - n <= 50 else "q")
+
+    return Shape(count, config(count + 100, queues), register, busy=True)
+
+
 SHAPES = (
     users,
     users_at_their_limit,
@@ -70,6 +81,7 @@ SHAPES = (
     queues,
     apps_waiting_for_room,
     apps_waiting_for_a_place,
+    apps_waiting_for_drains,
 )
 
 
@@ -78,6 +90,12 @@ def populate(server, shape):
     demand = {"source": "inferred", "executors": {"0": 50}}
     bench.for_each_app(server, shape.apps, lambda n: [("", shape.register(n))])
     ids = [f"a{n}" for n in range(shape.apps)]
+    if shape.busy:
+        two = {"source": "inferred", "executors": {"0": 2}}
+        running = {"executors": [{"id": id, "state": "running"} for id in "12"]}
+        bench.for_each_app(
+            server, shape.apps // 2, lambda n: [("/demand", two), ("/executors", running)]
+        )
     bench.for_each_app(server, shape.apps, lambda n: [("/hold", {})], method="POST")
     bench.for_each_app(server, shape.apps, lambda n: [("/demand", demand)])
     server.post("/v1/resume", {"apps": ids})
@@ -85,7 +103,8 @@ def populate(server, shape):
 
 def change_demand(server):
     """Of apps that hold room, so that each change moves some."""
-    holders = [app["id"] for app in server.apps() if app["profiles"]["0"]["granted"]][:50]
+    apps = sorted(server.apps(), key=lambda app: app["queue"] != "apart")
+    holders = [app["id"] for app in apps if app["profiles"]["0"]["granted"]][:50]
     load = bench.wrk(
         server.process.pid, server.url, "toggle.lua", 1, server.token, *holders, seconds=1
     )

@@ -357,9 +357,11 @@ static void keep_still(struct world *world)
     for (struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {
         const struct app *app = engine_app(world->engine, slot->id);
         slot->last_before_stillness = app ? app->last_executor : 0;
-        /* It is news when an app whose launches failed turns out to work. */
+        /* It is news when an app whose launches failed turns out to work, and when one gives up
+         * what it started beyond its grant. */
         for (size_t i = 0; app && i < app->profile_count; i++)
-            if (app->profiles[i]->failures && app->profiles[i]->launching)
+            if ((app->profiles[i]->failures && app->profiles[i]->launching) ||
+                app->profiles[i]->work.overrun)
                 world->is_still = false;
     }
     run_until_quiet(world);
@@ -372,8 +374,11 @@ static void overrun(struct world *world, struct slot *slot)
     struct app *app = engine_app(world->engine, slot->id);
     if (!app || can_kill(app) || app->phase != PHASE_ADMITTED)
         return;
-    if (text_equal(app->queue, "kueue"))
-        return; /* its drains would use up its quota and so end its claim, which moves the others */
+
+    /* An overrun ends its claim, and the others may then share that room anew among themselves. */
+    world->overrunner_claimed = false;
+    app_each_profile (profile, app)
+        world->overrunner_claimed |= profile->target > count(profile).active;
     world->overrunner = app;
     world->overruns++;
     for (int i = 0; i < 12; i++)

@@ -108,6 +108,24 @@ static void newcomers_that_take_their_share_make_nobody_back_off(void)
     tear_down();
 }
 
+static void apps_whose_own_demand_comes_and_goes_do_not_back_off(void)
+{
+    set_up_counting(20);
+    struct app *apps[] = {SUBMIT("a", 20, .cores = 1), SUBMIT("b", 0, .cores = 1)};
+    for (int turn = 1; turn <= 20; turn++) {
+        ask(apps[turn % 2], SOURCE_INFERRED, 20);
+        let_drain();
+        CHECK_INT(granted(apps[turn % 2]), 10);
+        ask(apps[1 - turn % 2], SOURCE_EXPLICIT, 0);
+        let_drain();
+        ask(apps[1 - turn % 2], SOURCE_INFERRED, 0);
+        ask(apps[1 - turn % 2], SOURCE_EXPLICIT, NO_COUNT);
+        pass_time(15 * MINUTE_MS);
+    }
+    CHECK_INT(decisions[DECISION_CHURN], 0);
+    tear_down();
+}
+
 static void hold_for_an_hour(void *context, const struct app *app, struct hold_advice *advice)
 {
     (void)context, (void)app;
@@ -143,6 +161,7 @@ int main(void)
     RUN(a_driver_that_leaves_reclaimed_room_unused_gives_it_back);
     RUN(apps_that_take_turns_at_draining_each_other_back_off);
     RUN(newcomers_that_take_their_share_make_nobody_back_off);
+    RUN(apps_whose_own_demand_comes_and_goes_do_not_back_off);
     RUN(holds_that_end_by_the_clock_share_the_room_from_the_start);
     return tap_done();
 }

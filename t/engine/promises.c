@@ -27,8 +27,7 @@ static struct reclaim_rules rules_of(const struct world *world, const char *name
 {
     struct reclaim_rules rules = {RECLAIM_GUARANTEE | RECLAIM_PRIORITY | RECLAIM_SHARE,
                                   RECLAIM_GUARANTEE, 0};
-    each_queue(queue, world)
-    {
+    each_queue (queue, world) {
         const struct reclaim_settings *own = &queue->reclaim;
         if (!queue_name_within(name, queue->name))
             continue;
@@ -58,8 +57,8 @@ static int64_t cover_of(const struct world *world, const struct queue_settings *
         own = part > own ? part : own;
     }
     own = amounts_get(&queue->guaranteed, resources[r], own);
-    each_queue(child, world) below +=
-        is_child(child->name, queue->name) ? cover_of(world, child, r) : 0;
+    each_queue (child, world)
+        below += is_child(child->name, queue->name) ? cover_of(world, child, r) : 0;
     int64_t cover = below > own ? below : own;
     int64_t max = amounts_get(&queue->max, resources[r], UNLIMITED);
     return cover < max ? cover : max;
@@ -69,6 +68,8 @@ static bool is_covered(const struct world *world, const struct books *books,
                        const struct queue_settings *queue, const struct profile *profile, int step)
 {
     struct room used = total(books, queue->name, NULL);
+    if (!queue->guaranteed.count)
+        return false; /* only a guarantee that a queue declares itself is forced */
     for (int r = 0; r < KINDS; r++)
         if (size_of(profile, r) &&
             used.of[r] + step * size_of(profile, r) > cover_of(world, queue, r))
@@ -82,9 +83,11 @@ static bool is_covered(const struct world *world, const struct books *books,
 static bool guarantee_waits(const struct world *world, const struct books *books,
                             const struct app *victim, const struct profile *profile)
 {
-    each_queue(queue, world) if (queue_name_within(profile->app->queue, queue->name) &&
-                                 !queue_name_within(victim->queue, queue->name) &&
-                                 is_covered(world, books, queue, profile, 1)) return true;
+    each_queue (queue, world)
+        if (queue_name_within(profile->app->queue, queue->name) &&
+            !queue_name_within(victim->queue, queue->name) &&
+            is_covered(world, books, queue, profile, 1))
+            return true;
     return false;
 }
 
@@ -114,8 +117,9 @@ static bool has_forced_cause(const struct world *world, const struct executor *e
 
 static bool has_guarantee(const struct world *world, const char *name)
 {
-    each_queue(queue, world) if (queue_name_within(name, queue->name) &&
-                                 cover_of(world, queue, RESOURCE_CPU)) return true;
+    each_queue (queue, world)
+        if (queue_name_within(name, queue->name) && queue->guaranteed.count)
+            return true;
     return false;
 }
 
@@ -167,7 +171,8 @@ void check_promises(struct world *world, const struct decision *decision)
              "progress: executor %s of %s was started only to be drained", executor->id, app->id);
 
     bool loses = drains || (decision->kind == DECISION_GRANT && decision->to < decision->from);
-    if (loses && world->overrunner)
+    bool is_reshared = world->overrunner_claimed && text_starts_with(decision->by, "app ");
+    if (loses && world->overrunner && !is_reshared)
         MUST(app == world->overrunner, "isolation: %s pays for the overrun of %s", app->id,
              world->overrunner->id);
 }
@@ -179,8 +184,8 @@ static int64_t killable_in(const struct world *world, const struct books *books,
                            const struct queue_settings *queue, int r)
 {
     int64_t killable = 0;
-    each_queue(child, world) killable +=
-        is_child(child->name, queue->name) ? killable_in(world, books, child, r) : 0;
+    each_queue (child, world)
+        killable += is_child(child->name, queue->name) ? killable_in(world, books, child, r) : 0;
     for (size_t i = 0; i < books->count; i++) {
         const struct app *app = books->apps[i];
         if (text_equal(app->queue, queue->name) && can_kill(app))
@@ -204,18 +209,19 @@ static bool could_be_freed(const struct world *world, const struct books *books,
          queue-- > settings->queues;) {
         if (!queue_name_within(app->queue, queue->name))
             continue;
-        each_queue(child, world) if (is_child(child->name, queue->name) &&
-                                     !queue_name_within(app->queue, child->name) &&
-                                     !queue_name_within(child->name, guaranteed->name)) killable +=
-            killable_in(world, books, child, r);
+        each_queue (child, world)
+            if (is_child(child->name, queue->name) && !queue_name_within(app->queue, child->name) &&
+                !queue_name_within(child->name, guaranteed->name))
+                killable += killable_in(world, books, child, r);
         if (total(books, queue->name, NULL).of[r] + need - killable >
                 amounts_get(&queue->max, resources[r], UNLIMITED) ||
             total(books, queue->name, app->user).of[r] + need >
                 amounts_get(&queue->user_max, resources[r], UNLIMITED))
             return false;
     }
-    each_queue(top, world) if (is_child(top->name, "") && !queue_name_within(app->queue, top->name))
-        killable += killable_in(world, books, top, r);
+    each_queue (top, world)
+        if (is_child(top->name, "") && !queue_name_within(app->queue, top->name))
+            killable += killable_in(world, books, top, r);
     return total(books, "", NULL).of[r] + need - killable <=
            amounts_get(&settings->capacity, resources[r], 0);
 }
@@ -259,8 +265,7 @@ static const char *owing_queue(const struct world *world, const struct books *bo
         !forces(world, app->queue, RECLAIM_GUARANTEE))
         return NULL;
     const char *lowest = NULL;
-    each_queue(queue, world)
-    {
+    each_queue (queue, world) {
         bool owed = queue_name_within(app->queue, queue->name) &&
                     is_covered(world, books, queue, profile, step) &&
                     !is_behind_in_line(books, queue, profile);

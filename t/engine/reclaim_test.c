@@ -402,6 +402,75 @@ static void an_overrun_drains_only_the_app_that_ran_it(void)
     tear_down();
 }
 
+static void an_overrun_keeps_no_other_queue_from_growing(void)
+{
+    set_up_lender(20, 15);
+    struct app *greedy = SUBMIT("greedy", 5, .queue = "a", .allocator = "external");
+    struct app *good = SUBMIT("good", 15, .queue = "b");
+    set_running(greedy, 1, 20);
+    finish(good);
+    let_die();
+    CHECK_TEXT(counts(SUBMIT("next", 15, .queue = "b")), "granted 15, running 15, draining 0");
+    CHECK_CONTAINS(counts(greedy), "draining 15");
+    tear_down();
+}
+
+static void force_takes_single_executors_before_a_whole_min(void)
+{
+    for (int by_limit = 0; by_limit < 2; by_limit++) {
+        set_up_lender(10, 2);
+        struct app *gang = SUBMIT("gang", 6, .queue = "a", .min = 6);
+        struct app *elastic = SUBMIT("elastic", 4, .queue = "a");
+        if (by_limit)
+            set_capacity(9);
+        else
+            SUBMIT("owner", 1, .queue = "b");
+        CHECK_TEXT(counts(gang), "granted 6, running 6, draining 0");
+        CHECK_TEXT(counts(elastic), "granted 3, running 3, draining 1");
+        tear_down();
+    }
+}
+
+static void a_guarantee_forces_nothing_for_its_sibling(void)
+{
+    set_up(8);
+    add_queue(settings, "etl");
+    add_queue(settings, "ml");
+    add_queue(settings, "ml.research");
+    guarantee("ml.serving", 4);
+    configure();
+    struct app *etl = SUBMIT("etl", 8, .queue = "etl");
+    SUBMIT("research", 4, .queue = "ml.research");
+    pass_time(DAY_MS);
+    CHECK_TEXT(counts(etl), "granted 4, running 4, draining 4");
+    CHECK_INT(with_deadline(etl) + killed(etl), 0);
+    tear_down();
+}
+
+static void a_later_forced_hold_does_not_make_a_guarantee_wait_longer(void)
+{
+    set_up_lender(4, 2);
+    struct app *held = SUBMIT("held", 2, .queue = "a", .priority = 1);
+    struct app *borrower = SUBMIT("borrower", 2, .queue = "a");
+    SUBMIT("owner", 2, .queue = "b");
+    pass_time(DRAIN_TIMEOUT_MS - 1);
+    hold(held, true);
+    pass_time(1);
+    CHECK_INT(killed(borrower), 2);
+    tear_down();
+}
+
+static void the_reason_says_what_keeps_the_room_from_a_claim(void)
+{
+    set_up(2);
+    configure();
+    struct app *holder = SUBMIT("holder", 2, .cores = 1);
+    report_use(holder, "1", true, 0);
+    report_use(holder, "2", true, 0);
+    CHECK_CONTAINS(reason(SUBMIT("urgent", 2, .priority = 1)), "pinned");
+    tear_down();
+}
+
 int main(void)
 {
     RUN(share_and_priority_never_kill);
@@ -424,5 +493,10 @@ int main(void)
     RUN(a_guarantee_does_not_wait_for_a_lost_driver_while_others_borrow);
     RUN(explain_names_the_borrowers_that_cannot_be_killed);
     RUN(an_overrun_drains_only_the_app_that_ran_it);
+    RUN(an_overrun_keeps_no_other_queue_from_growing);
+    RUN(force_takes_single_executors_before_a_whole_min);
+    RUN(a_guarantee_forces_nothing_for_its_sibling);
+    RUN(a_later_forced_hold_does_not_make_a_guarantee_wait_longer);
+    RUN(the_reason_says_what_keeps_the_room_from_a_claim);
     return tap_done();
 }

@@ -56,18 +56,33 @@ struct room total(const struct books *books, const char *queue, const char *user
     return sum;
 }
 
+/* An overrun counts against its own queue's limit, but not against those that others share. */
+static int64_t overrun_below(const struct books *books, const char *queue, int r)
+{
+    int64_t sum = 0;
+    for (size_t i = 0; i < books->count; i++) {
+        const struct app *app = books->apps[i];
+        if (!queue_name_within(app->queue, queue) || text_equal(app->queue, queue))
+            continue;
+        app_each_executor (executor, app)
+            if (executor->overrun && executor->state != EXECUTOR_GONE)
+                sum += size_of(executor->profile, r);
+    }
+    return sum;
+}
+
 int64_t spare_for(const struct world *world, const struct books *books, const struct app *app,
                   int r)
 {
     const struct settings *settings = world->settings;
-    int64_t spare =
-        amounts_get(&settings->capacity, resources[r], UNLIMITED) - total(books, "", NULL).of[r];
+    int64_t spare = amounts_get(&settings->capacity, resources[r], UNLIMITED) -
+                    total(books, "", NULL).of[r] + overrun_below(books, "", r);
     for (const struct queue_settings *queue = settings->queues;
          queue < settings->queues + settings->queue_count; queue++) {
         if (!queue_name_within(app->queue, queue->name))
             continue;
         int64_t all = amounts_get(&queue->max, resources[r], UNLIMITED) -
-                      total(books, queue->name, NULL).of[r];
+                      total(books, queue->name, NULL).of[r] + overrun_below(books, queue->name, r);
         int64_t own = amounts_get(&queue->user_max, resources[r], UNLIMITED) -
                       total(books, queue->name, app->user).of[r];
         spare = all < spare ? all : spare;

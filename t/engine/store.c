@@ -7,7 +7,7 @@
 
 /* clang-format off */
 #define EXECUTOR_NUMBERS(X) X(state) X(created_ms) X(started_ms) X(ended_ms) X(deadline_ms) \
-    X(registered) X(removing) X(evicted) X(failed) X(pinned) X(memory) X(resize_to) \
+    X(registered) X(removing) X(evicted) X(failed) X(overrun) X(pinned) X(memory) X(resize_to) \
     X(resize_refused)
 #define EXECUTOR_TEXTS(X) X(reason) X(taken_by) X(host) X(resize_error)
 #define PROFILE_NUMBERS(X) X(min) X(max) X(max_memory) X(inferred) X(explicit) X(override) \

@@ -65,6 +65,7 @@ struct world {
     bool is_still; /* calm, and nobody has wanted anything new since it began */
     bool tasks_never_end;
     const struct app *overrunner; /* the one app that has acted since the last pass, or NULL */
+    bool overrunner_claimed;      /* it wanted more than it ran */
 
     int64_t decisions[DECISION_KINDS], restarts, stale_actions, settlings, claims_owed, overruns;
     int decided; /* in this pass */

@@ -154,7 +154,7 @@ static bool slurm_list(const struct session *session, const struct names *ids,
     struct child_result result;
     bool ok = session_run(session,
                           WORDS("squeue", "--noheader", "--all", "--states=all", "--user",
-                                session->user.name, "--format", COLUMNS),
+                                session->user.name, "--format", (COLUMNS)),
                           NULL, 0, &result, error) &&
               /* For a user that it cannot look up, squeue complains and exits with 0. */
               ((result.status == 0 && !strstr(text_or_empty(result.errors.data), "Invalid user")) ||

@@ -74,7 +74,8 @@ static bool is_job_of(const struct survey *survey, const struct sighting *sighti
 
 static void match_by_id(struct survey *survey)
 {
-    for (struct entry *entry = survey->entries; entry < survey->entries + survey->count; entry++) {
+    for (size_t i = 0; i < survey->count; i++) {
+        struct entry *entry = &survey->entries[i];
         struct sighting *sighting = sightings_find(&survey->sightings, entry->standing.id);
         if (sighting && is_job_of(survey, sighting, entry)) {
             sighting->claimed = true;

@@ -1,0 +1,146 @@
+/* Which plans are forced.
+ *
+ * A plan that waits for drains is promised the part that it may force. The accounts then keep that
+ * room from everybody else, and deadlines.c sees to it that enough drains end in time. Nothing is
+ * promised that no drain can be counted on for. */
+#include "engine/planner.h"
+
+void force_set_promise(struct engine *engine, struct profile *profile, int executors)
+{
+    struct profile_work *work = &profile->work;
+    int change = executors - work->promised;
+    if (change == 0)
+        return;
+    app_each_account (account, profile->app) {
+        room_add(&account->promised, &work->size, change);
+        if (work->wait.node.tree == &account->awaiting)
+            account->promised_in_line.of[work->wait.resource] +=
+                change * work->size.of[work->wait.resource];
+    }
+    work->promised = executors;
+    if (executors)
+        list_append(&engine->forcing, &work->forcing);
+    else
+        list_remove(&work->forcing);
+    grant_reconsider(engine, profile);
+}
+
+static bool may_force(const struct engine *engine, const struct profile *profile, unsigned reasons)
+{
+    const struct reclaim_rules *rules = &profile->app->work.queue->reclaim;
+    return rules->reasons & rules->force & reasons && profile_is_trusted(engine, profile);
+}
+
+static int unpromised(const struct profile *profile)
+{
+    return profile->work.plan - profile_paid(profile) - profile->work.promised;
+}
+
+void force_trim(struct engine *engine, struct profile *profile)
+{
+    int kept = profile->work.promised + MIN(unpromised(profile), 0);
+    if (kept < 0 || !profile_is_trusted(engine, profile) ||
+        profile_paid(profile) + kept < profile_least(profile))
+        kept = 0;
+    force_set_promise(engine, profile, kept);
+}
+
+/* How much more of its plan fits its user's limits, and those of its queues up to `top`. Nobody is
+ * forced to make room in those. */
+static int owed_below(const struct profile *profile, const struct queue *top)
+{
+    int owed = unpromised(profile);
+    app_each_account (account, profile->app) {
+        if (!account->user && (!top || account->queue->depth < top->depth))
+            break;
+        int fits = account_fits(account, &profile->work.size);
+        owed = MIN(owed, fits);
+    }
+    return owed;
+}
+
+/* How many of its executors would find no room even once the counted drains are over. */
+static int unsecured(const struct profile *profile)
+{
+    const struct room *size = &profile->work.size;
+    int64_t missing = 0;
+    app_each_account (account, profile->app) {
+        struct room shortfall = account_shortfall(account);
+        for (int r = 0; r < RESOURCES_MAX; r++)
+            if (size->of[r] > 0 && shortfall.of[r] > 0)
+                missing = MAX(missing, (shortfall.of[r] + size->of[r] - 1) / size->of[r]);
+    }
+    return (int)MIN(missing, EXECUTORS_MAX);
+}
+
+static void promise_more(struct engine *engine, struct profile *profile, int more,
+                         const struct queue *covering)
+{
+    int before = profile->work.promised;
+    int useless_below = profile_least(profile) - profile_paid(profile);
+    if (more <= 0 || before + more < useless_below)
+        return;
+    force_set_promise(engine, profile, before + more);
+    deadlines_secure(engine, profile, covering);
+    int missing = unsecured(profile), secured = before + MAX(more - missing, 0);
+    force_set_promise(engine, profile, secured < useless_below ? before : secured);
+}
+
+void force_plan(struct engine *engine, struct profile *profile)
+{
+    if (unpromised(profile) <= 0)
+        return;
+    /* A queue's own draining executors count against its guarantee, so that a graceful preemption
+     * inside the queue stays graceful. */
+    for (const struct queue *queue = profile->app->work.queue;
+         queue && may_force(engine, profile, RECLAIM_GUARANTEE); queue = queue->parent) {
+        if (!queue->declares)
+            continue;
+        struct room headroom = account_free(&queue->account, &queue->covered);
+        int covered = room_fits(&headroom, &profile->work.size), owed = owed_below(profile, queue);
+        promise_more(engine, profile, MIN(owed, covered), queue);
+    }
+    if (may_force(engine, profile, RECLAIM_PRIORITY | RECLAIM_SHARE))
+        promise_more(engine, profile, owed_below(profile, NULL), NULL);
+}
+
+void force_note_rest(const struct engine *engine, struct profile *profile)
+{
+    bool waits = unpromised(profile) > 0 && may_force(engine, profile, RECLAIM_GUARANTEE);
+    for (struct queue *queue = profile->app->work.queue; queue->parent; queue = queue->parent) {
+        struct link *link = &profile->work.unforced[queue->depth - 1];
+        if (!waits || !queue->declares) {
+            list_remove(link);
+            continue;
+        }
+        if (!queue->unforced.count)
+            queue->smallest_unforced = profile->work.size;
+        room_lower_to(&queue->smallest_unforced, &profile->work.size);
+        list_append(&queue->unforced, link);
+    }
+}
+
+void force_fill_guarantee(struct engine *engine, struct queue *queue)
+{
+    for (struct link *link = queue->unforced.first; link; link = link->next) {
+        struct room headroom = account_free(&queue->account, &queue->covered);
+        if (room_fits(&headroom, &queue->smallest_unforced) == 0)
+            return;
+        force_plan(engine, container_of(link - (queue->depth - 1), struct profile, work.unforced));
+    }
+}
+
+void force_check_account(struct engine *engine, const struct account *account)
+{
+    for (struct link *link = engine->forcing.last, *earlier; link; link = earlier) {
+        struct room shortfall = account_shortfall(account);
+        resource_set broken = room_resources(&shortfall) & room_resources(&account->promised);
+        if (!broken)
+            return;
+        earlier = link->previous;
+        struct profile *profile = container_of(link, struct profile, work.forcing);
+        if (room_resources(&profile->work.size) & broken &&
+            app_counts_against(profile->app, account))
+            force_set_promise(engine, profile, 0);
+    }
+}
