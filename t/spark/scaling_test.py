@@ -223,8 +223,8 @@ def a_crash_is_blamed_on_its_task_and_too_many_end_the_driver():
     def crash():
         job = spark.run(tasks=1)
         job.await_started(1)
-        for pid in job.running()[0]["pids"]:
-            os.kill(pid, signal.SIGKILL)
+        _, jvm = job.running()[0]["pids"]
+        os.kill(jvm, signal.SIGUSR1)  # a SIGKILL would mean that somebody took the executor
         return job
 
     with Server(ROOM + process_allocator()) as server:
