@@ -4,7 +4,6 @@ import java.util.Collection;
 import java.util.HashSet;
 import java.util.Optional;
 import java.util.Set;
-import org.apache.spark.SparkConf;
 import org.apache.spark.deploy.ExecutorFailureTracker;
 import org.apache.spark.util.SystemClock;
 
@@ -17,9 +16,12 @@ final class Crashes {
   private final ExecutorFailureTracker tracker;
   private Set<String> counted = Set.of();
 
-  Crashes(SparkConf conf) {
-    limit = ExecutorFailureTracker.maxNumExecutorFailures(conf);
-    tracker = new ExecutorFailureTracker(conf, new SystemClock());
+  /** Spark's default is twice the executors, but it does not count those of spark.cores.max. */
+  Crashes(Driver driver) {
+    int sparks = ExecutorFailureTracker.maxNumExecutorFailures(driver.conf);
+    boolean isGiven = driver.conf.contains("spark.executor.maxNumFailures");
+    limit = isGiven ? sparks : Math.max(sparks, 2 * driver.initialExecutors());
+    tracker = new ExecutorFailureTracker(driver.conf, new SystemClock());
   }
 
   /** Takes all that Damper remembers. If there are now too many, returns the last one. */

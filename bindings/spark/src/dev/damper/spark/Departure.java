@@ -22,6 +22,11 @@ final class Departure {
     hasRun = json.hasNonNull("started");
   }
 
+  /** An executor that crashed in a pod that lives on shows as draining until that pod is gone. */
+  boolean isCauseKnown() {
+    return endedMs != 0 || isTakenByCluster();
+  }
+
   /** It did not end by itself, so nothing that ran on it is to blame. */
   boolean isTaken() {
     return endedMs == 0 || outcome.equals("taken") || outcome.equals("removed");

@@ -2,14 +2,15 @@ package dev.damper.spark;
 
 import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import org.apache.spark.ExecutorLostFailure;
 import org.apache.spark.scheduler.SparkListener;
-import org.apache.spark.scheduler.SparkListenerExecutorRemoved;
 import org.apache.spark.scheduler.SparkListenerTaskEnd;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -37,7 +38,7 @@ final class Drains extends SparkListener {
     boolean isKept; // for a local checkpoint that has nowhere to go
     Departure departure; // null until Damper has been asked
     long deadlineSeenMs;
-    volatile Long removedNs;
+    Long removedNs;
 
     Drain(String id) {
       this.id = id;
@@ -81,7 +82,12 @@ final class Drains extends SparkListener {
   boolean steer(App app, Map<String, Departure> departures, List<Activity.Executor> executors) {
     List<String> staying = new ArrayList<>();
     List<String> wantedBack = new ArrayList<>();
+    Set<String> present = new HashSet<>();
     for (Activity.Executor executor : executors) {
+      if (executor.isRemoved()) {
+        continue;
+      }
+      present.add(executor.id);
       boolean isActive = driver.isActive(executor.id);
       if (isActive && !app.drain.contains(executor.id)) {
         staying.add(executor.id);
@@ -89,13 +95,16 @@ final class Drains extends SparkListener {
         drains.computeIfAbsent(executor.id, Drain::new);
       }
       Drain drain = drains.get(executor.id);
-      if (drain != null && drain.step != Step.RELEASED && !executor.isRemoved()) {
+      if (drain != null && drain.step != Step.RELEASED) {
         wantedBack.add(executor.id);
       }
     }
     for (Drain drain : drains.values()) {
       if (departures.containsKey(drain.id)) {
         drain.follow(departures.get(drain.id));
+      }
+      if (drain.removedNs == null && !present.contains(drain.id)) {
+        drain.removedNs = System.nanoTime();
       }
     }
 
@@ -208,14 +217,6 @@ final class Drains extends SparkListener {
     }
     if (!driver.isBusy(drain.id)) {
       onChange.run();
-    }
-  }
-
-  @Override
-  public void onExecutorRemoved(SparkListenerExecutorRemoved event) {
-    Drain drain = drains.get(event.executorId());
-    if (drain != null && drain.removedNs == null) {
-      drain.removedNs = System.nanoTime();
     }
   }
 }

@@ -48,10 +48,11 @@ final class Losses {
   void explain(Map<String, Departure> departures) {
     unexplained.forEach((id, loss) -> {
       Departure departure = departures.get(id);
-      if (departure != null) {
+      boolean isOverdue = System.nanoTime() - loss.sinceNs > PATIENCE_NS;
+      if (departure != null && (departure.isCauseKnown() || isOverdue)) {
         driver.remove(id, reasonFor(departure, loss.sparksReason));
         unexplained.remove(id);
-      } else if (System.nanoTime() - loss.sinceNs > PATIENCE_NS) {
+      } else if (isOverdue) {
         driver.remove(id, loss.sparksReason);
         unexplained.remove(id);
       }

@@ -63,7 +63,7 @@ final class Session {
     losses = new Losses(driver, this::wake);
     blocks = new Blocks(driver);
     drains = new Drains(driver, blocks, this::wake);
-    crashes = new Crashes(driver.conf);
+    crashes = new Crashes(driver);
     keeper = new Keeper(driver);
     reporter = new Reporter(driver, client, registration, activity, blocks, pendingLimit);
     watching = new Loop("watch", "follow Damper at " + client.server, BETWEEN_POLLS, this::watch);
