@@ -16,31 +16,42 @@ if(DAMPER_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-include(cmake/Libraries.cmake)
+include(core/libraries.cmake)
 
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE DAMPER_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes
                     -Wvla -Wformat=2 -Werror)
 
-# The engine links to nothing but its helpers, which keeps I/O, Lua and JSON out of it.
-file(GLOB engine_sources CONFIGURE_DEPENDS core/engine/*.c core/util/*.c)
-add_library(damper_engine STATIC ${engine_sources})
-target_include_directories(damper_engine PUBLIC core)
-target_link_libraries(damper_engine PUBLIC m)
+# The layers, from the top. Each can include only those that it uses, and those that they use.
+include(core/layer.cmake)
+layer(base core/base ONLY_TOP USES PkgConfig::glib m)
+layer(engine core/engine USES base) # and so it has no I/O, Lua or JSON
+layer(json core/base/json USES base PkgConfig::libraries)
+layer(os core/base/os USES json)
+layer(codec core/codec USES engine json)
+layer(http core/net/http USES os llhttp)
+layer(kube core/net/kube USES os)
+layer(lua bindings/lua USES engine os)
+layer(host core/host USES codec http kube lua)
 
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.c bindings/lua/*.c)
-list(REMOVE_ITEM core_sources ${engine_sources} ${PROJECT_SOURCE_DIR}/core/main.c)
-add_library(damper_core STATIC ${core_sources})
-target_include_directories(damper_core PUBLIC ${PROJECT_SOURCE_DIR})
-target_compile_definitions(damper_core PUBLIC DAMPER_VERSION="${PROJECT_VERSION}")
-target_link_libraries(damper_core PUBLIC damper_engine PkgConfig::libraries llhttp)
+# A plug-in is a folder that uses the host, and no other plug-in.
+layer(launch core/allocators/launch USES host) # what the allocators that start processes share
+plugins(core/sources USES host)
+plugins(core/allocators USES host launch)
+plugins(core/stores USES host)
+plugins(core/quota USES host)
 
-include(cmake/Embed.cmake)
-damper_embed(damper_core policies/*.lua bindings/lua/*.lua core/*.html core/*.css core/*.js
+layer(config core/config USES host)
+layer(offline core/offline USES config)
+layer(server core/server USES config ${plugins})
+layer(cli core/cli USES server offline)
+
+include(core/base/embed.cmake)
+damper_embed(base policies/*.lua bindings/lua/*.lua core/*.lua core/*.html core/*.css core/*.js
              core/*.svg core/*.json conf/starter/*.lua)
 
-add_executable(damper core/main.c)
-target_link_libraries(damper PRIVATE damper_core)
+add_executable(damper core/cli/main.c)
+target_link_libraries(damper PRIVATE cli)
 
 # Where it is installed, jemalloc spares each request some work. ASan brings its own allocator.
 pkg_check_modules(jemalloc QUIET IMPORTED_TARGET jemalloc)
@@ -48,5 +59,5 @@ if(jemalloc_FOUND AND NOT DAMPER_SANITIZE)
   target_link_libraries(damper PRIVATE PkgConfig::jemalloc)
 endif()
 
-include(cmake/Package.cmake)
+include(conf/package.cmake)
 add_subdirectory(t)

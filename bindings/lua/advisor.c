@@ -1,10 +1,10 @@
 /* Puts the engine's questions to each policy of the chain in turn. */
 #include <string.h>
 
+#include "base/text.h"
 #include "bindings/lua/answer.h"
 #include "bindings/lua/chain_state.h"
 #include "bindings/lua/clock.h"
-#include "util/text.h"
 
 enum { DRY_RUNS_REMEMBERED_MAX = 256, EXECUTORS_EXPLAINED_MAX = 100, SLICE_APPS_MIN = 16 };
 

@@ -5,9 +5,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "bindings/lua/views/view.h"
-#include "util/text.h"
-#include "util/units.h"
 
 const char *const hook_names[HOOKS] = {"admit", "rank", "scale", "hold", "resize"};
 

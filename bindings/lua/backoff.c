@@ -1,7 +1,7 @@
 /* When a policy that ran away is tried again. */
 #include "bindings/lua/backoff.h"
 
-#include "util/units.h"
+#include "base/units.h"
 
 enum { STRIKES_TO_SUSPEND = 5, STRIKES_TO_PUT_OFF_RETRIES = 3 };
 

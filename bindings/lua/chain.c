@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "bindings/lua/chain_state.h"
-#include "util/text.h"
 
 struct policy *chain_find(const struct chain *chain, const char *name)
 {
@@ -93,7 +93,7 @@ void chain_destroy(struct chain *chain)
     for (size_t i = 0; i < chain->count; i++)
         policy_destroy(chain->links[i].policy);
     json_decref(chain->world.facts);
-    free(chain);
+    g_free(chain);
 }
 
 static void take_history(struct policy *policy, struct policy *old)
@@ -155,7 +155,7 @@ struct policy_stats chain_stats(const struct chain *chain, size_t index)
         .last_error_ms = history->last_error_ms,
         .suspended_until_ms = policy->is_suspended ? policy->backoff.suspension.at_ms : 0,
     };
-    static_assert(COUNT_OF(stats.hooks) == HOOKS + 1, "every hook has a place");
+    static_assert(G_N_ELEMENTS(stats.hooks) == HOOKS + 1, "every hook has a place");
     for (int hook = 0, count = 0; hook < HOOKS; hook++)
         if (policy->hooks[hook].reference)
             stats.hooks[count++] = hook_names[hook];

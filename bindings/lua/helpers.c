@@ -4,10 +4,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "bindings/lua/views/view.h"
 #include "bindings/lua/zone.h"
-#include "util/text.h"
-#include "util/units.h"
 
 #define ZONE_TYPE "zone"
 
@@ -112,8 +112,8 @@ static int zone_date(lua_State *lua)
         {"hour", seconds / 3600},  {"minute", seconds / 60 % 60}, {"second", seconds % 60},
         {"weekday", date.weekday},
     };
-    lua_createtable(lua, 0, COUNT_OF(fields));
-    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+    lua_createtable(lua, 0, G_N_ELEMENTS(fields));
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
         lua_pushinteger(lua, fields[i].value);
         lua_setfield(lua, -2, fields[i].name);
     }

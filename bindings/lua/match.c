@@ -4,7 +4,7 @@
 
 #include <fnmatch.h>
 
-#include "util/text.h"
+#include "base/text.h"
 
 static const struct {
     const char *name;
@@ -45,7 +45,7 @@ static bool check_key(const char *key, json_t *value, struct error *error)
     struct suggestion suggestion = {.word = key};
     suggestion_offer(&suggestion, "labels");
     suggestion_offer(&suggestion, "queue");
-    for (size_t i = 0; i < COUNT_OF(text_keys); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(text_keys); i++)
         suggestion_offer(&suggestion, text_keys[i].name);
     if (!text_equal(suggestion.best, key) || !suggestion.best)
         return fail(error, ERROR_INVALID, "unknown key \"%s\" in match%s", key,
@@ -146,7 +146,7 @@ static bool key_holds(const char *key, json_t *value, const struct question *que
     const char *app = (const char *)question->app;
     if (text_equal(key, "queue"))
         return fits_any(question->queue, value, fits_queue);
-    for (size_t i = 0; i < COUNT_OF(text_keys); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(text_keys); i++)
         if (text_equal(key, text_keys[i].name))
             return fits_any(*(char *const *)(app + text_keys[i].offset), value, fits_text);
     return labels_fit(&question->app->labels, value);

@@ -12,8 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "bindings/lua/library/library.h"
-#include "util/text.h"
 
 /* What values count towards MEMO_SIZE_MAX. Each is at least a third of the value's longest text. */
 enum { BOOLEAN_SIZE = 1, NUMBER_SIZE = 9, EMPTY_STRING_SIZE = 3, EMPTY_TABLE_SIZE = 2 };

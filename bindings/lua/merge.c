@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "util/text.h"
+#include "base/text.h"
 
 static void copy_text(char *out, size_t size, const char *text)
 {

@@ -40,5 +40,5 @@ void note_destroy(struct note *note)
         return;
     tree_remove(&note->by_app);
     pairs_clear(&note->dry_runs);
-    free(note);
+    g_free(note);
 }

@@ -3,13 +3,13 @@
 
 #include <inttypes.h>
 
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "bindings/lua/answer.h"
 #include "bindings/lua/clock.h"
 #include "bindings/lua/match.h"
 #include "bindings/lua/views/view.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "util/units.h"
 
 enum { LOG_BURST = 20 };
 

@@ -2,13 +2,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/embedded.h"
+#include "base/os/file.h"
+#include "base/text.h"
 #include "bindings/lua/helpers.h"
 #include "bindings/lua/match.h"
 #include "bindings/lua/policy.h"
 #include "bindings/lua/views/view.h"
-#include "embedded/embedded.h"
-#include "os/file.h"
-#include "util/text.h"
 
 enum { POLICY_FILE_MAX = 1 << 20 };
 
@@ -70,7 +70,7 @@ static bool read_source(struct loading *loading, struct error *error)
     text_format(loading->file, sizeof loading->file, "%s%s", slash ? slash + 1 : source,
                 slash ? "" : ".lua");
     if (slash)
-        return file_read_text(source, POLICY_FILE_MAX, &loading->text, error);
+        return OLD_file_read_text(source, POLICY_FILE_MAX, &loading->text, error);
     char path[REASON_SIZE];
     const struct embedded_file *file =
         embedded_find(text_format(path, sizeof path, SHIPPED_FOLDER "%s.lua", source));
@@ -242,9 +242,9 @@ void policy_destroy(struct policy *policy)
         return;
     if (policy->history)
         notes_clear(&policy->history->notes);
-    free(policy->history);
+    g_free(policy->history);
     sandbox_destroy(policy->sandbox);
     json_decref(policy->match);
-    free(policy->source);
-    free(policy);
+    g_free(policy->source);
+    g_free(policy);
 }

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "bindings/lua/clock.h"
 #include "bindings/lua/library/library.h"
-#include "util/text.h"
-#include "util/units.h"
 
 enum {
     HOOK_INTERVAL = 100,
@@ -160,7 +160,7 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size)
     old_size = block ? old_size : 0;
     if (size == 0) {
         sandbox->used_bytes -= old_size;
-        free(block);
+        g_free(block);
         return NULL;
     }
     if (size > old_size &&
@@ -335,7 +335,7 @@ void sandbox_destroy(struct sandbox *sandbox)
 {
     if (sandbox && sandbox->lua)
         lua_close(sandbox->lua);
-    free(sandbox);
+    g_free(sandbox);
 }
 
 void sandbox_set_limits(struct sandbox *sandbox, const struct sandbox_limits *limits)

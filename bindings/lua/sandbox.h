@@ -10,7 +10,7 @@
 #include <lua.h>
 #include <stdint.h>
 
-#include "util/error.h"
+#include "base/error.h"
 
 struct sandbox_limits {
     int64_t steps;       /* for each call: Lua instructions, and the like work in its library */
@@ -38,8 +38,8 @@ bool sandbox_call(struct sandbox *sandbox, sandbox_body *body, void *context, st
 /* Whether the last call was stopped by a bound. */
 bool sandbox_ran_away(const struct sandbox *sandbox);
 
-/* Raises. Compiles source text, as file_read_text() gives it, runs it, and pushes its first result.
- * Errors call the file by `name`. */
+/* Raises. Compiles source text, as OLD_file_read_text() gives it, runs it, and pushes its first
+ * result. Errors call the file by `name`. */
 void sandbox_run_text(lua_State *lua, const char *name, const char *text, size_t size);
 
 /* Raises if it passes a bound. For C functions whose work grows with their input. */

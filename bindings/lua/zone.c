@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "os/file.h"
-#include "util/text.h"
+#include "base/os/file.h"
+#include "base/text.h"
 
 enum { ZONE_FILE_MAX = 1 << 20, HOUR_SECONDS = 3600 };
 
@@ -230,7 +230,7 @@ bool zone_load(const char *name, struct zone *zone, struct error *error)
     text_format(path, sizeof path, "%s/%s", folder && *folder ? folder : "/usr/share/zoneinfo",
                 name);
     struct buffer file = {0};
-    bool ok = !strchr(name, '.') && file_read(path, ZONE_FILE_MAX, &file, error) &&
+    bool ok = !strchr(name, '.') && OLD_file_read(path, ZONE_FILE_MAX, &file, error) &&
               read_zone(&file, zone);
     bool lacks_memory = file.failed;
     buffer_clear(&file);

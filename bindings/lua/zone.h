@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "util/error.h"
+#include "base/error.h"
 
 enum { ZONE_CHANGES_MAX = 1024 };
 

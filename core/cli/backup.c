@@ -2,10 +2,10 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "base/text.h"
 #include "cli/command.h"
-#include "config/config.h"
-#include "store/database.h"
-#include "util/text.h"
+#include "server/server.h"
+#include "stores/sqlite/database.h"
 
 static bool back_up(const struct config *config, const char *copy_path, struct error *error)
 {
@@ -21,6 +21,7 @@ static bool back_up(const struct config *config, const char *copy_path, struct e
 static int run_backup(const struct invocation *invocation)
 {
     struct config_source source = {
+        .plugins = &server_plugins,
         .state_dir = invocation_flag(invocation, "state-dir"),
         .offline = true,
     };

@@ -3,7 +3,7 @@
 
 #include "bindings/lua/chain.h"
 #include "cli/command.h"
-#include "config/config.h"
+#include "server/server.h"
 
 static void report(const struct config *config, const struct chain *chain)
 {
@@ -40,6 +40,7 @@ static int run_check(const struct invocation *invocation)
     if (flag && invocation->operands.count)
         return command_fail(EXIT_USAGE, "name the config once: with --config or without");
     struct config_source source = {
+        .plugins = &server_plugins,
         .file = flag ? flag : DEFAULT_CONFIG,
         .offline = invocation_flag(invocation, "offline"),
     };

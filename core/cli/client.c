@@ -8,9 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "config/config.h"
-#include "os/file.h"
-#include "util/text.h"
+#include "base/os/file.h"
+#include "base/text.h"
+#include "server/server.h"
 
 enum { ANSWER_BYTES_MAX = 256 << 20, CONNECT_TIMEOUT_MS = 10000, CALL_TIMEOUT_MS = 60000 };
 
@@ -68,7 +68,7 @@ static bool set_url(struct client *client, const char *scheme, const char *rest)
         return client_fail_memory(client);
     while (text_ends_with(url.data, "/"))
         url.data[--url.size] = '\0';
-    free(client->url);
+    g_free(client->url);
     client->url = url.data;
     return true;
 }
@@ -94,7 +94,7 @@ static bool read_token(struct client *client, const char *path)
 {
     struct buffer token = {0};
     struct error error;
-    if (!file_read_token(path, &token, &error))
+    if (!OLD_file_read_token(path, &token, &error))
         return client_fail(client, EXIT_DENIED, "%s", error.message);
     client->token = token.data;
     return text_set(&client->token_file, path) || client_fail_memory(client);
@@ -108,9 +108,9 @@ static void read_token_again(struct client *client)
     struct stat file;
     bool is_regular =
         client->token_file && stat(client->token_file, &file) == 0 && S_ISREG(file.st_mode);
-    if (!is_regular || !file_read_token(client->token_file, &token, &ignored))
+    if (!is_regular || !OLD_file_read_token(client->token_file, &token, &ignored))
         return; /* a pipe, say, can be read only once */
-    free(client->token);
+    g_free(client->token);
     client->token = token.data;
 }
 
@@ -121,8 +121,8 @@ static bool find_local_token(struct client *client)
         return client_fail_memory(client);
     const char *const paths[] = {text_format(own, sizeof own, "%s/admin.token", state_dir),
                                  SYSTEM_STATE_DIR "/admin.token"};
-    free(state_dir);
-    for (size_t i = 0; i < COUNT_OF(paths); i++)
+    g_free(state_dir);
+    for (size_t i = 0; i < G_N_ELEMENTS(paths); i++)
         if (access(paths[i], R_OK) == 0)
             return read_token(client, paths[i]);
     return true;
@@ -136,7 +136,7 @@ static bool take_token(struct client *client, const char *token)
         length++;
     if (token[length + strspn(token + length, " \t\r\n")])
         return client_fail(client, EXIT_DENIED, "DAMPER_TOKEN must be one word of printable ASCII");
-    client->token = strndup(token, length);
+    client->token = g_strndup(token, length);
     return client->token || client_fail_memory(client);
 }
 
@@ -183,9 +183,9 @@ bool client_open(struct client *client, const struct invocation *invocation)
 void client_close(struct client *client)
 {
     curl_easy_cleanup(client->curl);
-    free(client->url);
-    free(client->token);
-    free(client->token_file);
+    g_free(client->url);
+    g_free(client->token);
+    g_free(client->token_file);
 }
 
 int client_run(const struct invocation *invocation, void (*body)(struct client *client))

@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
+#include "base/buffer.h"
 #include "cli/command.h"
-#include "util/buffer.h"
 
 struct client {
     const struct invocation *invocation;

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/terminal.h"
-#include "util/text.h"
+#include "base/os/terminal.h"
+#include "base/text.h"
 
 static const struct flag client_flags[] = {
     {"url", 0, "URL", "the server (default: $DAMPER_URL, else http://127.0.0.1:7411)"},
@@ -39,7 +39,7 @@ const struct flag *command_flag(const struct command *command, size_t index)
 {
     const struct flag *lists[] = {command->flags, command->is_client ? client_flags : NULL,
                                   help_flags};
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         for (const struct flag *flag = lists[i]; flag && flag->name; flag++)
             if (index-- == 0)
                 return flag;

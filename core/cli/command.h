@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-#include "util/error.h"
-#include "util/names.h"
+#include "base/error.h"
+#include "base/names.h"
 
 enum exit_status {
     EXIT_OK,

@@ -1,9 +1,9 @@
 /* damper completion, and the hidden command that its scripts ask for candidates. */
 #include <string.h>
 
+#include "base/os/terminal.h"
+#include "base/text.h"
 #include "cli/client.h"
-#include "cli/terminal.h"
-#include "util/text.h"
 
 enum { LOOKUP_TIMEOUT_MS = 1000 };
 

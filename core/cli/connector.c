@@ -6,8 +6,8 @@
 #include <string.h>
 #include <uv.h>
 
+#include "base/text.h"
 #include "cli/command.h"
-#include "util/text.h"
 
 /* The jar is beside the program in a build folder, and under the same prefix once installed. */
 bool connector_find(const char *scala, char path[PATH_MAX], struct error *error)
@@ -18,7 +18,7 @@ bool connector_find(const char *scala, char path[PATH_MAX], struct error *error)
     if (uv_exepath(home, &size) != 0)
         return fail(error, ERROR_UNAVAILABLE, "cannot find this program's own file");
     *strrchr(home, '/') = '\0';
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(folders); i++) {
         text_format(candidate, PATH_MAX, "%s/%s/damper-spark_%s.jar", home, folders[i], scala);
         if (realpath(candidate, path))
             return true;

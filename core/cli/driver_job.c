@@ -10,9 +10,9 @@
 
 #include "allocators/batch/launcher.h"
 #include "allocators/launch/spark_home.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "cli/connector.h"
-#include "util/text.h"
-#include "util/units.h"
 
 enum { CHECK_INTERVAL_MS = 100, LISTING_INTERVAL_MAX_MS = 30 * SECOND_MS, SEARCHES = 4 };
 
@@ -21,7 +21,7 @@ enum { CHECK_INTERVAL_MS = 100, LISTING_INTERVAL_MAX_MS = 30 * SECOND_MS, SEARCH
 static bool takes_value(const char *option)
 {
     const char *const switches[] = {"-v", "--verbose", "--supervise", "--load-spark-defaults"};
-    for (size_t i = 0; i < COUNT_OF(switches); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(switches); i++)
         if (text_equal(option, switches[i]))
             return false;
     return true;
@@ -97,7 +97,7 @@ static bool belongs_here(const char *name)
         "BASH*",    "SHELLOPTS", "UID",     "EUID",
         "PPID",     "PBS_*",     "SLURM_*", "CUDA_VISIBLE_DEVICES",
     };
-    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(patterns); i++)
         if (fnmatch(patterns[i], name, 0) == 0)
             return true;
     return false;

@@ -2,9 +2,9 @@
 #include <string.h>
 #include <uv.h>
 
+#include "base/text.h"
 #include "cli/lookup.h"
 #include "cli/show.h"
-#include "util/text.h"
 
 enum { LINE_BYTES_MAX = 1 << 20, RETRY_MS = 1000 };
 

@@ -1,7 +1,7 @@
 /* damper executors */
+#include "base/text.h"
 #include "cli/lookup.h"
 #include "cli/show.h"
-#include "util/text.h"
 
 static void add_memory(struct table *table, const json_t *executor)
 {

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json/fields.h"
+#include "base/json/writer.h"
 #include "cli/show.h"
-#include "json/fields.h"
-#include "json/writer.h"
 
 static void add_fact(struct table *table, const json_t *fact)
 {
@@ -15,7 +15,7 @@ static void add_fact(struct table *table, const json_t *fact)
     table_text(table, show_age(json_object_get(fact, "updated")).text);
     table_text(table, show_time(json_object_get(fact, "expires")).text);
     table_text(table, value);
-    free(value);
+    g_free(value);
 }
 
 /* The answer is one fact, or a list of them. */

@@ -1,7 +1,7 @@
 /* damper finish */
+#include "base/json/writer.h"
 #include "cli/lookup.h"
 #include "cli/show.h"
-#include "json/writer.h"
 
 static void ask_finish(struct client *client)
 {

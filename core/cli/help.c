@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "cli/terminal.h"
-#include "util/text.h"
+#include "base/os/terminal.h"
+#include "base/text.h"
 
 enum { PAGE_COLUMNS = 80, FLAG_COLUMNS = 28 };
 

@@ -1,10 +1,10 @@
 /* damper hold and damper resume */
 #include <uv.h>
 
+#include "base/json/writer.h"
+#include "base/units.h"
 #include "cli/lookup.h"
 #include "cli/show.h"
-#include "util/units.h"
-#include "json/writer.h"
 
 enum { POLL_MS = 250, BAR_COLUMNS = 30, RESUMED_AT_ONCE = 10000 };
 

@@ -2,18 +2,18 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+#include "base/embedded.h"
+#include "base/os/file.h"
+#include "base/os/terminal.h"
+#include "base/text.h"
 #include "cli/command.h"
-#include "cli/terminal.h"
-#include "embedded/embedded.h"
-#include "os/file.h"
-#include "util/text.h"
 
 static const char *const names[] = {"damper.lua", "policy.lua", "policy_test.lua"};
 
 static bool write_starter(const char *folder, struct error *error)
 {
-    char paths[COUNT_OF(names)][PATH_MAX], source[64];
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
+    char paths[G_N_ELEMENTS(names)][PATH_MAX], source[64];
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
         text_format(paths[i], PATH_MAX, "%s%s%s", folder, *folder ? "/" : "", names[i]);
         if (lstat(paths[i], &(struct stat){0}) == 0)
             return fail(error, ERROR_CONFLICT,
@@ -21,7 +21,7 @@ static bool write_starter(const char *folder, struct error *error)
     }
     if (!file_make_folders(folder, 0777, error))
         return false;
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
         const struct embedded_file *file =
             embedded_find(text_format(source, sizeof source, "conf/starter/%s", names[i]));
         if (!file_write(paths[i], file->data, file->size, 0644, error))

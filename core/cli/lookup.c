@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "cli/show.h"
-#include "util/text.h"
 
 enum { NAMESAKES_SHOWN = 5 };
 
@@ -68,7 +68,7 @@ static json_t *fetch_apps(struct client *client, struct route route)
     qsort(sorted, count, sizeof(json_t *), compare_age);
     for (size_t i = 0; i < count; i++)
         json_array_set_new(apps, i, sorted[i]);
-    free(sorted);
+    g_free(sorted);
     return apps;
 }
 

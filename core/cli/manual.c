@@ -1,8 +1,8 @@
 /* damper manual: the man page, made from the table of commands when the program is built. */
 #include <string.h>
 
+#include "base/text.h"
 #include "cli/help.h"
-#include "util/text.h"
 
 static const char closing_sections[] =
     ".SH ENVIRONMENT\n"

@@ -3,11 +3,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cli/command.h"
-#include "config/config.h"
-#include "server/state_dir.h"
-#include "store/database.h"
-#include "util/text.h"
+#include "host/state_dir.h"
+#include "server/server.h"
+#include "stores/sqlite/database.h"
 
 static bool check_place(const struct config *config, struct error *error)
 {
@@ -39,7 +39,8 @@ static int run_new_store(const struct invocation *invocation)
     const char *instance = invocation_flag(invocation, "instance");
     if (instance && !text_is_dns_label(instance))
         return command_fail(EXIT_USAGE, "--instance takes the name in the server's message");
-    struct config_source source = {.state_dir = invocation_flag(invocation, "state-dir"),
+    struct config_source source = {.plugins = &server_plugins,
+                                   .state_dir = invocation_flag(invocation, "state-dir"),
                                    .offline = true};
     struct error error;
     struct config *config =

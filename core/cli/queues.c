@@ -1,9 +1,9 @@
 /* damper queues */
 #include <math.h>
 
+#include "base/text.h"
 #include "cli/show.h"
 #include "engine/settings.h"
-#include "util/text.h"
 
 enum { BAR_COLUMNS = 20 };
 
@@ -66,7 +66,7 @@ static void add_resource(struct table *table, const struct branch *branch, const
 {
     const char *const keys[] = {"used", "wanted", "guaranteed", "max"};
     table_text(table, resource);
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
         table_text(table, show_amount(resource, amount_of(branch->queue, keys[i], resource)).text);
     double scale = bar_scale(branch, resource);
     double used = json_number_value(amount_of(branch->queue, "used", resource));

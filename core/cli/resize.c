@@ -1,7 +1,7 @@
 /* damper resize */
+#include "base/json/writer.h"
 #include "cli/lookup.h"
 #include "cli/show.h"
-#include "json/writer.h"
 
 static void print_resized(struct client *client, json_t *app)
 {

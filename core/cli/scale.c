@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json/writer.h"
+#include "base/text.h"
 #include "cli/lookup.h"
 #include "cli/show.h"
-#include "util/text.h"
-#include "json/writer.h"
 
 static void print_counts(struct client *client, json_t *app)
 {

@@ -5,6 +5,7 @@
 static int run_serve(const struct invocation *invocation)
 {
     struct config_source source = {
+        .plugins = &server_plugins,
         .listen = invocation_flag(invocation, "listen"),
         .state_dir = invocation_flag(invocation, "state-dir"),
     };

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <time.h>
 
-#include "util/text.h"
+#include "base/text.h"
 
 const char *text_at(const json_t *object, const char *key)
 {
@@ -56,7 +56,7 @@ struct shown show_amount(const char *resource, const json_t *amount)
         return show_count(amount);
     double size = json_number_value(amount);
     size_t unit = 0;
-    for (; size >= 1024 && unit + 1 < COUNT_OF(units); unit++)
+    for (; size >= 1024 && unit + 1 < G_N_ELEMENTS(units); unit++)
         size /= 1024;
     return show("%.15g%s", round(size * 10) / 10, units[unit]);
 }

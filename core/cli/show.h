@@ -2,8 +2,8 @@
  */
 #pragma once
 
+#include "base/os/table.h"
 #include "cli/client.h"
-#include "cli/table.h"
 
 #define OUTPUT_FLAG                                                                                \
     {                                                                                              \

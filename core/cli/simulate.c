@@ -4,13 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/file.h"
+#include "base/text.h"
 #include "cli/command.h"
-#include "os/file.h"
-#include "simulate/arrival.h"
-#include "simulate/replay.h"
-#include "simulate/summary.h"
-#include "simulate/trace.h"
-#include "util/text.h"
+#include "offline/simulate/arrival.h"
+#include "offline/simulate/replay.h"
+#include "offline/simulate/summary.h"
+#include "offline/simulate/trace.h"
+#include "server/server.h"
 
 #define DURATION_MAX_MS (365 * DAY_MS)
 
@@ -85,8 +86,9 @@ static bool simulate(const struct invocation *invocation, struct simulation *sim
     summary->workload = &simulation->workload;
     summary->count = files[1] ? 2 : 1;
     for (size_t i = 0; i < summary->count; i++) {
-        simulation->configs[i] =
-            config_load(&(struct config_source){.file = files[i], .offline = true}, error);
+        simulation->configs[i] = config_load(
+            &(struct config_source){.plugins = &server_plugins, .file = files[i], .offline = true},
+            error);
         if (!simulation->configs[i])
             return false;
     }

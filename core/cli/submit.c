@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "cli/command.h"
 #include "cli/driver_job.h"
-#include "util/text.h"
-#include "util/units.h"
 
 static const struct scheduler *const schedulers[] = {&pbs_scheduler, &slurm_scheduler};
 
@@ -26,7 +26,7 @@ static bool is_on_path(const char *program)
 /* Slurm may bring a qsub of its own, so where both are found it is Slurm. */
 static bool choose_scheduler(const char *name, struct session *session, struct error *error)
 {
-    for (size_t i = 0; i < COUNT_OF(schedulers); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(schedulers); i++)
         if (name ? text_equal(name, schedulers[i]->name)
                  : is_on_path(schedulers[i]->submit_program))
             session->scheduler = schedulers[i];

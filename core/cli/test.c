@@ -7,9 +7,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "bindings/lua/testing/runner.h"
+#include "base/text.h"
 #include "cli/command.h"
-#include "util/text.h"
+#include "offline/test/runner.h"
+#include "server/server.h"
 
 struct tally {
     int tests, failures;
@@ -67,15 +68,16 @@ static void run_folder(const struct test_run *run, const char *folder)
             run_folder(run, path);
         else if (text_ends_with(path, "_test.lua"))
             test_run_file(run, path);
-        free(entries[i]);
+        g_free(entries[i]);
     }
-    free(entries);
+    g_free(entries);
 }
 
 static int run_test(const struct invocation *invocation)
 {
     struct tally tally = {0};
-    struct test_run run = {invocation_flag(invocation, "only"), print_result, &tally};
+    struct test_run run = {invocation_flag(invocation, "only"), print_result, &tally,
+                           &server_plugins};
     if (invocation->operands.count == 0)
         run_folder(&run, ".");
     for (size_t i = 0; i < invocation->operands.count; i++) {

@@ -1,8 +1,8 @@
 /* damper types: prints the definitions that let an editor complete and check a policy. */
 #include <stdio.h>
 
+#include "base/embedded.h"
 #include "cli/command.h"
-#include "embedded/embedded.h"
 
 static int run_types(const struct invocation *invocation)
 {

@@ -1,8 +1,8 @@
 /* damper usage */
 #include <string.h>
 
+#include "base/text.h"
 #include "cli/show.h"
-#include "util/text.h"
 
 static const char *const measures[] = {"cpu_hours", "memory_gib_hours", "gpu_hours"};
 
@@ -19,9 +19,9 @@ static json_t *fetch_page(struct client *client, const json_t *first, const char
 {
     const char *const filters[] = {"by", "queue", "user"}, *const ends[] = {"since", "until"};
     struct route route = route_of("/v1/usage");
-    for (size_t i = 0; i < COUNT_OF(filters); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(filters); i++)
         route_query(&route, filters[i], invocation_flag(client->invocation, filters[i]));
-    for (size_t i = 0; i < COUNT_OF(ends); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(ends); i++) {
         char time[32];
         route_query(&route, ends[i],
                     first ? text_format(time, sizeof time, "%.3f", number_at(first, ends[i]))
@@ -65,7 +65,7 @@ static void print_usage(struct client *client, json_t *answer)
     json_array_foreach (rows, i, row) {
         for (const char *const *key = row_keys(answer); *key; key++)
             table_text(&table, *text_at(row, *key) ? text_at(row, *key) : "(all)");
-        for (size_t m = 0; m < COUNT_OF(measures); m++)
+        for (size_t m = 0; m < G_N_ELEMENTS(measures); m++)
             table_cell(&table, STYLE_PLAIN, "%.2f", number_at(row, measures[m]));
     }
     print_table(client, &table);

@@ -1,69 +1,104 @@
-/* The config's `allocators`: which are on, each with the options that its type declares. */
-#include <stdlib.h>
-
-#include "allocators/allocator.h"
+/* The config's `allocators`: each has a name, a type, and the options that its type declares. */
+#include "base/text.h"
 #include "config/loader.h"
-#include "util/text.h"
+#include "host/allocator.h"
 
-static json_t *check_allocators(const struct loader *loader, json_t *given)
+static const struct allocator_type *find_type(const struct loader *loader, const char *name,
+                                              struct suggestion *suggestion)
 {
-    size_t count = 0;
-    while (allocator_types[count])
-        count++;
-    struct option_spec *specs = calloc(count + 1, sizeof *specs);
-    if (!specs) {
-        (void)fail_memory(loader->error);
-        return NULL;
+    *suggestion = (struct suggestion){.word = name};
+    for (const struct allocator_type *const *type = loader->source->plugins->allocators; *type;
+         type++) {
+        if (text_equal((*type)->name, name))
+            return *type;
+        suggestion_offer(suggestion, (*type)->name);
     }
-    for (size_t i = 0; i < count; i++)
-        specs[i] = (struct option_spec){.name = allocator_types[i]->name,
-                                        .type = OPTION_TABLE,
-                                        .fields = allocator_types[i]->options};
-    json_t *checked = options_check(loader, KEY_AT(NULL, "allocators"), specs, given);
-    free(specs);
-    return checked;
+    return NULL;
 }
 
-static json_t *default_allocators(const struct loader *loader)
+static void refuse_type(const struct loader *loader, const struct place *place, bool is_given,
+                        struct suggestion *suggestion)
 {
-    const char *const names[] = {"external", "process"};
-    json_t *allocators = json_object();
-    bool ok = allocators;
-    for (size_t i = 0; ok && i < COUNT_OF(names); i++)
-        if (allocator_type_find(names[i]))
-            ok = json_object_set_new(allocators, names[i], json_object()) == 0;
-    if (ok)
-        return allocators;
-    json_decref(allocators);
-    (void)fail_memory(loader->error);
-    return NULL;
+    g_autoptr(GString) known = g_string_new("");
+    for (const struct allocator_type *const *type = loader->source->plugins->allocators; *type;
+         type++)
+        g_string_append_printf(known, "%s%s", known->len ? ", " : "", (*type)->name);
+    if (is_given) {
+        loader_error(loader, KEY_AT(place, "type"), "there is no type \"%s\"%s; the types are %s",
+                     suggestion->word, suggestion_hint(suggestion), known->str);
+        return;
+    }
+    error_set(loader->error, ERROR_INVALID,
+              "unknown key \"%s\" in allocators%s; name it after its type, or give it a `type`: %s",
+              place->key, suggestion_hint(suggestion), known->str);
+    loader_locate(loader, place);
+}
+
+/* The type defaults to the name. */
+static const struct allocator_type *read_type(const struct loader *loader,
+                                              const struct place *place, const json_t *table)
+{
+    struct suggestion suggestion;
+    const struct allocator_type *namesake = find_type(loader, place->key, &suggestion);
+    const json_t *given = json_object_get(table, "type");
+    if (given && !json_is_string(given)) {
+        loader_error(loader, KEY_AT(place, "type"), "expected a type's name in quotes");
+        return NULL;
+    }
+    const struct allocator_type *type =
+        given ? find_type(loader, json_string_value(given), &suggestion) : namesake;
+    if (!type) {
+        refuse_type(loader, place, given != NULL, &suggestion);
+        return NULL;
+    }
+    if (namesake && namesake != type) {
+        loader_error(loader, place, "%s is the name of another type: choose another name",
+                     place->key);
+        return NULL;
+    }
+    return type;
+}
+
+/* Puts the checked options in place of those that were given. */
+static bool load_allocator(const struct loader *loader, json_t *allocators, const char *name)
+{
+    struct config *config = loader->config;
+    const struct place *place = KEY_AT(KEY_AT(NULL, "allocators"), name);
+    json_t *given = json_object_get(allocators, name);
+    const struct allocator_type *type = read_type(loader, place, given);
+    if (!type)
+        return false;
+    if (!text_is_dns_label(name))
+        return fail_at(loader, place,
+                       "a name is up to 63 lower-case letters, digits and inner hyphens");
+    json_object_del(given, "type");
+    json_t *options = options_check(loader, place, type->options, given);
+    if (!options)
+        return false;
+    json_object_set_new(allocators, name, options);
+    config->allocators[config->allocator_count++] = (struct allocator_config){name, type, options};
+    config->settings.allocators[config->settings.allocator_count++] =
+        (struct allocator_settings){g_strdup(name), type->can};
+    return true;
 }
 
 bool load_allocators(const struct loader *loader)
 {
     struct config *config = loader->config;
-    json_t *given = config_value(config, "allocators", NULL);
-    json_t *allocators = given ? check_allocators(loader, given) : default_allocators(loader);
-    if (!allocators)
-        return false;
-    if (json_object_set_new(config->values, "allocators", allocators))
-        return fail_memory(loader->error);
-    if (given && json_object_size(allocators) == 0)
+    if (!config_value(config, "allocators", NULL))
+        json_object_set_new(config->values, "allocators",
+                            json_pack("{s:{}, s:{}}", "external", "process"));
+    json_t *allocators = config_value(config, "allocators", NULL), *table;
+    if (json_object_size(allocators) == 0)
         return fail_at(loader, KEY_AT(NULL, "allocators"),
                        "name at least one, as in { external = {} }");
 
-    struct settings *settings = &config->settings;
-    settings->allocators = calloc(json_object_size(allocators) + 1, sizeof *settings->allocators);
-    if (!settings->allocators)
-        return fail_memory(loader->error);
-    for (const struct allocator_type *const *type = allocator_types; *type; type++) {
-        if (!json_object_get(allocators, (*type)->name))
-            continue;
-        struct allocator_settings *allocator = &settings->allocators[settings->allocator_count++];
-        allocator->can = (*type)->can;
-        if (!text_set(&allocator->name, (*type)->name))
-            return fail_memory(loader->error);
-    }
+    config->allocators = g_new0(struct allocator_config, json_object_size(allocators));
+    config->settings.allocators = g_new0(struct allocator_settings, json_object_size(allocators));
+    const char *name;
+    json_object_foreach (allocators, name, table)
+        if (!load_allocator(loader, allocators, name))
+            return false;
     return true;
 }
 

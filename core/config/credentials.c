@@ -2,9 +2,9 @@
  * that count into its keyring. */
 #include <stdlib.h>
 
+#include "base/os/file.h"
+#include "base/text.h"
 #include "config/loader.h"
-#include "os/file.h"
-#include "util/text.h"
 
 static const char *const sections[] = {
     [ROLE_TENANT] = "tenants", [ROLE_VIEWER] = "viewers", [ROLE_FACT_WRITER] = "fact_writers"};
@@ -16,7 +16,7 @@ static bool check_token(const struct loader *loader, const struct place *place,
     struct buffer token = {0};
     if (!loader_watch(loader, credential->file))
         return false;
-    if (!file_read_token(credential->file, &token, loader->error))
+    if (!OLD_file_read_token(credential->file, &token, loader->error))
         return fail_here(loader, place);
     const char *other = pairs_get(owners, token.data);
     bool ok = other ? fail_at(loader, place, "%s has the same token: give each its own", other)

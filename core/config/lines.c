@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/text.h"
+#include "base/text.h"
 
 enum { NESTING_MAX = 256 }; /* more than Lua's parser allows */
 
@@ -218,8 +218,8 @@ struct lines *lines_scan(const char *text)
 void lines_destroy(struct lines *lines)
 {
     if (lines)
-        free(lines->entries);
-    free(lines);
+        g_free(lines->entries);
+    g_free(lines);
 }
 
 struct repeated_key lines_repeated_key(const struct lines *lines)

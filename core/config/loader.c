@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "util/buffer.h"
-#include "util/text.h"
+#include "base/buffer.h"
+#include "base/text.h"
 
 void loader_locate(const struct loader *loader, const struct place *place)
 {

@@ -2,9 +2,9 @@
  * checked against the lists of keys (options.c, schema.c) and then read into struct config. */
 #pragma once
 
-#include "config/config.h"
+#include "base/option.h"
 #include "config/lines.h"
-#include "config/option.h"
+#include "config/load.h"
 
 struct loader {
     const struct config_source *source;
@@ -36,6 +36,10 @@ json_t *table_to_json(const struct loader *loader, struct lua_State *lua, int in
 /* Checks a table against a list of keys, and returns its converted copy. */
 json_t *options_check(const struct loader *loader, const struct place *place,
                       const struct option_spec *specs, json_t *table);
+
+/* The same for one value. */
+json_t *option_check(const struct loader *loader, const struct place *place,
+                     const struct option_spec *spec, json_t *value);
 
 /* Every key of the file. */
 extern const struct option_spec config_options[];

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "config/loader.h"
-#include "util/text.h"
 
 static bool parse_host(const char *text, size_t length, struct listen_address *out)
 {
@@ -78,7 +78,7 @@ static bool load_limits(const struct loader *loader)
         {"write_timeout", .ms = &limits->write_timeout_ms},
     };
     const struct place *http = KEY_AT(NULL, "http");
-    for (size_t i = 0; i < COUNT_OF(slots); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(slots); i++) {
         json_t *value = config_value(loader->config, "http", slots[i].key, NULL);
         if (value && json_integer_value(value) == 0)
             return fail_at(loader, KEY_AT(http, slots[i].key), "it must be above 0");

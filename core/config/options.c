@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/buffer.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "config/loader.h"
-#include "util/buffer.h"
-#include "util/text.h"
-#include "util/units.h"
 
 /* A value and where it stands. */
 struct item {
@@ -42,7 +42,7 @@ static json_t *expected(struct item item, const char *what)
     return NULL;
 }
 
-/* For a value that one of util/units.h has read, or has failed to. */
+/* For a value that one of base/units.h has read, or has failed to. */
 static json_t *parsed(struct item item, bool ok, const int64_t *value)
 {
     if (ok)
@@ -104,7 +104,7 @@ static json_t *convert_path(struct item item, const struct option_spec *spec)
         return expected(item, "a path");
     char *path = path_from(item.loader->config->folder, json_string_value(item.value));
     json_t *value = allocated(item, path ? json_string_nocheck(path) : NULL);
-    free(path);
+    g_free(path);
     return value;
 }
 
@@ -209,6 +209,12 @@ static json_t *convert_option(struct item item, const struct option_spec *spec)
     if (spec->shape == OPTION_LIST)
         return convert_list(item, spec, convert);
     return spec->shape == OPTION_MAP ? convert_map(item, spec, convert) : convert(item, spec);
+}
+
+json_t *option_check(const struct loader *loader, const struct place *place,
+                     const struct option_spec *spec, json_t *value)
+{
+    return convert_option((struct item){loader, place, value}, spec);
 }
 
 static const struct option_spec *find_spec(struct item item, const struct option_spec *specs)

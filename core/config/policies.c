@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "config/loader.h"
-#include "util/text.h"
 
 /* Notes the line of each key of a table, and of the keys in the tables and lists of tables that it
  * holds: "cap", "match.queue", "windows.2.from". */
@@ -31,7 +31,7 @@ static bool note_lines(const struct loader *loader, const struct place *place, j
 static bool load_source(const struct loader *loader, const char *source, struct policy_spec *policy)
 {
     bool is_file = strchr(source, '/') || text_ends_with(source, ".lua");
-    policy->source = is_file ? path_from(loader->config->folder, source) : strdup(source);
+    policy->source = is_file ? path_from(loader->config->folder, source) : g_strdup(source);
     if (!policy->source)
         return fail_memory(loader->error);
     return !is_file || loader_watch(loader, policy->source);
@@ -57,7 +57,7 @@ static bool load_options(const struct loader *loader, const struct place *place,
         !text_set(&policy->name, json_string_value(name)))
         return fail_memory(loader->error);
     const char *const own_keys[] = {"1", "name", "dry_run", "match"};
-    for (size_t i = 0; i < COUNT_OF(own_keys); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(own_keys); i++)
         json_object_del(policy->options, own_keys[i]);
     return note_lines(loader, place, entry, "", policy->lines);
 }

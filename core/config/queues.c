@@ -2,11 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "config/loader.h"
-#include "engine/engine.h"
-#include "kube/kube.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "host/allocator.h"
+#include "host/quota.h"
+#include "net/kube/kube.h"
 
 enum { QUEUES_MAX = 10000, QUEUE_NAME_MAX = 63 };
 
@@ -48,16 +49,32 @@ static bool check_guarantee(const struct loader *loader, const struct place *pla
     return true;
 }
 
-static bool load_kueue(const struct loader *loader, const struct place *place, json_t *kueue,
+static bool makes_own_pods(const struct config *config)
+{
+    for (size_t i = 0; i < config->allocator_count; i++)
+        if (config->allocators[i].type->completes_pods)
+            return true;
+    return false;
+}
+
+static bool load_kueue(const struct loader *loader, const struct place *place, json_t *table,
                        struct queue_settings *queue)
 {
-    queue->outside_quota = kueue != NULL;
-    if (kueue && !kube_name_is_valid(kube_text(kueue, "local_queue")))
+    const struct quota_type *quota = loader->source->plugins->quota;
+    json_t *kueue = json_object_get(table, quota->name);
+    if (!kueue)
+        return true;
+    kueue = options_check(loader, place, quota->queue_options, kueue);
+    if (!kueue)
+        return false;
+    json_object_set_new(table, quota->name, kueue);
+    queue->outside_quota = true;
+    if (!kube_name_is_valid(kube_text(kueue, "local_queue")))
         return fail_at(loader, KEY_AT(place, "local_queue"), "expected the name of a LocalQueue");
     json_int_t priority = json_integer_value(json_object_get(kueue, "priority"));
     if (priority < INT32_MIN || priority > INT32_MAX)
         return fail_at(loader, KEY_AT(place, "priority"), "it must fit in 32 bits");
-    return !kueue || settings_allocator(&loader->config->settings, "direct") ||
+    return makes_own_pods(loader->config) ||
            fail_at(loader, place, "Kueue admits the direct allocator's pods: add it to allocators");
 }
 
@@ -104,7 +121,7 @@ static bool load_queue(const struct loader *loader, const struct place *place, j
            load_amounts(loader, place, table, "max", &queue->max) &&
            load_amounts(loader, place, table, "per_user", &queue->user_max) &&
            check_guarantee(loader, place, queue) &&
-           load_kueue(loader, KEY_AT(place, "kueue"), json_object_get(table, "kueue"), queue) &&
+           load_kueue(loader, KEY_AT(place, "kueue"), table, queue) &&
            load_names(loader, json_object_get(table, "allocators"), &queue->allocators) &&
            check_allocator_names(loader, KEY_AT(place, "allocators"), &queue->allocators);
 }

@@ -2,11 +2,11 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "allocators/allocator.h"
+#include "base/os/file.h"
+#include "base/text.h"
 #include "config/loader.h"
 #include "engine/spelling.h"
-#include "os/file.h"
-#include "util/text.h"
+#include "host/allocator.h"
 
 static const char *const usual_gpus[] = {"nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/i915",
                                          "gpu.intel.com/xe"};
@@ -50,7 +50,7 @@ static bool load_aliases(const struct loader *loader)
 {
     struct pairs *aliases = &loader->config->settings.resource_aliases;
     json_t *given = config_value(loader->config, "resource_aliases", NULL), *value;
-    for (size_t i = 0; i < COUNT_OF(usual_gpus); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(usual_gpus); i++)
         if (!pairs_set(aliases, usual_gpus[i], "gpu"))
             return fail_memory(loader->error);
     const char *name;
@@ -85,7 +85,7 @@ static int64_t machine_cpu(void)
     int64_t cpu = 1000L * (sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1);
     struct buffer text = {0};
     struct error ignored;
-    if (!file_read("/sys/fs/cgroup/cpu.max", 64, &text, &ignored))
+    if (!OLD_file_read("/sys/fs/cgroup/cpu.max", 64, &text, &ignored))
         return cpu;
     char *rest;
     int64_t quota = strtoll(text.data, &rest, 10), period = strtoll(rest, NULL, 10);
@@ -101,22 +101,26 @@ static int64_t machine_memory(void)
 }
 
 /* Whether every executor that Damper starts runs on its own machine. */
-static bool runs_locally(const struct settings *settings)
+static bool runs_locally(const struct config *config)
 {
-    for (size_t i = 0; i < settings->allocator_count; i++)
-        if (!text_equal(settings->allocators[i].name, "process") &&
-            !text_equal(settings->allocators[i].name, "external"))
+    bool launches = false;
+    for (size_t i = 0; i < config->allocator_count; i++) {
+        const struct allocator_type *type = config->allocators[i].type;
+        if (type->can.launches && !type->runs_here)
             return false;
-    return settings_allocator(settings, "process");
+        launches |= type->can.launches;
+    }
+    return launches;
 }
 
 static bool load_machine(const struct loader *loader)
 {
-    struct amounts *capacity = &loader->config->settings.capacity;
-    for (const struct allocator_type *const *type = allocator_types; *type; type++) {
-        const json_t *options = config_value(loader->config, "allocators", (*type)->name, NULL);
-        if (options && (*type)->add_capacity &&
-            !(*type)->add_capacity(options, capacity, loader->error))
+    struct config *config = loader->config;
+    struct amounts *capacity = &config->settings.capacity;
+    for (size_t i = 0; i < config->allocator_count; i++) {
+        const struct allocator_config *allocator = &config->allocators[i];
+        if (allocator->type->add_capacity &&
+            !allocator->type->add_capacity(allocator->options, capacity, loader->error))
             return false;
     }
     return (amounts_set(capacity, "cpu", machine_cpu()) &&
@@ -129,8 +133,7 @@ bool load_resources(const struct loader *loader)
     struct config *config = loader->config;
     if (!load_aliases(loader))
         return false;
-    if (!config_value(config, "capacity", NULL) && !loader->source->offline &&
-        runs_locally(&config->settings))
+    if (!config_value(config, "capacity", NULL) && !loader->source->offline && runs_locally(config))
         return load_machine(loader);
     return load_amounts(loader, NULL, config->values, "capacity", &config->settings.capacity);
 }

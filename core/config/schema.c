@@ -1,7 +1,7 @@
-/* Every key of the config. docs/config.md says what each means. */
+/* Every key of the config. docs/config.md says what each means. What a plug-in decides is
+ * OPTION_ANY here, and is checked against that plug-in's list when it is read. */
 #include "config/loader.h"
-#include "kube/kube.h"
-#include "kueue/kueue.h"
+#include "net/kube/kube.h"
 
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -58,7 +58,7 @@ static const struct option_spec queue_options[] = {
     {.name = "per_user", .type = OPTION_AMOUNTS},
     {.name = "allocators", .type = OPTION_STRING, .shape = OPTION_LIST},
     {.name = "reclaim", .type = OPTION_TABLE, .fields = reclaim_options},
-    {.name = "kueue", .type = OPTION_TABLE, .fields = kueue_options},
+    {.name = "kueue", .type = OPTION_ANY},
     {.name = "queues", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = queue_options},
     {0},
 };
@@ -87,7 +87,7 @@ const struct option_spec config_options[] = {
     {.name = "insecure", .type = OPTION_BOOLEAN},
     {.name = "http", .type = OPTION_TABLE, .fields = http_options},
     {.name = "state_dir", .type = OPTION_PATH},
-    {.name = "store", .type = OPTION_STRING, .choices = CHOICES("sqlite", "kubernetes")},
+    {.name = "store", .type = OPTION_ANY},
     {.name = "log", .type = OPTION_TABLE, .fields = log_options},
     {.name = "decision_log", .type = OPTION_TABLE, .fields = decision_log_options},
     {.name = "metrics", .type = OPTION_TABLE, .fields = metrics_options},
@@ -97,7 +97,7 @@ const struct option_spec config_options[] = {
     {.name = "queues", .type = OPTION_TABLE, .shape = OPTION_MAP, .fields = queue_options},
     {.name = "reclaim", .type = OPTION_TABLE, .fields = reclaim_options},
     {.name = "policies", .type = OPTION_ANY, .shape = OPTION_LIST},
-    {.name = "allocators", .type = OPTION_ANY},
+    {.name = "allocators", .type = OPTION_ANY, .shape = OPTION_MAP},
     {.name = "kubernetes", .type = OPTION_TABLE, .fields = kube_options},
 
     {.name = "admin_token_file", .type = OPTION_PATH},

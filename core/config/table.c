@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "config/loader.h"
-#include "util/text.h"
 
 enum { DEPTH_MAX = 32, VALUES_MAX = 1000000 };
 
@@ -28,12 +28,12 @@ static bool check_text(const struct copier *copier, const struct place *place, i
 {
     size_t size;
     const char *text = lua_tolstring(copier->lua, index, &size);
-    char *repaired = strdup(text);
+    char *repaired = g_strdup(text);
     if (!repaired)
         return fail_memory(copier->loader->error);
     text_repair_utf8(repaired);
     bool valid = text_equal(text, repaired);
-    free(repaired);
+    g_free(repaired);
     if (strlen(text) != size)
         return fail_at(copier->loader, place, "text may not hold a zero byte");
     return valid || fail_at(copier->loader, place, "the text is not UTF-8: save the file as UTF-8");
@@ -127,7 +127,7 @@ static json_t *copy_members(struct copier *copier, const struct place *place, in
             ok = fail_memory(copier->loader->error);
         json_decref(members[i].value);
     }
-    free(members);
+    g_free(members);
     if (ok)
         return object;
     json_decref(object);

@@ -4,8 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "config/loader.h"
-#include "util/text.h"
+#include "host/allocator.h"
 
 static bool check_queue(const struct loader *loader, const struct place *place, const char *name)
 {
@@ -50,15 +51,15 @@ static bool check_service_accounts(const struct loader *loader, const struct pla
 }
 
 /* An allocator of the tenant's whose executors run as a user of the machine, or NULL. */
-static const char *host_allocator(const struct settings *settings,
-                                  const struct tenant_settings *tenant)
+static const char *host_allocator(const struct config *config, const struct tenant_settings *tenant)
 {
-    const char *const names[] = {"process", "pbs", "slurm"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (settings_allocator(settings, names[i]) &&
-            (names_contain(&tenant->allocators, names[i]) ||
-             names_contain(&tenant->allocators, "*")))
-            return names[i];
+    for (size_t i = 0; i < config->allocator_count; i++) {
+        const struct allocator_config *allocator = &config->allocators[i];
+        bool may_use = names_contain(&tenant->allocators, allocator->name) ||
+                       names_contain(&tenant->allocators, "*");
+        if (may_use && allocator->type->runs_as_user)
+            return allocator->name;
+    }
     return NULL;
 }
 
@@ -66,7 +67,7 @@ static const char *host_allocator(const struct settings *settings,
 static bool check_run_as(const struct loader *loader, const struct place *place,
                          const struct tenant_settings *tenant)
 {
-    const char *allocator = host_allocator(&loader->config->settings, tenant);
+    const char *allocator = host_allocator(loader->config, tenant);
     if (!allocator || loader->source->offline)
         return true;
     if (!tenant->run_as)

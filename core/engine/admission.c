@@ -1,8 +1,8 @@
 /* Which queue an app goes to, and whether it may start. */
 #include <string.h>
 
+#include "base/units.h"
 #include "engine/internal.h"
-#include "util/units.h"
 
 static bool tenant_allows_queue(const struct engine *engine, const struct app *app,
                                 const char *queue)

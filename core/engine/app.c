@@ -15,8 +15,8 @@ const char *const source_names[] = {"inferred", "explicit", "override"};
 struct app *app_create(const char *id)
 {
     struct app *app = calloc(1, sizeof *app);
-    if (!app || !(app->id = strdup(id))) {
-        free(app);
+    if (!app || !(app->id = g_strdup(id))) {
+        g_free(app);
         return NULL;
     }
     app->active_jobs = NO_COUNT;
@@ -34,8 +34,8 @@ struct profile *app_add_profile(struct app *app, const char *id)
     app->profiles = profiles;
     profiles[app->profile_count] = NULL;
     struct profile *profile = calloc(1, sizeof *profile);
-    if (!profile || !(profile->id = strdup(id))) {
-        free(profile);
+    if (!profile || !(profile->id = g_strdup(id))) {
+        g_free(profile);
         return NULL;
     }
     profile->app = app;
@@ -61,8 +61,8 @@ static int compare_executor(const void *id, const struct node *node)
 struct executor *app_add_executor(struct app *app, struct profile *profile, const char *id)
 {
     struct executor *executor = calloc(1, sizeof *executor);
-    if (!executor || !(executor->id = strdup(id))) {
-        free(executor);
+    if (!executor || !(executor->id = g_strdup(id))) {
+        g_free(executor);
         return NULL;
     }
     executor->app = app;
@@ -74,32 +74,32 @@ struct executor *app_add_executor(struct app *app, struct profile *profile, cons
 void executor_destroy(struct executor *executor)
 {
     tree_remove(&executor->work.by_id);
-    free(executor->id);
-    free(executor->reason);
-    free(executor->host);
-    free(executor->resize_error);
-    free(executor->taken_by);
-    free(executor->note);
-    free(executor->reason_log);
+    g_free(executor->id);
+    g_free(executor->reason);
+    g_free(executor->host);
+    g_free(executor->resize_error);
+    g_free(executor->taken_by);
+    g_free(executor->note);
+    g_free(executor->reason_log);
     pairs_clear(&executor->addresses);
-    free(executor);
+    g_free(executor);
 }
 
 static void profile_destroy(struct profile *profile)
 {
-    free(profile->id);
-    free(profile->launch);
-    free(profile->scaling.cap_policy);
-    free(profile->scaling.floor_policy);
-    free(profile->scaling.reason);
-    free(profile->scaling.drain_policy);
-    free(profile->scaling.drain_reason);
-    free(profile->admission_reason);
-    free(profile->last_error);
-    free(profile->last_error_log);
-    free(profile->quota_reason);
+    g_free(profile->id);
+    g_free(profile->launch);
+    g_free(profile->scaling.cap_policy);
+    g_free(profile->scaling.floor_policy);
+    g_free(profile->scaling.reason);
+    g_free(profile->scaling.drain_policy);
+    g_free(profile->scaling.drain_reason);
+    g_free(profile->admission_reason);
+    g_free(profile->last_error);
+    g_free(profile->last_error_log);
+    g_free(profile->quota_reason);
     amounts_clear(&profile->resources);
-    free(profile);
+    g_free(profile);
 }
 
 void app_destroy(struct app *app)
@@ -111,17 +111,17 @@ void app_destroy(struct app *app)
     app_each_profile (profile, app)
         profile_destroy(profile);
     for (int owner = 0; owner < HOLD_OWNERS; owner++) {
-        free(app->holds[owner].by);
-        free(app->holds[owner].reason);
+        g_free(app->holds[owner].by);
+        g_free(app->holds[owner].reason);
     }
     char *texts[] = {app->id,        app->name,        app->tenant, app->user,  app->allocator,
                      app->namespace, app->asked_queue, app->driver, app->queue, app->reason};
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        free(texts[i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        g_free(texts[i]);
     pairs_clear(&app->labels);
     pairs_clear(&app->memos);
-    free(app->profiles);
-    free(app);
+    g_free(app->profiles);
+    g_free(app);
 }
 
 struct profile *app_profile(const struct app *app, const char *id)
@@ -184,14 +184,14 @@ const char *app_reason(const struct app *app)
     return text_or_empty(app->reason);
 }
 
-enum source profile_source(const struct profile *profile)
+enum demand_source profile_source(const struct profile *profile)
 {
     if (profile->override != NO_COUNT)
         return SOURCE_OVERRIDE;
     return profile->explicit != NO_COUNT ? SOURCE_EXPLICIT : SOURCE_INFERRED;
 }
 
-int *profile_count(struct profile *profile, enum source source)
+int *profile_count(struct profile *profile, enum demand_source source)
 {
     if (source == SOURCE_OVERRIDE)
         return &profile->override;

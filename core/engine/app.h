@@ -5,11 +5,11 @@
  * `work` members are the engine's own. Strings are on the heap (text_set), and NULL when empty. */
 #pragma once
 
-#include "engine/resources.h"
+#include "base/error.h"
+#include "base/names.h"
+#include "base/tree.h"
+#include "engine/room.h"
 #include "engine/work.h"
-#include "util/error.h"
-#include "util/names.h"
-#include "util/tree.h"
 
 enum {
     NO_COUNT = -1,            /* null, where zero is a number */
@@ -113,7 +113,7 @@ enum app_state {
 };
 enum shuffle { SHUFFLE_LOCAL, SHUFFLE_SERVICE, SHUFFLE_RELIABLE, SHUFFLE_FALLBACK, SHUFFLES };
 enum hold_owner { HOLD_OPERATOR, HOLD_DRIVER, HOLD_POLICY, HOLD_OWNERS };
-enum source { SOURCE_INFERRED, SOURCE_EXPLICIT, SOURCE_OVERRIDE, SOURCES };
+enum demand_source { SOURCE_INFERRED, SOURCE_EXPLICIT, SOURCE_OVERRIDE, SOURCES };
 
 extern const char *const executor_state_names[EXECUTOR_GONE + 1];
 extern const char *const profile_admission_names[PROFILE_REJECTED + 1];
@@ -200,7 +200,7 @@ bool app_is_held(const struct app *app);
 const char *app_reason(const struct app *app);
 
 /* The first of override, explicit and inferred that is set; inferred if none is. */
-enum source profile_source(const struct profile *profile);
+enum demand_source profile_source(const struct profile *profile);
 int profile_requested(const struct profile *profile);
 int profile_live(const struct profile *profile);
 

@@ -6,8 +6,8 @@
  * Apps that take turns at draining each other, as under a policy that ranks by recent usage, or
  * where priorities and the shares of several resources form a circle. This wait is also what makes
  * the planner come to rest. A guarantee that takes back what was borrowed never waits for it. */
+#include "base/units.h"
 #include "engine/planner.h"
-#include "util/units.h"
 
 #define UNUSED_WAIT_MAX_MS (6 * HOUR_MS)
 #define CHURN_WAIT_MIN_MS MINUTE_MS

@@ -73,7 +73,7 @@ void deadlines_enforce_limit(struct engine *engine, const struct account *accoun
 {
     /* A driver's own drains come first, since nothing is killed for those. */
     static const enum tier tiers[] = {TIER_UNKILLABLE, TIER_ORDINARY, TIER_PRECIOUS};
-    for (size_t i = 0; i < COUNT_OF(tiers); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(tiers); i++) {
         list_each (profile, candidates(engine, tiers[i]), struct profile, work.uncounted) {
             if (!over_limit(account))
                 return;

@@ -25,7 +25,7 @@ void engine_destroy(struct engine *engine)
     facts_clear(engine);
     meter_clear(engine);
     layout_clear(&engine->layout);
-    free(engine);
+    g_free(engine);
 }
 
 /* Whether the app's queue and allocator must stay. */

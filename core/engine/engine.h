@@ -55,7 +55,7 @@ struct app *engine_register(struct engine *engine, struct app *app, struct error
 void engine_contact(struct engine *engine, struct app *app);
 
 struct demand {
-    enum source source;
+    enum demand_source source;
     struct demand_count {
         const char *profile;
         int count; /* NO_COUNT clears */

@@ -1,6 +1,6 @@
 /* An executor's way from launching to gone, and the counts that follow it. */
+#include "base/units.h"
 #include "engine/internal.h"
-#include "util/units.h"
 
 static const struct executor *executor_at(const struct node *in_profile)
 {

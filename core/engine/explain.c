@@ -1,7 +1,7 @@
 #include "engine/explain.h"
 
+#include "base/units.h"
 #include "engine/planner.h"
-#include "util/units.h"
 
 #define SAY(out, ...) text_format(out, EXPLAIN_TEXT_SIZE, __VA_ARGS__)
 
@@ -345,7 +345,7 @@ static void find_unkillable(const struct engine *engine, const struct app *claim
         bool is_under = app_counts_against(app, limit), is_holder = false;
         app_each_profile (profile, app)
             is_holder |= is_under && withholds(profile, claimant, r);
-        if (is_holder && out->unkillable_count < COUNT_OF(out->unkillable))
+        if (is_holder && out->unkillable_count < G_N_ELEMENTS(out->unkillable))
             out->unkillable[out->unkillable_count++] = app;
     }
 }
@@ -360,7 +360,7 @@ void engine_explain(const struct engine *engine, const struct profile *profile,
                                        {.name = "target", .count = profile->target},
                                        {.name = "granted", .count = profile->granted},
                                        {.name = "running", .count = profile->running}}};
-    enum source source = profile_source(profile);
+    enum demand_source source = profile_source(profile);
     bool silent = source == SOURCE_INFERRED && profile->inferred == NO_COUNT;
     SAY(out->steps[0].reason, "%s", silent ? "the driver has sent no demand" : sources[source]);
     explain_target(profile, out->steps[1].reason);

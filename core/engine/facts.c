@@ -18,9 +18,9 @@ static struct fact *fact_find(const struct engine *engine, const char *name)
 static void fact_destroy(struct fact *fact)
 {
     tree_remove(&fact->by_name);
-    free(fact->name);
-    free(fact->value);
-    free(fact);
+    g_free(fact->name);
+    g_free(fact->value);
+    g_free(fact);
 }
 
 static struct fact *fact_set(struct engine *engine, const char *name, const char *value,

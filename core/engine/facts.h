@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "util/error.h"
-#include "util/tree.h"
+#include "base/error.h"
+#include "base/tree.h"
 
 #include <stdint.h>
 

@@ -3,8 +3,8 @@
  * An executor needs all of its resources, so a guarantee of GPUs is worth nothing without memory.
  * A guarantee therefore also covers each resource that it does not name, up to the largest fraction
  * of the capacity that it does name: 4 of 16 GPUs cover a quarter of the memory. */
+#include "base/units.h"
 #include "engine/internal.h"
-#include "util/units.h"
 
 /* The capacity; or where that does not limit the resource, the tightest max above the queue. */
 static int64_t whole_of(const struct layout *layout, const struct queue *queue, int r)

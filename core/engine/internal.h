@@ -1,8 +1,8 @@
 /* What the engine's files share. Nothing outside this folder includes it. */
 #pragma once
 
+#include "base/text.h"
 #include "engine/engine.h"
-#include "util/text.h"
 
 /* Live in the whole engine. */
 enum { ENGINE_EXECUTORS_MAX = 2000000 };
@@ -71,8 +71,6 @@ struct engine {
     struct tree apps_by_hash[HASH_BUCKETS]; /* finds an id in fewer steps than `apps` */
 };
 
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define BY_DAMPER "damper"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -113,7 +111,7 @@ static inline int profile_paid(const struct profile *profile)
 
 int executor_id_compare(const char *a, const char *b);
 void executor_destroy(struct executor *executor);
-int *profile_count(struct profile *profile, enum source source);
+int *profile_count(struct profile *profile, enum demand_source source);
 
 /* The smallest grant that is of any use to it. */
 int profile_least(const struct profile *profile);

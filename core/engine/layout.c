@@ -237,6 +237,6 @@ void layout_clear(struct layout *layout)
 {
     for (size_t i = 0; i < layout->queue_count; i++)
         queue_clear(&layout->queues[i]);
-    free(layout->queues);
+    g_free(layout->queues);
     *layout = (struct layout){0};
 }

@@ -6,8 +6,8 @@
  * skips whole subtrees that cannot match. That is why a pass does not look at every app. */
 #pragma once
 
-#include "engine/resources.h"
-#include "util/tree.h"
+#include "base/tree.h"
+#include "engine/room.h"
 
 /* The higher priority comes first, and then the smaller share. Queues all have priority 0. */
 struct precedence {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/units.h"
 #include "engine/internal.h"
-#include "util/units.h"
 
 #define QUARTER_MS (15 * MINUTE_MS)
 
@@ -40,11 +40,11 @@ static struct series *series_find(const struct engine *engine, struct usage_key 
 static void series_destroy(struct series *series)
 {
     tree_remove(&series->by_key);
-    free(series->queue);
-    free(series->user);
-    free(series->app);
-    free(series->marks);
-    free(series);
+    g_free(series->queue);
+    g_free(series->user);
+    g_free(series->app);
+    g_free(series->marks);
+    g_free(series);
 }
 
 /* Lines the series up for expiry if nothing runs. An app's series stays until the app has ended,

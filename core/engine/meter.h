@@ -9,8 +9,8 @@
  * before the first mark counts whole. Only the series of apps that have ended go early. */
 #pragma once
 
-#include "engine/resources.h"
-#include "util/tree.h"
+#include "base/tree.h"
+#include "engine/room.h"
 
 enum {
     METERED = RESOURCE_GPU + 1,

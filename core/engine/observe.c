@@ -1,6 +1,6 @@
 /* What the allocators say: the cluster as it really is. */
+#include "base/units.h"
 #include "engine/internal.h"
-#include "util/units.h"
 
 /* An executor that exits this soon, unasked, failed whatever its status says. */
 #define EARLY_EXIT_MS (10 * SECOND_MS)
@@ -24,8 +24,9 @@ static void blame_launch(struct engine *engine, struct executor *executor, const
     if (executor->state >= EXECUTOR_DRAINING)
         return;
     executor->failed = true;
-    profile_back_off(engine, executor->profile,
-                     text_format(text, sizeof text, "executor %s: %s", executor->id, message));
+    profile_back_off(
+        engine, executor->profile,
+        text_format(text, sizeof text, "executor %s: %s", executor->id, text_or_empty(message)));
     text_set(&executor->profile->last_error_log, log);
     text_set(&executor->reason_log, log);
 }

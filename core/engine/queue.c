@@ -16,8 +16,8 @@ struct queue *queue_next(const struct queue *queue, const struct queue *top)
 static void account_destroy(struct account *account)
 {
     tree_remove(&account->by_user);
-    free(account->user);
-    free(account);
+    g_free(account->user);
+    g_free(account);
 }
 
 void queue_clear(struct queue *queue)
@@ -43,8 +43,8 @@ static struct account *open_user_account(struct queue *queue, const char *user)
     if (account)
         return account;
     account = calloc(1, sizeof *account);
-    if (!account || !(account->user = strdup(text_or_empty(user)))) {
-        free(account);
+    if (!account || !(account->user = g_strdup(text_or_empty(user)))) {
+        g_free(account);
         return NULL;
     }
     account->queue = queue;

@@ -220,7 +220,7 @@ void reclaim_overdrawn(struct engine *engine)
         int level = account->queue->depth + (account->user ? QUEUE_DEPTH_MAX + 1 : 0);
         list_append(&by_level[level], &account->shedding);
     }
-    for (size_t level = COUNT_OF(by_level); level-- > 0;)
+    for (size_t level = G_N_ELEMENTS(by_level); level-- > 0;)
         for (struct link *link; (link = list_shift(&by_level[level]));)
             shed(engine, container_of(link, struct account, shedding));
 }

@@ -1,9 +1,9 @@
 /* Registration: the checks on a new app, and what registering again may change. */
 #include <stdlib.h>
 
+#include "base/units.h"
 #include "engine/internal.h"
 #include "engine/spelling.h"
-#include "util/units.h"
 
 static bool check_profile(const struct profile *profile, struct error *error)
 {
@@ -126,7 +126,7 @@ static const char *app_difference(const struct app *a, const struct app *b)
         {"priority", a->priority == b->priority},
         {"features", a->decommission == b->decommission && a->shuffle == b->shuffle},
     };
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
         if (!fields[i].same)
             return fields[i].name;
     return NULL;

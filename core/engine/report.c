@@ -1,8 +1,8 @@
 /* What a driver says: how many executors it wants, and how those that it has are doing. */
 #include <stdlib.h>
 
+#include "base/units.h"
 #include "engine/internal.h"
-#include "util/units.h"
 
 bool app_check_open(const struct app *app, struct error *error)
 {

@@ -1,6 +1,6 @@
 /* Growing an executor's memory in place. The growth is charged before the cluster is asked. */
+#include "base/units.h"
 #include "engine/internal.h"
-#include "util/units.h"
 
 static bool check_resizable(const struct executor *executor, struct error *error)
 {

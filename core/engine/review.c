@@ -1,6 +1,6 @@
 /* Puts an app to the policies, and keeps their answers within bounds. */
+#include "base/units.h"
 #include "engine/internal.h"
-#include "util/units.h"
 
 #define WEIGHT_MIN 1e-6
 #define WEIGHT_MAX 1e6

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/text.h"
-#include "util/units.h"
+#include "base/text.h"
+#include "base/units.h"
 
 struct settings settings_defaults(void)
 {
@@ -30,7 +30,7 @@ void settings_clear(struct settings *settings)
 {
     for (size_t i = 0; i < settings->queue_count; i++) {
         struct queue_settings *queue = &settings->queues[i];
-        free(queue->name);
+        g_free(queue->name);
         amounts_clear(&queue->guaranteed);
         amounts_clear(&queue->max);
         amounts_clear(&queue->user_max);
@@ -38,17 +38,17 @@ void settings_clear(struct settings *settings)
     }
     for (size_t i = 0; i < settings->tenant_count; i++) {
         struct tenant_settings *tenant = &settings->tenants[i];
-        free(tenant->name);
-        free(tenant->run_as);
+        g_free(tenant->name);
+        g_free(tenant->run_as);
         names_clear(&tenant->queues);
         names_clear(&tenant->namespaces);
         names_clear(&tenant->allocators);
     }
     for (size_t i = 0; i < settings->allocator_count; i++)
-        free(settings->allocators[i].name);
-    free(settings->queues);
-    free(settings->tenants);
-    free(settings->allocators);
+        g_free(settings->allocators[i].name);
+    g_free(settings->queues);
+    g_free(settings->tenants);
+    g_free(settings->allocators);
     amounts_clear(&settings->capacity);
     pairs_clear(&settings->resource_aliases);
     *settings = (struct settings){0};

@@ -2,8 +2,8 @@
  * allocates its strings and arrays with malloc, and settings_clear() frees them. */
 #pragma once
 
-#include "engine/resources.h"
-#include "util/names.h"
+#include "base/names.h"
+#include "engine/room.h"
 
 enum { QUEUE_DEPTH_MAX = 8 };
 

@@ -1,6 +1,6 @@
 #include "engine/spelling.h"
 
-#include "util/text.h"
+#include "base/text.h"
 
 const char *resource_meant(const char *name)
 {
@@ -13,7 +13,7 @@ const char *resource_meant(const char *name)
     };
     if (text_equal(name, "cpu") || text_equal(name, "memory") || text_equal(name, "gpu"))
         return NULL;
-    for (size_t i = 0; i < COUNT_OF(slips); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(slips); i++)
         if (text_equal(name, slips[i].wrong))
             return slips[i].right;
     struct suggestion suggestion = {.word = name};

@@ -119,7 +119,7 @@ static struct profile *victim_of_guarantee(const struct preemption *preemption, 
         .accepts = shield == SHIELD_NAMED ? wins_between_guarantees : NULL,
         .context = preemption,
     };
-    for (size_t i = 0; i < (forced ? COUNT_OF(forced_order) : 2); i++) {
+    for (size_t i = 0; i < (forced ? G_N_ELEMENTS(forced_order) : 2); i++) {
         search.cost = forced ? forced_order[i].cost : COST_DRAIN;
         search.keeps_mins = forced_order[i].keeps_mins;
         /* A guarantee also holds against the queues beside its ancestors, so those come next. */
@@ -278,7 +278,7 @@ struct profile *victim_of_queue_limit(const struct queue *queue, resource_set ov
     struct victim_search search = {.resources = over, .cost = COST_NONE};
     struct profile *victim = holdings_first(queue, &search);
     for (search.shield = SHIELD_COVERED; !victim && search.shield < SHIELD_NONE; search.shield++) {
-        for (size_t i = 0; !victim && i < COUNT_OF(forced_order); i++) {
+        for (size_t i = 0; !victim && i < G_N_ELEMENTS(forced_order); i++) {
             search.cost = forced_order[i].cost;
             search.keeps_mins = forced_order[i].keeps_mins;
             victim = holdings_first(queue, &search);

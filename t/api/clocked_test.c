@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "monitor/history.h"
-#include "server/server.h"
-#include "store/database.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "host/history.h"
+#include "host/internal.h"
+#include "stores/sqlite/database.h"
 #include "tap.h"
-#include "util/text.h"
-#include "util/units.h"
 
 #define MIDNIGHT_MS (20000 * DAY_MS)
 
@@ -106,7 +106,7 @@ static void usage_since_any_quarter_hour_is_exact_after_restarts(void)
     report(130 * MINUTE_MS, 1, EXECUTOR_GONE);
     restart(3 * HOUR_MS);
     const struct usage_key keys[] = {{.app = "a"}, {.user = "ana"}, {.queue = "default"}, {0}};
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
         CHECK_INT(core_minutes_since(keys[i], 0), 5 * (120 + 110));
         CHECK_INT(core_minutes_since(keys[i], HOUR_MS), 5 * (70 + 110));
         CHECK_INT(core_minutes_since(keys[i], 2 * HOUR_MS), 5 * (10 + 60));
@@ -185,11 +185,11 @@ static void an_id_that_is_forgotten_and_taken_in_one_pass_keeps_its_new_executor
 
 static void a_long_history_keeps_its_start_and_its_recent_past(void)
 {
-    static struct server server;
-    static struct journal journal = {.server = &server};
+    static struct host host;
+    static struct journal journal = {.host = &host};
     struct history history = {0};
     begin();
-    server.engine = engine;
+    host.engine = engine;
     history_start(&history, &journal);
     for (int second = 1; second <= 1000; second++) {
         const struct demand demand = {

@@ -17,7 +17,7 @@ def the_example_runs_every_command_within_its_grant():
         command = "touch {0}.began; while [ ! -e go ] && [ -e damper.lua ]; do sleep 0.02; done\n"
         server.write("commands", "".join(command.format(number) for number in range(5)))
         env = os.environ | {"DAMPER_URL": f"127.0.0.1:{server.port}", "DAMPER_TOKEN": server.token}
-        words = [sys.executable, ROOT / "examples/driver.py", "run"]
+        words = [sys.executable, ROOT / "docs/driver.py", "run"]
         with (folder / "commands").open() as commands:
             driver = subprocess.Popen(words, stdin=commands, cwd=folder, env=env)
         try:
@@ -49,7 +49,7 @@ def beyond_loopback_a_bare_address_means_https():
             "DAMPER_CA_FILE": str(server.folder / "tls.crt"),
             "no_proxy": "*",
         }
-        words = [sys.executable, ROOT / "examples/driver.py", "run"]
+        words = [sys.executable, ROOT / "docs/driver.py", "run"]
         subprocess.run(words, input=b"true\n", env=env, check=True, timeout=60)
         equal(server.app("run")["state"], "finished")
 

@@ -225,7 +225,7 @@ def the_dashboard_is_served_with_a_strict_policy_and_nothing_else_is():
     with Server() as server:
         anyone = server.client(None)
         page = anyone.request("GET", "/")
-        equal(page.body, (ROOT / "core/dashboard/index.html").read_text())
+        equal(page.body, (ROOT / "core/sources/http/dashboard/index.html").read_text())
         contains(page.headers["Content-Security-Policy"], "default-src 'none'")
         assert "unsafe" not in page.headers["Content-Security-Policy"]
         contains(anyone.request("GET", "/style.css").headers["Content-Type"], "text/css")
@@ -237,7 +237,7 @@ def the_dashboard_is_served_with_a_strict_policy_and_nothing_else_is():
 def the_openapi_document_is_valid_served_and_names_only_real_routes():
     with Server() as server:
         served = server.get("/v1/openapi.json")
-        equal(served, json.loads((ROOT / "core/api/openapi.json").read_text()))
+        equal(served, json.loads((ROOT / "core/sources/http/openapi.json").read_text()))
         need(find_spec("openapi_spec_validator"), "run tools/setup/api")
         import_module("openapi_spec_validator").validate(served)
         for path, item in SPEC["paths"].items():

@@ -35,7 +35,7 @@ def _closed(schema):
     return schema
 
 
-SPEC = json.loads((ROOT / "core/api/openapi.json").read_text(), object_hook=_closed)
+SPEC = json.loads((ROOT / "core/sources/http/openapi.json").read_text(), object_hook=_closed)
 
 
 def validate(value, schema):

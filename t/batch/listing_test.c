@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "allocators/batch/scheduler.h"
-#include "os/file.h"
+#include "base/os/file.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "tap.h"
-#include "util/text.h"
-#include "util/units.h"
 
 static const char *build;
 static struct tree seen;
@@ -17,7 +17,7 @@ static struct buffer read_fixture(const char *file)
     char path[256];
     struct buffer text = {0};
     text_format(path, sizeof path, "t/batch/pbs/%s/%s", build, file);
-    if (!file_read(path, 1 << 20, &text, &error))
+    if (!OLD_file_read(path, 1 << 20, &text, &error))
         abort();
     return text;
 }
@@ -159,7 +159,7 @@ static void squeue_lines_are_read_whatever_the_names(void)
 int main(void)
 {
     const char *const builds[] = {"master", "v23.06.06"};
-    for (size_t i = 0; i < COUNT_OF(builds); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(builds); i++) {
         build = builds[i];
         RUN(a_running_job_has_its_name_host_and_walltime);
         RUN(a_waiting_job_has_its_reason);

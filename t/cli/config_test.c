@@ -3,10 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "config/config.h"
-#include "os/file.h"
+#include "base/os/file.h"
+#include "base/text.h"
+#include "server/server.h"
 #include "tap.h"
-#include "util/text.h"
 
 static char folder[] = "/tmp/damper-config-XXXXXX";
 static struct error error;
@@ -20,7 +20,8 @@ static struct config *load(const char *text)
 {
     write_file("damper.lua", text);
     error = (struct error){0};
-    return config_load(&(struct config_source){.file = "damper.lua"}, &error);
+    return config_load(&(struct config_source){.plugins = &server_plugins, .file = "damper.lua"},
+                       &error);
 }
 
 static struct config *load_well(const char *text)
@@ -48,7 +49,8 @@ static const char *in_folder(const char *name)
 static void no_file_means_this_machine(void)
 {
     setenv("XDG_STATE_HOME", "/somewhere/state", 1);
-    struct config *config = config_load(&(struct config_source){0}, &error);
+    struct config *config =
+        config_load(&(struct config_source){.plugins = &server_plugins}, &error);
     CHECK_TEXT(config->state_dir, "/somewhere/state/damper");
     CHECK_TEXT(config->listen.host, "127.0.0.1");
     CHECK_INT(config->listen.port, 7411);
@@ -119,7 +121,9 @@ static void tokens_are_read_and_watched_even_when_missing(void)
     CHECK(!strstr(error.message, "secret"));
     unlink("a.token");
     struct names files = {0};
-    CHECK(!config_load(&(struct config_source){.file = "damper.lua", .files = &files}, &error));
+    CHECK(!config_load(
+        &(struct config_source){.plugins = &server_plugins, .file = "damper.lua", .files = &files},
+        &error));
     CHECK(names_contain(&files, in_folder("damper.lua")));
     CHECK(names_contain(&files, in_folder("a.token")));
     names_clear(&files);
@@ -185,7 +189,7 @@ static void each_mistake_names_its_cause(void)
         {"return { listen = '7411' }", "expected an IP address and a port"},
         {"return { listen = '127.0.0.1:70000' }", "expected an IP address and a port"},
     };
-    for (size_t i = 0; i < COUNT_OF(cases); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
         check_refused(cases[i][0], cases[i][1]);
 }
 
@@ -196,7 +200,8 @@ static void only_loopback_goes_without_tls(void)
     config_free(load_well("return { listen = '[::1]:1' }"));
     config_free(load_well("return { listen = ':1', insecure = true }"));
     config_free(load_well("return { listen = ':1', tls = { cert_file = 'c', key_file = 'k' } }"));
-    CHECK(!config_load(&(struct config_source){.listen = "0.0.0.0:1"}, &error));
+    CHECK(!config_load(&(struct config_source){.plugins = &server_plugins, .listen = "0.0.0.0:1"},
+                       &error));
     CHECK_CONTAINS(error.message, "--listen: on 0.0.0.0:1");
 }
 

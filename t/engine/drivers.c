@@ -4,7 +4,7 @@
 #include "fixture.h"
 #include "recount.h"
 
-#define PICK(choices) (choices)[roll(world, COUNT_OF(choices))]
+#define PICK(choices) (choices)[roll(world, G_N_ELEMENTS(choices))]
 
 static const char *const profile_ids[SLOT_PROFILES] = {"0", "1"};
 static const char *const queues[] = {"etl", "ml.research", "ml.serving", "web",
@@ -87,9 +87,9 @@ static struct message from(const struct app *app, struct message message)
 
 static void send_demand(struct world *world, struct slot *slot, const struct app *app)
 {
-    enum source source = chance(world, 80)   ? SOURCE_INFERRED
-                         : chance(world, 60) ? SOURCE_EXPLICIT
-                                             : SOURCE_OVERRIDE;
+    enum demand_source source = chance(world, 80)   ? SOURCE_INFERRED
+                                : chance(world, 60) ? SOURCE_EXPLICIT
+                                                    : SOURCE_OVERRIDE;
     int count = source != SOURCE_INFERRED && chance(world, 60) ? NO_COUNT : roll(world, 13);
     post(world, from(app, (struct message){MESSAGE_DEMAND, (int)source,
                                            .profile = roll(world, (int)app->profile_count),
@@ -100,7 +100,7 @@ static void receive_demand(struct world *world, struct app *app, const struct me
 {
     struct error error;
     struct slot *slot = slot_of(world, app->id);
-    const struct demand demand = {.source = (enum source)message->kind,
+    const struct demand demand = {.source = (enum demand_source)message->kind,
                                   .counts = {{profile_ids[message->profile], message->count}},
                                   .count = 1,
                                   .active_jobs = NO_COUNT,

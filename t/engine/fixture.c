@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/text.h"
+#include "base/text.h"
 
 /* Makes room for one more item. */
 static void *grow(void *items, size_t count, size_t size)

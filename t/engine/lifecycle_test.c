@@ -1,9 +1,9 @@
 /* One app over time: failures, silence, growth in place, metering and being forgotten. */
 #include <math.h>
 
+#include "base/units.h"
 #include "rig.h"
 #include "tap.h"
-#include "util/units.h"
 
 static void failed_launches_back_off_and_lend_their_room(void)
 {

@@ -1,10 +1,10 @@
 /* What the meter keeps when it has more series than it may. */
 #include <math.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "rig.h"
 #include "tap.h"
-#include "util/text.h"
-#include "util/units.h"
 
 /* Adds the series of others who have used a core-hour, up to now. */
 static void add_series(int count, bool of_apps)

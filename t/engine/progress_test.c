@@ -1,9 +1,9 @@
 /* Room is not wasted: on a claim that cannot use it, on apps that take turns at draining each
  * other, or on executors that start only to be drained. */
+#include "base/text.h"
+#include "base/units.h"
 #include "rig.h"
 #include "tap.h"
-#include "util/text.h"
-#include "util/units.h"
 
 static int decisions[DECISION_KINDS];
 

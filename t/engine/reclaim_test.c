@@ -1,9 +1,9 @@
 /* How executors are taken away: graceful and forced causes, deadlines, and who goes first. */
+#include "base/text.h"
+#include "base/units.h"
 #include "engine/explain.h"
 #include "rig.h"
 #include "tap.h"
-#include "util/text.h"
-#include "util/units.h"
 
 #define DRAIN_TIMEOUT_MS (10 * MINUTE_MS)
 
@@ -157,7 +157,7 @@ static void an_app_that_cannot_drain_is_evicted_idle_at_once_and_busy_at_drain_t
 {
     static const struct spec specs[] = {{.queue = "a", .cannot_drain = true},
                                         {.queue = "a", .allocator = "deployment"}};
-    for (size_t i = 0; i < COUNT_OF(specs); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(specs); i++) {
         set_up_lender(6, 3);
         struct app *borrower = submit("borrower", 6, specs[i]);
         report(borrower, "1", EXECUTOR_RUNNING, true);

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "engine/explain.h"
-#include "util/text.h"
 
 struct engine *engine;
 struct settings *settings;
@@ -100,7 +100,7 @@ struct app *submit(const char *id, int executors, struct spec spec)
     return app;
 }
 
-void ask(struct app *app, enum source source, int executors)
+void ask(struct app *app, enum demand_source source, int executors)
 {
     const struct demand demand = {
         source, {{"0", executors}}, 1, .active_jobs = NO_COUNT, .seq = -1};

@@ -28,7 +28,7 @@ struct spec {
 
 /* Registers an app and asks for executors. NULL if it is refused. */
 struct app *submit(const char *id, int executors, struct spec spec);
-void ask(struct app *app, enum source source, int executors);
+void ask(struct app *app, enum demand_source source, int executors);
 void finish(struct app *app);
 bool report(struct app *app, const char *executor, enum executor_state state, bool idle);
 void report_use(struct app *app, const char *executor, bool pinned, int cached_gib);

@@ -1,9 +1,9 @@
 /* Who gets the room: guarantees, weights, priorities, limits and reclaim. */
+#include "base/text.h"
+#include "base/units.h"
 #include "engine/explain.h"
 #include "rig.h"
 #include "tap.h"
-#include "util/text.h"
-#include "util/units.h"
 
 static void q3_a_guarantee_takes_back_lent_room_idle_executors_first(void)
 {

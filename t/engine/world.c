@@ -36,7 +36,7 @@ static void print_state(const struct engine *engine)
                                       &queue->covered, &queue->account.limit};
         fprintf(stderr, "# queue \"%s\", reasons %u, force %u; charged, planned, covered, limit:",
                 queue->name, queue->reclaim.reasons, queue->reclaim.force);
-        for (size_t i = 0; i < COUNT_OF(rooms); i++)
+        for (size_t i = 0; i < G_N_ELEMENTS(rooms); i++)
             fprintf(stderr, " %.3g/%.3gGi/%.3g", (double)rooms[i]->of[RESOURCE_CPU] / 1000,
                     (double)rooms[i]->of[RESOURCE_MEMORY] / (1 << 30),
                     (double)rooms[i]->of[RESOURCE_GPU]);
@@ -112,7 +112,7 @@ static struct settings *roll_settings(struct world *world)
     struct settings *settings = make_settings(16 + roll(world, 24));
     amounts_set(&settings->capacity, "memory", GIB(32 + roll(world, 64)));
     amounts_set(&settings->capacity, "gpu", 2 + roll(world, 5));
-    for (size_t i = 0; i < COUNT_OF(queues); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(queues); i++)
         roll_queue(world, settings, queues[i]);
     settings->queues[settings->queue_count - 1].outside_quota = true;
     add_tenant(settings, "lab", "ml")->priority_cap = true;

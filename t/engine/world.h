@@ -2,8 +2,8 @@
  * joined by a network that delays, repeats and reorders. */
 #pragma once
 
+#include "base/text.h"
 #include "engine/engine.h"
-#include "util/text.h"
 
 enum { SLOTS = 10, SLOT_PROFILES = 2, PODS_MAX = 512, MESSAGES_MAX = 2048, STORED_MAX = 256 };
 enum { TRACE_LINES = 120, ID_SIZE = 24 };

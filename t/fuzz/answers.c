@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "util/text.h"
-#include "json/codec.h"
+#include "base/text.h"
+#include <jansson.h>
 
 #define OPENING "HTTP/1.1 "
 
@@ -11,7 +11,7 @@ static bool is_known(long status)
 {
     static const int known[] = {100, 200, 304, 400, 401, 403, 404, 405,
                                 409, 413, 414, 422, 429, 431, 505};
-    for (size_t i = 0; i < COUNT_OF(known); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
         if (known[i] == status)
             return true;
     return false;
@@ -19,7 +19,7 @@ static bool is_known(long status)
 
 static void check_json(long status, const char *body, size_t size)
 {
-    json_t *value = json_decode(body, size, JSON_ALLOW_NUL, NULL);
+    json_t *value = json_loadb(body, size, JSON_ALLOW_NUL, NULL);
     const json_t *error = json_object_get(value, "error");
     REQUIRE(json_is_object(value));
     REQUIRE(status < 400 || json_string_length(json_object_get(error, "code")) > 0);

@@ -1,9 +1,9 @@
 /* Durations. An input is one. */
 #include <stdlib.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "fuzz.h"
-#include "util/text.h"
-#include "util/units.h"
 
 const int mutation_count = 500000;
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "util/text.h"
+#include "base/text.h"
 
 /* ---- Promises ---- */
 

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "util/buffer.h"
+#include "base/buffer.h"
 
 /* Each target defines these. The count is how many mutations replay.c runs in about a second. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -1,27 +1,13 @@
-/* Our quick ways with JSON, beside jansson's. An input is read as a document, and is also written
- * as a text. */
+/* The JSON writer, beside jansson's reader. An input is written as a text and read back. It is also
+ * read as a request's body would be. */
 #include <stdlib.h>
 
+#include "base/json/fields.h"
+#include "base/json/writer.h"
+#include "base/text.h"
 #include "fuzz.h"
-#include "util/text.h"
-#include "json/skim.h"
-#include "json/writer.h"
 
 const int mutation_count = 30000;
-
-enum { SKIMMED_SIZE = 128 }; /* too short to nest as deep as json_skim() refuses to go */
-
-static void read_with(struct bytes text, size_t flags)
-{
-    json_t *ours = json_skim(text.data, text.size, flags);
-    json_t *theirs = json_loadb(text.data, text.size, flags, NULL);
-    if (ours)
-        REQUIRE(json_equal(ours, theirs));
-    else if (text.size <= SKIMMED_SIZE && !memchr(text.data, '\0', text.size))
-        REQUIRE(!json_is_object(theirs) && !json_is_array(theirs));
-    json_decref(ours);
-    json_decref(theirs);
-}
 
 /* Twice, as the first write finds the buffer empty and the second may find room in it. */
 static void write_as_text(char *text)
@@ -45,9 +31,10 @@ static void write_as_text(char *text)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct bytes input = {(const char *)data, size};
-    read_with(input, 0);
-    read_with(input, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY);
-    read_with(input, JSON_ALLOW_NUL);
+    struct error error;
+    json_t *value = json_parse(input.data, input.size, &error);
+    REQUIRE(value || *error.message);
+    json_decref(value);
 
     char *text = bytes_to_text(input);
     write_as_text(text);

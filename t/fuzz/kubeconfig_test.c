@@ -1,21 +1,22 @@
 /* Kubeconfigs. An input is one. It is only read: no client is made, so no plugin runs and no server
  * is asked. */
+#include "base/os/file.h"
+#include "base/text.h"
 #include "fuzz.h"
-#include "kube/access.h"
-#include "os/file.h"
-#include "util/text.h"
-#include "json/codec.h"
+#include "net/kube/access.h"
+#include <jansson.h>
 
 const int mutation_count = 8000;
 
 /* A kubeconfig names other files, and an input must not reach those of this machine. */
-STAND_IN(file_read_text);
-__typeof__(file_read_text) __real_file_read_text;
+STAND_IN(OLD_file_read_text);
+__typeof__(OLD_file_read_text) __real_OLD_file_read_text;
 
-bool __wrap_file_read_text(const char *path, size_t limit, struct buffer *out, struct error *error)
+bool __wrap_OLD_file_read_text(const char *path, size_t limit, struct buffer *out,
+                               struct error *error)
 {
     if (text_equal(path, scratch_path("kubeconfig").text))
-        return __real_file_read_text(path, limit, out, error);
+        return __real_OLD_file_read_text(path, limit, out, error);
     if (text_equal(path, scratch_path("ca.crt").text))
         return buffer_append_text(out, "-----BEGIN CERTIFICATE-----\n");
     if (text_equal(path, scratch_path("empty").text))
@@ -30,7 +31,7 @@ static bool is_pem_or_missing(const char *text)
 
 static void check_plugin(const struct plugin_settings *plugin)
 {
-    json_t *info = json_decode_text(pairs_get(&plugin->environment, "KUBERNETES_EXEC_INFO"), 0);
+    json_t *info = json_loads(pairs_get(&plugin->environment, "KUBERNETES_EXEC_INFO"), 0, NULL);
     REQUIRE(plugin->arguments.items[0][0]);
     REQUIRE(text_equal(json_string_value(json_object_get(info, "kind")), "ExecCredential"));
     json_decref(info);

@@ -2,10 +2,10 @@
  * for find and its kin with gsub's replacement after it, and the subject. */
 #include <lualib.h>
 
+#include "base/text.h"
 #include "bindings/lua/library/pattern.h"
 #include "bindings/lua/sandbox.h"
 #include "fuzz.h"
-#include "util/text.h"
 
 const int mutation_count = 50000;
 
@@ -123,7 +123,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     trial.replacement = bytes_take(&trial.subject, '\n');
     int number = bytes_take_number(&trial.replacement);
     trial.start = number % 2 ? -number / 2 : number / 2; /* an odd one counts from the end */
-    for (size_t i = 0; i < COUNT_OF(functions); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(functions); i++) {
         trial.function = functions[i];
         compare(trial);
     }

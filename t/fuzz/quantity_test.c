@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "fuzz.h"
-#include "util/text.h"
-#include "util/units.h"
 
 const int mutation_count = 200000;
 
@@ -59,7 +59,7 @@ static void read_as(const struct resource *resource, const char *text)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     char *text = bytes_to_text((struct bytes){(const char *)data, size});
-    for (size_t i = 0; i < COUNT_OF(resources); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(resources); i++)
         read_as(&resources[i], text);
     free(text);
     return 0;

@@ -8,10 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/os/file.h"
+#include "base/text.h"
 #include "mutate.h"
-#include "os/file.h"
 #include "tap.h"
-#include "util/text.h"
 
 enum { INPUT_TIMEOUT_S = 60 };
 
@@ -25,7 +25,7 @@ static struct buffer read_whole(const char *path, size_t limit)
 {
     struct buffer content = {0};
     struct error error;
-    if (!file_read(path, limit, &content, &error))
+    if (!OLD_file_read(path, limit, &content, &error))
         fuzz_fail(error.message, __FILE__, __LINE__);
     return content;
 }

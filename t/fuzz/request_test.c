@@ -7,9 +7,10 @@
 #include <stdlib.h>
 
 #include "answers.h"
+#include "base/text.h"
+#include "host/internal.h"
 #include "server/server.h"
-#include "store/database.h"
-#include "util/text.h"
+#include "stores/sqlite/database.h"
 #include "wire.h"
 
 const int mutation_count = 100;
@@ -65,7 +66,7 @@ static void send_lines(struct client *client, struct bytes lines)
 }
 
 /* Connections stay open to the end, so that long polls and streams hear of later writes. */
-static void take_step(struct server *server)
+static void take_step(struct host *host)
 {
     if (visit.script.size && visit.connected < CLIENTS_MAX) {
         struct client *client = &visit.clients[visit.connected++];
@@ -76,26 +77,26 @@ static void take_step(struct server *server)
             wire_hang_up(&visit.clients[visit.hung_up++]);
     } else {
         uv_close((uv_handle_t *)&visit.turn, NULL);
-        server_stop(server, NULL);
+        host_stop(host, NULL);
     }
 }
 
 /* The next step comes once the server has neither stored nor sent anything for a few turns. */
 static void on_turn(uv_prepare_t *turn)
 {
-    struct server *server = container_of(turn->loop, struct server, loop);
+    struct host *host = turn->loop->data;
     size_t received_bytes = 0;
     for (size_t i = 0; i < visit.connected; i++)
         received_bytes += visit.clients[i].received.size;
-    bool is_idle = server->cycle.stage == STAGE_IDLE;
+    bool is_idle = host->cycle.stage == STAGE_IDLE;
     visit.calm_turns = is_idle && received_bytes == visit.received_bytes ? visit.calm_turns + 1 : 0;
     visit.received_bytes = received_bytes;
-    REQUIRE(!server->stopping && server->cycle.store_errors == 0);
+    REQUIRE(!host->stopping && host->stats.store_errors == 0);
     if (is_idle)
-        cycle_wake(server); /* or the loop would sleep */
+        cycle_wake(host); /* or the loop would sleep */
     if (visit.calm_turns == CALM_TURNS) {
         visit.calm_turns = 0;
-        take_step(server);
+        take_step(host);
     }
 }
 
@@ -115,7 +116,7 @@ static struct bytes bytes_of(const char *text)
 static void write_config(void)
 {
     static const char *const tokens[] = {"admin", "data", "eyes", "feed"};
-    for (size_t i = 0; i < COUNT_OF(tokens); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(tokens); i++)
         scratch_write(tokens[i], bytes_of(tokens[i]));
     scratch_write("damper.lua", bytes_of(config));
 }
@@ -123,7 +124,7 @@ static void write_config(void)
 /* Whatever was accepted, the next start must be able to load. */
 static void check_store(const struct config *loaded, const char *path)
 {
-    struct engine *engine = engine_create(server_now_ms());
+    struct engine *engine = engine_create(host_now_ms());
     struct database database = {0};
     struct error error;
     char instance[INSTANCE_SIZE];
@@ -140,7 +141,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static struct config *loaded;
     const struct scratch_path file = scratch_path("damper.lua");
     const struct scratch_path store = scratch_path("state/" DATABASE_FILE);
-    const struct config_source source = {.file = file.text};
+    const struct config_source source = {.plugins = &server_plugins, .file = file.text};
     struct error error;
     if (!loaded)
         write_config();

@@ -4,8 +4,8 @@
 #include <ctype.h>
 
 #include "allocators/batch/scheduler.h"
+#include "base/text.h"
 #include "fuzz.h"
-#include "util/text.h"
 
 const int mutation_count = 20000;
 
@@ -79,8 +79,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         {.scheduler = &slurm_scheduler, .tag = "damper", .user.name = "ana"},
     };
     static void (*const tasks[])(const struct session *) = {list, submit, cancel};
-    for (size_t i = 0; i < COUNT_OF(sessions); i++) {
-        for (size_t task = 0; task < COUNT_OF(tasks); task++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(sessions); i++) {
+        for (size_t task = 0; task < G_N_ELEMENTS(tasks); task++) {
             script = (struct bytes){(const char *)data, size};
             tasks[task](&sessions[i]);
         }

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
+#include "base/text.h"
 #include "fuzz.h"
-#include "simulate/trace.h"
-#include "util/text.h"
+#include "offline/simulate/trace.h"
 
 const int mutation_count = 2000;
 

@@ -2,12 +2,12 @@
  * each a status and a body. What the watcher is told must not depend on how a stream is cut up. */
 #include <stdlib.h>
 
+#include "base/os/log.h"
+#include "base/text.h"
 #include "fuzz.h"
-#include "kube/client.h"
-#include "kube/status.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "json/codec.h"
+#include "net/kube/client.h"
+#include "net/kube/status.h"
+#include <jansson.h>
 
 const int mutation_count = 8000;
 
@@ -67,7 +67,7 @@ static void finish(int status, struct bytes body)
     const struct kube_reply reply = {.status = status,
                                      .ok = status / 100 == 2,
                                      .uncertain = status == 0,
-                                     .body = json_decode(text, body.size, JSON_ALLOW_NUL, NULL),
+                                     .body = json_loadb(text, body.size, JSON_ALLOW_NUL, NULL),
                                      .message = message};
     if (!reply.ok)
         status_describe(message, sizeof message, &result, reply.body);
@@ -100,7 +100,7 @@ static void end_pause(uv_handle_t *handle, void *context)
 
 static void note(const char *what, const json_t *object)
 {
-    char *text = json_encode(object, JSON_COMPACT | JSON_ENCODE_ANY);
+    char *text = json_dumps(object, JSON_COMPACT | JSON_ENCODE_ANY);
     buffer_printf(transcript, "%s %s\n", what, text_or_empty(text));
     free(text);
 }

@@ -4,8 +4,8 @@
 
 #include <uv.h>
 
+#include "base/list.h"
 #include "fuzz.h"
-#include "util/list.h"
 
 struct client {
     struct link open;

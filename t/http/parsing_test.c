@@ -1,7 +1,7 @@
 /* What the handler gets for what a client sends, and what is refused before it. */
+#include "base/text.h"
 #include "rig.h"
 #include "tap.h"
-#include "util/text.h"
 
 #define END "Connection: close\r\n\r\n"
 
@@ -73,7 +73,7 @@ static void malformed_requests_get_an_error_in_json(void)
         "PUT / HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
         "PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nxyz\r\n",
     };
-    for (size_t i = 0; i < COUNT_OF(requests); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(requests); i++)
         check_exchange(requests[i], "HTTP/1.1 400",
                        "{\"error\":{\"code\":\"invalid\",\"message\":");
     check_exchange("GET / HTTP/2.0\r\n\r\n", "HTTP/1.1 505", "HTTP/1.1\"");

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "os/log.h"
+#include "base/os/log.h"
+#include "base/text.h"
 #include "tap.h"
-#include "util/text.h"
 
 enum { HUNG_SECONDS = 60 };
 

@@ -4,8 +4,8 @@
  * description of itself: `PUT /a/b ?name=value [body]`. */
 #pragma once
 
-#include "http/http.h"
-#include "util/buffer.h"
+#include "base/buffer.h"
+#include "net/http/http.h"
 
 struct rig {
     uv_loop_t loop;

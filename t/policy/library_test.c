@@ -1,10 +1,10 @@
 /* The sandbox's own string and table functions, against Lua's. */
 #include <lualib.h>
 
+#include "base/os/file.h"
+#include "base/text.h"
 #include "bindings/lua/sandbox.h"
-#include "os/file.h"
 #include "tap.h"
-#include "util/text.h"
 
 #define CASES "t/policy/library_cases.lua"
 
@@ -43,7 +43,7 @@ static void seeded_calls_give_what_lua_gives(void)
     struct error error = {0};
     struct sandbox *sandbox = sandbox_create(&(struct sandbox_limits){INT64_MAX, 60000, 1 << 28});
     luaL_openlibs(comparison.plain);
-    if (CHECK(file_read_text(CASES, 1 << 20, &comparison.text, &error)) &&
+    if (CHECK(OLD_file_read_text(CASES, 1 << 20, &comparison.text, &error)) &&
         CHECK(!luaL_dofile(comparison.plain, CASES)))
         sandbox_call(sandbox, compare_lines, &comparison, &error);
     CHECK_TEXT(error.message, "");

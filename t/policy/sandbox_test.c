@@ -1,9 +1,9 @@
 /* What the sandbox stops, leaves out and makes repeatable. */
 #include <string.h>
 
+#include "base/text.h"
 #include "bindings/lua/policy.h"
 #include "tap.h"
-#include "util/text.h"
 
 struct script {
     const char *text;
@@ -141,7 +141,7 @@ static void what_is_left_out_says_so(void)
     static const char *const names[] = {"os",   "io",      "xpcall", "coroutine", "debug",
                                         "load", "require", "dofile", "loadfile",  "collectgarbage"};
     char script[64], expected[64];
-    for (size_t i = 0; i < COUNT_OF(names); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
         CHECK_CONTAINS(
             run(text_format(script, sizeof script, "return %s", names[i])),
             text_format(expected, sizeof expected, "x.lua:1: the sandbox has no \"%s\"", names[i]));

@@ -213,7 +213,7 @@ class SubmittedSpark(Spark):
 
     def command(self):
         self.conf["spark.jars"] = None
-        options = ["--wait", "--walltime", "30m", "--queue", "urgent"]  # which is not preempted
+        options = ["--wait", "--walltime", "30m", "--job-queue", "urgent"]  # never preempted
         return [DAMPER, "submit", *options, *self.arguments()]
 
     def log(self):

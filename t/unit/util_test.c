@@ -1,10 +1,10 @@
 /* Quantities, durations, text and the ordered set. */
 #include <string.h>
 
+#include "base/text.h"
+#include "base/tree.h"
+#include "base/units.h"
 #include "tap.h"
-#include "util/text.h"
-#include "util/tree.h"
-#include "util/units.h"
 
 static int64_t quantity(const char *resource, const char *text)
 {
@@ -44,7 +44,7 @@ static void bad_quantities_say_what_to_write(void)
     CHECK_CONTAINS(refusal("memory", "1e99"), "too large");
     const char *const junk[] = {"",     ".",  "Gi",    "1 Gi",
                                 "1Gib", "1e", "1.2.3", "99999999999999999999"};
-    for (size_t i = 0; i < COUNT_OF(junk); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(junk); i++)
         CHECK_CONTAINS(refusal("memory", junk[i]), "is not a quantity");
 }
 
@@ -57,7 +57,7 @@ static void durations_need_units(void)
     CHECK_TEXT(duration_format(ms).text, "1h30m250ms");
     CHECK(duration_parse("1.5d", &ms, &error) && ms == 36 * HOUR_MS);
     const char *const junk[] = {"", "30", "s", "-1s", "5 s", "1sec", "99999999d"};
-    for (size_t i = 0; i < COUNT_OF(junk); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(junk); i++)
         CHECK(!duration_parse(junk[i], &ms, &error));
 }
 

@@ -2,8 +2,8 @@
 #include <lualib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "bindings/lua/library/library.h"
-#include "util/text.h"
 
 static const struct absence {
     const char *name, *instead;
@@ -41,7 +41,7 @@ static int read_missing_global(lua_State *lua)
     if (lua_rawget(lua, lua_upvalueindex(1)) != LUA_TNIL)
         return 0;
     const char *name = lua_type(lua, 2) == LUA_TSTRING ? lua_tostring(lua, 2) : "";
-    for (size_t i = 0; i < COUNT_OF(absences); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(absences); i++)
         if (text_equal(name, absences[i].name))
             return luaL_error(lua, "the sandbox has no \"%s\": %s", name, absences[i].instead);
     return luaL_error(lua, "\"%s\" is not defined: check its spelling, or declare it with `local`",
@@ -123,7 +123,7 @@ static int base_setmetatable(lua_State *lua)
     static const char *const refused[] = {"__gc", "__mode"};
     luaL_checktype(lua, 1, LUA_TTABLE);
     luaL_argexpected(lua, lua_isnil(lua, 2) || lua_istable(lua, 2), 2, "nil or table");
-    for (size_t i = 0; lua_istable(lua, 2) && i < COUNT_OF(refused); i++) {
+    for (size_t i = 0; lua_istable(lua, 2) && i < G_N_ELEMENTS(refused); i++) {
         lua_pushstring(lua, refused[i]);
         if (lua_rawget(lua, 2) != LUA_TNIL)
             return luaL_error(lua, "the sandbox allows no %s in a metatable", refused[i]);
@@ -253,7 +253,7 @@ void library_open_base(lua_State *lua)
     luaL_setfuncs(lua, math, 0);
     luaL_requiref(lua, LUA_GNAME, luaopen_base, true);
     luaL_setfuncs(lua, globals, 0);
-    for (size_t i = 0; i < COUNT_OF(absences); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(absences); i++) {
         lua_pushnil(lua);
         lua_setfield(lua, -2, absences[i].name);
     }

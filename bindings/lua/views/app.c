@@ -2,10 +2,10 @@
  * here. bindings/lua/types/damper.lua lists the same fields for editors. */
 #include <string.h>
 
+#include "base/text.h"
 #include "bindings/lua/views/view.h"
 #include "engine/explain.h"
 #include "engine/spelling.h"
-#include "util/text.h"
 
 /* ---- The resources of one executor of a profile ---- */
 
@@ -30,7 +30,7 @@ static void push_named_resource(lua_State *lua, const void *profile, int key)
 static void add_resources(lua_State *lua, const void *item)
 {
     const struct amounts *own = &((const struct profile *)item)->resources;
-    for (size_t i = 0; i < own->count + COUNT_OF(common_resources); i++) {
+    for (size_t i = 0; i < own->count + G_N_ELEMENTS(common_resources); i++) {
         const char *name = i < own->count ? own->items[i].name : common_resources[i - own->count];
         push_resource(lua, item, name);
         lua_setfield(lua, -2, name);

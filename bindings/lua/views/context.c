@@ -1,10 +1,10 @@
 /* `ctx`: the time, the queues, the facts, metered usage and the memo. */
 #include <math.h>
 
+#include "base/text.h"
+#include "base/units.h"
 #include "bindings/lua/policy.h"
 #include "bindings/lua/views/view.h"
-#include "util/text.h"
-#include "util/units.h"
 
 enum { USAGE_STEPS = 50 };
 
@@ -92,8 +92,8 @@ static void read_query_entry(lua_State *lua, struct usage_query *query)
 {
     static const char *const names[] = {"queue", "user", "app", "since"};
     const char **texts[] = {&query->key.queue, &query->key.user, &query->key.app};
-    const char *name = names[key_index(lua, "ctx.usage was given", names, COUNT_OF(names))];
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
+    const char *name = names[key_index(lua, "ctx.usage was given", names, G_N_ELEMENTS(names))];
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         if (name == names[i] && !(*texts[i] = view_key(lua, -1)))
             luaL_error(lua, "ctx.usage: %s must be a string", name);
     if (!text_equal(name, "since"))

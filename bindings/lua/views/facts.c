@@ -1,7 +1,7 @@
 /* `ctx.facts`. A fact is parsed once for all policies and apps, and read in place. */
+#include "base/text.h"
 #include "bindings/lua/views/view.h"
-#include "util/text.h"
-#include "json/codec.h"
+#include <jansson.h>
 
 static const struct view_type json_view;
 
@@ -82,7 +82,7 @@ static const json_t *parse_fact(struct world *world, const struct fact *fact)
     }
     if (!json_object_get(world->facts, fact->name))
         json_object_set_new(world->facts, fact->name,
-                            json_decode_text(fact->value, JSON_DECODE_ANY | JSON_ALLOW_NUL));
+                            json_loads(fact->value, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
     return json_object_get(world->facts, fact->name);
 }
 

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "util/text.h"
-#include "util/units.h"
+#include "base/text.h"
+#include "base/units.h"
 
 struct view {
     const struct view_type *type;

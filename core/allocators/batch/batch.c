@@ -11,9 +11,9 @@
 #include "allocators/batch/leftover.h"
 #include "allocators/launch/addresses.h"
 #include "allocators/launch/values.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 
 #define BATCH_OF(pointer, member) container_of(pointer, struct batch, member)
 
@@ -108,11 +108,11 @@ static bool adopt_jobs(struct listing *listing, bool is_complete)
         ok = ok && (job_find(batch, &found->name) ||
                     job_create(owner_get(batch, found->run_as), &found->name, found->id));
         list_remove(&found->link);
-        free(found);
+        g_free(found);
     }
     if (!ok)
         return false;
-    tree_each (job, &batch->jobs, struct job, by_name) {
+    tree_each (job, &batch->jobs, struct batch_job, by_name) {
         text_set(&job->last_told, NULL);
         job_tell(job, (struct observation){.kind = job_waiting_kind(job)});
     }
@@ -130,9 +130,9 @@ static void batch_list(struct allocator *allocator)
 static void launch(struct batch *batch, const struct executor_name *name,
                    const struct action *action)
 {
-    const struct engine *engine = batch->base.host->engine(&batch->base);
+    const struct engine *engine = host_engine(batch->base.host);
     const char *run_as = launch_run_as(engine, action->executor->app, batch->options);
-    struct job *job = job_create(owner_get(batch, run_as), name, "");
+    struct batch_job *job = job_create(owner_get(batch, run_as), name, "");
     if (!job) {
         executor_observe(&batch->base, name,
                          (struct observation){.kind = OBSERVED_FAILED, .message = "out of memory"});
@@ -144,7 +144,7 @@ static void launch(struct batch *batch, const struct executor_name *name,
 
 static void withdraw(struct batch *batch, const struct executor_name *name, enum wish wish)
 {
-    struct job *job = job_find(batch, name);
+    struct batch_job *job = job_find(batch, name);
     if (!job || job->phase == PHASE_DEFERRED) {
         job_destroy(job);
         executor_observe(&batch->base, name, (struct observation){.kind = OBSERVED_EXITED});
@@ -158,7 +158,7 @@ static void batch_act(struct allocator *allocator, const struct action *action)
 {
     struct batch *batch = BATCH_OF(allocator, base);
     struct executor_name name = executor_name(action->executor->app->id, action->executor->id);
-    struct job *job = job_find(batch, &name);
+    struct batch_job *job = job_find(batch, &name);
     if (action->kind != ACTION_LAUNCH)
         withdraw(batch, &name, action->kind == ACTION_CANCEL ? WISH_CANCEL : WISH_REMOVE);
     else if (job)
@@ -195,11 +195,11 @@ static void batch_configure(struct allocator *allocator, json_t *options)
 {
     struct batch *batch = BATCH_OF(allocator, base);
     const char *const fixed[] = {"shared_dir", "max_commands"};
-    for (size_t i = 0; i < COUNT_OF(fixed); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(fixed); i++) {
         const json_t *before = json_object_get(batch->options, fixed[i]);
         const json_t *after = json_object_get(options, fixed[i]);
         if ((before || after) && !json_equal(before, after))
-            log_warn("allocators.%s.%s changes at the next start", allocator->type->name, fixed[i]);
+            log_warn("allocators.%s.%s changes at the next start", allocator->name, fixed[i]);
     }
     json_incref(options);
     json_decref(batch->options);
@@ -243,47 +243,48 @@ static bool check_options(const json_t *options, const char *state_dir, struct e
            fail(error, ERROR_INVALID, "max_commands must be from 1 to %d", TASK_THREADS_MAX);
 }
 
-static struct allocator *batch_create(const struct scheduler *scheduler,
-                                      const struct allocator_host *host, json_t *options,
-                                      struct error *error)
+static struct allocator *batch_create(const struct scheduler *scheduler, struct host *host,
+                                      const char *name, json_t *options, struct error *error)
 {
+    (void)name;
     size_t threads = (size_t)option_integer(options, "max_commands", COMMANDS_DEFAULT);
     struct batch *batch = calloc(1, sizeof *batch);
-    if (!(batch || fail_memory(error)) || !check_options(options, host->state_dir, error) ||
-        !tasks_open(&batch->tasks, host->loop, threads, error)) {
-        free(batch);
+    if (!(batch || fail_memory(error)) || !check_options(options, host_state_dir(host), error) ||
+        !tasks_open(&batch->tasks, host_loop(host), threads, error)) {
+        g_free(batch);
         return NULL;
     }
     batch->scheduler = scheduler;
     batch->options = json_incref(options);
     batch->drivers.allocator = &batch->base;
     text_format(batch->tag, sizeof batch->tag, "%s%s",
-                text_starts_with(host->instance, "damper-") ? "" : "damper-", host->instance);
+                text_starts_with(host_instance(host), "damper-") ? "" : "damper-",
+                host_instance(host));
     text_format(batch->root.text, sizeof batch->root.text, "%s/%s-%s",
-                option_text(options, "shared_dir", host->state_dir), scheduler->name,
-                host->instance);
+                option_text(options, "shared_dir", host_state_dir(host)), scheduler->name,
+                host_instance(host));
     batch->listing = (struct listing){.allocator = &batch->base,
                                       .tasks = &batch->tasks,
                                       .root = batch->root.text,
                                       .read = read_folder,
                                       .adopt = adopt_jobs};
-    listing_open(&batch->listing, host->loop);
-    uv_timer_init(host->loop, &batch->timer);
+    listing_open(&batch->listing, host_loop(host));
+    uv_timer_init(host_loop(host), &batch->timer);
     return &batch->base;
 }
 
 static void on_closed(struct tasks *tasks)
 {
     struct batch *batch = BATCH_OF(tasks, tasks);
-    tree_each (job, &batch->jobs, struct job, by_name)
+    tree_each (job, &batch->jobs, struct batch_job, by_name)
         job_destroy(job);
     list_each (owner, &batch->owners, struct owner, link) {
-        free(owner->run_as);
-        free(owner);
+        g_free(owner->run_as);
+        g_free(owner);
     }
     driver_jobs_clear(batch);
     json_decref(batch->options);
-    free(batch);
+    g_free(batch);
 }
 
 static void on_listing_closed(struct listing *listing)
@@ -304,16 +305,16 @@ static void batch_close(struct allocator *allocator)
     uv_close((uv_handle_t *)&batch->timer, on_timer_closed);
 }
 
-static struct allocator *pbs_create(const struct allocator_host *host, json_t *options,
+static struct allocator *pbs_create(struct host *host, const char *name, json_t *options,
                                     struct error *error)
 {
-    return batch_create(&pbs_scheduler, host, options, error);
+    return batch_create(&pbs_scheduler, host, name, options, error);
 }
 
-static struct allocator *slurm_create(const struct allocator_host *host, json_t *options,
+static struct allocator *slurm_create(struct host *host, const char *name, json_t *options,
                                       struct error *error)
 {
-    return batch_create(&slurm_scheduler, host, options, error);
+    return batch_create(&slurm_scheduler, host, name, options, error);
 }
 
 static void pbs_find_leftover(const struct leftover_search *search, struct leftover *found)
@@ -327,10 +328,10 @@ static void slurm_find_leftover(const struct leftover_search *search, struct lef
 }
 
 #define BATCH_ALLOCATOR                                                                            \
-    .can = {.launches = true, .observes = true, .drains = true}, .options = batch_options,         \
-    .close = batch_close, .prepare = batch_prepare, .configure = batch_configure,                  \
-    .list = batch_list, .act = batch_act, .remove_stray = batch_remove_stray,                      \
-    .app_changed = batch_app_changed
+    .can = {.launches = true, .observes = true, .drains = true}, .runs_as_user = true,             \
+    .options = batch_options, .close = batch_close, .prepare = batch_prepare,                      \
+    .configure = batch_configure, .list = batch_list, .act = batch_act,                            \
+    .remove_stray = batch_remove_stray, .app_changed = batch_app_changed
 
 const struct allocator_type pbs_allocator = {
     .name = "pbs", .create = pbs_create, .find_leftover = pbs_find_leftover, BATCH_ALLOCATOR};

@@ -56,7 +56,7 @@ struct standing {
     int64_t started_ms;                                     /* 0 until it has run */
 };
 
-struct job {
+struct batch_job {
     struct node by_name;
     struct link link; /* in its owner's list */
     struct owner *owner;
@@ -77,18 +77,18 @@ struct job {
 struct owner *owner_get(struct batch *batch, const char *run_as);
 
 /* Enters it in the table, as unsure until it is given an id or submitted. */
-struct job *job_create(struct owner *owner, const struct executor_name *name, const char *id);
-void job_destroy(struct job *job);
-struct job *job_find(const struct batch *batch, const struct executor_name *name);
+struct batch_job *job_create(struct owner *owner, const struct executor_name *name, const char *id);
+void job_destroy(struct batch_job *job);
+struct batch_job *job_find(const struct batch *batch, const struct executor_name *name);
 
-void job_submit(struct job *job);
+void job_submit(struct batch_job *job);
 
 /* Reports it, unless that was the last thing reported. */
-void job_tell(struct job *job, struct observation observation);
-void job_tell_waiting(struct job *job, const char *why);
+void job_tell(struct batch_job *job, struct observation observation);
+void job_tell_waiting(struct batch_job *job, const char *why);
 
 /* Queued if the scheduler has it and may run it some day. Otherwise launch_timeout applies. */
-enum observation_kind job_waiting_kind(const struct job *job);
+enum observation_kind job_waiting_kind(const struct batch_job *job);
 
 /* On a thread: the id that was saved in the job's folder, or "". */
 void job_read_id(const char *root, const struct executor_name *name, char id[JOB_ID_SIZE]);

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "allocators/batch/batch.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "json/codec.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include <jansson.h>
 
 #define DIGITS "0123456789"
 
@@ -40,7 +40,7 @@ static int compare_app(const void *app, const struct node *node)
 static void driver_destroy(struct driver *driver)
 {
     tree_remove(&driver->by_app);
-    free(driver);
+    g_free(driver);
 }
 
 /* "4711", or under PBS "4711[3]" for a job of an array. Anything else could make the scheduler's
@@ -61,7 +61,7 @@ static bool is_job_number(const struct batch *batch, const char *text)
 static struct driver *driver_add(struct batch *batch, const struct app *app)
 {
     struct driver named = {0};
-    json_t *given = json_decode_text(app->driver, 0);
+    json_t *given = json_loads(app->driver, 0, NULL);
     const char *id = option_text(given, "job", "");
     text_format(named.number, sizeof named.number, "%.*s", (int)strcspn(id, "."), id);
     text_format(named.app, sizeof named.app, "%s", app->id);
@@ -132,7 +132,7 @@ static void report(const struct query *query, struct driver *driver)
     }
     driver->is_known = true;
     if (driver->was_found)
-        allocator->host->observe(allocator, &seen);
+        allocator_observe(allocator, &seen);
 }
 
 static void on_answered(struct task *task)
@@ -151,7 +151,7 @@ static void on_answered(struct task *task)
     sightings_clear(&query->sightings);
     names_clear(&query->numbers);
     json_decref(query->options);
-    free(query);
+    g_free(query);
 }
 
 void driver_jobs_poll(struct batch *batch, int64_t interval_ms)
@@ -166,7 +166,7 @@ void driver_jobs_poll(struct batch *batch, int64_t interval_ms)
         if (!driver->is_known || driver->is_silent)
             driver->is_asked = names_add(&query->numbers, driver->number);
     if (query->numbers.count == 0) {
-        free(query);
+        g_free(query);
         return;
     }
     drivers->is_asking = true;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "allocators/launch/outcome.h"
-#include "util/text.h"
+#include "base/text.h"
 
 /* Slurm's states for the ends that neither the job nor Damper can have caused. */
 static const struct {
@@ -20,10 +20,10 @@ static const struct {
 #define PBS_CGROUP_KILL "Cgroup memory limit exceeded"
 
 /* What the scheduler or its admin did to the job, or NULL if the end was the job's or Damper's. */
-static const char *find_taking(const struct job *job, const char *state,
+static const char *find_taking(const struct batch_job *job, const char *state,
                                const struct outcome *outcome)
 {
-    for (size_t i = 0; i < COUNT_OF(takings); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(takings); i++)
         if (text_equal(state, takings[i].state))
             return takings[i].meaning;
     const struct executor *executor = executor_find(&job->owner->batch->base, &job->standing.name);
@@ -44,7 +44,7 @@ static const char *find_taking(const struct job *job, const char *state,
     return NULL;
 }
 
-void job_report_end(const struct job *job, const char *state, struct outcome *outcome)
+void job_report_end(const struct batch_job *job, const char *state, struct outcome *outcome)
 {
     struct batch *batch = job->owner->batch;
     const char *scheduler = batch->scheduler->name, *id = job->standing.id;

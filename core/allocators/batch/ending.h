@@ -7,4 +7,4 @@
 
 /* `state` is the scheduler's word for the end, such as "PREEMPTED", or "" if it has none. It
  * overwrites the end of the outcome's log. */
-void job_report_end(const struct job *job, const char *state, struct outcome *outcome);
+void job_report_end(const struct batch_job *job, const char *state, struct outcome *outcome);

@@ -4,18 +4,18 @@
 
 #include "allocators/batch/batch.h"
 #include "allocators/batch/launcher.h"
-#include "os/file.h"
-#include "os/log.h"
-#include "util/text.h"
+#include "base/os/file.h"
+#include "base/os/log.h"
+#include "base/text.h"
 
-#define JOB_OF(pointer, member) container_of(pointer, struct job, member)
+#define JOB_OF(pointer, member) container_of(pointer, struct batch_job, member)
 
 /* Its user must pass through to its files, and need not list them. */
 enum { FOLDER_MODE = 0711 };
 
 int64_t batch_now_ms(const struct batch *batch)
 {
-    return (int64_t)uv_now(batch->base.host->loop);
+    return (int64_t)uv_now(host_loop(batch->base.host));
 }
 
 struct owner *owner_get(struct batch *batch, const char *run_as)
@@ -25,7 +25,7 @@ struct owner *owner_get(struct batch *batch, const char *run_as)
             return known;
     struct owner *owner = calloc(1, sizeof *owner);
     if (!owner || !text_set(&owner->run_as, run_as)) {
-        free(owner);
+        g_free(owner);
         return NULL;
     }
     owner->batch = batch;
@@ -38,16 +38,16 @@ static int compare_name(const void *name, const struct node *node)
     return strcmp(name, JOB_OF(node, by_name)->standing.name.text);
 }
 
-static void settle(struct job *job, const char *id)
+static void settle(struct batch_job *job, const char *id)
 {
     text_format(job->standing.id, sizeof job->standing.id, "%s", id);
     job->phase = *id ? PHASE_SUBMITTED : PHASE_UNSURE;
     job->standing.unsure_since_ms = *id ? 0 : batch_now_ms(job->owner->batch);
 }
 
-struct job *job_create(struct owner *owner, const struct executor_name *name, const char *id)
+struct batch_job *job_create(struct owner *owner, const struct executor_name *name, const char *id)
 {
-    struct job *job = owner ? calloc(1, sizeof *job) : NULL;
+    struct batch_job *job = owner ? calloc(1, sizeof *job) : NULL;
     if (!job)
         return NULL;
     job->owner = owner;
@@ -58,23 +58,23 @@ struct job *job_create(struct owner *owner, const struct executor_name *name, co
     return job;
 }
 
-void job_destroy(struct job *job)
+void job_destroy(struct batch_job *job)
 {
     if (!job)
         return;
     tree_remove(&job->by_name);
     list_remove(&job->link);
     launch_destroy(job->launch);
-    free(job->last_told);
-    free(job);
+    g_free(job->last_told);
+    g_free(job);
 }
 
-struct job *job_find(const struct batch *batch, const struct executor_name *name)
+struct batch_job *job_find(const struct batch *batch, const struct executor_name *name)
 {
-    return owner_of(tree_find(&batch->jobs, name->text, compare_name), struct job, by_name);
+    return owner_of(tree_find(&batch->jobs, name->text, compare_name), struct batch_job, by_name);
 }
 
-void job_tell(struct job *job, struct observation observation)
+void job_tell(struct batch_job *job, struct observation observation)
 {
     char told[600];
     text_format(told, sizeof told, "%d %s", observation.kind, text_or_empty(observation.message));
@@ -84,12 +84,12 @@ void job_tell(struct job *job, struct observation observation)
     executor_observe(&job->owner->batch->base, &job->standing.name, observation);
 }
 
-enum observation_kind job_waiting_kind(const struct job *job)
+enum observation_kind job_waiting_kind(const struct batch_job *job)
 {
     return job->standing.id[0] && !job->can_never_run ? OBSERVED_QUEUED : OBSERVED_PENDING;
 }
 
-void job_tell_waiting(struct job *job, const char *why)
+void job_tell_waiting(struct batch_job *job, const char *why)
 {
     char message[512];
     const char *id = job->standing.id;
@@ -104,7 +104,7 @@ void job_read_id(const char *root, const struct executor_name *name, char id[JOB
 {
     struct buffer text = {0};
     struct error ignored;
-    file_read(folder_path(root, name, "job").text, JOB_ID_SIZE - 1, &text, &ignored);
+    OLD_file_read(folder_path(root, name, "job").text, JOB_ID_SIZE - 1, &text, &ignored);
     text_format(id, JOB_ID_SIZE, "%s", text_or_empty(text.data));
     buffer_clear(&text);
 }
@@ -121,7 +121,7 @@ void job_save_id(const char *root, const struct executor_name *name, const char 
 
 static bool confirm(struct task *task)
 {
-    struct job *job = JOB_OF(task, task);
+    struct batch_job *job = JOB_OF(task, task);
     struct batch *batch = job->owner->batch;
     job->complaint = job->owner->obstacle;
     job->submission = job->complaint.kind ? SUBMISSION_DEFERRED : SUBMISSION_REFUSED;
@@ -147,7 +147,7 @@ static bool fill_folder(const char *root, const struct launch *launch, struct er
            launcher_write(&launcher, error);
 }
 
-static enum submission hand_in(struct job *job)
+static enum submission hand_in(struct batch_job *job)
 {
     const struct batch *batch = job->owner->batch;
     const struct launch *launch = job->launch;
@@ -163,7 +163,7 @@ static enum submission hand_in(struct job *job)
 
 static void submit(struct task *task)
 {
-    struct job *job = JOB_OF(task, task);
+    struct batch_job *job = JOB_OF(task, task);
     const char *root = job->owner->batch->root.text;
     struct launch *launch = job->launch;
     if (folder_is_claimed(root, launch)) {
@@ -181,7 +181,7 @@ static void submit(struct task *task)
 
 static void on_submitted(struct task *task)
 {
-    struct job *job = JOB_OF(task, task);
+    struct batch_job *job = JOB_OF(task, task);
     struct owner *owner = job->owner;
     bool is_wanted = job->standing.wish == WISH_KEEP;
     launch_destroy(job->launch);
@@ -205,7 +205,7 @@ static void on_submitted(struct task *task)
     job_tell_waiting(job, job->complaint.kind ? job->complaint.message : "");
 }
 
-void job_submit(struct job *job)
+void job_submit(struct batch_job *job)
 {
     job->phase = PHASE_SUBMITTING;
     job->task = (struct task){.begin = confirm, .work = submit, .end = on_submitted};

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "allocators/launch/launch.h"
-#include "os/file.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/file.h"
+#include "base/text.h"
+#include "base/units.h"
 
 void launcher_quote(struct buffer *script, const char *text)
 {

@@ -3,7 +3,7 @@
  * scheduler may forget a job as soon as it ends. */
 #pragma once
 
-#include "os/child.h"
+#include "base/os/child.h"
 
 /* In the job's folder. */
 #define LAUNCHER_FILE "launch.sh"

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "allocators/launch/folder.h"
-#include "os/log.h"
-#include "util/text.h"
+#include "base/os/log.h"
+#include "base/text.h"
 
 #define TAG_PREFIX "damper-"
 

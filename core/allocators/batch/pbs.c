@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "allocators/batch/scheduler.h"
-#include "util/text.h"
-#include "util/units.h"
-#include "json/codec.h"
+#include "base/text.h"
+#include "base/units.h"
+#include <jansson.h>
 
 /* A command's exit status is the low byte of PBS's error number. */
 enum {
@@ -124,8 +124,8 @@ bool pbs_read_listing(const struct child_result *result, struct tree *sightings,
         return child_fail("qstat", result, error);
     if (result->status != 0 && result->output.size == 0)
         return true;
-    json_t *listing = json_decode(text_or_empty(result->output.data), result->output.size,
-                                  JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *listing = json_loadb(text_or_empty(result->output.data), result->output.size,
+                                 JSON_DECODE_INT_AS_REAL, NULL);
     bool ok = json_is_object(listing) || fail(error, ERROR_INVALID, "qstat printed invalid JSON");
     const char *id;
     const json_t *job;

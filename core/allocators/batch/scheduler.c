@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/text.h"
-#include "util/units.h"
+#include "base/text.h"
+#include "base/units.h"
 
 /* A job's variables are copied from the submit program's and other users can read them, so the
  * commands get only what finds the scheduler. */
@@ -42,7 +42,7 @@ void sightings_clear(struct tree *sightings)
 {
     tree_each (sighting, sightings, struct sighting, by_id) {
         tree_remove(&sighting->by_id);
-        free(sighting);
+        g_free(sighting);
     }
 }
 
@@ -130,7 +130,7 @@ int64_t command_timeout_ms(const json_t *options)
 static bool build_env(const struct session *session, struct pairs *env)
 {
     const char *ticket = session->user.is_other ? NULL : getenv("KRB5CCNAME");
-    return env_inherit(env, passed_variables, COUNT_OF(passed_variables)) &&
+    return env_inherit(env, passed_variables, G_N_ELEMENTS(passed_variables)) &&
            env_describe_user(env, &session->user) &&
            (!ticket || pairs_set(env, "KRB5CCNAME", ticket));
 }

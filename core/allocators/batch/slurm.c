@@ -6,8 +6,8 @@
 
 #include "allocators/batch/launcher.h"
 #include "allocators/batch/scheduler.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/text.h"
+#include "base/units.h"
 
 /* The shape of squeue's JSON changes between releases; these columns do not. */
 #define COLUMNS_AFTER_ID "|%T|%l|%M|%B|%r|%j"
@@ -129,7 +129,7 @@ static void read_job(char *const columns[COLUMN_COUNT], struct sighting *sightin
 /* A line that is no job's is the rest of a name with a line break in it. */
 bool slurm_read_listing(const char *output, struct tree *sightings, struct error *error)
 {
-    char *copy = strdup(output), *rest = copy;
+    char *copy = g_strdup(output), *rest = copy;
     bool ok = copy != NULL;
     for (char *line; ok && (line = strsep(&rest, "\r\n"));) {
         char *columns[COLUMN_COUNT];
@@ -143,7 +143,7 @@ bool slurm_read_listing(const char *output, struct tree *sightings, struct error
         if ((ok = sighting != NULL))
             read_job(columns, sighting);
     }
-    free(copy);
+    g_free(copy);
     return ok || fail_memory(error);
 }
 

@@ -7,9 +7,9 @@
 #include "allocators/batch/batch.h"
 #include "allocators/batch/ending.h"
 #include "allocators/batch/launcher.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 
 enum { DRAIN_BEFORE_DEFAULT_MS = 10 * MINUTE_MS };
 
@@ -183,7 +183,7 @@ static void survey_jobs(struct task *task)
 /* ---- Back on the loop ---- */
 
 /* PBS brings a job's used time up to date only now and then, so the earliest start holds. */
-static void report_running(const struct survey *survey, struct job *job,
+static void report_running(const struct survey *survey, struct batch_job *job,
                            const struct sighting *sighting)
 {
     int64_t *started_ms = &job->standing.started_ms, now_ms = batch_now_ms(job->owner->batch);
@@ -215,7 +215,7 @@ static void report_running(const struct survey *survey, struct job *job,
     job_tell(job, seen);
 }
 
-static void report_sighting(const struct survey *survey, struct job *job,
+static void report_sighting(const struct survey *survey, struct batch_job *job,
                             const struct sighting *sighting)
 {
     job->phase = PHASE_SUBMITTED;
@@ -229,7 +229,7 @@ static void report_sighting(const struct survey *survey, struct job *job,
 static void report_entries(struct survey *survey)
 {
     for (struct entry *entry = survey->entries; entry < survey->entries + survey->count; entry++) {
-        struct job *job = job_find(survey->owner->batch, &entry->standing.name);
+        struct batch_job *job = job_find(survey->owner->batch, &entry->standing.name);
         entry->standing.wish = job->standing.wish; /* it may have changed meanwhile */
         job->standing = entry->standing;
         if (entry->is_gone) {
@@ -250,7 +250,7 @@ static void report_unclaimed(struct survey *survey)
         if (sighting->claimed || sighting->state == JOB_ENDED || !name_in(batch, sighting, &name) ||
             job_find(batch, &name))
             continue;
-        struct job *job = job_create(survey->owner, &name, sighting->id);
+        struct batch_job *job = job_create(survey->owner, &name, sighting->id);
         if (job)
             report_sighting(survey, job, sighting);
     }
@@ -265,7 +265,7 @@ static void report_success(struct survey *survey)
     owner->obstacle = (struct error){0};
     report_entries(survey);
     report_unclaimed(survey);
-    list_each (job, &owner->jobs, struct job, link)
+    list_each (job, &owner->jobs, struct batch_job, link)
         if (job->phase == PHASE_DEFERRED)
             job_submit(job);
 }
@@ -277,7 +277,7 @@ static void report_failure(struct survey *survey)
         log_warn("cannot list the jobs, which count as they were: %s", survey->error.message);
     owner->is_unreachable = true;
     owner->obstacle = survey->error;
-    list_each (job, &owner->jobs, struct job, link)
+    list_each (job, &owner->jobs, struct batch_job, link)
         if (!job->standing.started_ms)
             job_tell_waiting(job, survey->error.message);
 }
@@ -297,8 +297,8 @@ static void on_surveyed(struct task *task)
         names_clear(&survey->doomed[how]);
     sightings_clear(&survey->sightings);
     json_decref(survey->options);
-    free(survey->entries);
-    free(survey);
+    g_free(survey->entries);
+    g_free(survey);
 }
 
 /* ---- Starting ---- */
@@ -311,7 +311,7 @@ static bool copy_standings(struct task *task)
     struct batch *batch = owner->batch;
     if (!(survey->entries = calloc(owner->jobs.count + 1, sizeof *survey->entries)))
         return false;
-    tree_each (job, &batch->jobs, struct job, by_name)
+    tree_each (job, &batch->jobs, struct batch_job, by_name)
         if (job->owner == owner && job->phase >= PHASE_UNSURE)
             survey->entries[survey->count++].standing = job->standing;
     owner->in_a_hurry = false;

@@ -1,6 +1,6 @@
 #include "allocators/kubernetes/chore.h"
 
-#include "util/text.h"
+#include "base/text.h"
 
 enum { CALLS_MAX = 512, PAUSE_FIRST_MS = 100, PAUSE_MAX_MS = 15000 };
 

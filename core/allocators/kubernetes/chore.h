@@ -2,8 +2,8 @@
  * at most one request; whatever changes, the chore is simply made due again. */
 #pragma once
 
-#include "kube/kube.h"
-#include "util/tree.h"
+#include "base/tree.h"
+#include "net/kube/kube.h"
 
 struct chores {
     uv_timer_t timer;

@@ -69,10 +69,10 @@ static void app_changed(struct allocator *allocator, const struct app *app)
     groups_see_app(&controllers_of(fleet_of(allocator))->groups, app);
 }
 
-static struct allocator *create(const struct controller_kind *kind,
-                                const struct allocator_host *host, json_t *options,
-                                struct error *error)
+static struct allocator *create(const struct controller_kind *kind, struct host *host,
+                                const char *name, json_t *options, struct error *error)
 {
+    (void)name;
     static const struct fleet_style style = {
         .launch = launch,
         .start = start,
@@ -89,15 +89,15 @@ static struct allocator *create(const struct controller_kind *kind,
     return allocator;
 }
 
-static struct allocator *create_deployments(const struct allocator_host *host, json_t *options,
+static struct allocator *create_deployments(struct host *host, const char *name, json_t *options,
                                             struct error *error)
 {
     static const struct controller_kind kind = {
         .name = "Deployment", .plural = "deployments", .spec = "{\"revisionHistoryLimit\": 0}"};
-    return create(&kind, host, options, error);
+    return create(&kind, host, name, options, error);
 }
 
-static struct allocator *create_statefulsets(const struct allocator_host *host, json_t *options,
+static struct allocator *create_statefulsets(struct host *host, const char *name, json_t *options,
                                              struct error *error)
 {
     static const struct controller_kind kind = {
@@ -107,7 +107,7 @@ static struct allocator *create_statefulsets(const struct allocator_host *host, 
         .spec = "{\"podManagementPolicy\": \"Parallel\","
                 " \"updateStrategy\": {\"type\": \"OnDelete\"}}",
     };
-    return create(&kind, host, options, error);
+    return create(&kind, host, name, options, error);
 }
 
 static const struct option_spec options[] = {FLEET_OPTIONS, {0}};

@@ -2,7 +2,7 @@
 #include "allocators/kubernetes/pursue.h"
 #include "allocators/kubernetes/template.h"
 #include "allocators/kubernetes/usage.h"
-#include "util/units.h"
+#include "base/units.h"
 
 struct direct {
     struct fleet fleet;
@@ -21,7 +21,7 @@ static void launch(struct member *member)
         return;
     struct allocator *allocator = &member->fleet->allocator;
     json_t *pod = template_render(allocator, executor->profile, executor->id);
-    if (pod && allocator->host->complete_pod(allocator, executor, pod)) {
+    if (pod && allocator_complete_pod(allocator, executor, pod)) {
         member_request_pod(member, KUBE_CREATE, kube_text(pod, "metadata.name"), pod);
     } else {
         json_decref(pod);
@@ -50,9 +50,10 @@ static void configure(struct allocator *allocator, json_t *options)
         start(fleet);
 }
 
-static struct allocator *create(const struct allocator_host *host, json_t *options,
+static struct allocator *create(struct host *host, const char *name, json_t *options,
                                 struct error *error)
 {
+    (void)name;
     static const struct fleet_style style = {
         .names_pods = true, .launch = launch, .start = start, .stop = stop};
     struct allocator *allocator = fleet_create(sizeof(struct direct), &style, host, error);
@@ -73,6 +74,7 @@ const struct allocator_type direct_allocator = {
     .can =
         {.launches = true, .observes = true, .drains = true, .resizes = true, .namespaced = true},
     .needs_kube = true,
+    .completes_pods = true,
     .options = options,
     .create = create,
     .close = fleet_close,

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "allocators/kubernetes/template.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "json/codec.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include <jansson.h>
 
 /* The drivers of one namespace. */
 struct lookout {
@@ -56,10 +56,10 @@ static void driver_destroy(struct driver *driver)
     chore_stop(&driver->check);
     tree_remove(&driver->by_app);
     tree_remove(&driver->by_pod);
-    free(driver->app);
-    free(driver->pod);
-    free(driver->uid);
-    free(driver);
+    g_free(driver->app);
+    g_free(driver->pod);
+    g_free(driver->uid);
+    g_free(driver);
 }
 
 /* What became of it, or NULL if it lives. */
@@ -136,7 +136,7 @@ static bool driver_add(struct lookout *lookout, const struct app *app)
     struct driver *driver = calloc(1, sizeof *driver);
     if (!driver)
         return false;
-    json_t *given = json_decode_text(app->driver, 0);
+    json_t *given = json_loads(app->driver, 0, NULL);
     driver->lookout = lookout;
     driver->check = (struct chore){.chores = &lookout->fleet->chores, .run = check};
     driver->since = kube_time(app->created_ms);
@@ -201,7 +201,7 @@ static struct lookout *lookout_create(struct fleet *fleet, const char *namespace
         .context = lookout,
     };
     if (!lookout || !(lookout->watch = kube_watch_start(fleet->chores.kube, &watcher))) {
-        free(lookout);
+        g_free(lookout);
         return NULL;
     }
     lookout->fleet = fleet;
@@ -216,7 +216,7 @@ static void lookout_destroy(struct lookout *lookout)
         driver_destroy(driver);
     kube_watch_stop(lookout->watch);
     tree_remove(&lookout->by_namespace);
-    free(lookout);
+    g_free(lookout);
 }
 
 void driver_pods_follow(struct fleet *fleet, const struct app *app)

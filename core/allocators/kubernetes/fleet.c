@@ -5,20 +5,20 @@
 #include "allocators/kubernetes/driver_pods.h"
 #include "allocators/kubernetes/member.h"
 #include "allocators/kubernetes/template.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 
 const struct engine *fleet_engine(const struct fleet *fleet)
 {
-    return fleet->allocator.host->engine(&fleet->allocator);
+    return host_engine(fleet->allocator.host);
 }
 
 const struct app *fleet_app(const struct fleet *fleet, const char *id)
 {
     const struct engine *engine = fleet_engine(fleet);
     const struct app *app = engine && id ? engine_app(engine, id) : NULL;
-    return app && text_equal(app->allocator, fleet->allocator.type->name) ? app : NULL;
+    return app && text_equal(app->allocator, fleet->allocator.name) ? app : NULL;
 }
 
 bool fleet_disowns(const struct fleet *fleet, const json_t *object)
@@ -29,7 +29,7 @@ bool fleet_disowns(const struct fleet *fleet, const json_t *object)
 
 void fleet_observe(struct fleet *fleet, const struct observation *observation)
 {
-    fleet->allocator.host->observe(&fleet->allocator, observation);
+    allocator_observe(&fleet->allocator, observation);
 }
 
 int64_t option_ms(const json_t *options, const char *key, int64_t otherwise)
@@ -134,7 +134,7 @@ static void on_pods_listed(void *context)
     if (fleet->listed || fleet->missed_pod)
         return;
     fleet->listed = true;
-    fleet->allocator.host->listed(&fleet->allocator);
+    allocator_listed(&fleet->allocator);
 }
 
 static void start(struct chore *chore)
@@ -169,8 +169,8 @@ static void stop(struct fleet *fleet)
 
 /* ---- The allocator's functions ---- */
 
-struct allocator *fleet_create(size_t size, const struct fleet_style *style,
-                               const struct allocator_host *host, struct error *error)
+struct allocator *fleet_create(size_t size, const struct fleet_style *style, struct host *host,
+                               struct error *error)
 {
     struct fleet *fleet = calloc(1, size);
     if (!fleet) {
@@ -179,13 +179,13 @@ struct allocator *fleet_create(size_t size, const struct fleet_style *style,
     }
     fleet->style = style;
     fleet->start = (struct chore){.chores = &fleet->chores, .run = start};
-    chores_init(&fleet->chores, host->loop, host->kube);
+    chores_init(&fleet->chores, host_loop(host), host_kube(host));
     return &fleet->allocator;
 }
 
 static void on_closed(uv_handle_t *timer)
 {
-    free(container_of(timer, struct fleet, chores.timer));
+    g_free(container_of(timer, struct fleet, chores.timer));
 }
 
 void fleet_close(struct allocator *allocator)
@@ -211,12 +211,12 @@ void fleet_list(struct allocator *allocator)
     const struct engine *engine = fleet_engine(fleet);
     stop(fleet);
     text_format(fleet->selector, sizeof fleet->selector,
-                LABEL_INSTANCE "=%s," LABEL_ALLOCATOR "=%s", allocator->host->instance,
-                allocator->type->name);
+                LABEL_INSTANCE "=%s," LABEL_ALLOCATOR "=%s", host_instance(allocator->host),
+                allocator->name);
     chore_schedule(&fleet->start, 0);
     for (struct app *app = engine ? engine_app_after(engine, "") : NULL; app;
          app = engine_next_app(app))
-        if (text_equal(app->allocator, allocator->type->name))
+        if (text_equal(app->allocator, allocator->name))
             driver_pods_follow(fleet, app);
 }
 

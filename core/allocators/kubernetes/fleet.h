@@ -2,9 +2,9 @@
  * driver's end. They differ in how a launch comes by its pod. */
 #pragma once
 
-#include "allocators/allocator.h"
 #include "allocators/kubernetes/chore.h"
-#include "kube/watches.h"
+#include "host/allocator.h"
+#include "net/kube/watches.h"
 
 #define CORE_API "/api/v1"
 
@@ -61,8 +61,8 @@ static inline struct fleet *fleet_of(struct allocator *allocator)
 }
 
 /* Makes a zeroed struct of `size` bytes that begins with a fleet. */
-struct allocator *fleet_create(size_t size, const struct fleet_style *style,
-                               const struct allocator_host *host, struct error *error);
+struct allocator *fleet_create(size_t size, const struct fleet_style *style, struct host *host,
+                               struct error *error);
 
 /* These serve as the allocator's functions of the same names. */
 void fleet_close(struct allocator *allocator);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "allocators/kubernetes/template.h"
-#include "kube/kube.h"
-#include "util/text.h"
+#include "base/text.h"
+#include "net/kube/kube.h"
 
 #define GATE OWN_PREFIX "executor-id"
 #define ID_VARIABLE "DAMPER_EXECUTOR_ID"
@@ -53,7 +53,7 @@ static bool adapt_spec(json_t *spec)
     static const char *const lists[] = {"initContainers", "containers"};
     if (strstr(text_or_empty(kube_text(spec, "hostname")), EXECUTOR_MARK))
         json_object_del(spec, "hostname");
-    for (size_t list = 0; list < COUNT_OF(lists); list++) {
+    for (size_t list = 0; list < G_N_ELEMENTS(lists); list++) {
         json_t *containers = json_object_get(spec, lists[list]), *container;
         size_t i;
         json_array_foreach (containers, i, container)
@@ -91,7 +91,7 @@ static bool check_spec(const struct profile *profile, json_t *spec, struct error
     text_format(path, sizeof path, "profiles.%s.template.spec", profile->id);
     if (!spec || !adapt_spec(spec))
         return fail_memory(error);
-    for (size_t i = 0; i < COUNT_OF(unfit); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(unfit); i++)
         if (json_object_get(spec, unfit[i]) && !json_is_null(json_object_get(spec, unfit[i])))
             return fail(error, ERROR_UNSUPPORTED,
                         "%s.%s: allocator %s cannot honour it; remove it, or use direct", path,

@@ -4,7 +4,7 @@
  * a controller cannot run more than was granted. */
 #pragma once
 
-#include "allocators/allocator.h"
+#include "host/allocator.h"
 
 /* As template_prepare(), and refuses what cannot be done this way. */
 bool gate_prepare(struct allocator *allocator, const struct preparation *preparation,

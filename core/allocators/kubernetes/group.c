@@ -7,9 +7,9 @@
 #include "allocators/kubernetes/gate.h"
 #include "allocators/kubernetes/pursue.h"
 #include "allocators/kubernetes/template.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "json/codec.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include <jansson.h>
 
 /* Changes are gathered, so that an executor's end and its replacement make no write. */
 enum { GATHER_MS = 100, LABEL_SIZE = 64 };
@@ -75,8 +75,8 @@ static void group_choose_name(struct group *group)
 {
     char whole[3 * LABEL_SIZE];
     uint64_t hash = UINT64_C(14695981039346656037);
-    text_format(whole, sizeof whole, "%s/%s/%s", group->groups->fleet->allocator.host->instance,
-                group->app, group->profile);
+    text_format(whole, sizeof whole, "%s/%s/%s",
+                host_instance(group->groups->fleet->allocator.host), group->app, group->profile);
     for (const char *c = whole; *c; c++)
         hash = (hash ^ (unsigned char)*c) * UINT64_C(1099511628211);
     text_format(group->name, sizeof group->name, "%.38s-%012" PRIx64, group->app,
@@ -113,7 +113,7 @@ static struct group *group_of_object(struct groups *groups, const json_t *object
 static void vacancy_destroy(struct vacancy *vacancy)
 {
     tree_remove(&vacancy->node);
-    free(vacancy);
+    g_free(vacancy);
 }
 
 static void group_destroy(struct group *group)
@@ -122,7 +122,7 @@ static void group_destroy(struct group *group)
         vacancy_destroy(vacancy);
     chore_stop(&group->chore);
     tree_remove(&group->by_key);
-    free(group);
+    g_free(group);
 }
 
 static void record_controller(struct group *group, const json_t *controller)
@@ -278,7 +278,7 @@ static json_t *new_controller(const struct group *group, const struct profile *p
                   "matchLabels", labels, "template", gate_template(allocator, profile));
     if (controller && json_object_set_new(metadata, "name", json_string(group->name)) == 0 &&
         json_object_update_new(json_object_get(controller, "spec"),
-                               json_decode_text(kind->spec, 0)) == 0)
+                               json_loads(kind->spec, 0, NULL)) == 0)
         return controller;
     json_decref(controller);
     return NULL;

@@ -6,7 +6,7 @@
 
 #include "allocators/kubernetes/pursue.h"
 #include "allocators/kubernetes/resize.h"
-#include "util/text.h"
+#include "base/text.h"
 
 /* The watch normally tells of a new pod at once. */
 enum { UNWATCHED_MS = 5000 };
@@ -96,12 +96,12 @@ void member_destroy(struct member *member)
     chore_stop(&member->chore);
     tree_remove(&member->by_key);
     tree_remove(&member->by_uid);
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        free(texts[i]);
-    free(member->pod.log);
-    free(member->pod.taking);
-    free(member->resize);
-    free(member);
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        g_free(texts[i]);
+    g_free(member->pod.log);
+    g_free(member->pod.taking);
+    g_free(member->resize);
+    g_free(member);
 }
 
 static void tell_style(struct member *member)

@@ -1,8 +1,8 @@
 #include "allocators/kubernetes/pod.h"
 
 #include "allocators/kubernetes/template.h"
-#include "kube/kube.h"
-#include "util/text.h"
+#include "base/text.h"
+#include "net/kube/kube.h"
 
 static const char *const status_lists[] = {"status.initContainerStatuses",
                                            "status.containerStatuses"};
@@ -54,7 +54,7 @@ static void describe(const json_t *cause, struct pod_view *view)
 
 static const json_t *find_status(const json_t *pod, bool (*matches)(const json_t *status))
 {
-    for (size_t list = 0; list < COUNT_OF(status_lists); list++) {
+    for (size_t list = 0; list < G_N_ELEMENTS(status_lists); list++) {
         json_t *statuses = kube_field(pod, status_lists[list]), *status;
         size_t i;
         json_array_foreach (statuses, i, status)

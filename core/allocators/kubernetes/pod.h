@@ -1,7 +1,7 @@
 /* What a pod's status means for its executor. */
 #pragma once
 
-#include "allocators/kubernetes/size.h"
+#include "net/kube/pod_size.h"
 
 /* In the order of a pod's life. */
 enum pod_state {

@@ -1,7 +1,7 @@
 #include "allocators/kubernetes/privilege.h"
 
-#include "kube/kube.h"
-#include "util/text.h"
+#include "base/text.h"
+#include "net/kube/kube.h"
 
 enum { ITEMS_MAX = 1024 };
 

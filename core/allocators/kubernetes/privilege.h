@@ -1,7 +1,7 @@
 /* What a pod may not ask for unless its tenant has host_access. */
 #pragma once
 
-#include "json/fields.h"
+#include "base/json/fields.h"
 
 /* Refuses what Kubernetes' baseline Pod Security Standard does, and choosing a node by name or a
  * system priority. It takes the parts of a template. */

@@ -4,9 +4,9 @@
 
 #include "allocators/kubernetes/resize.h"
 #include "allocators/kubernetes/template.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 
 /* Past the timeout that the API server was given, for a write that it had just committed. */
 #define LANDING_GRACE_MS SECOND_MS
@@ -35,7 +35,8 @@ static bool is_its_pod(const struct member *member, const json_t *pod)
 {
     if (member_has_pod(member))
         return text_equal(kube_text(pod, "metadata.uid"), member->pod.uid);
-    return text_equal(object_label(pod, LABEL_INSTANCE), member->fleet->allocator.host->instance) &&
+    return text_equal(object_label(pod, LABEL_INSTANCE),
+                      host_instance(member->fleet->allocator.host)) &&
            text_equal(object_label(pod, LABEL_APP), member->app) &&
            text_equal(object_label(pod, LABEL_EXECUTOR), member->id);
 }

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "allocators/kubernetes/template.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 
 enum step { STEP_ASK, STEP_AWAIT, STEP_UNDO, STEP_AWAIT_UNDO };
 
@@ -31,7 +31,7 @@ static void finish(struct member *member, enum observation_kind kind, const char
                                                        .executor = member->id,
                                                        .message = why ? message : NULL,
                                                        .memory = total});
-    free(member->resize);
+    g_free(member->resize);
     member->resize = NULL;
 }
 
@@ -171,7 +171,7 @@ void resize_pursue(struct member *member)
         if (is_wanted(&member->chore)) {
             send_patch(member, resize->after, on_asked);
         } else if (!resize->may_have_landed) {
-            free(resize);
+            g_free(resize);
             member->resize = NULL;
         }
         break;

@@ -4,18 +4,13 @@
 #include <string.h>
 
 #include "allocators/kubernetes/privilege.h"
-#include "allocators/kubernetes/size.h"
-#include "kube/kube.h"
-#include "util/text.h"
-#include "json/codec.h"
-#include "json/fields.h"
+#include "base/json/fields.h"
+#include "base/text.h"
+#include "net/kube/kube.h"
+#include "net/kube/pod_size.h"
+#include <jansson.h>
 
 enum { TEMPLATE_MAX = 512 << 10, UID_MAX = 63 };
-
-const char *object_label(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(kube_field(object, "metadata.labels"), key));
-}
 
 bool template_substitute(struct buffer *out, const char *text, const char *id)
 {
@@ -30,9 +25,9 @@ bool template_substitute(struct buffer *out, const char *text, const char *id)
 /* Sorted, so that the same registration gives the same text. */
 static bool keep_json(char **slot, json_t *value, struct error *error)
 {
-    char *text = value ? json_encode(value, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    char *text = value ? json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     bool ok = text && text_set(slot, text);
-    free(text);
+    g_free(text);
     json_decref(value);
     return ok || fail_memory(error);
 }
@@ -153,7 +148,7 @@ bool template_prepare(struct allocator *allocator, const struct preparation *pre
     struct app *app = preparation->app;
     struct fields profiles;
     bool trusted = !preparation->tenant || preparation->tenant->host_access;
-    if (!check_namespace(allocator->host->kube, app->namespace, preparation->tenant, error) ||
+    if (!check_namespace(host_kube(allocator->host), app->namespace, preparation->tenant, error) ||
         !prepare_driver(app, preparation->driver, error) ||
         !fields_open(&profiles, preparation->profiles, "profiles", NULL, error))
         return false;
@@ -169,7 +164,7 @@ json_t *template_load(const struct profile *profile, const char *id)
 {
     struct buffer text = {0};
     json_t *template = template_substitute(&text, text_or_empty(profile->launch), id)
-                           ? json_decode(text.data, text.size, 0, NULL)
+                           ? json_loadb(text.data, text.size, 0, NULL)
                            : NULL;
     buffer_clear(&text);
     return template;
@@ -177,7 +172,7 @@ json_t *template_load(const struct profile *profile, const char *id)
 
 static json_t *driver_as_owner(const struct app *app)
 {
-    json_t *driver = json_decode_text(app->driver, 0);
+    json_t *driver = json_loads(app->driver, 0, NULL);
     json_t *owners =
         json_pack("[{ss ss ss ss sb}]", "apiVersion", "v1", "kind", "Pod", "name",
                   kube_text(driver, "pod"), "uid", kube_text(driver, "uid"), "controller", true);
@@ -188,10 +183,9 @@ static json_t *driver_as_owner(const struct app *app)
 json_t *template_metadata(const struct allocator *allocator, const struct profile *profile)
 {
     const struct app *app = profile->app;
-    json_t *metadata =
-        json_pack("{ss s{ss ss ss ss}}", "namespace", app->namespace, "labels", LABEL_INSTANCE,
-                  allocator->host->instance, LABEL_ALLOCATOR, allocator->type->name, LABEL_APP,
-                  app->id, LABEL_PROFILE, profile->id);
+    json_t *metadata = json_pack("{ss s{ss ss ss ss}}", "namespace", app->namespace, "labels",
+                                 LABEL_INSTANCE, host_instance(allocator->host), LABEL_ALLOCATOR,
+                                 allocator->name, LABEL_APP, app->id, LABEL_PROFILE, profile->id);
     if (app->driver &&
         json_object_set_new(metadata, "ownerReferences", driver_as_owner(app)) != 0) {
         json_decref(metadata);

@@ -2,9 +2,9 @@
 
 #include "allocators/kubernetes/member.h"
 #include "allocators/kubernetes/template.h"
-#include "os/log.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
 
 enum { INTERVALS_AFTER_FAILURE = 10 };
 

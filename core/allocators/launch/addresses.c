@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "util/text.h"
+#include "base/text.h"
 
 bool addresses_next(const char **list, char address[ADDRESS_SIZE_MAX])
 {
@@ -32,7 +32,7 @@ static int64_t count_distinct(const char *list)
 
 bool addresses_check_count(struct allocator *allocator, const struct executor *executor)
 {
-    const struct engine *engine = allocator->host->engine(allocator);
+    const struct engine *engine = host_engine(allocator->host);
     for (size_t i = 0; engine && i < executor->addresses.count; i++) {
         const struct pair *found = &executor->addresses.items[i];
         int64_t has = count_distinct(found->value);

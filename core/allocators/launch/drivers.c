@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "allocators/launch/launch.h"
-#include "os/file.h"
-#include "util/text.h"
-#include "util/units.h"
-#include "json/codec.h"
+#include "base/os/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include <jansson.h>
 
 /* Each takes a descriptor. A driver beyond the first bound is watched once it has fallen silent. */
 enum { WATCHES_MAX = 512, WATCHES_WITH_SILENT_MAX = 4096 };
@@ -37,7 +37,7 @@ static void on_closed(uv_handle_t *handle)
 {
     struct watch *watch = container_of(handle, struct watch, poll);
     close(watch->pidfd);
-    free(watch);
+    g_free(watch);
 }
 
 static void watch_close(struct watch *watch)
@@ -50,7 +50,7 @@ static void report_death(struct allocator *allocator, const char *app)
 {
     struct observation gone = {
         .kind = OBSERVED_DRIVER_GONE, .app = app, .message = "the driver's process has ended"};
-    allocator->host->observe(allocator, &gone);
+    allocator_observe(allocator, &gone);
 }
 
 static void on_exit_of_driver(uv_poll_t *poll, int status, int events)
@@ -71,9 +71,9 @@ static bool may_be_driver(pid_t pid, int64_t app_age_ms)
     struct buffer stat = {0};
     struct error ignored;
     int64_t fields[STAT_START_TIME + 1] = {0};
-    file_read(text_format(path, sizeof path, "/proc/%d/stat", (int)pid), 4096, &stat, &ignored);
+    OLD_file_read(text_format(path, sizeof path, "/proc/%d/stat", (int)pid), 4096, &stat, &ignored);
     const char *at = strrchr(text_or_empty(stat.data), ')');
-    for (size_t i = 0; at && i < COUNT_OF(fields) && (at = strchr(at + 1, ' ')); i++)
+    for (size_t i = 0; at && i < G_N_ELEMENTS(fields) && (at = strchr(at + 1, ' ')); i++)
         fields[i] = strtoll(at + 1, NULL, 10);
     buffer_clear(&stat);
 
@@ -89,8 +89,8 @@ static struct watch *watch_open(struct drivers *drivers, const struct app *app, 
 {
     size_t most = app->lost_ms ? WATCHES_WITH_SILENT_MAX : WATCHES_MAX;
     struct watch *watch = drivers->watches.count < most ? calloc(1, sizeof *watch) : NULL;
-    if (!watch || uv_poll_init(drivers->allocator->host->loop, &watch->poll, pidfd) != 0) {
-        free(watch);
+    if (!watch || uv_poll_init(host_loop(drivers->allocator->host), &watch->poll, pidfd) != 0) {
+        g_free(watch);
         close(pidfd);
         return NULL;
     }
@@ -107,7 +107,7 @@ static pid_t local_pid(const struct app *app)
 {
     char here[256] = "";
     gethostname(here, sizeof here - 1);
-    json_t *driver = json_decode_text(app->driver, 0);
+    json_t *driver = json_loads(app->driver, 0, NULL);
     bool is_local = text_equal(option_text(driver, "host", NULL), here);
     pid_t pid = is_local ? (pid_t)option_integer(driver, "pid", 0) : 0;
     json_decref(driver);
@@ -117,7 +117,7 @@ static pid_t local_pid(const struct app *app)
 static struct watch *watch_start(struct drivers *drivers, const struct app *app)
 {
     struct allocator *allocator = drivers->allocator;
-    const struct engine *engine = allocator->host->engine(allocator);
+    const struct engine *engine = host_engine(allocator->host);
     pid_t pid = app->driver && engine ? local_pid(app) : 0;
     if (pid == 0)
         return NULL;
@@ -147,9 +147,8 @@ void drivers_follow(struct drivers *drivers, const struct app *app)
     if (!watch)
         watch = watch_start(drivers, app);
     if (watch && watch->proves_life && app->lost_ms)
-        drivers->allocator->host->observe(
-            drivers->allocator,
-            &(struct observation){.kind = OBSERVED_DRIVER_ALIVE, .app = app->id});
+        allocator_observe(drivers->allocator,
+                          &(struct observation){.kind = OBSERVED_DRIVER_ALIVE, .app = app->id});
 }
 
 void drivers_close(struct drivers *drivers)

@@ -2,7 +2,7 @@
  * one whose driver lives is not ended by it. */
 #pragma once
 
-#include "allocators/allocator.h"
+#include "host/allocator.h"
 
 struct drivers {
     struct allocator *allocator;

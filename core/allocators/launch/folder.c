@@ -8,9 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "os/file.h"
-#include "util/text.h"
-#include "json/codec.h"
+#include "base/os/file.h"
+#include "base/text.h"
+#include <jansson.h>
 
 enum { LOG_END_SIZE = 16384, KEPT_LOGS_DEFAULT = 200 };
 
@@ -71,7 +71,7 @@ bool folder_claim(const char *root, const struct launch *launch, json_t *record,
 {
     bool is_whole =
         json_object_set_new(record, "created_ms", json_integer(launch->created_ms)) == 0;
-    char *text = is_whole ? json_encode(record, JSON_COMPACT) : NULL;
+    char *text = is_whole ? json_dumps(record, JSON_COMPACT) : NULL;
     json_decref(record);
     if (!text)
         return fail_memory(error);
@@ -80,7 +80,7 @@ bool folder_claim(const char *root, const struct launch *launch, json_t *record,
               make_folder(folder_path(root, &launch->name, "").text, mode, error) &&
               file_write(folder_path(root, &launch->name, "record.json").text, text, strlen(text),
                          0600, error);
-    free(text);
+    g_free(text);
     return ok;
 }
 

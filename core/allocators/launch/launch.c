@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "allocators/launch/spark_home.h"
-#include "util/text.h"
-#include "json/codec.h"
+#include "base/text.h"
+#include <jansson.h>
 
 /* Spark 4 gives these to an executor by itself. Spark 3.5 does not, and fails on Java 17. */
 static const char *const opened_packages[] = {
@@ -110,7 +110,7 @@ void executor_observe(struct allocator *allocator, const struct executor_name *n
 {
     observation.app = name->app;
     observation.executor = name->id;
-    allocator->host->observe(allocator, &observation);
+    allocator_observe(allocator, &observation);
 }
 
 void executor_report_no_launch(struct allocator *allocator, const struct executor_name *name,
@@ -126,7 +126,7 @@ void executor_report_no_launch(struct allocator *allocator, const struct executo
 const struct executor *executor_find(const struct allocator *allocator,
                                      const struct executor_name *name)
 {
-    const struct engine *engine = allocator->host->engine(allocator);
+    const struct engine *engine = host_engine(allocator->host);
     const struct app *app = engine ? engine_app(engine, name->app) : NULL;
     return app ? app_executor(app, name->id) : NULL;
 }
@@ -153,7 +153,7 @@ const char *launch_run_as(const struct engine *engine, const struct app *app, co
 struct launch *launch_confirm(const struct allocator *allocator, const struct executor_name *name,
                               int64_t generation, json_t *options, struct error *error)
 {
-    const struct engine *engine = allocator->host->engine(allocator);
+    const struct engine *engine = host_engine(allocator->host);
     const struct executor *executor =
         engine ? engine_confirm_action(engine, ACTION_LAUNCH, name->app, name->id, generation)
                : NULL;
@@ -167,7 +167,7 @@ struct launch *launch_confirm(const struct allocator *allocator, const struct ex
         launch->for_tenant = app->tenant != NULL;
         launch->has_shuffle_service = app->shuffle == SHUFFLE_SERVICE;
         launch->options = json_incref(options);
-        launch->values = json_decode_text(executor->profile->launch, 0);
+        launch->values = json_loads(executor->profile->launch, 0, NULL);
         if (launch->values && text_set(&launch->profile, executor->profile->id) &&
             text_set(&launch->run_as, launch_run_as(engine, app, options)) &&
             copy_resources(&launch->resources, engine, executor->profile))
@@ -182,14 +182,14 @@ void launch_destroy(struct launch *launch)
 {
     if (!launch)
         return;
-    free(launch->profile);
+    g_free(launch->profile);
     amounts_clear(&launch->resources);
     json_decref(launch->values);
     json_decref(launch->options);
-    free(launch->run_as);
+    g_free(launch->run_as);
     names_clear(&launch->argv);
     pairs_clear(&launch->env);
-    free(launch);
+    g_free(launch);
 }
 
 /* ---- Building the command ---- */
@@ -237,7 +237,7 @@ static bool set_java_flags(struct launch *launch)
     struct buffer flags = {0};
     buffer_append_text(&flags, "-XX:+IgnoreUnrecognizedVMOptions");
     buffer_append_text(&flags, " -Dio.netty.tryReflectionSetAccessible=true");
-    for (size_t i = 0; i < COUNT_OF(opened_packages); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(opened_packages); i++)
         buffer_printf(&flags, " --add-opens=%s=ALL-UNNAMED", opened_packages[i]);
     const char *name;
     const json_t *value;
@@ -263,7 +263,7 @@ static bool build_env(struct launch *launch, const char *spark_home)
     text_format(heap, sizeof heap, "%" PRId64 "m", option_integer(launch->values, "heap", 0) >> 20);
     return option_add_map(env, json_object_get(launch->values, "env")) &&
            option_add_map(env, json_object_get(launch->options, "env")) &&
-           env_inherit(env, inherited_variables, COUNT_OF(inherited_variables)) &&
+           env_inherit(env, inherited_variables, G_N_ELEMENTS(inherited_variables)) &&
            (!*spark_home || pairs_set(env, "SPARK_HOME", spark_home)) &&
            (!*secret || pairs_set(env, "_SPARK_AUTH_SECRET", secret)) &&
            pairs_set(env, "SPARK_EXECUTOR_MEMORY", heap) && set_java_flags(launch);
@@ -286,7 +286,7 @@ static bool build_argv(struct launch *launch, const char *spark_home)
     /* clang-format on */
     bool ok = option_add_list(&launch->argv, json_object_get(launch->options, "command")) &&
               (launch->argv.count > 0 || names_add(&launch->argv, program));
-    for (size_t i = 0; ok && i < COUNT_OF(words); i++)
+    for (size_t i = 0; ok && i < G_N_ELEMENTS(words); i++)
         ok = names_add(&launch->argv, words[i]);
     return ok;
 }

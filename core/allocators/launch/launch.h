@@ -2,8 +2,8 @@
  * the loop, then made into a user, arguments and variables on a thread. */
 #pragma once
 
-#include "allocators/allocator.h"
-#include "os/child.h"
+#include "base/os/child.h"
+#include "host/allocator.h"
 
 /* The options that the three allocators share. */
 /* clang-format off */

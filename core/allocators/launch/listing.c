@@ -1,7 +1,7 @@
 #include "allocators/launch/listing.h"
 
-#include "os/log.h"
-#include "util/units.h"
+#include "base/os/log.h"
+#include "base/units.h"
 
 #define LISTING_OF(pointer, member) container_of(pointer, struct listing, member)
 
@@ -31,7 +31,7 @@ static void on_read(struct task *task)
     bool stopping = listing->tasks->stopping;
     if (listing->adopt(listing, !stopping && listing->error.kind == ERROR_NONE)) {
         listing->is_under_way = false;
-        listing->allocator->host->listed(listing->allocator);
+        allocator_listed(listing->allocator);
     } else if (!stopping) {
         log_error("cannot list the executors, and will try again: %s",
                   listing->error.kind ? listing->error.message : "out of memory");

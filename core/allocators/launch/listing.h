@@ -3,7 +3,7 @@
 #pragma once
 
 #include "allocators/launch/folder.h"
-#include "os/tasks.h"
+#include "base/os/tasks.h"
 
 struct listing {
     struct allocator *allocator;

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "allocators/launch/values.h"
-#include "util/text.h"
-#include "json/codec.h"
+#include "base/text.h"
+#include <jansson.h>
 
 enum { LAST_LINES = 3, SECRET_SIZE_MIN = 8 };
 
@@ -62,7 +62,7 @@ static void mask_variables(char *log, json_t *env, size_t size_min)
 
 static bool mask_secrets(char *log, const struct profile *profile, const json_t *options)
 {
-    json_t *values = json_decode_text(profile->launch, 0);
+    json_t *values = json_loads(profile->launch, 0, NULL);
     if (!values)
         return false;
     mask(log, option_text(values, "secret", ""));

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "os/child.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/child.h"
+#include "base/text.h"
+#include "base/units.h"
 
 static bool holds(const char *folder, const char *name)
 {

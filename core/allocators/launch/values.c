@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/text.h"
-#include "util/units.h"
-#include "json/codec.h"
-#include "json/fields.h"
+#include "base/json/fields.h"
+#include "base/text.h"
+#include "base/units.h"
+#include <jansson.h>
 
 enum { ENTRIES_MAX = 256, NAME_SIZE_MAX = 200, VALUE_SIZE_MAX = 8192, TOTAL_SIZE_MAX = 65536 };
 enum { CORES_MAX = 4096, HEAP_MIN = 1 << 20, OVERHEAD_MIN = 384 << 20 };
@@ -274,9 +274,9 @@ static bool settle_sizes(const struct fields *launch, struct profile *profile, j
 
 static bool keep(const json_t *value, char **slot, struct error *error)
 {
-    char *text = json_encode(value, JSON_COMPACT | JSON_SORT_KEYS);
+    char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
     bool ok = text && text_set(slot, text);
-    free(text);
+    g_free(text);
     return ok || fail_memory(error);
 }
 

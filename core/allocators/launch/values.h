@@ -1,7 +1,7 @@
 /* The rules for what a driver may say about executors that run the operator's command. */
 #pragma once
 
-#include "allocators/allocator.h"
+#include "host/allocator.h"
 
 /* An allocator's prepare(): checks "driver" and each profile's "launch", and keeps them. */
 bool values_prepare(const json_t *options, const struct preparation *preparation,

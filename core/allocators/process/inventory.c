@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "allocators/launch/addresses.h"
-#include "util/text.h"
-#include "util/units.h"
-#include "json/fields.h"
-#include "json/writer.h"
+#include "base/json/fields.h"
+#include "base/json/writer.h"
+#include "base/text.h"
+#include "base/units.h"
 
 enum { ADDRESSES_MAX = 1024 };
 

@@ -6,7 +6,7 @@
 #include "allocators/launch/addresses.h"
 #include "allocators/launch/values.h"
 #include "allocators/process/inventory.h"
-#include "util/text.h"
+#include "base/text.h"
 
 #define PROCESS_OF(pointer, member) container_of(pointer, struct process, member)
 
@@ -165,24 +165,27 @@ static void process_configure(struct allocator *allocator, json_t *options)
     process->options = options;
 }
 
-static struct allocator *process_create(const struct allocator_host *host, json_t *options,
+static struct allocator *process_create(struct host *host, const char *name, json_t *options,
                                         struct error *error)
 {
+    (void)name;
     struct process *process = calloc(1, sizeof *process);
-    if (!(process || fail_memory(error)) || !tasks_open(&process->tasks, host->loop, 1, error)) {
-        free(process);
+    if (!(process || fail_memory(error)) ||
+        !tasks_open(&process->tasks, host_loop(host), 1, error)) {
+        g_free(process);
         return NULL;
     }
     process->options = json_incref(options);
     process->drivers.allocator = &process->base;
-    text_format(process->root.text, sizeof process->root.text, "%s/executors", host->state_dir);
+    text_format(process->root.text, sizeof process->root.text, "%s/executors",
+                host_state_dir(host));
     gethostname(process->host, sizeof process->host - 1);
     process->listing = (struct listing){.allocator = &process->base,
                                         .tasks = &process->tasks,
                                         .root = process->root.text,
                                         .read = read_folder,
                                         .adopt = adopt_runs};
-    listing_open(&process->listing, host->loop);
+    listing_open(&process->listing, host_loop(host));
     return &process->base;
 }
 
@@ -190,7 +193,7 @@ static void on_closed(struct tasks *tasks)
 {
     struct process *process = PROCESS_OF(tasks, tasks);
     json_decref(process->options);
-    free(process);
+    g_free(process);
 }
 
 static void on_listing_closed(struct listing *listing)
@@ -223,6 +226,8 @@ static void process_find_leftover(const struct leftover_search *search, struct l
 
 const struct allocator_type process_allocator = {
     .name = "process",
+    .runs_here = true,
+    .runs_as_user = true,
     .can = {.launches = true, .observes = true, .drains = true},
     .options = process_options,
     .create = process_create,

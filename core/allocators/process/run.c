@@ -8,8 +8,8 @@
 #include "allocators/launch/outcome.h"
 #include "allocators/process/inventory.h"
 #include "allocators/process/process.h"
-#include "os/log.h"
-#include "util/text.h"
+#include "base/os/log.h"
+#include "base/text.h"
 
 #define RUN_OF(pointer, member) container_of(pointer, struct run, member)
 
@@ -40,7 +40,7 @@ void run_destroy(struct run *run)
     pairs_clear(&run->held);
     pairs_clear(&run->picked);
     buffer_clear(&run->outcome.log_end);
-    free(run);
+    g_free(run);
 }
 
 struct run *run_find(const struct process *process, const struct executor_name *name)
@@ -166,7 +166,8 @@ static void watch(struct run *run)
 {
     run->assigned = run->picked;
     run->picked = (struct pairs){0};
-    int status = uv_poll_init(run->process->base.host->loop, &run->poll, run->supervisor.control);
+    int status =
+        uv_poll_init(host_loop(run->process->base.host), &run->poll, run->supervisor.control);
     run->phase = RUN_ALIVE;
     if (status != 0 || run->removed)
         run_stop(run);

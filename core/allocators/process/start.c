@@ -10,17 +10,17 @@
 #include <unistd.h>
 
 #include "allocators/process/inventory.h"
-#include "os/file.h"
-#include "util/text.h"
-#include "util/units.h"
-#include "json/writer.h"
+#include "base/json/writer.h"
+#include "base/os/file.h"
+#include "base/text.h"
+#include "base/units.h"
 
 enum { STOP_TIMEOUT_DEFAULT_MS = 10 * SECOND_MS, LOG_SIZE_DEFAULT = 16 << 20 };
 
 static bool add_local_variables(struct launch *launch)
 {
     const char *const of_this_host[] = {"SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME"};
-    return env_inherit(&launch->env, of_this_host, COUNT_OF(of_this_host)) &&
+    return env_inherit(&launch->env, of_this_host, G_N_ELEMENTS(of_this_host)) &&
            env_describe_user(&launch->env, &launch->user);
 }
 
@@ -126,7 +126,7 @@ void supervisor_clean_up(const char *root, const struct executor_name *name)
     struct error ignored; /* without these files, no working folder was made */
     struct user user;
     json_t *record = NULL;
-    if (file_read(folder_path(root, name, WORK_FILE).text, PATH_MAX, &path, &ignored) &&
+    if (OLD_file_read(folder_path(root, name, WORK_FILE).text, PATH_MAX, &path, &ignored) &&
         folder_record(root, name, &record, &ignored) &&
         user_find(option_text(record, "run_as", NULL), &user, &ignored))
         work_folder_remove(path.data, &user);

@@ -14,9 +14,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "os/file.h"
-#include "util/text.h"
-#include "util/units.h"
+#include "base/os/file.h"
+#include "base/text.h"
+#include "base/units.h"
 
 enum { PLAN = STDIN_FILENO, CONTROL = STDOUT_FILENO, LOG = STDERR_FILENO };
 enum { STOPPING_INTERVAL_MS = 50, STATUS_NOT_STARTED = 127, OOM_INTERVAL_MS = 5 * SECOND_MS };
@@ -78,7 +78,8 @@ static pid_t parent_of(const char *pid)
     struct buffer stat = {0};
     struct error ignored;
     pid_t parent = 0;
-    if (file_read(text_format(path, sizeof path, "/proc/%s/stat", pid), 4096, &stat, &ignored)) {
+    if (OLD_file_read(text_format(path, sizeof path, "/proc/%s/stat", pid), 4096, &stat,
+                      &ignored)) {
         const char *name_end = strrchr(stat.data, ')'); /* PID (NAME) STATE PARENT ... */
         if (name_end && strlen(name_end) > strlen(") S "))
             parent = (pid_t)strtol(name_end + strlen(") S "), NULL, 10);
@@ -107,7 +108,7 @@ static int64_t count_oom_kills(void)
 {
     struct buffer counters = {0};
     struct error ignored;
-    file_read("/proc/vmstat", 1 << 16, &counters, &ignored);
+    OLD_file_read("/proc/vmstat", 1 << 16, &counters, &ignored);
     const char *line = strstr(text_or_empty(counters.data), "\noom_kill ");
     int64_t count = line ? strtoll(line + strlen("\noom_kill "), NULL, 10) : 0;
     buffer_clear(&counters);
@@ -175,7 +176,8 @@ static void watch(struct supervision *self, int signals)
         struct pollfd sources[] = {
             {self->output, POLLIN, 0}, {CONTROL, POLLIN, 0}, {signals, POLLIN, 0}};
         struct signalfd_siginfo got;
-        poll(sources, COUNT_OF(sources), self->kill_at_ms ? STOPPING_INTERVAL_MS : OOM_INTERVAL_MS);
+        poll(sources, G_N_ELEMENTS(sources),
+             self->kill_at_ms ? STOPPING_INTERVAL_MS : OOM_INTERVAL_MS);
         if (sources[0].revents)
             copy_output(self);
         if (sources[1].revents && read(CONTROL, &got, sizeof got) > 0)

@@ -1,0 +1,49 @@
+#include "base/amounts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool amounts_set(struct amounts *amounts, const char *name, int64_t value)
+{
+    size_t at = 0;
+    while (at < amounts->count && strcmp(amounts->items[at].name, name) < 0)
+        at++;
+    if (at < amounts->count && strcmp(amounts->items[at].name, name) == 0) {
+        amounts->items[at].value = value;
+        return true;
+    }
+    struct amount *items = realloc(amounts->items, (amounts->count + 1) * sizeof *items);
+    if (!items)
+        return false;
+    amounts->items = items;
+    char *copy = g_strdup(name);
+    if (!copy)
+        return false;
+    memmove(items + at + 1, items + at, (amounts->count++ - at) * sizeof *items);
+    items[at] = (struct amount){copy, value};
+    return true;
+}
+
+int64_t amounts_get(const struct amounts *amounts, const char *name, int64_t otherwise)
+{
+    for (size_t i = 0; i < amounts->count; i++)
+        if (strcmp(amounts->items[i].name, name) == 0)
+            return amounts->items[i].value;
+    return otherwise;
+}
+
+bool amounts_equal(const struct amounts *a, const struct amounts *b)
+{
+    for (size_t i = 0; i < a->count; i++)
+        if (amounts_get(b, a->items[i].name, -1) != a->items[i].value)
+            return false;
+    return a->count == b->count;
+}
+
+void amounts_clear(struct amounts *amounts)
+{
+    for (size_t i = 0; i < amounts->count; i++)
+        g_free(amounts->items[i].name);
+    g_free(amounts->items);
+    *amounts = (struct amounts){0};
+}

@@ -1,0 +1,158 @@
+#include "base/json/writer.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/text.h"
+
+/* What comes before tells whether a comma is due, so the writer needs no state of its own. White
+ * space lets one string hold lines of JSON, or JSON after a prefix such as "data: ". */
+static bool needs_comma(const GString *out)
+{
+    int last = out->len ? out->str[out->len - 1] : ' ';
+    return last != '{' && last != '[' && last != ' ' && last != '\n';
+}
+
+static void append_string(GString *out, const char *text)
+{
+    size_t start = out->len;
+    bool is_ascii = true;
+    g_string_append_c(out, '"');
+    for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
+        is_ascii &= *byte < 0x80;
+        if (*byte == '"' || *byte == '\\')
+            g_string_append_c(out, '\\');
+        if (*byte < 0x20)
+            g_string_append_printf(out, "\\u%04x", *byte);
+        else
+            g_string_append_c(out, (char)*byte);
+    }
+    g_string_append_c(out, '"');
+    if (!is_ascii)
+        text_repair_utf8(out->str + start);
+}
+
+static void put_key(GString *out, const char *key)
+{
+    if (needs_comma(out))
+        g_string_append_c(out, ',');
+    if (key) {
+        append_string(out, key);
+        g_string_append_c(out, ':');
+    }
+}
+
+static void put_bytes(GString *out, const char *key, const char *bytes, size_t size)
+{
+    put_key(out, key);
+    g_string_append_len(out, bytes, (gssize)size);
+}
+
+void put_json(TEXT_OUT *out, const char *key, const char *json)
+{
+    put_bytes(out, key, json, json ? strlen(json) : 0);
+}
+
+void put_object(TEXT_OUT *out, const char *key)
+{
+    put_bytes(out, key, "{", 1);
+}
+
+void end_object(TEXT_OUT *out)
+{
+    g_string_append_c(out, '}');
+}
+
+void put_array(TEXT_OUT *out, const char *key)
+{
+    put_bytes(out, key, "[", 1);
+}
+
+void end_array(TEXT_OUT *out)
+{
+    g_string_append_c(out, ']');
+}
+
+void put_null(TEXT_OUT *out, const char *key)
+{
+    put_bytes(out, key, "null", 4);
+}
+
+void put_boolean(TEXT_OUT *out, const char *key, bool value)
+{
+    put_json(out, key, value ? "true" : "false");
+}
+
+void put_integer(TEXT_OUT *out, const char *key, int64_t value)
+{
+    char digits[24], *end = digits + sizeof digits, *at = end;
+    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    do
+        *--at = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+        *--at = '-';
+    put_bytes(out, key, at, (size_t)(end - at));
+}
+
+void put_number(TEXT_OUT *out, const char *key, double value)
+{
+    char text[32];
+    if (!isfinite(value))
+        put_null(out, key);
+    else if (value == floor(value) && fabs(value) <= 0x1p62)
+        put_integer(out, key, (int64_t)value);
+    else
+        put_json(out, key, text_format(text, sizeof text, "%.15g", value));
+}
+
+void put_text(TEXT_OUT *out, const char *key, const char *text)
+{
+    put_key(out, key);
+    append_string(out, text_or_empty(text));
+}
+
+void put_text_or_null(TEXT_OUT *out, const char *key, const char *text)
+{
+    if (text && *text)
+        put_text(out, key, text);
+    else
+        put_null(out, key);
+}
+
+void put_count(TEXT_OUT *out, const char *key, int64_t count)
+{
+    if (count >= 0)
+        put_integer(out, key, count);
+    else
+        put_null(out, key);
+}
+
+void put_time(TEXT_OUT *out, const char *key, int64_t ms)
+{
+    if (ms <= 0) {
+        put_null(out, key);
+        return;
+    }
+    put_integer(out, key, ms / 1000);
+    char fraction[] = {'.', (char)('0' + ms / 100 % 10), (char)('0' + ms / 10 % 10),
+                       (char)('0' + ms % 10)};
+    if (ms % 1000)
+        g_string_append_len(out, fraction, sizeof fraction);
+}
+
+void put_pairs(TEXT_OUT *out, const char *key, const struct pairs *pairs)
+{
+    put_object(out, key);
+    for (size_t i = 0; i < pairs->count; i++)
+        put_text(out, pairs->items[i].key, pairs->items[i].value);
+    end_object(out);
+}
+
+void put_names(TEXT_OUT *out, const char *key, const struct names *names)
+{
+    put_array(out, key);
+    for (size_t i = 0; i < names->count; i++)
+        put_text(out, NULL, names->items[i]);
+    end_array(out);
+}

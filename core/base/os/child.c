@@ -1,0 +1,217 @@
+#include "base/os/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/close_range.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+enum { CHECK_INTERVAL_MS = 50 };
+
+/* ---- Between fork and exec: other threads may hold locks, so nothing here allocates ---- */
+
+static bool take_streams(const int streams[3])
+{
+    int copies[3]; /* so that placing one stream cannot close the source of the next */
+    for (int i = 0; i < 3; i++) {
+        int source = streams[i] >= 0 ? streams[i] : open("/dev/null", O_RDWR | O_CLOEXEC);
+        copies[i] = fcntl(source, F_DUPFD_CLOEXEC, 3);
+    }
+    for (int i = 0; i < 3; i++)
+        if (dup2(copies[i], i) < 0)
+            return false;
+    syscall(SYS_close_range, 3, ~0U, CLOSE_RANGE_CLOEXEC); /* for libraries that forget the flag */
+    return true;
+}
+
+static bool take_user(const struct user *user)
+{
+    if (!user || !user->is_other)
+        return true;
+    return setgroups((size_t)user->group_count, user->groups) == 0 && setgid(user->gid) == 0 &&
+           setuid(user->uid) == 0;
+}
+
+static void reset_signals(void)
+{
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* Returns only on failure. */
+static void become(const struct child *child, const int streams[3], char *const *env)
+{
+    /* The user first: they may have swapped their folder for a link to one beyond their reach. */
+    if (setsid() < 0 || !take_streams(streams) || !take_user(child->user) ||
+        (child->folder && chdir(child->folder) != 0))
+        return;
+    if (child->dies_with_parent) /* a change of user would clear it, so it comes after */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+    reset_signals();
+    execvpe(child->program ? child->program : child->argv[0], child->argv, env);
+}
+
+/* ---- Starting ---- */
+
+/* On failure errno is the child's own, which comes back through a pipe that exec closes. */
+static pid_t fork_and_exec(const struct child *child, const int streams[3], char *const *env)
+{
+    int report[2];
+    if (pipe2(report, O_CLOEXEC) != 0)
+        return -1;
+    pid_t pid = fork();
+    if (pid == 0) {
+        become(child, streams, env);
+        int cause = errno;
+        _exit(write(report[1], &cause, sizeof cause) > 0 ? 127 : 126);
+    }
+    int cause = errno;
+    close(report[1]);
+    if (pid > 0 && TEMP_FAILURE_RETRY(read(report[0], &cause, sizeof cause)) > 0) {
+        TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+        pid = -1;
+    }
+    close(report[0]);
+    errno = cause;
+    return pid;
+}
+
+static bool list_variables(const struct pairs *env, struct names *lines)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < env->count; i++) {
+        struct buffer line = {0};
+        ok = buffer_printf(&line, "%s=%s", env->items[i].key, text_or_empty(env->items[i].value)) &&
+             names_add(lines, line.data);
+        buffer_clear(&line);
+    }
+    return ok;
+}
+
+pid_t child_start(const struct child *child, const int streams[3], struct error *error)
+{
+    struct names lines = {0};
+    char *const no_lines[] = {NULL};
+    pid_t pid = -1;
+    if (!child->env)
+        pid = fork_and_exec(child, streams, environ);
+    else if (list_variables(child->env, &lines))
+        pid = fork_and_exec(child, streams, lines.count ? lines.items : no_lines);
+    else
+        errno = ENOMEM;
+    if (pid < 0)
+        error_set(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "cannot run %s: %s",
+                  child->argv[0], strerror(errno));
+    names_clear(&lines);
+    return pid;
+}
+
+int child_status(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+/* ---- Running to the end ---- */
+
+/* Reads what is there now, and closes the pipe at its end. */
+static void drain(struct pollfd *source, struct buffer *into)
+{
+    char chunk[16384];
+    while (source->fd >= 0 && !into->failed && poll(source, 1, 0) > 0) {
+        ssize_t size = TEMP_FAILURE_RETRY(read(source->fd, chunk, sizeof chunk));
+        if (size > 0) {
+            buffer_append(into, chunk, (size_t)size);
+        } else {
+            close(source->fd);
+            source->fd = -1;
+        }
+    }
+}
+
+/* It goes by the process and not by the pipes, which a daemon that it left may keep open. */
+static bool follow(const struct child *child, pid_t pid, struct pollfd sources[2],
+                   struct child_result *result, struct error *error)
+{
+    uint64_t deadline_ns = uv_hrtime() + (uint64_t)child->timeout_ms * 1000000;
+    int status = 0;
+    bool ended = false, overflowed = false, late = false;
+    while (!ended && !overflowed && !late) {
+        poll(sources, 2, sources[0].fd < 0 && sources[1].fd < 0 ? 1 : CHECK_INTERVAL_MS);
+        ended = waitpid(pid, &status, WNOHANG) == pid;
+        drain(&sources[0], &result->output);
+        drain(&sources[1], &result->errors);
+        overflowed = result->output.failed || result->errors.failed;
+        late = uv_hrtime() > deadline_ns || (child->stop && *child->stop);
+    }
+    if (!ended) {
+        kill(-pid, SIGKILL);
+        TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
+    }
+    result->status = child_status(status);
+    if (overflowed)
+        return fail(error, ERROR_TOO_LARGE, "%s printed more than can be kept", child->argv[0]);
+    return ended || fail(error, ERROR_BUSY, "%s gave no answer within %s", child->argv[0],
+                         duration_format(child->timeout_ms).text);
+}
+
+static void close_all(int first, int second)
+{
+    if (first >= 0)
+        close(first);
+    if (second >= 0)
+        close(second);
+}
+
+bool child_run(const struct child *child, struct child_result *result, struct error *error)
+{
+    *result =
+        (struct child_result){.output.limit = CHILD_OUTPUT_MAX, .errors.limit = CHILD_ERRORS_MAX};
+    int output[2] = {-1, -1}, errors[2] = {-1, -1};
+    pid_t pid = -1;
+    if (pipe2(output, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0)
+        pid = child_start(child, (int[]){-1, output[1], errors[1]}, error);
+    else
+        error_set(error, ERROR_UNAVAILABLE, "cannot run %s: %s", child->argv[0], strerror(errno));
+    close_all(output[1], errors[1]);
+
+    struct pollfd sources[] = {{output[0], POLLIN, 0}, {errors[0], POLLIN, 0}};
+    result->started = pid > 0;
+    bool ok = result->started && follow(child, pid, sources, result, error);
+    close_all(sources[0].fd, sources[1].fd);
+    return ok;
+}
+
+void child_result_clear(struct child_result *result)
+{
+    buffer_clear(&result->output);
+    buffer_clear(&result->errors);
+}
+
+bool child_fail(const char *program, const struct child_result *result, struct error *error)
+{
+    struct buffer said = {0};
+    const char *line = text_or_empty(result->errors.data);
+    for (int count = 0; count < 3 && *line && !text_starts_with(line, "usage:"); count++) {
+        size_t length = strcspn(line, "\n");
+        buffer_printf(&said, "%s%.*s", count ? "; " : ": ", (int)length, line);
+        line += length + strspn(line + length, "\n");
+    }
+    error_set(error, ERROR_UNAVAILABLE, "%s exited with status %d%s", program, result->status,
+              text_or_empty(said.data));
+    text_repair_utf8(error->message);
+    buffer_clear(&said);
+    return false;
+}

@@ -1,0 +1,45 @@
+/* Other programs, run without a shell, each in a session of its own. These calls block. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/names.h"
+#include "base/os/user.h"
+
+enum { CHILD_OUTPUT_MAX = 64 << 20, CHILD_ERRORS_MAX = 1 << 20 };
+
+struct child {
+    char *const *argv;       /* a first word with no slash is looked for on our PATH */
+    const char *program;     /* to run in place of the first word, or NULL */
+    const struct pairs *env; /* the whole environment; NULL for ours */
+    const struct user *user; /* NULL for ours */
+    const char *folder;      /* NULL for ours */
+    bool dies_with_parent;
+
+    /* For child_run(). */
+    int64_t timeout_ms;
+    const atomic_bool *stop; /* if not NULL, setting it has the effect of the timeout */
+};
+
+/* Starts it on these standard streams, where -1 is /dev/null. The caller waits for the pid. On
+ * failure it is -1. */
+pid_t child_start(const struct child *child, const int streams[3], struct error *error);
+
+/* What waitpid() gave, as a shell has it: the exit status, or 128 plus the signal. */
+int child_status(int wait_status);
+
+struct child_result {
+    bool started;
+    int status;
+    struct buffer output, errors;
+};
+
+/* Runs it to its end, whatever its status. It fails if the program could not be started, or was
+ * killed for its time or its output. Clear the result in either case. */
+bool child_run(const struct child *child, struct child_result *result, struct error *error);
+void child_result_clear(struct child_result *result);
+
+/* Fails with the program's status and what it said about it. */
+bool child_fail(const char *program, const struct child_result *result, struct error *error);

@@ -1,0 +1,166 @@
+#include "base/os/file.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+enum { TOKEN_MAX = 16384 };
+
+static bool fail_errno(struct error *error, const char *verb, const char *path)
+{
+    return fail(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "cannot %s %s: %s",
+                verb, path, strerror(errno));
+}
+
+static GString *read_all(int fd, const char *path, size_t limit, struct error *error)
+{
+    g_autoptr(GString) bytes = g_string_new("");
+    char chunk[16384];
+    for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk))) != 0;) {
+        if (size < 0) {
+            fail_errno(error, "read", path);
+            return NULL;
+        }
+        if (bytes->len + (size_t)size > limit) {
+            error_set(error, ERROR_TOO_LARGE, "%s is over the limit of %zu bytes", path, limit);
+            return NULL;
+        }
+        g_string_append_len(bytes, chunk, size);
+    }
+    return g_steal_pointer(&bytes);
+}
+
+/* Unlike g_file_get_contents(), this stops at the limit, also on a pipe or a device. */
+GString *file_read(const char *path, size_t limit, struct error *error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        fail_errno(error, "read", path);
+        return NULL;
+    }
+    GString *bytes = read_all(fd, path, limit, error);
+    close(fd);
+    return bytes;
+}
+
+GString *file_read_text(const char *path, size_t limit, struct error *error)
+{
+    g_autoptr(GString) text = file_read(path, limit, error);
+    if (!text)
+        return NULL;
+    if (g_str_has_prefix(text->str, "\xff\xfe") || g_str_has_prefix(text->str, "\xfe\xff")) {
+        error_set(error, ERROR_INVALID, "%s is saved as UTF-16: save it as UTF-8", path);
+        return NULL;
+    }
+    /* g_string_replace() would move the rest of the text once for each line. */
+    size_t kept = 0;
+    for (size_t i = g_str_has_prefix(text->str, "\xef\xbb\xbf") ? 3 : 0; i < text->len; i++)
+        if (text->str[i] != '\r' || text->str[i + 1] != '\n')
+            text->str[kept++] = text->str[i];
+    g_string_truncate(text, kept);
+    return g_steal_pointer(&text);
+}
+
+char *file_read_token(const char *path, struct error *error)
+{
+    g_autoptr(GString) text = file_read_text(path, TOKEN_MAX, error);
+    if (!text)
+        return NULL;
+    bool is_word = strlen(text->str) == text->len && *g_strstrip(text->str);
+    for (const char *c = text->str; *c; c++)
+        is_word &= g_ascii_isgraph(*c);
+    if (is_word)
+        return g_strdup(text->str);
+    error_set(error, ERROR_INVALID, "%s must hold one token: a word of printable ASCII", path);
+    return NULL;
+}
+
+/* TRANSITIONAL */
+static bool take(GString *text, struct buffer *out)
+{
+    if (!text)
+        return false;
+    *out = (struct buffer){.data = text->str, .size = text->len, .capacity = text->allocated_len};
+    (void)!g_string_free(text, false);
+    return true;
+}
+
+bool OLD_file_read(const char *path, size_t limit, struct buffer *out, struct error *error)
+{
+    return take(file_read(path, limit, error), out);
+}
+
+bool OLD_file_read_text(const char *path, size_t limit, struct buffer *out, struct error *error)
+{
+    return take(file_read_text(path, limit, error), out);
+}
+
+bool OLD_file_read_token(const char *path, struct buffer *out, struct error *error)
+{
+    g_autofree char *token = file_read_token(path, error);
+    return token && take(g_string_new(token), out);
+}
+
+uint64_t files_stamp(const struct names *files)
+{
+    uint64_t stamp = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        struct stat file;
+        if (stat(files->items[i], &file) != 0)
+            file = (struct stat){0};
+        const uint64_t parts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
+                                  (uint64_t)file.st_ctim.tv_sec, (uint64_t)file.st_ctim.tv_nsec};
+        for (size_t part = 0; part < sizeof parts / sizeof *parts; part++)
+            stamp = stamp * UINT64_C(0x100000001b3) + parts[part] + 1;
+    }
+    return stamp;
+}
+
+static bool write_all(int fd, const char *bytes, size_t size)
+{
+    while (size > 0) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes, size));
+        if (written < 0)
+            return false;
+        bytes += written;
+        size -= (size_t)written;
+    }
+    return true;
+}
+
+bool file_write(const char *path, const void *bytes, size_t size, mode_t mode, struct error *error)
+{
+    char draft[PATH_MAX];
+    int fd = mkostemp(text_format(draft, sizeof draft, "%s.XXXXXX", path), O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(error, "write", path);
+    bool ok = write_all(fd, bytes, size) && fchmod(fd, mode) == 0 && fsync(fd) == 0 &&
+              rename(draft, path) == 0;
+    if (!ok) {
+        fail_errno(error, "write", path);
+        unlink(draft);
+    }
+    close(fd);
+    return ok;
+}
+
+bool file_make_folders(const char *path, mode_t mode, struct error *error)
+{
+    char part[PATH_MAX];
+    for (size_t length = 1; length <= strlen(path); length++) {
+        if (path[length] != '/' && path[length] != '\0')
+            continue;
+        text_format(part, sizeof part, "%.*s", (int)length, path);
+        if (mkdir(part, mode) != 0 && errno != EEXIST)
+            return fail_errno(error, "make the folder", part);
+    }
+    return true;
+}

@@ -1,0 +1,50 @@
+/* Blocking work, in order, on a few threads of its own. It does not share libuv's pool, where a
+ * hung command or file system would hold up the store's commits. */
+#pragma once
+
+#include <stdatomic.h>
+#include <uv.h>
+
+#include "base/error.h"
+#include "base/list.h"
+
+enum { TASK_THREADS_MAX = 64 };
+
+/* A member of the caller's own struct, which lives until end() is called. */
+struct task {
+    bool (*begin)(struct task *task); /* on the loop, when its turn comes; false skips the work */
+    void (*work)(struct task *task);  /* on a thread */
+    void (*end)(struct task *task);   /* on the loop, in any case; it may add the task again */
+    bool worked;
+    struct link link;
+};
+
+struct tasks {
+    atomic_bool stopping; /* long work should watch it */
+    void (*closed)(struct tasks *tasks);
+    uv_async_t wake;
+    struct list urgent, waiting;
+    size_t busy;
+    uv_thread_t threads[TASK_THREADS_MAX];
+    size_t thread_count;
+
+    uv_mutex_t lock; /* over the rest */
+    uv_cond_t has_work;
+    struct list ready, done;
+    bool finished;
+};
+
+/* On zeroed memory. After a failure there is nothing to close. */
+bool tasks_open(struct tasks *tasks, uv_loop_t *loop, size_t threads, struct error *error);
+
+/* Calls nothing before it returns. `begin` may be NULL. */
+void tasks_add(struct tasks *tasks, struct task *task);
+
+/* The same, ahead of all that wait. */
+void tasks_add_first(struct tasks *tasks, struct task *task);
+
+/* From now on, work that has not begun is skipped. */
+void tasks_stop(struct tasks *tasks);
+
+/* After tasks_stop(): waits for every task's end, and calls back. */
+void tasks_close(struct tasks *tasks, void (*closed)(struct tasks *tasks));

@@ -1,0 +1,120 @@
+#include "base/text.h"
+
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool text_starts_with(const char *text, const char *prefix)
+{
+    prefix = text_or_empty(prefix);
+    return strncmp(text_or_empty(text), prefix, strlen(prefix)) == 0;
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+    text = text_or_empty(text);
+    size_t length = strlen(text), tail = strlen(text_or_empty(suffix));
+    return length >= tail && text_equal(text + length - tail, suffix);
+}
+
+bool text_set(char **slot, const char *value)
+{
+    if (text_equal(*slot, value))
+        return true;
+    char *copy = value && *value ? g_strdup(value) : NULL;
+    g_free(*slot);
+    *slot = copy;
+    return true;
+}
+
+char *text_format(char *out, size_t size, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(out, size, format, arguments);
+    va_end(arguments);
+    return out;
+}
+
+char *text_vformat(char *out, size_t size, const char *format, va_list arguments)
+{
+    size_t length = (size_t)vsnprintf(out, size, format, arguments);
+    char *last = length >= size ? g_utf8_find_prev_char(out, out + size - 1) : NULL;
+    if (last && !g_utf8_validate(last, -1, NULL))
+        *last = '\0';
+    g_assert(!strstr(out, "(null)")); /* TRANSITIONAL: finds a NULL that is passed for %s */
+    return out;
+}
+
+void text_repair_utf8(char *text)
+{
+    const char *invalid;
+    while (text && !g_utf8_validate(text, -1, &invalid)) {
+        text += invalid - text;
+        *text = '?';
+    }
+}
+
+/* FNV-1a. */
+size_t text_bucket(const char *text)
+{
+    uint32_t hash = 2166136261U;
+    for (text = text_or_empty(text); *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 16777619U;
+    return hash % HASH_BUCKETS;
+}
+
+bool text_is_dns_label(const char *text)
+{
+    text = text_or_empty(text);
+    size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789-");
+    return length > 0 && length <= 63 && !text[length] && text[0] != '-' && text[length - 1] != '-';
+}
+
+enum { WORD_MAX = 64 };
+
+static size_t least(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Insertions, deletions, replacements and swaps of neighbours each count as one. */
+static size_t edit_distance(const char *a, const char *b)
+{
+    size_t rows = strnlen(a, WORD_MAX), columns = strnlen(b, WORD_MAX);
+    size_t cost[WORD_MAX + 1][WORD_MAX + 1];
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = i + j;
+                continue;
+            }
+            size_t best = least(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = least(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = least(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = best;
+        }
+    }
+    return cost[rows][columns];
+}
+
+void suggestion_offer(struct suggestion *suggestion, const char *known)
+{
+    size_t distance = edit_distance(text_or_empty(suggestion->word), known);
+    if (distance > (strlen(known) + 2) / 3)
+        return;
+    if (!suggestion->best || distance < suggestion->distance) {
+        suggestion->best = known;
+        suggestion->distance = distance;
+    }
+}
+
+const char *suggestion_hint(struct suggestion *suggestion)
+{
+    if (!suggestion->best)
+        return "";
+    return text_format(suggestion->hint, sizeof suggestion->hint, " (did you mean \"%s\"?)",
+                       suggestion->best);
+}

@@ -1,0 +1,57 @@
+/* Strings. NULL reads as "" everywhere in this file. */
+#pragma once
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+#include "base/error.h"
+
+static inline const char *text_or_empty(const char *text)
+{
+    return text ? text : "";
+}
+
+/* Most texts that differ do so at once. */
+static inline bool text_equal(const char *a, const char *b)
+{
+    a = text_or_empty(a);
+    b = text_or_empty(b);
+    return *a == *b && strcmp(a, b) == 0;
+}
+
+bool text_starts_with(const char *text, const char *prefix);
+bool text_ends_with(const char *text, const char *suffix);
+
+/* Replaces the heap string in *slot with a copy of value; "" is kept as NULL. Without memory it
+ * returns false and leaves the slot alone. */
+bool text_set(char **slot, const char *value);
+
+/* As snprintf, but a cut never splits a UTF-8 character. Returns out. */
+char *text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3);
+char *text_vformat(char *out, size_t size, const char *format, va_list arguments)
+    __attribute__((format(printf, 3, 0)));
+
+/* Replaces each byte that is not part of valid UTF-8 with '?'. */
+void text_repair_utf8(char *text);
+
+/* Spreads names over an array of trees. Those that collide only make one tree deeper. */
+enum { HASH_BUCKETS = 32768 };
+size_t text_bucket(const char *text);
+
+bool text_is_dns_label(const char *text);
+
+/* Finds the known word that a misspelt one was meant to be. Start with {.word = ...}, offer each
+ * known word, and append suggestion_hint() to the error. */
+struct suggestion {
+    const char *word;
+    const char *best;
+    size_t distance;
+    char hint[128];
+};
+
+void suggestion_offer(struct suggestion *suggestion, const char *known);
+
+/* ` (did you mean "weight"?)`, or "" when nothing was near. */
+const char *suggestion_hint(struct suggestion *suggestion);

@@ -1,0 +1,135 @@
+#include "base/tree.h"
+
+#include <stdint.h>
+
+/* A node's height in the heap comes from its address. That shapes the tree, never its order. */
+static uint64_t weight(const struct node *node)
+{
+    uint64_t bits = (uintptr_t)node * UINT64_C(0x9e3779b97f4a7c15);
+    return (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
+}
+
+static struct node **slot_of(const struct node *node)
+{
+    struct node *parent = node->parent;
+    return parent ? &parent->child[parent->child[1] == node] : &node->tree->root;
+}
+
+static void rotate_up(struct node *node)
+{
+    struct node *parent = node->parent;
+    int side = parent->child[1] == node;
+    *slot_of(parent) = node;
+    node->parent = parent->parent;
+    parent->child[side] = node->child[!side];
+    if (parent->child[side])
+        parent->child[side]->parent = parent;
+    node->child[!side] = parent;
+    parent->parent = node;
+}
+
+static void summarize_upwards(const struct tree *tree, struct node *node)
+{
+    for (; tree->summarize && node; node = node->parent)
+        tree->summarize(node);
+}
+
+void tree_insert(struct tree *tree, struct node *node, const void *key, tree_compare *compare)
+{
+    tree_remove(node);
+    struct node *parent = NULL, **slot = &tree->root;
+    while (*slot) {
+        parent = *slot;
+        slot = &parent->child[compare(key, parent) >= 0];
+    }
+    *node = (struct node){.parent = parent, .tree = tree};
+    *slot = node;
+    tree->count++;
+    while (node->parent && weight(node) > weight(node->parent)) {
+        struct node *sinking = node->parent;
+        rotate_up(node);
+        if (tree->summarize)
+            tree->summarize(sinking);
+    }
+    summarize_upwards(tree, node);
+}
+
+void tree_remove(struct node *node)
+{
+    if (!node->tree)
+        return;
+    while (node->child[0] && node->child[1])
+        rotate_up(node->child[weight(node->child[1]) > weight(node->child[0])]);
+    struct node *heir = node->child[0] ? node->child[0] : node->child[1];
+    *slot_of(node) = heir;
+    if (heir)
+        heir->parent = node->parent;
+    node->tree->count--;
+    summarize_upwards(node->tree, node->parent);
+    *node = (struct node){0};
+}
+
+struct node *tree_find(const struct tree *tree, const void *key, tree_compare *compare)
+{
+    struct node *node = tree->root;
+    for (int order; node && (order = compare(key, node)) != 0;)
+        node = node->child[order > 0];
+    return node;
+}
+
+struct node *tree_after(const struct tree *tree, const void *key, tree_compare *compare)
+{
+    struct node *after = NULL;
+    for (struct node *node = tree->root; node;) {
+        bool before = compare(key, node) < 0;
+        if (before)
+            after = node;
+        node = node->child[!before];
+    }
+    return after;
+}
+
+static struct node *leftmost(struct node *node)
+{
+    while (node && node->child[0])
+        node = node->child[0];
+    return node;
+}
+
+struct node *tree_first(const struct tree *tree)
+{
+    return leftmost(tree->root);
+}
+
+struct node *tree_next(const struct node *node)
+{
+    if (node->child[1])
+        return leftmost(node->child[1]);
+    while (node->parent && node->parent->child[1] == node)
+        node = node->parent;
+    return node->parent;
+}
+
+static struct node *leftmost_where(struct node *node, tree_filter *filter, const void *context)
+{
+    if (!node || !filter(context, node))
+        return NULL;
+    while (node->child[0] && filter(context, node->child[0]))
+        node = node->child[0];
+    return node;
+}
+
+struct node *tree_first_where(const struct tree *tree, tree_filter *filter, const void *context)
+{
+    return leftmost_where(tree->root, filter, context);
+}
+
+struct node *tree_next_where(const struct node *node, tree_filter *filter, const void *context)
+{
+    struct node *below = leftmost_where(node->child[1], filter, context);
+    if (below)
+        return below;
+    while (node->parent && node->parent->child[1] == node)
+        node = node->parent;
+    return node->parent;
+}

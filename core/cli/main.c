@@ -1,0 +1,51 @@
+/* Finds the subcommand and runs it. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "cli/client.h"
+#include "cli/help.h"
+
+static const char *command_name(const char *word)
+{
+    if (text_equal(word, "--help") || text_equal(word, "-h"))
+        return "help";
+    return text_equal(word, "--version") || text_equal(word, "-V") ? "version" : word;
+}
+
+static int run_command(const struct command *command, char **words)
+{
+    struct invocation invocation = {.command = command};
+    struct error error;
+    int status = EXIT_OK;
+    if (!invocation_parse(&invocation, words, &error))
+        status = command_fail(EXIT_USAGE, "%s: %s; see \"damper %s --help\"", command->name,
+                              error.message, command->name);
+    else if (invocation_flag(&invocation, "help"))
+        help_print_command(command);
+    else
+        status = command->ask ? client_run(&invocation, command->ask) : command->run(&invocation);
+    invocation_clear(&invocation);
+    return status;
+}
+
+int main(int count, char **words)
+{
+    if (count < 2) {
+        help_print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    const char *name = command_name(words[1]);
+    if (name[0] == '-')
+        return command_fail(EXIT_USAGE, "options follow the command: damper COMMAND %s", name);
+    struct error error;
+    const struct command *command = command_find(name, &error);
+    if (!command)
+        return command_fail(EXIT_USAGE, "%s", error.message);
+
+    int status = run_command(command, words + 2);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_OK)
+        return command_fail(EXIT_FAILED, "cannot write the output: %s", strerror(errno));
+    return status;
+}

@@ -1,0 +1,187 @@
+#include "codec/answer.h"
+
+#include <string.h>
+
+#include "base/json/writer.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "engine/explain.h"
+
+void put_app_identity(TEXT_OUT *out, const struct app *app)
+{
+    put_text(out, "name", app->name);
+    put_text_or_null(out, "tenant", app->tenant);
+    put_text(out, "user", app->user);
+    put_text(out, "allocator", app->allocator);
+    put_text_or_null(out, "namespace", app->namespace);
+    put_pairs(out, "labels", &app->labels);
+    put_integer(out, "priority", app->priority);
+    put_object(out, "features");
+    put_boolean(out, "decommission", app->decommission);
+    put_text(out, "shuffle", shuffle_names[app->shuffle]);
+    end_object(out);
+}
+
+void put_profile_shape(TEXT_OUT *out, const struct profile *profile)
+{
+    put_object(out, "resources");
+    for (size_t i = 0; i < profile->resources.count; i++) {
+        const struct amount *amount = &profile->resources.items[i];
+        put_number(out, amount->name, quantity_to_number(amount->name, amount->value));
+    }
+    end_object(out);
+    put_integer(out, "min", profile->min);
+    put_count(out, "max", profile->max);
+    put_count(out, "max_memory", profile->max_memory ? profile->max_memory : NO_COUNT);
+}
+
+void put_app_standing(TEXT_OUT *out, const struct app *app)
+{
+    put_text(out, "id", app->id);
+    put_text(out, "state", app_state_names[app_state(app)]);
+    put_text(out, "reason", app_reason(app));
+    put_text_or_null(out, "queue", app->queue);
+    put_array(out, "holds");
+    for (int owner = 0; owner < HOLD_OWNERS; owner++) {
+        const struct hold *hold = &app->holds[owner];
+        if (!hold->active)
+            continue;
+        put_object(out, NULL);
+        put_text(out, "owner", hold_owner_names[owner]);
+        put_text(out, "by", hold->by);
+        put_text(out, "reason", hold->reason);
+        put_boolean(out, "force", hold->force);
+        put_time(out, "since", hold->since_ms);
+        end_object(out);
+    }
+    end_array(out);
+}
+
+void put_with_log(TEXT_OUT *out, const char *key, const char *text, const char *log, bool with_logs)
+{
+    char both[2 * EXPLAIN_TEXT_SIZE];
+    if (log && with_logs)
+        text = text_format(both, sizeof both, "%s: %s", text_or_empty(text), log);
+    put_text(out, key, text);
+}
+
+static void put_profile(TEXT_OUT *out, const struct engine *engine, const struct profile *profile,
+                        bool with_logs)
+{
+    char reason[EXPLAIN_TEXT_SIZE];
+    put_object(out, profile->id);
+    put_profile_shape(out, profile);
+    put_text(out, "admission", profile_admission_names[profile->admission]);
+    put_count(out, "inferred", profile->inferred);
+    put_count(out, "explicit", profile->explicit);
+    put_count(out, "override", profile->override);
+    put_integer(out, "requested", profile_requested(profile));
+    put_integer(out, "floor", profile_floor(profile));
+    put_count(out, "cap", profile->scaling.cap);
+    put_integer(out, "target", profile->target);
+    put_integer(out, "granted", profile->granted);
+    put_integer(out, "live", profile_live(profile));
+    put_integer(out, "launching", profile->launching);
+    put_integer(out, "running", profile->running);
+    put_integer(out, "draining", profile->draining);
+    put_text(out, "reason", engine_profile_reason(engine, profile, reason));
+    if (profile->last_error)
+        put_with_log(out, "last_error", profile->last_error, profile->last_error_log, with_logs);
+    else
+        put_null(out, "last_error");
+    end_object(out);
+}
+
+static void put_drain(TEXT_OUT *out, const struct app *app)
+{
+    int draining = 0;
+    app_each_profile (profile, app)
+        draining += profile->draining;
+    put_array(out, "drain");
+    if (draining)
+        app_each_executor (executor, app)
+            if (executor->state == EXECUTOR_DRAINING)
+                put_text(out, NULL, executor->id);
+    end_array(out);
+}
+
+void put_app(TEXT_OUT *out, const struct engine *engine, const struct app *app, bool with_logs)
+{
+    put_object(out, NULL);
+    put_app_standing(out, app);
+    put_app_identity(out, app);
+    put_integer(out, "version", app->version);
+    put_integer(out, "hold_generation", app->hold_generation);
+    put_drain(out, app);
+    put_object(out, "rank");
+    put_integer(out, "priority", app->rank.priority);
+    put_number(out, "weight", app->rank.weight);
+    put_boolean(out, "protect", app->rank.protect);
+    end_object(out);
+    put_count(out, "active_jobs", app->active_jobs);
+    put_time(out, "created", app->created_ms);
+    put_time(out, "ended", app->ended_ms);
+    put_time(out, "idle_since", app->idle_since_ms);
+    put_time(out, "starved_since", app->starved_since_ms);
+    put_object(out, "profiles");
+    app_each_profile (profile, app)
+        put_profile(out, engine, profile, with_logs);
+    end_object(out);
+    end_object(out);
+}
+
+/* The engine keeps each resource's addresses as one text: "0,1". */
+static void put_addresses(TEXT_OUT *out, const struct pairs *addresses)
+{
+    put_object(out, "addresses");
+    for (size_t i = 0; i < addresses->count; i++) {
+        put_array(out, addresses->items[i].key);
+        for (const char *at = text_or_empty(addresses->items[i].value); *at;) {
+            char address[256];
+            int length = (int)strcspn(at, ",");
+            put_text(out, NULL, text_format(address, sizeof address, "%.*s", length, at));
+            at += length + (at[length] == ',');
+        }
+        end_array(out);
+    }
+    end_object(out);
+}
+
+/* NULL until it is gone. */
+static const char *executor_outcome(const struct executor *executor)
+{
+    if (executor->state != EXECUTOR_GONE)
+        return NULL;
+    if (executor->taken_by)
+        return "taken";
+    if (executor->failed)
+        return "failed";
+    return executor->removing ? "removed" : "exited";
+}
+
+void put_executor(TEXT_OUT *out, const struct executor *executor, bool with_logs)
+{
+    bool launching = executor->state == EXECUTOR_LAUNCHING;
+    put_object(out, NULL);
+    put_text(out, "id", executor->id);
+    put_text(out, "profile", executor->profile->id);
+    put_text(out, "state", executor_state_names[executor->state]);
+    put_with_log(out, "reason", launching ? executor->note : executor->reason, executor->reason_log,
+                 with_logs);
+    put_text_or_null(out, "outcome", executor_outcome(executor));
+    put_text_or_null(out, "taken_by", executor->taken_by);
+    put_text_or_null(out, "host", executor->host);
+    put_addresses(out, &executor->addresses);
+    put_boolean(out, "idle", executor->idle);
+    put_boolean(out, "pinned", executor->pinned);
+    put_integer(out, "cached", executor->cached);
+    put_integer(out, "memory", executor_memory(executor));
+    put_count(out, "memory_used", executor->memory_used ? executor->memory_used : NO_COUNT);
+    put_count(out, "resize_to", executor->resize_to ? executor->resize_to : NO_COUNT);
+    put_text_or_null(out, "resize_error", executor->resize_error);
+    put_time(out, "created", executor->created_ms);
+    put_time(out, "started", executor->started_ms);
+    put_time(out, "ended", executor->ended_ms);
+    put_time(out, "deadline", executor->deadline_ms);
+    end_object(out);
+}

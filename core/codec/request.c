@@ -1,0 +1,147 @@
+#include "codec/request.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+enum {
+    LABELS_MAX = 256,
+    LABEL_SIZE_MAX = 4096,
+    PROFILE_RESOURCES_MAX = 32,
+    PRIORITY_MAX = 1000000000,
+};
+
+bool name_check(const char *what, const char *name, struct error *error)
+{
+    size_t length =
+        strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
+    if (length > 0 && length <= ID_SIZE_MAX && !name[length] && name[0] != '.' && name[0] != '-')
+        return true;
+    return fail(error, ERROR_INVALID,
+                "%s \"%.80s\" must be 1 to %d letters, digits, '_', and after the first '.' or '-'",
+                what, name, ID_SIZE_MAX);
+}
+
+/* ---- Registration ---- */
+
+static bool read_profile(const struct fields *profiles, const char *id, struct app *app)
+{
+    struct fields fields, unread;
+    if (!name_check("profiles: the id", id, profiles->error) ||
+        !fields_enter(profiles, id,
+                      KEYS("resources", "min", "max", "max_memory", "template", "launch"), &fields))
+        return false;
+    struct profile *profile = app_add_profile(app, id);
+    if (!profile)
+        return fail_memory(fields.error);
+    return field_amounts(&fields, "resources", PROFILE_RESOURCES_MAX, &profile->resources) &&
+           field_count(&fields, "min", EXECUTORS_MAX, &profile->min) &&
+           field_count(&fields, "max", EXECUTORS_MAX, &profile->max) &&
+           field_quantity(&fields, "max_memory", "memory", &profile->max_memory) &&
+           fields_enter(&fields, "template", NULL, &unread) &&
+           fields_enter(&fields, "launch", NULL, &unread);
+}
+
+static bool enter_profiles(const struct fields *fields, const char *key, struct fields *profiles)
+{
+    return fields_enter(fields, key, NULL, profiles) &&
+           (json_object_size(profiles->object) <= PROFILES_MAX ||
+            field_fail(fields, key, ERROR_TOO_LARGE, "has more than %d entries", PROFILES_MAX));
+}
+
+static bool read_profiles(const struct fields *fields, struct app *app)
+{
+    struct fields profiles;
+    const char *id;
+    json_t *value;
+    if (!field_required(fields, "profiles") || !enter_profiles(fields, "profiles", &profiles))
+        return false;
+    json_object_foreach (profiles.object, id, value)
+        if (!read_profile(&profiles, id, app))
+            return false;
+    return true;
+}
+
+static bool read_features(const struct fields *fields, struct app *app)
+{
+    struct fields features;
+    int shuffle = SHUFFLE_LOCAL;
+    bool ok = fields_enter(fields, "features", KEYS("decommission", "shuffle"), &features) &&
+              field_boolean(&features, "decommission", &app->decommission) &&
+              field_choice(&features, "shuffle", shuffle_names, SHUFFLES, &shuffle);
+    app->shuffle = (enum shuffle)shuffle;
+    return ok;
+}
+
+static bool read_priority(const struct fields *fields, struct app *app)
+{
+    int64_t priority = 0;
+    bool ok = field_integer(fields, "priority", -PRIORITY_MAX, PRIORITY_MAX, &priority);
+    app->priority = (int)priority;
+    return ok;
+}
+
+static bool read_namespace(const struct fields *fields, struct app *app)
+{
+    return field_copy(fields, "namespace", NAME_SIZE_MAX, &app->namespace) &&
+           (!app->namespace || text_is_dns_label(app->namespace) ||
+            field_fail(fields, "namespace", ERROR_INVALID,
+                       "must be up to 63 lower-case letters, digits and inner hyphens"));
+}
+
+bool description_read(const struct fields *fields, struct app *app)
+{
+    return field_copy(fields, "name", NAME_SIZE_MAX, &app->name) &&
+           (app->name || text_set(&app->name, app->id) || fail_memory(fields->error)) &&
+           field_copy(fields, "queue", QUEUE_NAME_SIZE - 1, &app->asked_queue) &&
+           field_pairs(fields, "labels", LABELS_MAX, LABEL_SIZE_MAX, &app->labels) &&
+           read_namespace(fields, app) && read_priority(fields, app) &&
+           read_features(fields, app) && read_profiles(fields, app);
+}
+
+/* ---- Demand ---- */
+
+static bool read_counts(const struct fields *fields, struct demand *demand)
+{
+    struct fields counts;
+    const char *profile;
+    json_t *value;
+    if (!enter_profiles(fields, "executors", &counts))
+        return false;
+    demand->count = 0;
+    demand->clear_others = json_is_null(json_object_get(fields->object, "executors"));
+    json_object_foreach (counts.object, profile, value) {
+        struct demand_count *count = &demand->counts[demand->count++];
+        *count = (struct demand_count){profile, NO_COUNT};
+        if (!field_count(&counts, profile, EXECUTORS_MAX, &count->count))
+            return false;
+    }
+    return true;
+}
+
+bool demand_read(const json_t *value, const char *path, struct demand *demand, struct error *error)
+{
+    struct fields fields;
+    int source = SOURCE_INFERRED;
+    demand->active_jobs = NO_COUNT;
+    demand->seq = -1;
+    bool ok = fields_open(&fields, value, path, KEYS("source", "executors", "active_jobs", "seq"),
+                          error) &&
+              field_required(&fields, "source") &&
+              field_choice(&fields, "source", source_names, SOURCE_EXPLICIT + 1, &source) &&
+              read_counts(&fields, demand) &&
+              field_count(&fields, "active_jobs", INT32_MAX, &demand->active_jobs) &&
+              field_integer(&fields, "seq", 0, INT64_MAX, &demand->seq);
+    demand->source = (enum demand_source)source;
+    return ok;
+}
+
+bool override_read(const json_t *value, struct demand *demand, struct error *error)
+{
+    struct fields fields;
+    demand->source = SOURCE_OVERRIDE;
+    demand->active_jobs = NO_COUNT;
+    demand->seq = -1;
+    return fields_open(&fields, value, "", KEYS("executors"), error) &&
+           field_required(&fields, "executors") && read_counts(&fields, demand);
+}

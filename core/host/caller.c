@@ -1,0 +1,63 @@
+#include "host/caller.h"
+
+#include <openssl/crypto.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "host/internal.h"
+
+const char *const role_names[] = {"admin", "tenant", "viewer", "fact_writer"};
+
+static bool same_token(const char *given, const char *known)
+{
+    size_t size = strlen(known);
+    return strlen(given) == size && CRYPTO_memcmp(given, known, size) == 0;
+}
+
+bool caller_from_token(const struct host *host, const char *token, struct caller *caller)
+{
+    const struct config *config = host->setup.config;
+    const struct credential *found = NULL;
+    for (size_t i = 0; i < config->credential_count; i++)
+        if (same_token(token, host->keyring.tokens.items[i]))
+            found = &config->credentials[i];
+    if (!found)
+        return false;
+    caller->role = found->role;
+    text_format(caller->user, sizeof caller->user, "%s", found->name);
+    text_format(caller->tenant, sizeof caller->tenant, "%s",
+                found->role == ROLE_TENANT ? found->name : "");
+    return true;
+}
+
+bool caller_sees(const struct caller *caller, const char *tenant)
+{
+    if (caller->role == ROLE_TENANT)
+        return tenant && text_equal(caller->tenant, tenant);
+    return caller->role != ROLE_FACT_WRITER;
+}
+
+bool caller_sees_logs(const struct caller *caller)
+{
+    return caller->role == ROLE_ADMIN || caller->role == ROLE_TENANT;
+}
+
+struct app *caller_find_app(const struct caller *caller, const struct engine *engine,
+                            const char *id, struct error *error)
+{
+    struct app *app = engine_app(engine, id);
+    if (app && caller_sees(caller, app->tenant))
+        return app;
+    error_set(error, ERROR_NOT_FOUND, "there is no app %s: register it, or look in GET /v1/apps",
+              id);
+    return NULL;
+}
+
+bool caller_sees_queue(const struct caller *caller, const struct engine *engine, const char *queue)
+{
+    if (caller->role != ROLE_TENANT)
+        return true;
+    const struct tenant_settings *tenant = settings_tenant(engine_settings(engine), caller->tenant);
+    return tenant && queue && *queue && tenant_may_use_queue(tenant, queue);
+}

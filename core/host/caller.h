@@ -1,0 +1,31 @@
+/* Who is calling, and which apps are theirs. */
+#pragma once
+
+#include "codec/request.h"
+#include "host/config.h"
+
+struct host;
+
+struct caller {
+    enum role role;
+    char user[USER_SIZE];
+    char tenant[USER_SIZE]; /* "" unless the role is ROLE_TENANT */
+    bool is_account;        /* Kubernetes vouched for its token */
+};
+
+extern const char *const role_names[ROLE_FACT_WRITER + 1];
+
+/* False for a token that the config does not know. Its time tells nothing of a near miss. */
+bool caller_from_token(const struct host *host, const char *token, struct caller *caller);
+
+/* Whether the caller may know of an app of this tenant, which is NULL for an admin's app. */
+bool caller_sees(const struct caller *caller, const char *tenant);
+
+/* Whether it may read text from the executors' logs of the apps that it sees. */
+bool caller_sees_logs(const struct caller *caller);
+
+/* Another tenant's app is not found, just as one that does not exist. */
+struct app *caller_find_app(const struct caller *caller, const struct engine *engine,
+                            const char *id, struct error *error);
+
+bool caller_sees_queue(const struct caller *caller, const struct engine *engine, const char *queue);

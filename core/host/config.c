@@ -1,0 +1,55 @@
+/* Looking things up in a loaded config, and freeing it. */
+#include "host/config.h"
+
+#include "base/text.h"
+
+static void policy_spec_clear(struct policy_spec *policy)
+{
+    g_free(policy->source);
+    g_free(policy->name);
+    g_free(policy->file);
+    json_decref(policy->match);
+    json_decref(policy->options);
+    json_decref(policy->lines);
+}
+
+void config_free(struct config *config)
+{
+    if (!config)
+        return;
+    for (size_t i = 0; i < config->credential_count; i++) {
+        g_free(config->credentials[i].name);
+        g_free(config->credentials[i].file);
+    }
+    for (size_t i = 0; i < config->policy_count; i++)
+        policy_spec_clear(&config->policies[i]);
+    settings_clear(&config->settings);
+    names_clear(&config->files);
+    json_decref(config->values);
+    g_free(config->allocators);
+    g_free(config->credentials);
+    g_free(config->policies);
+    g_free(config->state_dir);
+    g_free(config->folder);
+    g_free(config->file);
+    g_free(config);
+}
+
+json_t *config_value(const struct config *config, ...)
+{
+    json_t *value = config->values;
+    va_list keys;
+    va_start(keys, config);
+    for (const char *key; (key = va_arg(keys, const char *));)
+        value = json_object_get(value, key);
+    va_end(keys);
+    return value;
+}
+
+const struct allocator_config *config_allocator(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->allocator_count; i++)
+        if (text_equal(config->allocators[i].name, name))
+            return &config->allocators[i];
+    return NULL;
+}

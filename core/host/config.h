@@ -1,0 +1,71 @@
+/* The operator's config as plain data. core/config loads it, and after that it never changes. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/os/log.h"
+#include "bindings/lua/chain.h"
+#include "engine/settings.h"
+#include "host/plugins.h"
+#include "net/http/http.h"
+
+enum role { ROLE_ADMIN, ROLE_TENANT, ROLE_VIEWER, ROLE_FACT_WRITER };
+
+/* A caller that shows a token. */
+struct credential {
+    enum role role;
+    char *name;        /* the tenant's, viewer's or fact writer's; or "admin" */
+    char *file;        /* that holds the token; absolute */
+    bool is_generated; /* state_dir/admin.token, which the server makes if it is missing */
+};
+
+struct listen_address {
+    char host[48]; /* an IP address, without brackets */
+    int port;
+    bool is_loopback;
+};
+
+/* One entry of `allocators`. */
+struct allocator_config {
+    const char *name;
+    const struct allocator_type *type;
+    json_t *options;
+};
+
+struct config {
+    char *file;      /* as it was given; NULL for the defaults */
+    char *folder;    /* absolute: what paths are relative to */
+    char *state_dir; /* absolute */
+    struct listen_address listen;
+    const char *cert_file, *key_file; /* both NULL without TLS */
+    struct http_limits http;
+    enum log_level log_level;
+    enum log_format log_format;
+
+    /* To hand it to an owner, copy the struct and zero this one. */
+    struct settings settings;
+
+    const struct store_type *store;
+    struct allocator_config *allocators; /* they borrow from `values` */
+    size_t allocator_count;
+    struct credential *credentials; /* the admin's first; none offline */
+    size_t credential_count;
+    struct policy_spec *policies; /* for chain_load(); a path is absolute */
+    size_t policy_count;
+
+    /* Every key that was set, converted as option.h says. A section that is added to the list in
+     * schema.c is read from here. "allocators" is always there, with each one's options. */
+    json_t *values;
+
+    /* What a reload watches: the config, policy files, token files, the certificate and its key. */
+    struct names files;
+};
+
+void config_free(struct config *config);
+
+/* The value at a path of keys that ends with NULL, or NULL if it is not set:
+ * config_value(config, "tenants", name, "service_accounts", NULL). */
+json_t *config_value(const struct config *config, ...) __attribute__((sentinel));
+
+/* NULL if there is none of that name. */
+const struct allocator_config *config_allocator(const struct config *config, const char *name);

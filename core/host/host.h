@@ -1,0 +1,133 @@
+/* The host: it owns the engine, and is the only way to it. Plug-ins see it through this file and
+ * through their port: source.h, allocator.h, store.h or quota.h. It all runs on the loop's thread.
+ *
+ * Requests, observations, timers and reloads wait for a pass, and a pass goes: reads, writes,
+ * decide, commit, act, answer. So an answer or an action never shows what is not stored, and one
+ * commit serves all that arrived during the last. */
+#pragma once
+
+#include <uv.h>
+
+#include "engine/engine.h"
+#include "host/config.h"
+
+struct host;
+
+/* ---- Its life, for whoever wires the program together ---- */
+
+struct host_options {
+    uv_loop_t *loop;
+    const struct plugins *plugins;
+
+    /* Loads the config, at the start and for each reload, on any thread. Whether it succeeds or
+     * not, it adds to `files` those that it read or tried to. */
+    struct config *(*load_config)(const void *context, struct names *files, struct error *error);
+    const void *context;
+};
+
+/* Loads the config, opens the store and starts the sources. The host then works while the loop
+ * runs, and closes its handles when it has stopped. A start that fails counts as a stop. */
+struct host *host_start(const struct host_options *options);
+
+/* Answers what it has taken, then closes. `failure` is NULL for a clean stop. Executors keep
+ * running. */
+void host_stop(struct host *host, const struct error *failure);
+
+/* Once the loop has ended. It fails with the failure that stopped the host, if one did. */
+bool host_destroy(struct host *host, struct error *error);
+
+/* ---- What it lends. The config, the policies and the certificate hold until the loop goes on. */
+
+uv_loop_t *host_loop(const struct host *host);
+const struct config *host_config(const struct host *host);
+struct chain *host_policies(const struct host *host);
+const char *host_state_dir(const struct host *host);
+
+/* A DNS label, kept in the store, that marks this server's executors. */
+const char *host_instance(const struct host *host);
+
+/* NULL unless the config or one of its plug-ins needs Kubernetes. */
+struct kube *host_kube(const struct host *host);
+
+/* The certificate that the server shows, or NULL; and the port that it listens on. */
+struct http_tls *host_tls(const struct host *host);
+int host_port(const struct host *host);
+
+/* To read from. NULL while the state is being loaded. Only a job may send it events. */
+struct engine *host_engine(const struct host *host);
+
+/* The wall clock, in milliseconds since 1970. */
+int64_t host_now_ms(void);
+
+/* ---- Passes ---- */
+
+/* Work for a pass. Its owner keeps it alive until finish(), and keeps ids rather than pointers into
+ * the engine, which may be another one by then. */
+struct job {
+    /* Sends the engine events. NULL for a job that only reads. */
+    bool (*apply)(struct job *job, struct engine *engine, struct error *error);
+
+    /* Called once. With no error, the engine is as stored, with this job decided. */
+    void (*finish)(struct job *job, const struct error *error);
+
+    struct link waiting;
+    int64_t submitted_ms;
+    struct error error;
+};
+
+/* Fails, and never calls finish(), when the inbox is full or the host is closed. A job that finds
+ * the state not loaded waits a little for it. */
+bool host_submit(struct host *host, struct job *job, struct error *error);
+
+/* Whether a read that comes straight from the loop may skip the inbox. If so, the engine is as
+ * stored and has been told the time. */
+bool host_read_now(struct host *host);
+
+/* Asks for a pass although no job waits. */
+void host_request_pass(struct host *host);
+
+/* Reads the config and the policies again. `job` may be NULL. If the reload fails, the job finishes
+ * with the error; else it is submitted. */
+void host_reload(struct host *host, struct job *job);
+
+/* Hears of what was stored. It may read the engine and submit jobs. Each member may be NULL. */
+struct observer {
+    /* There is a new engine, which has decided nothing yet. */
+    void (*state_loaded)(struct observer *observer);
+
+    /* An app changed or is forgotten; after a load, each app. */
+    void (*app_stored)(struct observer *observer, const struct app *app);
+    void (*pass_stored)(struct observer *observer);
+
+    /* The engine is gone, with what it had decided since the last pass_stored(). */
+    void (*state_dropped)(struct observer *observer);
+    void (*reloaded)(struct observer *observer, const struct config *before);
+
+    /* The tokens and the certificate were read again, with a reload or without. */
+    void (*keyring_changed)(struct observer *observer);
+    struct link link;
+};
+
+/* Until the host closes, or list_remove(&observer->link). */
+void host_observe(struct host *host, struct observer *observer);
+
+/* ---- How it is doing ---- */
+
+/* Whether the state and the allocators' listings are loaded; if not, the error says why. */
+bool host_is_ready(const struct host *host, struct error *error);
+bool host_is_stopping(const struct host *host);
+
+struct host_stats {
+    int64_t started_ms;
+    uint64_t passes, commits, store_errors;
+    uint64_t pass_ns, commit_ns;
+    size_t pending_jobs;
+    uint64_t refused_jobs;
+    bool is_as_stored; /* the engine is loaded, and no commit is under way */
+
+    uint64_t reloads, failed_reloads;
+    int64_t last_reload_ms, loaded_ms; /* the start counts as the first reload */
+    struct error reload_error;         /* of the last one; ERROR_NONE if it succeeded */
+};
+
+struct host_stats host_stats(const struct host *host);

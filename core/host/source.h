@@ -1,0 +1,75 @@
+/* The port for sources, which is where apps and requests come from.
+ *
+ * A source tells who is calling, and submits jobs (host.h). Inside a job it registers apps through
+ * this file, so that every source checks them in the same way. */
+#pragma once
+
+#include "host/caller.h"
+#include "host/events.h"
+#include "host/history.h"
+#include "host/host.h"
+
+struct source;
+
+struct source_type {
+    /* Called once the store is open, and before the state is loaded. */
+    struct source *(*open)(struct host *host, struct error *error);
+
+    /* Takes no more work, and calls source_stopped() once all that it took is answered. */
+    void (*stop)(struct source *source);
+
+    /* No job of its own is left. It frees itself once its handles have closed. */
+    void (*close)(struct source *source);
+};
+
+/* The first member of each source's own struct. The host fills it in after open(). */
+struct source {
+    const struct source_type *type;
+    struct link link;
+    bool has_stopped;
+};
+
+void source_stopped(struct host *host, struct source *source);
+
+/* For the source that takes the config's `listen`. */
+void host_set_port(struct host *host, int port);
+
+/* ---- Registering ---- */
+
+struct app_spec {
+    const char *id;
+    const json_t *body; /* as in PUT /v1/apps/ID */
+    bool unattended;    /* no driver calls in for the app, so it is never lost */
+};
+
+/* From a job's apply(). Returns the app that stands under the id. Registering again may add
+ * profiles, and must agree on the rest. */
+struct app *host_register(struct host *host, const struct caller *caller,
+                          const struct app_spec *spec, struct error *error);
+
+/* What a registration, with a "demand" beside its other keys, would be granted now. Nothing
+ * changes. The caller destroys the app. */
+struct app *host_evaluate(struct host *host, const struct caller *caller, const json_t *body,
+                          struct error *error);
+
+/* ---- What a source may show ---- */
+
+struct journal *host_journal(struct host *host);
+const struct history *host_history(const struct host *host);
+
+/* The least time between two writes of inferred demand for one app; 0 for none. */
+int64_t host_demand_interval_ms(const struct host *host);
+
+/* ---- Leadership ---- */
+
+/* Where a standby sends its requests. The strings hold until the loop goes on. */
+struct leader {
+    const char *url; /* NULL while there is none */
+    const char *key; /* as http_tls_pin() gives it */
+};
+
+/* Whether another server leads, or this one waits to. */
+bool host_is_standby(const struct host *host);
+
+/* Ask before serving each request: a leader whose time is up stops inside this call. */
+struct leader host_leader(struct host *host);

@@ -1,0 +1,45 @@
+#include "host/state_dir.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/os/file.h"
+#include "base/text.h"
+
+/* A record lock, since a forked executor does not inherit one, and it ends with the process. */
+static bool take_lock(struct state_dir *dir, struct error *error)
+{
+    char path[PATH_MAX];
+    text_format(path, sizeof path, "%s/lock", dir->path);
+    dir->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (dir->lock < 0)
+        return fail(error, ERROR_UNAVAILABLE, "cannot write %s: %s; choose another state_dir", path,
+                    strerror(errno));
+    struct flock lock = {.l_type = F_WRLCK};
+    if (fcntl(dir->lock, F_SETLK, &lock) == 0)
+        return true;
+    if ((errno != EAGAIN && errno != EACCES) || fcntl(dir->lock, F_GETLK, &lock) != 0)
+        return fail(error, ERROR_UNAVAILABLE, "cannot lock %s: %s", path, strerror(errno));
+    return fail(error, ERROR_CONFLICT,
+                "another server (process %d) is using %s: stop it, or choose another state_dir",
+                (int)lock.l_pid, dir->path);
+}
+
+/* Others may pass through the folder, since a tenant's executors work below it. Each file in it
+ * guards itself. */
+bool state_dir_open(struct state_dir *dir, const char *path, struct error *error)
+{
+    if (strlen(path) >= sizeof dir->path)
+        return fail(error, ERROR_TOO_LARGE, "state_dir is longer than %zu bytes",
+                    sizeof dir->path - 1);
+    text_format(dir->path, sizeof dir->path, "%s", path);
+    return file_make_folders(path, 0711, error) && take_lock(dir, error);
+}
+
+void state_dir_close(struct state_dir *dir)
+{
+    if (dir->lock > 0)
+        close(dir->lock);
+}

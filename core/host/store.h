@@ -1,0 +1,79 @@
+/* The port for stores, which keep the state.
+ *
+ * A store lives on the loop and never blocks it. It has one load or commit under way at a time, and
+ * ends each with one call of store_done(), never from inside the call that started it. Until then
+ * nobody else changes the engine, so the store may work on it from another thread. */
+#pragma once
+
+#include <jansson.h>
+#include <uv.h>
+
+#include "host/source.h"
+
+enum { INSTANCE_SIZE = 64 };
+
+/* Ends a load or commit; `error` is NULL for success. After a failure the host drops the engine,
+ * waits, and loads a new one. A first load that fails with anything but ERROR_UNAVAILABLE stops it.
+ */
+void store_done(struct host *host, const struct error *error);
+
+/* The engine may no longer equal the store, as when another server leads now. The host drops it and
+ * calls load() again, once a commit that is under way has ended. */
+void store_outdated(struct host *host, const char *reason);
+
+/* Why a store that is missing counts as lost. */
+struct loss {
+    const char *sign;     /* what an earlier store left: "the pod etl/nightly-3" */
+    const char *instance; /* that store's, or "" */
+    bool may_be_foreign;  /* the sign may be the work of another server */
+};
+
+struct store;
+
+struct store_type {
+    const char *name; /* the config's `store` */
+    bool needs_kube;
+
+    /* It starts no work before load(). */
+    struct store *(*open)(struct host *host, struct error *error);
+
+    /* Restores all that is stored into an engine that is configured and not started, and sets
+     * `instance`. A standby ends this call only when it leads. */
+    void (*load)(struct store *store, struct engine *engine);
+
+    /* Words the refusal to start on a lost store, with the ways out. */
+    void (*describe_loss)(const struct store *store, const struct loss *loss, struct error *error);
+
+    /* Stores engine_changes(), which are not empty. */
+    void (*commit)(struct store *store, const struct engine *engine);
+
+    /* May be NULL. Refuses a registration that it could not store. `known` is the app that stands
+     * under its id, or NULL. */
+    bool (*check)(const struct app *app, const struct app *known, struct error *error);
+
+    /* NULL for a store with no standbys. Asked before each request is served, so that a leader
+     * whose time is up can stop. */
+    struct leader (*leader)(struct store *store);
+
+    /* May be NULL. Makes the app's stored form the owner of one of its pods. */
+    bool (*own_pod)(struct store *store, const struct app *app, json_t *pod);
+
+    /* May be NULL. At a stop: ends the load or commit under way soon, if need be with an error. */
+    void (*interrupt)(struct store *store);
+
+    /* With nothing under way. It frees itself once its handles have closed. */
+    void (*close)(struct store *store);
+};
+
+/* The first member of each store's own struct. */
+struct store {
+    const struct store_type *type;
+    char instance[INSTANCE_SIZE]; /* a DNS label that marks this server's executors */
+    int64_t demand_interval_ms;   /* the least between two writes of inferred demand for one app */
+    bool standby; /* its load() waits for the lead, and leaves the engine alone meanwhile */
+
+    /* Where there is no store, a load makes one only if the server has set `may_create`. Otherwise
+     * it fails and sets `is_missing`; also `sign` and `instance`, if it knows of an earlier one. */
+    bool may_create, is_missing;
+    char sign[200];
+};

@@ -1,0 +1,336 @@
+/* One client's connection: reads, hands requests to the handler one at a time, writes, and closes.
+ * Whatever happens to it, connection_work() decides what comes next. */
+#include "net/http/connection.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+/* A client that pipelines is read and served only this far ahead of what it has taken. */
+enum { AHEAD_BYTES = 65536 };
+enum { KEEPALIVE_SECONDS = 60, TLS_HANDSHAKE_BYTE = 0x16 };
+
+struct sending {
+    uv_write_t write;
+    struct buffer bytes;
+};
+
+static uv_stream_t *stream_of(struct connection *connection)
+{
+    return (uv_stream_t *)&connection->socket;
+}
+
+static bool is_closing(const struct connection *connection)
+{
+    return uv_is_closing((const uv_handle_t *)&connection->socket);
+}
+
+static bool handler_has_request(const struct connection *connection)
+{
+    return connection->phase == PHASE_HANDLING || connection->phase == PHASE_STREAMING;
+}
+
+void connection_wait(struct connection *connection, enum wait wait)
+{
+    struct list *list = &connection->server->waiting[wait];
+    if (connection->waiting.list == list)
+        return;
+    connection->since_ms = uv_now(connection->socket.loop);
+    list_append(list, &connection->waiting);
+}
+
+/* ---- Closing ---- */
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct connection *connection = handle->data;
+    connection->closed = true;
+    connection_work(connection);
+}
+
+void connection_close(struct connection *connection)
+{
+    if (is_closing(connection))
+        return;
+    connection->server->counts.connections--;
+    connection_wait(connection, WAIT_HANDLER);
+    uv_close((uv_handle_t *)&connection->socket, on_closed);
+}
+
+/* Frees a closed connection, unless the handler still means to answer. */
+static void release(struct connection *connection)
+{
+    struct exchange *exchange = &connection->exchange;
+    if (handler_has_request(connection) && !exchange->abandoned)
+        return;
+    if (handler_has_request(connection))
+        exchange->abandoned(exchange->context);
+    request_reset(connection);
+    tls_session_destroy(connection->tls);
+    buffer_clear(&connection->input);
+    buffer_clear(&connection->output);
+    server_forget(connection);
+    g_free(connection);
+}
+
+/* ---- Writing ---- */
+
+static void on_written(uv_write_t *write, int status)
+{
+    struct connection *connection = write->handle->data;
+    buffer_clear(&connection->sending->bytes);
+    g_free(connection->sending);
+    connection->sending = NULL;
+    if (status < 0)
+        connection_close(connection);
+    if (is_closing(connection))
+        return;
+    connection_wait(connection, WAIT_HANDLER); /* progress: the reader's time starts anew */
+    connection_work(connection);
+}
+
+/* Takes the buffer's bytes. */
+static bool send_rest(struct connection *connection, struct buffer *bytes, size_t sent)
+{
+    struct sending *sending = malloc(sizeof *sending);
+    uv_buf_t rest = {.base = bytes->data + sent, .len = bytes->size - sent};
+    if (!sending || uv_write(&sending->write, stream_of(connection), &rest, 1, on_written) != 0) {
+        g_free(sending);
+        return false;
+    }
+    sending->bytes = *bytes;
+    *bytes = (struct buffer){0};
+    connection->sending = sending;
+    connection->unsent_bytes = rest.len;
+    return true;
+}
+
+static bool send_bytes(struct connection *connection, struct buffer *bytes)
+{
+    if (bytes->size == 0)
+        return true;
+    uv_buf_t all = {.base = bytes->data, .len = bytes->size};
+    int sent = uv_try_write(stream_of(connection), &all, 1);
+    if (sent == UV_EAGAIN)
+        sent = 0;
+    return sent >= 0 && ((size_t)sent == bytes->size || send_rest(connection, bytes, (size_t)sent));
+}
+
+void connection_flush(struct connection *connection)
+{
+    if (connection->sending || is_closing(connection))
+        return;
+    struct buffer *output = &connection->output, *wire = output;
+    bool ok = !output->failed;
+    if (connection->tls) {
+        ok = ok && tls_encrypt(connection->tls, output->data, output->size);
+        if (connection->phase == PHASE_DONE)
+            tls_end(connection->tls);
+        buffer_clear(output);
+        wire = tls_wire(connection->tls);
+    }
+    if (!ok || wire->failed || !send_bytes(connection, wire))
+        connection_close(connection);
+    buffer_clear(wire);
+}
+
+size_t connection_backlog(const struct connection *connection)
+{
+    return connection->output.size + connection->socket.write_queue_size;
+}
+
+void connection_finish(struct connection *connection)
+{
+    connection->phase = connection->exchange.keep_alive ? PHASE_READING : PHASE_DONE;
+    request_reset(connection);
+    if (connection->working)
+        return;
+    connection_flush(connection);
+    server_schedule(connection);
+}
+
+/* ---- Reading ---- */
+
+static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
+{
+    (void)suggested;
+    struct http_server *server = ((struct connection *)handle->data)->server;
+    *buffer = uv_buf_init(server->scratch, sizeof server->scratch);
+}
+
+static void hear_first_byte(struct connection *connection, char byte)
+{
+    const struct http_tls *tls = connection->server->tls;
+    connection->heard = true;
+    if (tls && byte != TLS_HANDSHAKE_BYTE)
+        response_refuse(connection, 400, "invalid", "this server speaks TLS: use https://");
+    else if (tls && !(connection->tls = tls_session_create(tls)))
+        connection_close(connection);
+}
+
+static void take_bytes(struct connection *connection, const char *bytes, size_t size)
+{
+    if (!connection->heard)
+        hear_first_byte(connection, bytes[0]);
+    if (connection->phase == PHASE_DONE)
+        connection->lingers = true;
+    else if (!connection->tls)
+        buffer_append(&connection->input, bytes, size);
+    else if (!tls_decrypt(connection->tls, bytes, size, &connection->input))
+        connection->input_ended = true;
+}
+
+static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer)
+{
+    struct connection *connection = stream->data;
+    if (size > 0)
+        take_bytes(connection, buffer->base, (size_t)size);
+    connection->input_ended |= size == UV_EOF;
+    if (connection->input.failed || (size < 0 && size != UV_EOF))
+        connection_close(connection);
+    connection_work(connection);
+}
+
+static void pace_reading(struct connection *connection)
+{
+    bool wanted = !connection->input_ended && connection->input.size < AHEAD_BYTES;
+    if (wanted == connection->reading)
+        return;
+    connection->reading = wanted;
+    if (!wanted)
+        uv_read_stop(stream_of(connection));
+    else if (uv_read_start(stream_of(connection), on_allocate, on_read) != 0)
+        connection_close(connection);
+}
+
+/* ---- Serving ---- */
+
+static void dispatch(struct connection *connection)
+{
+    struct http_server *server = connection->server;
+    connection->served = true;
+    server->counts.requests++;
+    connection_wait(connection, WAIT_HANDLER);
+    server->options.handle(&connection->exchange.request, server->options.context);
+}
+
+/* A server that is only full must not look dead. It still hangs up as on any client too many. */
+static bool is_probe(const struct connection *connection)
+{
+    const char *probe = connection->server->options.probe;
+    return connection->exchange.begun ||
+           (probe && connection->input.size >= strlen(probe) &&
+            memcmp(connection->input.data, probe, strlen(probe)) == 0);
+}
+
+static void serve_input(struct connection *connection)
+{
+    struct buffer *input = &connection->input;
+    size_t used = 0;
+    if (connection->over_limit && connection->phase == PHASE_READING && input->size &&
+        !is_probe(connection))
+        response_refuse(connection, 503, "too_many_connections",
+                        "the server has no room for another connection (http.max_connections, or "
+                        "its limit on open files); try again");
+    while (used < input->size && connection->phase == PHASE_READING && !connection->sending &&
+           !is_closing(connection)) {
+        used += request_parse(connection, input->data + used, input->size - used);
+        if (connection->phase == PHASE_HANDLING)
+            dispatch(connection);
+        if (connection->output.size >= AHEAD_BYTES)
+            connection_flush(connection);
+    }
+    connection->lingers |= connection->phase == PHASE_DONE && used < input->size;
+    if (used == input->size || connection->phase == PHASE_DONE)
+        buffer_clear(input);
+    else
+        buffer_consume(input, used);
+}
+
+static bool expects_no_more(const struct connection *connection)
+{
+    return connection->phase == PHASE_READING && connection->input.size == 0 &&
+           (connection->input_ended ||
+            (connection->server->closing && !connection->exchange.begun));
+}
+
+/* Everything is written. Closing with bytes unread would reset the connection. */
+static void hang_up(struct connection *connection)
+{
+    uv_os_fd_t fd;
+    if (!connection->lingers || connection->input_ended ||
+        uv_fileno((uv_handle_t *)&connection->socket, &fd) != 0) {
+        connection_close(connection);
+        return;
+    }
+    request_reset(connection);
+    shutdown(fd, SHUT_WR);
+    connection_wait(connection, WAIT_HANGUP);
+}
+
+static void settle(struct connection *connection)
+{
+    const struct exchange *exchange = &connection->exchange;
+    if (handler_has_request(connection) && exchange->abandoned && connection->input_ended)
+        connection_close(connection);
+    else if (connection->sending)
+        connection_wait(connection, WAIT_READER);
+    else if (connection->phase == PHASE_DONE)
+        hang_up(connection);
+    else if (handler_has_request(connection))
+        connection_wait(connection, WAIT_HANDLER);
+    else if (connection->over_limit)
+        connection_wait(connection, WAIT_HANGUP);
+    else
+        connection_wait(connection,
+                        exchange->begun || !connection->served ? WAIT_REQUEST : WAIT_IDLE);
+}
+
+static void report_drain(struct connection *connection)
+{
+    struct exchange *exchange = &connection->exchange;
+    if (!exchange->had_backlog || connection->sending || is_closing(connection))
+        return;
+    exchange->had_backlog = false;
+    if (exchange->drained)
+        exchange->drained(exchange->context);
+}
+
+void connection_work(struct connection *connection)
+{
+    list_remove(&connection->due);
+    if (connection->closed) {
+        release(connection);
+        return;
+    }
+    connection->working = true;
+    serve_input(connection);
+    if (expects_no_more(connection))
+        connection->phase = PHASE_DONE;
+    connection_flush(connection);
+    connection->working = false;
+    if (!is_closing(connection))
+        pace_reading(connection);
+    if (!is_closing(connection))
+        settle(connection);
+    report_drain(connection);
+}
+
+struct connection *connection_accept(struct http_server *server)
+{
+    struct connection *connection = calloc(1, sizeof *connection);
+    if (!connection)
+        return NULL;
+    connection->server = server;
+    server->counts.connections++;
+    request_reset(connection);
+    uv_tcp_init(server->listener.loop, &connection->socket);
+    connection->socket.data = connection;
+    if (uv_accept((uv_stream_t *)&server->listener, stream_of(connection)) != 0) {
+        connection_close(connection);
+        return connection;
+    }
+    uv_tcp_nodelay(&connection->socket, 1);
+    uv_tcp_keepalive(&connection->socket, 1, KEEPALIVE_SECONDS);
+    return connection;
+}

@@ -1,0 +1,111 @@
+/* The inside of the HTTP server. server.c accepts connections and times them out, connection.c
+ * moves their bytes, request.c parses, and response.c formats. Buffers are freed as soon as they
+ * are empty, so a waiting connection costs little more than its struct. */
+#pragma once
+
+#include <llhttp.h>
+#include <time.h>
+
+#include "base/buffer.h"
+#include "base/list.h"
+#include "net/http/http.h"
+#include "net/http/tls.h"
+
+/* What a connection waits for. Each has one timeout, so each list is in order of expiry. */
+enum wait { WAIT_REQUEST, WAIT_IDLE, WAIT_READER, WAIT_HANGUP, WAIT_HANDLER, WAIT_KINDS };
+
+struct http_server {
+    uv_tcp_t listener;
+    struct sockaddr_in6 address; /* or an IPv4 one, which keeps its port in the same place */
+    bool listen_again;           /* the listener has closed */
+    uv_timer_t sweeper;
+    uv_idle_t worker; /* runs while `due` is not empty */
+    int open_handles;
+
+    struct http_server_options options;
+    struct http_tls *tls; /* its own reference, or NULL */
+    size_t descriptors;   /* how many of the process's the connections may take */
+    struct list waiting[WAIT_KINDS];
+    struct list due; /* connections with work to do on the next turn of the loop */
+    struct http_counts counts;
+    size_t buffered_bytes;
+    uint64_t warned_ms;
+    bool accept_again; /* memory ran out, and libuv listens no more until its client is taken */
+
+    bool closing;
+    uint64_t close_by_ms;
+    http_callback *closed;
+
+    time_t date_time;
+    char date[32];
+    char scratch[65536]; /* every read lands here first */
+};
+
+enum phase { PHASE_READING, PHASE_HANDLING, PHASE_STREAMING, PHASE_DONE };
+
+/* One request and its answer. */
+struct exchange {
+    struct http_request request;
+    struct buffer head; /* the target, then each header's name and value, each with its NUL */
+    struct buffer body;
+    void *index; /* the request's arrays and decoded text */
+
+    size_t head_bytes;
+    bool begun, head_ended, in_line, line_has_text; /* for the scan ahead of the parser */
+    bool headers_parsed;
+
+    bool is_head, is_http_1_0, keep_alive;
+    bool had_backlog;
+    http_callback *abandoned, *drained;
+    void *context;
+};
+
+struct connection {
+    uv_tcp_t socket;
+    struct http_server *server;
+    struct tls_session *tls;
+    llhttp_t parser;
+    struct exchange exchange;
+    enum phase phase; /* PHASE_DONE: it will take no more requests */
+
+    struct buffer input;     /* not parsed yet */
+    struct buffer output;    /* not encrypted or written yet */
+    struct sending *sending; /* the one write in flight, or NULL */
+    size_t unsent_bytes;     /* of that write, when it last made progress */
+
+    bool heard, served; /* a byte; a whole request */
+    bool over_limit;    /* it is there only to be told so */
+    bool lingers;       /* the client may still be sending, and a reset would cost it the answer */
+    bool reading, input_ended, working;
+    bool closed; /* its socket; the struct stays while the handler has its request */
+
+    uint64_t since_ms;
+    struct link waiting, due;
+};
+
+#define connection_of(pointer) container_of(pointer, struct connection, exchange.request)
+
+/* server.c */
+void server_schedule(struct connection *connection);
+void server_forget(struct connection *connection);
+
+/* connection.c */
+struct connection *connection_accept(struct http_server *server);
+void connection_work(struct connection *connection); /* only from the loop; may free it */
+void connection_flush(struct connection *connection);
+void connection_close(struct connection *connection);
+size_t connection_backlog(const struct connection *connection);
+void connection_wait(struct connection *connection, enum wait wait);
+
+/* The answer is in `output`: frees the request, and goes on to the next. */
+void connection_finish(struct connection *connection);
+
+/* request.c */
+void request_reset(struct connection *connection);
+
+/* Parses up to the end of one request, and returns the bytes used. The phase tells the outcome. */
+size_t request_parse(struct connection *connection, const char *bytes, size_t size);
+
+/* response.c: answers what cannot become a request, and ends the connection. */
+void response_refuse(struct connection *connection, int status, const char *code,
+                     const char *format, ...) PRINTF_LIKE(4);

@@ -1,0 +1,326 @@
+/* Turns a connection's bytes into a request, within the limits. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "net/http/connection.h"
+
+enum { HEADERS_MAX = 128, TARGET_PARTS_MAX = 256 };
+
+/* What a parser's callback returns. */
+enum { GO_ON = 0, REFUSED = -1 };
+
+static int refuse_memory(struct connection *connection)
+{
+    response_refuse(connection, 503, "unavailable", "out of memory; try again");
+    return REFUSED;
+}
+
+static int refuse_body(struct connection *connection)
+{
+    response_refuse(connection, 413, "too_large",
+                    "the body is over the limit of %zu bytes (http.max_body_size)",
+                    connection->server->options.limits.max_body_bytes);
+    return REFUSED;
+}
+
+/* ---- The target ---- */
+
+static int hex_value(char digit)
+{
+    return isdigit((unsigned char)digit) ? digit - '0' : tolower((unsigned char)digit) - 'a' + 10;
+}
+
+/* Decodes *text up to one of `ends`, into *out, and moves both on. NULL for a bad escape. */
+static const char *decode(const char **text, const char *ends, char plus, char **out)
+{
+    const char *start = *out, *at = *text;
+    for (const char *end = at + strcspn(at, ends); at < end; at++) {
+        char byte = (char)(*at == '+' ? plus : *at);
+        if (byte == '%') {
+            if (!isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))
+                return NULL;
+            byte = (char)(hex_value(at[1]) * 16 + hex_value(at[2]));
+            at += 2;
+        }
+        if (!byte)
+            return NULL;
+        *(*out)++ = byte;
+    }
+    *(*out)++ = '\0';
+    *text = at;
+    return start;
+}
+
+static bool decode_target(struct http_request *request, const char **segments,
+                          struct http_field *query, char *out)
+{
+    const char *at = request->target;
+    while (at += strspn(at, "/"), *at && *at != '?')
+        if (!(segments[request->segment_count++] = decode(&at, "/?", '+', &out)))
+            return false;
+    for (at += *at == '?'; at += strspn(at, "&"), *at;) {
+        struct http_field *field = &query[request->query_count++];
+        field->name = decode(&at, "=&", ' ', &out);
+        at += *at == '=';
+        if (!field->name || !(field->value = decode(&at, "&", ' ', &out)))
+            return false;
+    }
+    request->segments = segments;
+    request->query = query;
+    return true;
+}
+
+/* Through a proxy, the target starts with a scheme and a host. */
+static const char *origin_form(const char *target)
+{
+    const char *host = target[0] == '/' ? NULL : strstr(target, "://");
+    if (!host)
+        return target;
+    const char *path = host + 3 + strcspn(host + 3, "/?");
+    return *path ? path : "/";
+}
+
+static size_t count_bytes(const char *text, const char *bytes)
+{
+    size_t count = 0;
+    for (; (text = strpbrk(text, bytes)); text++)
+        count++;
+    return count;
+}
+
+static void index_headers(struct exchange *exchange, struct http_field *headers)
+{
+    char *at = exchange->head.data + strlen(exchange->head.data) + 1;
+    for (size_t i = 0; i < exchange->request.header_count; i++) {
+        headers[i].name = at;
+        for (; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+        headers[i].value = ++at;
+        at += strlen(at) + 1;
+        for (char *last = at - 2; last >= headers[i].value && isblank((unsigned char)*last); last--)
+            *last = '\0';
+    }
+    exchange->request.headers = headers;
+}
+
+/* One allocation holds the three arrays, and after them the decoded text. */
+static int index_head(struct connection *connection)
+{
+    struct exchange *exchange = &connection->exchange;
+    struct http_request *request = &exchange->request;
+    request->target = origin_form(exchange->head.data);
+    size_t segments = count_bytes(request->target, "/") + 1;
+    size_t query = count_bytes(request->target, "?&");
+    if (segments + query > TARGET_PARTS_MAX) {
+        response_refuse(connection, 414, "too_large", "the path and query have over %d parts",
+                        TARGET_PARTS_MAX);
+        return REFUSED;
+    }
+    size_t field_count = request->header_count + query;
+    struct http_field *fields = malloc(field_count * sizeof *fields + segments * sizeof(char *) +
+                                       strlen(request->target) + query + 2);
+    exchange->index = fields;
+    if (!fields)
+        return refuse_memory(connection);
+    index_headers(exchange, fields);
+    const char **path = (void *)(fields + field_count);
+    if (decode_target(request, path, fields + request->header_count, (char *)(path + segments)))
+        return GO_ON;
+    response_refuse(connection, 400, "invalid",
+                    "the URL has a bad escape: %% takes two hex digits, other than 00");
+    return REFUSED;
+}
+
+/* ---- The parser's callbacks. Trailers come as headers do, and are passed over. ---- */
+
+static int on_head_text(llhttp_t *parser, const char *bytes, size_t size)
+{
+    struct connection *connection = parser->data;
+    struct exchange *exchange = &connection->exchange;
+    if (exchange->headers_parsed || buffer_append(&exchange->head, bytes, size))
+        return GO_ON;
+    return refuse_memory(connection);
+}
+
+static int on_head_text_end(llhttp_t *parser)
+{
+    return on_head_text(parser, "", 1);
+}
+
+static int on_header_end(llhttp_t *parser)
+{
+    struct connection *connection = parser->data;
+    struct exchange *exchange = &connection->exchange;
+    if (exchange->headers_parsed || ++exchange->request.header_count <= HEADERS_MAX)
+        return on_head_text_end(parser);
+    response_refuse(connection, 431, "too_large", "a request may have %d headers", HEADERS_MAX);
+    return REFUSED;
+}
+
+static int on_headers_complete(llhttp_t *parser)
+{
+    struct connection *connection = parser->data;
+    struct exchange *exchange = &connection->exchange;
+    exchange->headers_parsed = true;
+    exchange->is_head = parser->method == HTTP_HEAD;
+    exchange->is_http_1_0 = parser->http_minor == 0;
+    exchange->request.method = exchange->is_head ? "GET" : llhttp_method_name(parser->method);
+    parser->upgrade = 0; /* an offer of HTTP/2 is declined by answering as usual */
+    if (parser->http_major != 1) {
+        response_refuse(connection, 505, "unsupported", "this server speaks HTTP/1.1");
+        return REFUSED;
+    }
+    if (parser->content_length > connection->server->options.limits.max_body_bytes)
+        return refuse_body(connection);
+    if (index_head(connection) == REFUSED)
+        return REFUSED;
+    const char *expect = http_request_header(&exchange->request, "expect");
+    if (expect && strcasecmp(expect, "100-continue") == 0 && !exchange->is_http_1_0)
+        buffer_append_text(&connection->output, "HTTP/1.1 100 Continue\r\n\r\n");
+    return GO_ON;
+}
+
+static int on_body(llhttp_t *parser, const char *bytes, size_t size)
+{
+    struct connection *connection = parser->data;
+    struct http_server *server = connection->server;
+    if (connection->exchange.body.size + size > server->options.limits.max_body_bytes)
+        return refuse_body(connection);
+    if (server->buffered_bytes + size > server->options.limits.max_buffered_bytes) {
+        response_refuse(
+            connection, 429, "busy",
+            "too many large requests are under way (http.max_buffered_size); try again");
+        return REFUSED;
+    }
+    if (!buffer_append(&connection->exchange.body, bytes, size))
+        return refuse_memory(connection);
+    server->buffered_bytes += size;
+    return GO_ON;
+}
+
+static int on_message_complete(llhttp_t *parser)
+{
+    struct connection *connection = parser->data;
+    struct exchange *exchange = &connection->exchange;
+    exchange->keep_alive = llhttp_should_keep_alive(parser);
+    exchange->request.body = text_or_empty(exchange->body.data);
+    exchange->request.body_size = exchange->body.size;
+    connection->phase = PHASE_HANDLING;
+    return HPE_PAUSED;
+}
+
+static const llhttp_settings_t callbacks = {
+    .on_url = on_head_text,
+    .on_url_complete = on_head_text_end,
+    .on_header_field = on_head_text,
+    .on_header_field_complete = on_head_text_end,
+    .on_header_value = on_head_text,
+    .on_header_value_complete = on_header_end,
+    .on_headers_complete = on_headers_complete,
+    .on_body = on_body,
+    .on_message_complete = on_message_complete,
+};
+
+/* A line of the head, or as much of one as has come. */
+static void scan_line(struct connection *connection, const char *bytes, size_t size)
+{
+    struct exchange *exchange = &connection->exchange;
+    size_t limit = connection->server->options.limits.max_header_bytes;
+    exchange->head_bytes += size;
+    if (exchange->head_bytes > limit) {
+        response_refuse(
+            connection, 431, "too_large",
+            "the URL and headers are over the limit of %zu bytes (http.max_header_size)", limit);
+        return;
+    }
+    if (!exchange->in_line && (*bytes == ' ' || *bytes == '\t')) {
+        response_refuse(connection, 400, "invalid", "a header may not go on in a second line");
+        return;
+    }
+    for (size_t i = 0; i < size && !exchange->line_has_text; i++)
+        exchange->line_has_text = bytes[i] != '\r' && bytes[i] != '\n';
+    exchange->begun |= exchange->line_has_text;
+    exchange->in_line = bytes[size - 1] != '\n';
+    if (!exchange->in_line) {
+        exchange->head_ended = exchange->begun && !exchange->line_has_text;
+        exchange->line_has_text = false;
+    }
+}
+
+/* Runs ahead of llhttp, which does not bound the head and lets folded lines pass. */
+static void scan_head(struct connection *connection, const char *bytes, size_t size)
+{
+    while (size && !connection->exchange.head_ended && connection->phase == PHASE_READING) {
+        const char *newline = memchr(bytes, '\n', size);
+        size_t length = newline ? (size_t)(newline + 1 - bytes) : size;
+        scan_line(connection, bytes, length);
+        bytes += length;
+        size -= length;
+    }
+}
+
+size_t request_parse(struct connection *connection, const char *bytes, size_t size)
+{
+    scan_head(connection, bytes, size);
+    if (connection->phase != PHASE_READING)
+        return size;
+    llhttp_errno_t result = llhttp_execute(&connection->parser, bytes, size);
+    if (result == HPE_PAUSED)
+        return (size_t)(llhttp_get_error_pos(&connection->parser) - bytes);
+    if (result != HPE_OK && connection->phase == PHASE_READING)
+        response_refuse(connection, 400, "invalid", "malformed HTTP: %s",
+                        llhttp_get_error_reason(&connection->parser));
+    return size;
+}
+
+void request_reset(struct connection *connection)
+{
+    struct exchange *exchange = &connection->exchange;
+    http_request_drop_body(&exchange->request);
+    buffer_clear(&exchange->head);
+    g_free(exchange->index);
+    *exchange = (struct exchange){0};
+    llhttp_init(&connection->parser, HTTP_REQUEST, &callbacks);
+    connection->parser.data = connection;
+}
+
+/* ---- For the handler ---- */
+
+static const char *find_field(const struct http_field *fields, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(fields[i].name, name) == 0)
+            return fields[i].value;
+    return NULL;
+}
+
+const char *http_request_header(const struct http_request *request, const char *name)
+{
+    return find_field(request->headers, request->header_count, name);
+}
+
+const char *http_request_query(const struct http_request *request, const char *name)
+{
+    return find_field(request->query, request->query_count, name);
+}
+
+void http_request_drop_body(struct http_request *request)
+{
+    struct connection *connection = connection_of(request);
+    connection->server->buffered_bytes -= connection->exchange.body.size;
+    buffer_clear(&connection->exchange.body);
+    request->body = "";
+    request->body_size = 0;
+}
+
+void http_request_on_abandon(struct http_request *request, http_callback *abandoned, void *context)
+{
+    struct connection *connection = connection_of(request);
+    connection->exchange.abandoned = abandoned;
+    connection->exchange.context = context;
+    if (connection->closed || connection->input_ended)
+        server_schedule(connection);
+}

@@ -1,0 +1,242 @@
+/* Formats answers into a connection's output. A failed append shows when that is flushed. */
+#include <string.h>
+
+#include "base/json/writer.h"
+#include "base/text.h"
+#include "net/http/connection.h"
+
+/* Smaller pieces of a stream are gathered, and written together on the next turn of the loop. */
+enum { GATHER_BYTES = 16384 };
+enum { USUAL_HEAD_BYTES = 200 };
+
+static const char *status_phrase(int status)
+{
+    static const struct {
+        int status;
+        const char *phrase;
+    } phrases[] = {
+        {200, "OK"},
+        {201, "Created"},
+        {202, "Accepted"},
+        {204, "No Content"},
+        {302, "Found"},
+        {304, "Not Modified"},
+        {400, "Bad Request"},
+        {401, "Unauthorized"},
+        {403, "Forbidden"},
+        {404, "Not Found"},
+        {405, "Method Not Allowed"},
+        {408, "Request Timeout"},
+        {409, "Conflict"},
+        {413, "Content Too Large"},
+        {414, "URI Too Long"},
+        {422, "Unprocessable Content"},
+        {429, "Too Many Requests"},
+        {431, "Request Header Fields Too Large"},
+        {503, "Service Unavailable"},
+        {505, "HTTP Version Not Supported"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(phrases); i++)
+        if (phrases[i].status == status)
+            return phrases[i].phrase;
+    return "";
+}
+
+static const char *current_date(struct http_server *server)
+{
+    time_t now = time(NULL);
+    struct tm parts;
+    if (now != server->date_time && gmtime_r(&now, &parts))
+        strftime(server->date, sizeof server->date, "%a, %d %b %Y %H:%M:%S GMT", &parts);
+    server->date_time = now;
+    return server->date;
+}
+
+static void put_digits(struct buffer *out, size_t number, unsigned base)
+{
+    char digits[24], *first = digits + sizeof digits;
+    do
+        *--first = "0123456789abcdef"[number % base];
+    while (number /= base);
+    buffer_append(out, first, (size_t)(digits + sizeof digits - first));
+}
+
+/* A value ends at a line break, so that no text can add a header of its own. */
+static void put_header(struct buffer *out, const char *name, const char *value)
+{
+    buffer_append_text(out, "\r\n");
+    buffer_append_text(out, name);
+    buffer_append_text(out, ": ");
+    buffer_append(out, value, strcspn(value, "\r\n"));
+}
+
+/* Leaves the last line open, for the header that says how long the body is. */
+static void put_head(struct connection *connection, const struct http_response *response)
+{
+    struct exchange *exchange = &connection->exchange;
+    struct buffer *out = &connection->output;
+    exchange->keep_alive &= !connection->server->closing;
+    buffer_append_text(out, "HTTP/1.1 ");
+    put_digits(out, (size_t)response->status, 10);
+    buffer_append_text(out, " ");
+    buffer_append_text(out, status_phrase(response->status));
+    put_header(out, "Date", current_date(connection->server));
+    if (response->content_type)
+        put_header(out, "Content-Type", response->content_type);
+    for (const struct http_field *field = response->headers; field && field->name; field++)
+        put_header(out, field->name, field->value);
+    if (!exchange->keep_alive || exchange->is_http_1_0)
+        put_header(out, "Connection", exchange->keep_alive ? "keep-alive" : "close");
+}
+
+static void put_response(struct connection *connection, const struct http_response *response)
+{
+    struct buffer *out = &connection->output;
+    bool has_body = response->status != 204 && response->status != 304;
+    buffer_reserve(out, USUAL_HEAD_BYTES + response->body_size);
+    put_head(connection, response);
+    if (has_body) {
+        put_header(out, "Content-Length", "");
+        put_digits(out, response->body_size, 10);
+    }
+    buffer_append_text(out, "\r\n\r\n");
+    if (has_body && !connection->exchange.is_head)
+        buffer_append(out, response->body, response->body_size);
+}
+
+static void put_failure(struct connection *connection, int status, const char *code,
+                        const char *message, const struct http_field *headers)
+{
+    static const struct http_field challenge[] = {{"WWW-Authenticate", "Bearer"}, {0}};
+    static const struct http_field retry[] = {{"Retry-After", "1"}, {0}};
+    if (!headers)
+        headers = status == 401 ? challenge : status == 429 || status == 503 ? retry : NULL;
+    struct buffer body = {0};
+    put_object(&body, NULL);
+    put_object(&body, "error");
+    put_text(&body, "code", code);
+    put_text(&body, "message", message);
+    end_object(&body);
+    end_object(&body);
+    buffer_append_text(&body, "\n");
+    connection->output.failed |= body.failed;
+    put_response(connection, &(struct http_response){status, "application/json", headers, body.data,
+                                                     body.size});
+    buffer_clear(&body);
+}
+
+void http_respond(struct http_request *request, const struct http_response *response)
+{
+    put_response(connection_of(request), response);
+    connection_finish(connection_of(request));
+}
+
+void http_respond_failure(struct http_request *request, int status, const char *code,
+                          const char *message, const struct http_field *headers)
+{
+    put_failure(connection_of(request), status, code, message, headers);
+    connection_finish(connection_of(request));
+}
+
+void http_respond_error(struct http_request *request, const struct error *error)
+{
+    static const struct {
+        int status;
+        const char *code;
+    } kinds[] = {
+        [ERROR_NONE] = {500, "internal"},
+        [ERROR_INVALID] = {400, "invalid"},
+        [ERROR_UNAUTHORIZED] = {401, "unauthorized"},
+        [ERROR_FORBIDDEN] = {403, "forbidden"},
+        [ERROR_NOT_FOUND] = {404, "not_found"},
+        [ERROR_CONFLICT] = {409, "conflict"},
+        [ERROR_NO_ROOM] = {409, "no_room"},
+        [ERROR_TOO_LARGE] = {413, "too_large"},
+        [ERROR_UNSUPPORTED] = {422, "unsupported"},
+        [ERROR_BUSY] = {429, "busy"},
+        [ERROR_UNAVAILABLE] = {503, "unavailable"},
+    };
+    http_respond_failure(request, kinds[error->kind].status, kinds[error->kind].code,
+                         error->message, NULL);
+}
+
+void response_refuse(struct connection *connection, int status, const char *code,
+                     const char *format, ...)
+{
+    char message[256];
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(message, sizeof message, format, arguments);
+    va_end(arguments);
+    connection->server->counts.refused++;
+    connection->exchange.keep_alive = false;
+    put_failure(connection, status, code, message, NULL);
+    connection->phase = PHASE_DONE;
+    connection->lingers = true;
+}
+
+/* ---- Streams. HTTP/1.0 has no chunks: there, closing marks the end. ---- */
+
+static void put_piece(struct connection *connection, const void *bytes, size_t size)
+{
+    struct buffer *out = &connection->output;
+    if (connection->exchange.is_head)
+        return;
+    if (connection->exchange.is_http_1_0) {
+        buffer_append(out, bytes, size);
+        return;
+    }
+    put_digits(out, size, 16);
+    buffer_append_text(out, "\r\n");
+    buffer_append(out, bytes, size);
+    buffer_append_text(out, "\r\n");
+}
+
+void http_stream_start(struct http_request *request, const struct http_response *response)
+{
+    struct connection *connection = connection_of(request);
+    struct exchange *exchange = &connection->exchange;
+    exchange->keep_alive &= !exchange->is_head && !exchange->is_http_1_0;
+    put_head(connection, response);
+    if (!exchange->is_http_1_0)
+        put_header(&connection->output, "Transfer-Encoding", "chunked");
+    buffer_append_text(&connection->output, "\r\n\r\n");
+    if (response->body_size)
+        put_piece(connection, response->body, response->body_size);
+    connection->phase = PHASE_STREAMING;
+    exchange->had_backlog = true;
+    server_schedule(connection);
+}
+
+bool http_stream_write(struct http_request *request, const void *bytes, size_t size)
+{
+    struct connection *connection = connection_of(request);
+    size_t limit = connection->server->options.limits.max_backlog_bytes;
+    if (connection->output.size >= GATHER_BYTES || connection_backlog(connection) + size > limit)
+        connection_flush(connection);
+    size_t backlog = connection_backlog(connection);
+    connection->exchange.had_backlog = true;
+    server_schedule(connection);
+    if (uv_is_closing((uv_handle_t *)&connection->socket) || (backlog && backlog + size > limit))
+        return false;
+    if (size)
+        put_piece(connection, bytes, size);
+    return true;
+}
+
+void http_stream_on_drain(struct http_request *request, http_callback *drained)
+{
+    connection_of(request)->exchange.drained = drained;
+}
+
+void http_stream_end(struct http_request *request)
+{
+    put_piece(connection_of(request), NULL, 0);
+    connection_finish(connection_of(request));
+}
+
+void http_stream_break(struct http_request *request)
+{
+    connection_of(request)->exchange.keep_alive = false;
+    connection_finish(connection_of(request));
+}

@@ -1,0 +1,313 @@
+/* Listens, keeps the connections within their number and their time, and closes down. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "net/http/connection.h"
+
+enum {
+    HANGUP_TIMEOUT_MS = 2000,
+    REFUSALS_MAX = 16,       /* connections over the limit that are kept to be told so */
+    SPARE_DESCRIPTORS = 512, /* left for the store, the allocators and the config */
+    DESCRIPTORS_MAX = 1 << 20,
+};
+
+struct http_limits http_limits_defaults(void)
+{
+    return (struct http_limits){
+        .max_connections = 50000,
+        .max_header_bytes = 32 << 10,
+        .max_body_bytes = 8 << 20,
+        .max_buffered_bytes = 256 << 20,
+        .max_backlog_bytes = 1 << 20,
+        .request_timeout_ms = 30 * SECOND_MS,
+        .idle_timeout_ms =
+            30 * MINUTE_MS, /* longer than clients keep theirs, so they close first */
+        .write_timeout_ms = 60 * SECOND_MS,
+    };
+}
+
+static struct connection *first_waiting(const struct http_server *server, enum wait wait)
+{
+    return owner_of(server->waiting[wait].first, struct connection, waiting);
+}
+
+/* ---- Accepting ---- */
+
+static size_t claim_descriptors(void)
+{
+    struct rlimit limit = {.rlim_cur = 1024};
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        struct rlimit raised = limit;
+        raised.rlim_cur = limit.rlim_max < DESCRIPTORS_MAX ? limit.rlim_max : DESCRIPTORS_MAX;
+        if (raised.rlim_cur > limit.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
+            limit = raised;
+    }
+    return limit.rlim_cur / 2 > SPARE_DESCRIPTORS ? limit.rlim_cur - SPARE_DESCRIPTORS
+                                                  : limit.rlim_cur / 2;
+}
+
+static void warn_full(struct http_server *server, size_t limit)
+{
+    uint64_t now_ms = uv_now(server->listener.loop);
+    server->counts.refused += server->counts.connections > limit + REFUSALS_MAX;
+    if (server->warned_ms && now_ms < server->warned_ms + MINUTE_MS)
+        return;
+    server->warned_ms = now_ms;
+    log_warn("turning clients away at %zu connections: raise %s", limit,
+             limit == server->descriptors ? "the limit on open files" : "http.max_connections");
+}
+
+/* An idle connection makes way for a new one. A busy one never does. */
+static void admit(struct http_server *server, struct connection *connection)
+{
+    size_t limit = server->options.limits.max_connections;
+    limit = limit < server->descriptors ? limit : server->descriptors;
+    if (server->counts.connections > limit && first_waiting(server, WAIT_IDLE)) {
+        connection_close(first_waiting(server, WAIT_IDLE));
+    } else if (server->counts.connections > limit) {
+        warn_full(server, limit);
+        connection->over_limit = true;
+        if (server->counts.connections > limit + REFUSALS_MAX) {
+            struct connection *oldest = first_waiting(server, WAIT_HANGUP);
+            connection_close(oldest ? oldest : connection);
+        }
+    }
+    connection_work(connection);
+}
+
+static void on_handle_closed(uv_handle_t *handle);
+
+static void on_listener_closed(uv_handle_t *listener)
+{
+    ((struct http_server *)listener->data)->listen_again = true;
+    on_handle_closed(listener);
+}
+
+static void stop_listening(struct http_server *server)
+{
+    if (!uv_is_closing((uv_handle_t *)&server->listener))
+        uv_close((uv_handle_t *)&server->listener, on_listener_closed);
+}
+
+/* If descriptors run out all the same, libuv sheds the waiting clients by itself. If it cannot even
+ * do that, it calls this without end for as long as the listener is open. */
+static void on_connection(uv_stream_t *listener, int status)
+{
+    struct http_server *server = listener->data;
+    if (status < 0) {
+        log_warn("cannot accept a connection: %s; not listening until that ends",
+                 uv_strerror(status));
+        stop_listening(server);
+        return;
+    }
+    struct connection *connection = connection_accept(server);
+    server->accept_again = !connection;
+    if (connection)
+        admit(server, connection);
+}
+
+static int listen_at_address(struct http_server *server)
+{
+    struct sockaddr *address = (struct sockaddr *)&server->address;
+    int size = sizeof server->address;
+    int status = uv_tcp_bind(&server->listener, address, 0);
+    if (status == 0)
+        status = uv_listen((uv_stream_t *)&server->listener, SOMAXCONN, on_connection);
+    return status == 0 ? uv_tcp_getsockname(&server->listener, address, &size) : status;
+}
+
+static void listen_again(struct http_server *server)
+{
+    server->listen_again = false;
+    uv_tcp_init(server->sweeper.loop, &server->listener);
+    server->listener.data = server;
+    server->open_handles++;
+    if (listen_at_address(server) != 0)
+        stop_listening(server);
+}
+
+/* ---- Work that was put off, and timeouts ---- */
+
+static void on_worker(uv_idle_t *worker)
+{
+    struct http_server *server = worker->data;
+    for (size_t left = server->due.count; left > 0 && server->due.first; left--)
+        connection_work(owner_of(server->due.first, struct connection, due));
+    if (!server->due.first)
+        uv_idle_stop(worker);
+}
+
+void server_schedule(struct connection *connection)
+{
+    list_append(&connection->server->due, &connection->due);
+    uv_idle_start(&connection->server->worker, on_worker);
+}
+
+static int64_t timeout_ms(const struct http_server *server, enum wait wait)
+{
+    const struct http_limits *limits = &server->options.limits;
+    const int64_t timeouts[] = {[WAIT_REQUEST] = limits->request_timeout_ms,
+                                [WAIT_IDLE] = limits->idle_timeout_ms,
+                                [WAIT_READER] = limits->write_timeout_ms,
+                                [WAIT_HANGUP] = HANGUP_TIMEOUT_MS};
+    return timeouts[wait];
+}
+
+/* Takes the connection out of its list, or to the end of it. */
+static void expire(struct connection *connection, enum wait wait)
+{
+    size_t unsent_bytes = connection->socket.write_queue_size;
+    if (wait == WAIT_READER && unsent_bytes < connection->unsent_bytes) {
+        connection->unsent_bytes = unsent_bytes;
+        list_remove(&connection->waiting);
+        connection_wait(connection, wait);
+    } else if (wait == WAIT_REQUEST && connection->exchange.begun) {
+        response_refuse(connection, 408, "timeout",
+                        "the request did not arrive within %s (http.request_timeout)",
+                        duration_format(timeout_ms(connection->server, wait)).text);
+        connection_work(connection);
+    } else {
+        connection->server->counts.refused += wait == WAIT_READER;
+        connection_close(connection);
+    }
+}
+
+static void close_connections(struct http_server *server)
+{
+    for (enum wait wait = 0; wait < WAIT_KINDS; wait++)
+        list_each (connection, &server->waiting[wait], struct connection, waiting)
+            connection_close(connection);
+}
+
+static void on_sweep(uv_timer_t *sweeper)
+{
+    struct http_server *server = sweeper->data;
+    uint64_t now_ms = uv_now(sweeper->loop);
+    struct connection *connection;
+    for (enum wait wait = 0; wait < WAIT_HANDLER; wait++)
+        while ((connection = first_waiting(server, wait)) &&
+               (int64_t)(now_ms - connection->since_ms) > timeout_ms(server, wait))
+            expire(connection, wait);
+    if (server->closing && now_ms >= server->close_by_ms)
+        close_connections(server);
+    if (server->accept_again && !server->closing)
+        on_connection((uv_stream_t *)&server->listener, 0);
+    if (server->listen_again && !server->closing)
+        listen_again(server);
+}
+
+static void start_sweeper(struct http_server *server)
+{
+    int64_t period_ms = server->closing ? 20 : SECOND_MS;
+    for (enum wait wait = 0; wait < WAIT_HANGUP; wait++)
+        if (timeout_ms(server, wait) / 4 < period_ms)
+            period_ms = timeout_ms(server, wait) / 4 + 1;
+    uv_timer_start(&server->sweeper, on_sweep, (uint64_t)period_ms, (uint64_t)period_ms);
+}
+
+/* ---- Starting and closing ---- */
+
+static void on_handle_closed(uv_handle_t *handle)
+{
+    struct http_server *server = handle->data;
+    if (--server->open_handles > 0)
+        return;
+    if (server->closed)
+        server->closed(server->options.context);
+    http_tls_free(server->tls);
+    g_free(server);
+}
+
+static void finish_closing(struct http_server *server)
+{
+    for (enum wait wait = 0; wait < WAIT_KINDS; wait++)
+        if (server->waiting[wait].first)
+            return;
+    uv_close((uv_handle_t *)&server->sweeper, on_handle_closed);
+    uv_close((uv_handle_t *)&server->worker, on_handle_closed);
+}
+
+void server_forget(struct connection *connection)
+{
+    list_remove(&connection->waiting);
+    list_remove(&connection->due);
+    if (connection->server->closing)
+        finish_closing(connection->server);
+}
+
+void http_server_close(struct http_server *server, int64_t grace_ms, http_callback *closed)
+{
+    if (!server || server->closing)
+        return;
+    server->closing = true;
+    server->closed = closed;
+    server->close_by_ms = uv_now(server->listener.loop) + (uint64_t)grace_ms;
+    stop_listening(server);
+    start_sweeper(server);
+    for (enum wait wait = 0; wait < WAIT_KINDS; wait++)
+        list_each (connection, &server->waiting[wait], struct connection, waiting)
+            server_schedule(connection);
+    finish_closing(server);
+}
+
+static bool start_listening(struct http_server *server, struct error *error)
+{
+    const char *host = server->options.host;
+    int port = server->options.port;
+    bool is_ipv6 = strchr(host, ':');
+    int status = is_ipv6 ? uv_ip6_addr(host, port, (struct sockaddr_in6 *)&server->address)
+                         : uv_ip4_addr(host, port, (struct sockaddr_in *)&server->address);
+    if (status == 0)
+        status = listen_at_address(server);
+    return status == 0 ||
+           fail(error, ERROR_UNAVAILABLE, "cannot listen on %s%s%s:%d: %s%s", is_ipv6 ? "[" : "",
+                host, is_ipv6 ? "]" : "", port, uv_strerror(status),
+                status == UV_EADDRINUSE ? "; stop what has it, or choose another with --listen"
+                                        : "");
+}
+
+struct http_server *http_server_start(uv_loop_t *loop, const struct http_server_options *options,
+                                      struct error *error)
+{
+    struct http_server *server = calloc(1, sizeof *server);
+    if (!server) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    server->options = *options;
+    server->descriptors = claim_descriptors();
+    uv_tcp_init(loop, &server->listener);
+    uv_timer_init(loop, &server->sweeper);
+    uv_idle_init(loop, &server->worker);
+    server->listener.data = server->sweeper.data = server->worker.data = server;
+    server->open_handles = 3;
+    http_server_configure(server, &options->limits, options->tls);
+    if (start_listening(server, error))
+        return server;
+    http_server_close(server, 0, NULL);
+    return NULL;
+}
+
+void http_server_configure(struct http_server *server, const struct http_limits *limits,
+                           const struct http_tls *tls)
+{
+    struct http_tls *previous = server->tls;
+    server->tls = tls_share(tls);
+    http_tls_free(previous);
+    server->options.limits = *limits;
+    start_sweeper(server);
+}
+
+int http_server_port(const struct http_server *server)
+{
+    return ntohs(server->address.sin6_port);
+}
+
+struct http_counts http_server_counts(const struct http_server *server)
+{
+    return server->counts;
+}

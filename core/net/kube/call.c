@@ -1,0 +1,330 @@
+/* Requests to the API server: their queue, the rate limit, and trying again. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/text.h"
+#include "net/kube/client.h"
+#include "net/kube/status.h"
+#include <jansson.h>
+
+enum {
+    CALLS_MAX = 65536,
+    ANSWER_MAX = 64 << 20,
+    TRIES = 5,
+    PAUSE_FIRST_MS = 100,
+    PAUSE_MAX_MS = 5000,
+    RETRY_AFTER_MAX_MS = 60000,
+};
+
+static const struct {
+    const char *method, *content_type;
+} verbs[] = {
+    [KUBE_GET] = {"GET", NULL},
+    [KUBE_CREATE] = {"POST", "Content-Type: application/json"},
+    [KUBE_REPLACE] = {"PUT", "Content-Type: application/json"},
+    [KUBE_DELETE] = {"DELETE", "Content-Type: application/json"},
+    [KUBE_MERGE_PATCH] = {"PATCH", "Content-Type: application/merge-patch+json"},
+    [KUBE_STRATEGIC_PATCH] = {"PATCH", "Content-Type: application/strategic-merge-patch+json"},
+    [KUBE_JSON_PATCH] = {"PATCH", "Content-Type: application/json-patch+json"},
+};
+
+struct kube_call {
+    struct kube *kube;
+    struct link link;
+    struct node in_paused;
+    int64_t due_ms;
+
+    struct kube_request request; /* less its path and body */
+    void (*received)(void *context, const char *bytes, size_t size);
+    struct buffer url;
+    char *body;
+
+    struct transfer *transfer;
+    uint64_t credential_serial;
+    int tries;
+    bool uncertain;
+};
+
+static void on_timer(uv_timer_t *timer);
+
+static int64_t now_ms(const struct kube *kube)
+{
+    return (int64_t)uv_now(kube->timer.loop);
+}
+
+static void advance_soon(struct kube *kube)
+{
+    uv_timer_start(&kube->timer, on_timer, 0, 0);
+}
+
+/* ---- One call ---- */
+
+static void call_unlink(struct kube_call *call)
+{
+    list_remove(&call->link);
+    tree_remove(&call->in_paused);
+}
+
+static void call_destroy(struct kube_call *call)
+{
+    advance_soon(call->kube); /* it may have held a place */
+    call_unlink(call);
+    transfer_cancel(call->transfer);
+    buffer_clear(&call->url);
+    g_free(call->body);
+    g_free(call);
+}
+
+/* The watch often overtakes an answer. Ending such a call would close its connection, so it is left
+ * to finish unheard. */
+void kube_cancel(struct kube_call *call)
+{
+    if (!call)
+        return;
+    if (call->transfer && !call->received && transfer_was_sent(call->transfer))
+        call->request = (struct kube_request){.tries = 1};
+    else
+        call_destroy(call);
+}
+
+static void call_end(struct kube_call *call, struct kube_reply reply)
+{
+    reply.uncertain = call->uncertain && !reply.ok;
+    call_unlink(call);
+    if (call->request.done)
+        call->request.done(call->request.context, &reply);
+    call_destroy(call);
+}
+
+static void call_enqueue(struct kube_call *call)
+{
+    call_unlink(call);
+    list_append(call->request.urgent ? &call->kube->urgent : &call->kube->ordinary, &call->link);
+    advance_soon(call->kube);
+}
+
+static int compare_due(const void *due_ms, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)due_ms,
+                   container_of(node, struct kube_call, in_paused)->due_ms);
+}
+
+static void call_pause(struct kube_call *call, int64_t retry_after_ms)
+{
+    int64_t pause_ms = PAUSE_FIRST_MS;
+    for (int i = 1; i < call->tries && pause_ms < PAUSE_MAX_MS; i++)
+        pause_ms *= 2;
+    if (retry_after_ms > pause_ms)
+        pause_ms = retry_after_ms;
+    /* Calls that failed together come back apart. */
+    pause_ms += (int64_t)(uv_hrtime() / 1000 % (uint64_t)(pause_ms / 4));
+    call->due_ms = now_ms(call->kube) + pause_ms;
+    call_unlink(call);
+    tree_insert(&call->kube->paused, &call->in_paused, &call->due_ms, compare_due);
+    advance_soon(call->kube);
+}
+
+bool kube_may_pass(int status)
+{
+    return status == 0 || status == 401 || status == 429 || status >= 500;
+}
+
+static void try_end(struct kube_call *call, struct kube_reply reply)
+{
+    if (++call->tries < call->request.tries && kube_may_pass(reply.status))
+        call_pause(call, reply.retry_after_ms);
+    else
+        call_end(call, reply);
+}
+
+static void on_received(void *context, const char *bytes, size_t size)
+{
+    struct kube_call *call = context;
+    call->received(call->request.context, bytes, size);
+}
+
+static void on_result(void *context, const struct transfer_result *result)
+{
+    struct kube_call *call = context;
+    char message[512];
+    struct kube_reply reply = {
+        .status = result->status,
+        .ok = result->status / 100 == 2,
+        .body = json_loadb(result->body, result->body_size, JSON_ALLOW_NUL, NULL),
+        .message = "",
+        .retry_after_ms = result->retry_after_ms < RETRY_AFTER_MAX_MS ? result->retry_after_ms
+                                                                      : RETRY_AFTER_MAX_MS,
+    };
+    if (!reply.ok)
+        reply.message = status_describe(message, sizeof message, result, reply.body);
+    else if (!call->received && !json_is_object(reply.body))
+        reply = (struct kube_reply){.body = reply.body,
+                                    .message = "the API server's answer could not be read"};
+    call->transfer = NULL;
+    call->uncertain |= result->repeated || (result->sent && (!reply.status || reply.status >= 500));
+    if (reply.status == 401)
+        credential_refused(call->kube->credential, call->credential_serial);
+    if (!result->status)
+        credential_doubt(call->kube->credential);
+    try_end(call, reply);
+    json_decref(reply.body);
+}
+
+static struct transfer *call_transfer(struct kube_call *call, const struct secrets *secrets)
+{
+    const struct access *access = credential_access(call->kube->credential);
+    struct buffer bearer = {0};
+    const char *headers[4] = {"Accept: application/json"};
+    size_t count = 1;
+    if (secrets->token) {
+        if (!buffer_printf(&bearer, "Authorization: Bearer %s", secrets->token))
+            return NULL;
+        headers[count++] = bearer.data;
+    }
+    headers[count] = call->body ? verbs[call->request.verb].content_type : NULL;
+    struct transfer_request request = {
+        .method = verbs[call->request.verb].method,
+        .url = call->url.data,
+        .headers = headers,
+        .body = call->body,
+        .body_size = strlen(text_or_empty(call->body)),
+        .security = {.authority = access->authority,
+                     .certificate = secrets->certificate,
+                     .key = secrets->key,
+                     .server_name = access->server_name,
+                     .proxy = access->proxy,
+                     .unverified = access->unverified},
+        .timeout_ms = call->request.timeout_ms,
+        .body_limit = ANSWER_MAX,
+        .received = call->received ? on_received : NULL,
+        .done = on_result,
+        .context = call,
+    };
+    struct transfer *transfer = transfer_start(call->kube->transfers, &request);
+    buffer_clear(&bearer);
+    return transfer;
+}
+
+/* Starts the first call of a queue. False if it must wait for the credential. */
+static bool try_start(struct kube *kube, struct list *queue)
+{
+    uint64_t serial;
+    const struct secrets *secrets = credential_get(kube->credential, &serial);
+    if (!secrets)
+        return false;
+    struct kube_call *call = container_of(list_shift(queue), struct kube_call, link);
+    if (call->request.wanted && !call->request.wanted(call->request.context)) {
+        call_end(call, (struct kube_reply){.withdrawn = true, .message = "no longer wanted"});
+        return true;
+    }
+    if (kube->guard)
+        kube->guard(kube->guard_context);
+    kube->allowance -= !call->request.urgent;
+    list_append(call->request.urgent ? &kube->sent_urgent : &kube->sent, &call->link);
+    call->credential_serial = serial;
+    call->transfer = call_transfer(call, secrets);
+    if (!call->transfer)
+        try_end(call, (struct kube_reply){.message = "out of memory"});
+    return true;
+}
+
+struct kube_call *kube_stream(struct kube *kube, const struct kube_request *request,
+                              void (*received)(void *context, const char *bytes, size_t size))
+{
+    size_t waiting = kube->urgent.count + kube->ordinary.count + kube->paused.count;
+    struct kube_call *call = waiting < CALLS_MAX ? malloc(sizeof *call) : NULL;
+    if (!call)
+        return NULL;
+    *call = (struct kube_call){.kube = kube, .request = *request, .received = received};
+    call->request.path = NULL;
+    call->request.body = NULL;
+    call->request.tries = request->tries ? request->tries : TRIES;
+    call->request.timeout_ms = request->timeout_ms ? request->timeout_ms : kube->request_timeout_ms;
+    const char *server = credential_access(kube->credential)->server;
+    if (!buffer_printf(&call->url, "%s%s", server, request->path) ||
+        (request->body && !(call->body = json_dumps(request->body, JSON_COMPACT)))) {
+        call_destroy(call);
+        return NULL;
+    }
+    call_enqueue(call);
+    return call;
+}
+
+struct kube_call *kube_send(struct kube *kube, const struct kube_request *request)
+{
+    return kube_stream(kube, request, NULL);
+}
+
+/* ---- All of them ---- */
+
+static struct kube_call *first_paused(const struct kube *kube)
+{
+    return owner_of(tree_first(&kube->paused), struct kube_call, in_paused);
+}
+
+static struct list *next_to_send(struct kube *kube)
+{
+    if (kube->urgent.first)
+        return &kube->urgent;
+    bool allowed = kube->allowance >= 1 && kube->sent.count < kube->parallel;
+    return allowed && kube->ordinary.first ? &kube->ordinary : NULL;
+}
+
+static void refill_allowance(struct kube *kube)
+{
+    kube->allowance += (double)(now_ms(kube) - kube->allowance_ms) * kube->rate / 1000;
+    kube->allowance_ms = now_ms(kube);
+    if (kube->allowance > kube->burst)
+        kube->allowance = kube->burst;
+}
+
+/* A call that waits for a place or for the credential is woken by those. */
+static void set_timer(struct kube *kube)
+{
+    int64_t wait_ms = first_paused(kube) ? first_paused(kube)->due_ms - now_ms(kube) : INT64_MAX;
+    if (kube->ordinary.first && kube->allowance < 1) {
+        double refill_ms = (1 - kube->allowance) * 1000 / kube->rate + 1;
+        if (refill_ms < (double)wait_ms)
+            wait_ms = (int64_t)refill_ms;
+    }
+    if (wait_ms == INT64_MAX)
+        uv_timer_stop(&kube->timer);
+    else
+        uv_timer_start(&kube->timer, on_timer, wait_ms > 0 ? (uint64_t)wait_ms : 0, 0);
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    struct kube *kube = container_of(timer, struct kube, timer);
+    struct kube_call *call;
+    while ((call = first_paused(kube)) && call->due_ms <= now_ms(kube))
+        call_enqueue(call);
+    refill_allowance(kube);
+    for (struct list *queue; (queue = next_to_send(kube));)
+        if (!try_start(kube, queue))
+            break;
+    set_timer(kube);
+}
+
+void calls_credential_renewed(void *context, const char *failure)
+{
+    struct kube *kube = context;
+    struct list failed = {0}; /* apart from those that the callbacks send */
+    while (failure && (kube->urgent.first || kube->ordinary.first))
+        list_append(&failed, kube->urgent.first ? kube->urgent.first : kube->ordinary.first);
+    for (struct link *link; (link = list_shift(&failed));)
+        try_end(container_of(link, struct kube_call, link),
+                (struct kube_reply){.message = failure});
+    advance_soon(kube);
+}
+
+void calls_drop(struct kube *kube)
+{
+    struct list *lists[] = {&kube->urgent, &kube->ordinary, &kube->sent, &kube->sent_urgent};
+    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+        list_each (call, lists[i], struct kube_call, link)
+            call_destroy(call);
+    tree_each (call, &kube->paused, struct kube_call, in_paused)
+        call_destroy(call);
+}

@@ -1,0 +1,159 @@
+/* A client of the Kubernetes API on the loop: requests with a rate limit and retries, and
+ * list-and-watch. No callback runs inside the call that asked for it, and any callback may send,
+ * cancel and stop. What a callback is handed holds for that call only: json_incref() to keep it. */
+#pragma once
+
+#include <jansson.h>
+#include <uv.h>
+
+#include "base/error.h"
+#include "base/names.h"
+#include "base/option.h"
+
+enum { KUBE_PATH_MAX = 2048 };
+
+/* The keys of the config's `kubernetes` table. */
+extern const struct option_spec kube_options[];
+
+/* `options` follow kube_options, and may be NULL. Without `kubeconfig` it takes the credentials of
+ * the pod that it runs in. It reads files, so it belongs to start-up; it sends nothing yet. */
+struct kube *kube_create(uv_loop_t *loop, const json_t *options, struct error *error);
+
+/* Every call and watch must have ended or been cancelled. It frees itself once its handles have
+ * closed. Takes NULL. */
+void kube_close(struct kube *kube);
+
+/* For a user that outlives the client's maker. It then takes one more kube_close(). */
+struct kube *kube_share(struct kube *kube);
+
+/* `guard` is called before each try of any request, and may end the process. NULL removes it. */
+void kube_set_guard(struct kube *kube, void (*guard)(void *context), void *context);
+
+/* Damper's own: the option, else the context's or the pod's, else "default". */
+const char *kube_namespace(const struct kube *kube);
+
+/* The option `namespaces`: all that Damper may work in. Empty for the whole cluster. */
+const struct names *kube_namespaces(const struct kube *kube);
+
+/* Whether that option allows the namespace. */
+bool kube_works_in(const struct kube *kube, const char *namespace);
+
+/* How long a try may take: the option `request_timeout`. */
+int64_t kube_timeout_ms(const struct kube *kube);
+
+/* Whether the text can be an object's name, and so can stand in a path as it is. */
+bool kube_name_is_valid(const char *name);
+
+/* The string at a path of keys such as "metadata.uid", or NULL. Takes a NULL object. */
+const char *kube_text(const json_t *object, const char *path);
+
+/* The same for any value, which is borrowed. */
+json_t *kube_field(const json_t *object, const char *path);
+
+/* A time as the API writes it, to the second. */
+struct kube_time {
+    char text[32];
+};
+
+struct kube_time kube_time(int64_t ms);
+
+/* Its resourceVersion, which rises with each write; 0 for NULL. */
+int64_t kube_version(const json_t *object);
+
+/* The entry with this type, or NULL: in a list, and in an object's status.conditions. */
+json_t *kube_condition_among(const json_t *conditions, const char *type);
+json_t *kube_condition(const json_t *object, const char *type);
+
+/* Whether it has that entry, with the status "True". */
+bool kube_condition_holds(const json_t *object, const char *type);
+
+/* Writes the path of a collection, or with a name of an object, and returns `out`. `api` is
+ * "/api/v1" or "/apis/GROUP/VERSION". A NULL namespace stands for all. */
+char *kube_path(char out[KUBE_PATH_MAX], const char *api, const char *namespace, const char *plural,
+                const char *name);
+
+/* Adds KEY=VALUE to the path's query, escaped. A NULL value adds nothing. False if it is too long.
+ */
+bool kube_path_query(char path[KUBE_PATH_MAX], const char *key, const char *value);
+
+/* ---- Requests ---- */
+
+enum kube_verb {
+    KUBE_GET,
+    KUBE_CREATE,
+    KUBE_REPLACE,
+    KUBE_DELETE, /* the body, if any, is DeleteOptions */
+    KUBE_MERGE_PATCH,
+    KUBE_STRATEGIC_PATCH,
+    KUBE_JSON_PATCH,
+};
+
+struct kube_reply {
+    int status;             /* 0 if no answer came */
+    bool ok;                /* 2xx */
+    bool uncertain;         /* not ok, yet it may have taken effect, in this try or another */
+    bool withdrawn;         /* wanted() said no */
+    json_t *body;           /* or NULL */
+    const char *message;    /* why it failed, for a person; else "". It quotes no refused value. */
+    int64_t retry_after_ms; /* or 0 */
+};
+
+/* Whether the API server itself says that the object is not there. A proxy's 404 does not. */
+bool reply_says_missing(const struct kube_reply *reply);
+
+/* Whether a failure may pass by itself: no answer, 401, 429 or 5xx. */
+bool kube_may_pass(int status);
+
+/* A try whose failure may pass is repeated after Retry-After or a growing pause. So a create that
+ * is `uncertain` and answers 409 has probably met itself. */
+struct kube_request {
+    enum kube_verb verb;
+    const char *path;   /* "/api/v1/namespaces/a/pods", with any query, already escaped */
+    const json_t *body; /* or NULL */
+    int tries;          /* 0 for 5 */
+    int64_t timeout_ms; /* of each try; 0 for the option request_timeout */
+    bool urgent;        /* goes ahead of the others, outside the rate limit */
+
+    /* May be NULL. Asked just before each try; false ends the call as `withdrawn`. It only reads.
+     */
+    bool (*wanted)(void *context);
+
+    /* May be NULL. Called once, unless the call is cancelled. */
+    void (*done)(void *context, const struct kube_reply *reply);
+    void *context;
+};
+
+/* Copies the request. NULL for want of memory or when too many wait; then done() is not called. */
+struct kube_call *kube_send(struct kube *kube, const struct kube_request *request);
+
+/* For a call whose done() has not begun. A write may still take effect. Takes NULL. */
+void kube_cancel(struct kube_call *call);
+
+/* ---- List and watch ---- */
+
+struct kube_watcher {
+    const char *path;   /* of a collection: "/api/v1/pods" */
+    const char *labels; /* a selector, not escaped, or NULL */
+
+    /* An object exists in this state. It may be told again unchanged. */
+    void (*changed)(void *context, json_t *object);
+
+    /* May be NULL. If it went while the watch was broken, the object has only metadata.name,
+     * .namespace and .uid. One that was replaced is told as deleted before its successor is told.
+     */
+    void (*deleted)(void *context, json_t *object);
+
+    /* May be NULL. All that exists has been told: at the start, and after each new listing. */
+    void (*listed)(void *context);
+
+    /* May be NULL. A try failed, and the watch goes on trying. It logs the cause itself. */
+    void (*failed)(void *context, const struct kube_reply *reply);
+    void *context;
+};
+
+/* Lists in pages, then follows changes until it is stopped, through cuts, silence and 410. Copies
+ * the watcher. NULL for want of memory. */
+struct kube_watch *kube_watch_start(struct kube *kube, const struct kube_watcher *watcher);
+
+/* No callback follows. Takes NULL. */
+void kube_watch_stop(struct kube_watch *watch);

@@ -1,0 +1,380 @@
+/* libcurl's multi interface on libuv. curl may not be entered from its own callbacks, so they only
+ * gather; the owners' callbacks run once curl has returned. */
+#include "net/kube/transfer.h"
+
+#include <curl/curl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/list.h"
+#include "base/text.h"
+#include "base/units.h"
+
+enum { IDLE_CONNECTIONS_MAX = 128, KEEPALIVE_S = 15, CONNECT_TIMEOUT_MS = 10000 };
+enum { AUTHORITIES_KEPT_S = 60 };
+
+struct transfers {
+    CURLM *multi;
+    uv_timer_t timer;
+    struct list all;
+    struct list arrived; /* with pieces for received() */
+};
+
+struct transfer {
+    struct transfers *owner;
+    struct link in_all, in_arrived;
+    CURL *easy;
+    struct curl_slist *headers, *route;
+    struct buffer body;
+    int sends;
+    char failure[CURL_ERROR_SIZE];
+    void (*received)(void *context, const char *bytes, size_t size);
+    void (*done)(void *context, const struct transfer_result *result);
+    void *context;
+};
+
+struct socket {
+    uv_poll_t poll;
+    struct transfers *owner;
+    curl_socket_t fd;
+};
+
+/* ---- One transfer ---- */
+
+static int transfer_status(const struct transfer *transfer)
+{
+    long status = 0;
+    curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
+    return (int)status;
+}
+
+static size_t on_body(char *bytes, size_t size, size_t count, void *context)
+{
+    struct transfer *transfer = context;
+    if (!buffer_append(&transfer->body, bytes, size * count))
+        return 0;
+    if (transfer->received && transfer_status(transfer) == 200)
+        list_append(&transfer->owner->arrived, &transfer->in_arrived);
+    return size * count;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): curl's signature */
+static int on_sending(void *context, char *peer, char *local, int peer_port, int local_port)
+{
+    (void)peer, (void)local, (void)peer_port, (void)local_port;
+    ((struct transfer *)context)->sends++;
+    return CURL_PREREQFUNC_OK;
+}
+
+#define SET(transfer, option, value)                                                               \
+    (curl_easy_setopt((transfer)->easy, CURLOPT_##option, value) == CURLE_OK)
+
+static bool add_line(struct curl_slist **lines, const char *line)
+{
+    struct curl_slist *longer = curl_slist_append(*lines, line);
+    if (longer)
+        *lines = longer;
+    return longer;
+}
+
+static bool set_pem(struct transfer *transfer, CURLoption option, const char *pem)
+{
+    if (!pem)
+        return true;
+    struct curl_blob blob = {.data = (char *)pem, .len = strlen(pem), .flags = CURL_BLOB_COPY};
+    return curl_easy_setopt(transfer->easy, option, &blob) == CURLE_OK;
+}
+
+static bool set_security(struct transfer *transfer, const struct transfer_security *security)
+{
+    /* The system's roots stay trusted beside a blob unless both are cleared. Some TLS back ends
+     * know no CAPATH, and refuse to clear it. */
+    if (security->authority) {
+        (void)SET(transfer, CAINFO, NULL);
+        (void)SET(transfer, CAPATH, NULL);
+    }
+    if (security->pinned_key && !SET(transfer, PINNEDPUBLICKEY, security->pinned_key))
+        return false;
+    if ((security->unverified || security->pinned_key) &&
+        !(SET(transfer, SSL_VERIFYPEER, 0L) && SET(transfer, SSL_VERIFYHOST, 0L)))
+        return false;
+    return set_pem(transfer, CURLOPT_CAINFO_BLOB, security->authority) &&
+           set_pem(transfer, CURLOPT_SSLCERT_BLOB, security->certificate) &&
+           set_pem(transfer, CURLOPT_SSLKEY_BLOB, security->key);
+}
+
+static bool is_loopback(const char *host)
+{
+    struct in_addr address;
+    if (uv_inet_pton(AF_INET, host, &address) == 0)
+        return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
+    return text_equal(host, "localhost") || text_equal(host, "[::1]");
+}
+
+/* curl verifies the URL's host, so the name goes there and the connection is steered back. */
+static bool set_server_name(struct transfer *transfer, CURLU *url, const char *host,
+                            const char *name)
+{
+    char route[300], *renamed = NULL;
+    bool ok = add_line(&transfer->route, text_format(route, sizeof route, "::%s:", host)) &&
+              SET(transfer, CONNECT_TO, transfer->route) &&
+              curl_url_set(url, CURLUPART_HOST, name, 0) == CURLUE_OK &&
+              curl_url_get(url, CURLUPART_URL, &renamed, 0) == CURLUE_OK &&
+              SET(transfer, URL, renamed);
+    curl_free(renamed);
+    return ok;
+}
+
+static bool set_address(struct transfer *transfer, const struct transfer_request *request)
+{
+    const struct transfer_security *security = &request->security;
+    CURLU *url = curl_url();
+    char *host = NULL;
+    bool ok = url && SET(transfer, URL, request->url);
+    /* A malformed URL is left for curl to report, as the transfer's failure. */
+    if (ok && curl_url_set(url, CURLUPART_URL, request->url, 0) == CURLUE_OK) {
+        ok =
+            curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
+            SET(transfer, PROXY, !security->proxy && is_loopback(host) ? "" : security->proxy) &&
+            (!security->server_name || set_server_name(transfer, url, host, security->server_name));
+    }
+    curl_free(host);
+    curl_url_cleanup(url);
+    return ok;
+}
+
+static bool set_message(struct transfer *transfer, const struct transfer_request *request)
+{
+    for (const char *const *header = request->headers; header && *header; header++)
+        if (!add_line(&transfer->headers, *header))
+            return false;
+    if (request->body && !(SET(transfer, POSTFIELDSIZE_LARGE, (curl_off_t)request->body_size) &&
+                           SET(transfer, COPYPOSTFIELDS, request->body)))
+        return false;
+    if (text_equal(request->method, "HEAD") && !SET(transfer, NOBODY, 1L))
+        return false;
+    return add_line(&transfer->headers, "Expect:") &&
+           SET(transfer, HTTPHEADER, transfer->headers) &&
+           SET(transfer, CUSTOMREQUEST, request->method) &&
+           SET(transfer, USERAGENT, "damper/" DAMPER_VERSION);
+}
+
+static bool set_conduct(struct transfer *transfer, int64_t timeout_ms)
+{
+#if LIBCURL_VERSION_NUM >= 0x075700
+    /* Without QUICK_EXIT, ending a transfer waits for its name look-up, and the loop with it. */
+    if (!SET(transfer, QUICK_EXIT, 1L) || !SET(transfer, PROTOCOLS_STR, "http,https"))
+        return false;
+    /* curl would keep the system's authorities for a day. Some TLS back ends keep none. */
+    (void)SET(transfer, CA_CACHE_TIMEOUT, (long)AUTHORITIES_KEPT_S);
+#endif
+    /* HTTP/2 would put every transfer on one connection, which can die unnoticed. */
+    return SET(transfer, HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
+           SET(transfer, NOSIGNAL, 1L) && SET(transfer, TIMEOUT_MS, (long)timeout_ms) &&
+           SET(transfer, CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS) &&
+           SET(transfer, TCP_KEEPALIVE, 1L) && SET(transfer, TCP_KEEPIDLE, (long)KEEPALIVE_S) &&
+           SET(transfer, TCP_KEEPINTVL, (long)KEEPALIVE_S) && SET(transfer, PRIVATE, transfer) &&
+           SET(transfer, ERRORBUFFER, transfer->failure) && SET(transfer, WRITEFUNCTION, on_body) &&
+           SET(transfer, WRITEDATA, transfer) && SET(transfer, PREREQFUNCTION, on_sending) &&
+           SET(transfer, PREREQDATA, transfer);
+}
+
+bool transfer_was_sent(const struct transfer *transfer)
+{
+    return transfer->sends > 0;
+}
+
+static void transfer_detach(struct transfer *transfer)
+{
+    if (transfer->in_all.list)
+        curl_multi_remove_handle(transfer->owner->multi, transfer->easy);
+    list_remove(&transfer->in_all);
+    list_remove(&transfer->in_arrived);
+}
+
+void transfer_cancel(struct transfer *transfer)
+{
+    if (!transfer)
+        return;
+    transfer_detach(transfer);
+    curl_easy_cleanup(transfer->easy);
+    curl_slist_free_all(transfer->headers);
+    curl_slist_free_all(transfer->route);
+    buffer_clear(&transfer->body);
+    g_free(transfer);
+}
+
+struct transfer *transfer_start(struct transfers *transfers, const struct transfer_request *request)
+{
+    struct transfer *transfer = malloc(sizeof *transfer);
+    if (!transfer)
+        return NULL;
+    *transfer = (struct transfer){
+        .owner = transfers,
+        .easy = curl_easy_init(),
+        .body.limit = request->body_limit,
+        .received = request->received,
+        .done = request->done,
+        .context = request->context,
+    };
+    if (!transfer->easy || !set_address(transfer, request) || !set_message(transfer, request) ||
+        !set_security(transfer, &request->security) ||
+        !set_conduct(transfer, request->timeout_ms) ||
+        curl_multi_add_handle(transfers->multi, transfer->easy) != CURLM_OK) {
+        transfer_cancel(transfer);
+        return NULL;
+    }
+    list_append(&transfers->all, &transfer->in_all);
+    return transfer;
+}
+
+static void transfer_deliver(struct transfer *transfer)
+{
+    struct buffer piece = transfer->body; /* the callback may free the transfer */
+    transfer->body = (struct buffer){.limit = piece.limit, .failed = piece.failed};
+    transfer->received(transfer->context, text_or_empty(piece.data), piece.size);
+    buffer_clear(&piece);
+}
+
+static const char *transfer_failure(const struct transfer *transfer, CURLcode code)
+{
+    if (transfer->body.failed)
+        return "the answer is too large";
+    return transfer->failure[0] ? transfer->failure : curl_easy_strerror(code);
+}
+
+static void transfer_finish(struct transfer *transfer, CURLcode code)
+{
+    char *content_type = NULL;
+    curl_off_t retry_after_s = 0;
+    curl_easy_getinfo(transfer->easy, CURLINFO_CONTENT_TYPE, &content_type);
+    curl_easy_getinfo(transfer->easy, CURLINFO_RETRY_AFTER, &retry_after_s);
+    bool is_sane = retry_after_s > 0 && retry_after_s <= DAY_MS / SECOND_MS;
+    struct transfer_result result = {
+        .status = code == CURLE_OK ? transfer_status(transfer) : 0,
+        .failure = code == CURLE_OK ? NULL : transfer_failure(transfer, code),
+        .sent = transfer_was_sent(transfer),
+        .repeated = transfer->sends > 1,
+        .body = text_or_empty(transfer->body.data),
+        .body_size = transfer->body.size,
+        .content_type = content_type,
+        .retry_after_ms = is_sane ? retry_after_s * SECOND_MS : 0,
+    };
+    transfer_detach(transfer);
+    transfer->done(transfer->context, &result);
+    transfer_cancel(transfer);
+}
+
+/* ---- The loop's side ---- */
+
+static void transfers_advance(struct transfers *transfers, curl_socket_t fd, int events)
+{
+    int count;
+    curl_multi_socket_action(transfers->multi, fd, events, &count);
+    for (struct link *link; (link = list_shift(&transfers->arrived));)
+        transfer_deliver(container_of(link, struct transfer, in_arrived));
+    for (CURLMsg *message; (message = curl_multi_info_read(transfers->multi, &count));) {
+        char *transfer;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
+        transfer_finish((struct transfer *)(void *)transfer, message->data.result);
+    }
+}
+
+static void on_poll(uv_poll_t *poll, int status, int events)
+{
+    struct socket *socket = container_of(poll, struct socket, poll);
+    int ready = (events & UV_READABLE ? CURL_CSELECT_IN : 0) |
+                (events & UV_WRITABLE ? CURL_CSELECT_OUT : 0);
+    transfers_advance(socket->owner, socket->fd, status < 0 ? CURL_CSELECT_ERR : ready);
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    transfers_advance(container_of(timer, struct transfers, timer), CURL_SOCKET_TIMEOUT, 0);
+}
+
+static void on_socket_closed(uv_handle_t *poll)
+{
+    g_free(container_of(poll, struct socket, poll));
+}
+
+static struct socket *socket_open(struct transfers *transfers, curl_socket_t fd)
+{
+    struct socket *socket = malloc(sizeof *socket);
+    if (!socket)
+        return NULL;
+    *socket = (struct socket){.owner = transfers, .fd = fd};
+    if (uv_poll_init_socket(transfers->timer.loop, &socket->poll, fd) != 0) {
+        g_free(socket);
+        return NULL;
+    }
+    curl_multi_assign(transfers->multi, fd, socket);
+    return socket;
+}
+
+/* A socket that cannot be polled is left to its transfer's timeout: an error from here would end
+ * every transfer. */
+static int on_socket_change(CURL *easy, curl_socket_t fd, int what, void *context, void *assigned)
+{
+    (void)easy;
+    struct socket *socket = assigned;
+    int events = (what & CURL_POLL_IN ? UV_READABLE : 0) | (what & CURL_POLL_OUT ? UV_WRITABLE : 0);
+    if (what == CURL_POLL_REMOVE) {
+        if (socket)
+            uv_close((uv_handle_t *)&socket->poll, on_socket_closed);
+    } else if (socket || (socket = socket_open(context, fd))) {
+        uv_poll_start(&socket->poll, events, on_poll);
+    }
+    return 0;
+}
+
+static int on_timer_change(CURLM *multi, long timeout_ms, void *context)
+{
+    (void)multi;
+    struct transfers *transfers = context;
+    if (timeout_ms < 0)
+        uv_timer_stop(&transfers->timer);
+    else if (!uv_is_closing((uv_handle_t *)&transfers->timer))
+        uv_timer_start(&transfers->timer, on_timer, (uint64_t)timeout_ms, 0);
+    return 0;
+}
+
+struct transfers *transfers_create(uv_loop_t *loop)
+{
+    struct transfers *transfers = calloc(1, sizeof *transfers);
+    if (!transfers || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
+        g_free(transfers);
+        return NULL;
+    }
+    CURLM *multi = transfers->multi = curl_multi_init();
+    if (!multi) {
+        curl_global_cleanup();
+        g_free(transfers);
+        return NULL;
+    }
+    uv_timer_init(loop, &transfers->timer);
+    curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, on_socket_change);
+    curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, transfers);
+    curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, on_timer_change);
+    curl_multi_setopt(multi, CURLMOPT_TIMERDATA, transfers);
+    curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS_MAX);
+    return transfers;
+}
+
+static void on_transfers_closed(uv_handle_t *timer)
+{
+    struct transfers *transfers = container_of(timer, struct transfers, timer);
+    curl_multi_cleanup(transfers->multi);
+    curl_global_cleanup();
+    g_free(transfers);
+}
+
+void transfers_close(struct transfers *transfers)
+{
+    if (!transfers)
+        return;
+    list_each (transfer, &transfers->all, struct transfer, in_all)
+        transfer_cancel(transfer);
+    uv_close((uv_handle_t *)&transfers->timer, on_transfers_closed);
+}

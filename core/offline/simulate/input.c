@@ -1,0 +1,217 @@
+/* Reads a trace file line by line, decompressing it if it starts as zstd does. */
+#include "offline/simulate/input.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zstd.h>
+
+#include "base/buffer.h"
+#include "base/text.h"
+
+enum { CHUNK_SIZE = 128 << 10 };
+
+struct input {
+    char *path;
+    FILE *file;
+    int64_t number;
+    bool unread, torn_end_allowed;
+    const char *last;
+    struct buffer line;
+
+    ZSTD_DStream *zstd; /* NULL for a plain file */
+    bool inside_frame;
+    ZSTD_inBuffer packed; /* over `raw` */
+    const char *text;     /* not handed out yet: in `raw` or `unpacked` */
+    size_t text_size;
+    char raw[CHUNK_SIZE], unpacked[CHUNK_SIZE];
+};
+
+static bool starts_with(const struct input *input, const char *magic)
+{
+    return input->packed.size >= strlen(magic) && memcmp(input->raw, magic, strlen(magic)) == 0;
+}
+
+static bool read_raw(struct input *input, struct error *error)
+{
+    input->packed = (ZSTD_inBuffer){input->raw, fread(input->raw, 1, CHUNK_SIZE, input->file), 0};
+    return !ferror(input->file) || fail(error, ERROR_UNAVAILABLE, "%s", strerror(errno));
+}
+
+static bool choose_decoding(struct input *input, struct error *error)
+{
+    static const char recompress[] = "write event logs with spark.eventLog.compression.codec=zstd";
+    static const struct {
+        const char *magic, *name, *way_out;
+    } refused[] = {
+        {"\x1f\x8b", "gzip", "unpack it, or pipe it in: zcat FILE | damper simulate -"},
+        {"LZ4Block", "lz4", recompress},
+        {"\x82SNAPPY", "snappy", recompress},
+        {"ZV\x01", "lzf", recompress},
+        {"\xff\xfe", "UTF-16", "save it as UTF-8"},
+        {"\xfe\xff", "UTF-16", "save it as UTF-8"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(refused); i++)
+        if (starts_with(input, refused[i].magic))
+            return fail(error, ERROR_UNSUPPORTED, "it is in %s, which cannot be read; %s",
+                        refused[i].name, refused[i].way_out);
+    if (!starts_with(input, "\x28\xb5\x2f\xfd"))
+        return true;
+    input->zstd = ZSTD_createDStream();
+    return input->zstd || fail_memory(error);
+}
+
+struct input *input_open(const char *path, struct error *error)
+{
+    bool is_stdin = text_equal(path, "-");
+    struct input *input = calloc(1, sizeof *input);
+    if (!input || !text_set(&input->path, is_stdin ? "standard input" : path)) {
+        g_free(input);
+        (void)fail_memory(error);
+        return NULL;
+    }
+    input->file = is_stdin ? stdin : fopen(path, "rbe");
+    if (!input->file)
+        error_set(error, ERROR_NOT_FOUND, "%s", strerror(errno));
+    else if (read_raw(input, error) && choose_decoding(input, error))
+        return input;
+    error_prefix(error, "%s", is_stdin ? "standard input" : path);
+    input_close(input);
+    return NULL;
+}
+
+void input_close(struct input *input)
+{
+    if (!input)
+        return;
+    if (input->file && input->file != stdin)
+        (void)fclose(input->file);
+    ZSTD_freeDStream(input->zstd);
+    buffer_clear(&input->line);
+    g_free(input->path);
+    g_free(input);
+}
+
+static bool unpack(struct input *input, struct error *error)
+{
+    ZSTD_outBuffer output = {input->unpacked, CHUNK_SIZE, 0};
+    size_t before = input->packed.pos;
+    size_t result = ZSTD_decompressStream(input->zstd, &output, &input->packed);
+    if (ZSTD_isError(result))
+        return fail(error, ERROR_INVALID, "the zstd data is damaged: %s",
+                    ZSTD_getErrorName(result));
+    if (output.pos > 0 || input->packed.pos > before)
+        input->inside_frame = result != 0;
+    input->text = input->unpacked;
+    input->text_size = output.pos;
+    return true;
+}
+
+/* Leaves text_size at 0 only at the end of the file. */
+static bool refill(struct input *input, struct error *error)
+{
+    do {
+        if (input->packed.pos == input->packed.size && !read_raw(input, error))
+            return false;
+        if (!input->zstd) {
+            input->text = input->raw;
+            input->text_size = input->packed.pos = input->packed.size;
+        } else if (!unpack(input, error)) {
+            return false;
+        }
+    } while (input->text_size == 0 && input->packed.size > 0);
+    if (input->text_size == 0 && input->inside_frame && !input->torn_end_allowed)
+        return fail(error, ERROR_INVALID, "the file is cut off: its zstd data ends early");
+    return true;
+}
+
+/* Reads up to the next newline into `line`. */
+static bool gather(struct input *input, bool *found, struct error *error)
+{
+    input->line.size = 0;
+    for (;;) {
+        if (input->text_size == 0 && !refill(input, error))
+            return false;
+        if (input->text_size == 0) {
+            *found = input->line.size > 0 && !input->torn_end_allowed;
+            return true;
+        }
+        const char *newline = memchr(input->text, '\n', input->text_size);
+        size_t size = newline ? (size_t)(newline - input->text) + 1 : input->text_size;
+        if (memchr(input->text, '\0', size))
+            return fail(error, ERROR_INVALID, "this is not text: it has a NUL byte");
+        if (input->line.size + size > LINE_SIZE_MAX)
+            return fail(error, ERROR_TOO_LARGE, "the line is over %dMi", LINE_SIZE_MAX >> 20);
+        if (!buffer_append(&input->line, input->text, size))
+            return fail_memory(error);
+        input->text += size;
+        input->text_size -= size;
+        *found = newline != NULL;
+        if (*found)
+            return true;
+    }
+}
+
+static const char *trim(struct buffer *line)
+{
+    while (line->size > 0 && isspace((unsigned char)line->data[line->size - 1]))
+        line->data[--line->size] = '\0';
+    /* On any line, for files that were joined with cat. */
+    const char *start = line->data + (text_starts_with(line->data, "\xef\xbb\xbf") ? 3 : 0);
+    return start + strspn(start, " \t");
+}
+
+bool input_next_line(struct input *input, const char **line, struct error *error)
+{
+    while (!input->unread) {
+        bool found = false;
+        bool ok = gather(input, &found, error);
+        input->number += found || !ok;
+        if (!ok)
+            return input_blame(input, error);
+        input->last = found ? trim(&input->line) : NULL;
+        if (found && strchr(input->last, '\r')) {
+            error_set(error, ERROR_INVALID,
+                      "lines end in a lone CR; save the file with LF or CRLF");
+            return input_blame(input, error);
+        }
+        if (!found || *input->last)
+            break;
+    }
+    input->unread = false;
+    *line = input->last;
+    return true;
+}
+
+void input_unread(struct input *input)
+{
+    input->unread = true;
+}
+
+void input_allow_torn_end(struct input *input)
+{
+    input->torn_end_allowed = true;
+}
+
+bool input_blame(const struct input *input, struct error *error)
+{
+    return fail_within(error, "%s:%lld", input->path, (long long)input->number);
+}
+
+json_t *line_parse_json(const char *line, struct error *error)
+{
+    json_error_t why;
+    json_t *value = json_loads(line, JSON_ALLOW_NUL, &why);
+    if (value)
+        return value;
+    if (!why.text[0] || json_error_code(&why) == json_error_out_of_memory)
+        (void)fail_memory(error);
+    else if (json_error_code(&why) == json_error_premature_end_of_input)
+        error_set(error, ERROR_INVALID, "the line is cut off; remove it, or copy the file again");
+    else
+        error_set(error, ERROR_INVALID, "malformed JSON at column %d: %s", why.column, why.text);
+    return NULL;
+}

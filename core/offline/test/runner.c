@@ -1,0 +1,310 @@
+/* The C half of the test functions. api.lua gets them as the table `native`. */
+#include "offline/test/runner.h"
+
+#include <string.h>
+
+#include "base/embedded.h"
+#include "base/os/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "bindings/lua/helpers.h"
+#include "bindings/lua/views/view.h"
+#include "offline/test/cluster.h"
+
+enum { TEST_FILE_MAX = 4 << 20, FRAMES_SEARCHED = 100 };
+
+#define API_NAME "damper.test"
+
+/* For each test, with the policies that it runs. */
+static const struct sandbox_limits test_limits = {
+    .steps = 200000000,
+    .time_ms = 10 * MINUTE_MS,
+    .memory_bytes = 256 << 20,
+};
+
+static const char tests_key;
+
+struct runner {
+    struct call call; /* first, as the sandbox's context: apps are read through the hooks' views */
+    struct question question;
+    struct world world;
+
+    const char *file, *only;
+    const struct plugins *plugins;
+    struct buffer text;
+    int test_count, current;
+    const char *name;     /* of the current test; it lives in the Lua state */
+    struct list clusters; /* of the current test */
+};
+
+static struct runner *runner_of(lua_State *lua)
+{
+    return container_of(sandbox_context(lua), struct runner, call);
+}
+
+/* At the line of the test, not of api.lua. */
+static int raise_in_test(lua_State *lua, const char *message)
+{
+    lua_Debug frame;
+    for (int level = 0; level < FRAMES_SEARCHED && lua_getstack(lua, level, &frame); level++) {
+        if (lua_getinfo(lua, "Sl", &frame) && frame.currentline > 0 &&
+            !text_equal(frame.short_src, API_NAME)) {
+            lua_pushfstring(lua, "%s:%d: %s", frame.short_src, frame.currentline, message);
+            return lua_error(lua);
+        }
+    }
+    return luaL_error(lua, "%s", message);
+}
+
+/* Clusters are numbered from 1 in each test. */
+static struct cluster *cluster_argument(lua_State *lua)
+{
+    lua_Integer number = luaL_checkinteger(lua, 1);
+    list_each (cluster, &runner_of(lua)->clusters, struct cluster, link)
+        if (--number == 0)
+            return cluster;
+    raise_in_test(lua, "make the cluster inside the test that uses it");
+    return NULL;
+}
+
+/* ---- native ---- */
+
+static int native_fail(lua_State *lua)
+{
+    return raise_in_test(lua, luaL_checkstring(lua, 1));
+}
+
+static int native_log(lua_State *lua)
+{
+    log_info("%s", luaL_checkstring(lua, 1));
+    return 0;
+}
+
+/* The config is a table, or a path from the test's folder. The caller releases source->table. */
+static void read_source(lua_State *lua, int index, struct config_source *source)
+{
+    struct error error;
+    const char *file = runner_of(lua)->file, *slash = strrchr(file, '/');
+    *source =
+        (struct config_source){.plugins = runner_of(lua)->plugins, .file = file, .offline = true};
+    if (lua_istable(lua, index)) {
+        if (!(source->table = config_table_to_json(lua, index, &error)))
+            raise_in_test(lua, error.message);
+        return;
+    }
+    const char *path = luaL_checkstring(lua, index);
+    lua_pushlstring(lua, file, slash && *path != '/' ? (size_t)(slash + 1 - file) : 0);
+    lua_pushvalue(lua, index);
+    lua_concat(lua, 2);
+    source->file = lua_tostring(lua, -1);
+}
+
+/* An error about a table begins with the test's file, which raise_in_test() names again. */
+static int raise_config_error(lua_State *lua, const struct error *error)
+{
+    const char *own = lua_pushfstring(lua, "%s: ", runner_of(lua)->file);
+    return raise_in_test(lua, error->message +
+                                  (text_starts_with(error->message, own) ? strlen(own) : 0));
+}
+
+/* native.create(config, now) */
+static int native_create(lua_State *lua)
+{
+    struct list *clusters = &runner_of(lua)->clusters;
+    lua_Integer now = luaL_checkinteger(lua, 2);
+    if (now <= 0 || now > INT64_MAX / DAY_MS)
+        return raise_in_test(lua, "now must be a time after 1970, in seconds");
+    struct config_source source;
+    struct error error;
+    read_source(lua, 1, &source);
+    struct cluster *cluster = cluster_create(&source, now * SECOND_MS, &error);
+    json_decref((json_t *)source.table);
+    if (!cluster)
+        return raise_config_error(lua, &error);
+    list_append(clusters, &cluster->link);
+    lua_pushinteger(lua, (lua_Integer)clusters->count);
+    return 1;
+}
+
+/* native.reload(cluster, config) */
+static int native_reload(lua_State *lua)
+{
+    struct cluster *cluster = cluster_argument(lua);
+    struct config_source source;
+    struct error error;
+    read_source(lua, 2, &source);
+    bool ok = cluster_reload(cluster, &source, &error) && cluster_settle(cluster, &error);
+    json_decref((json_t *)source.table);
+    return ok ? 0 : raise_config_error(lua, &error);
+}
+
+/* native.send(cluster, event, app, details) */
+static int native_send(lua_State *lua)
+{
+    struct cluster *cluster = cluster_argument(lua);
+    const char *event = luaL_checkstring(lua, 2), *app = luaL_optstring(lua, 3, NULL);
+    luaL_checktype(lua, 4, LUA_TTABLE);
+    struct error error;
+    json_t *details = config_table_to_json(lua, 4, &error);
+    bool ok = details && cluster_send(cluster, event, app, details, &error) &&
+              cluster_settle(cluster, &error);
+    json_decref(details);
+    return ok ? 0 : raise_in_test(lua, error.message);
+}
+
+/* native.take_error(cluster): the first policy error since the last such call, or nil. */
+static int native_take_error(lua_State *lua)
+{
+    struct cluster *cluster = cluster_argument(lua);
+    lua_pushstring(lua, cluster->fault.kind ? cluster->fault.message : NULL);
+    cluster->fault.kind = ERROR_NONE;
+    return 1;
+}
+
+static int native_now(lua_State *lua)
+{
+    push_time(lua, engine_now(cluster_argument(lua)->engine));
+    return 1;
+}
+
+static const struct app *app_argument(lua_State *lua, const struct cluster *cluster)
+{
+    const struct app *app = engine_app(cluster->engine, luaL_checkstring(lua, 2));
+    if (!app)
+        raise_in_test(lua, "the app ended so long ago that it is forgotten");
+    return app;
+}
+
+static void push_rank(lua_State *lua, const struct rank *rank)
+{
+    lua_newtable(lua);
+    lua_pushinteger(lua, rank->priority);
+    lua_setfield(lua, -2, "priority");
+    lua_pushnumber(lua, rank->weight);
+    lua_setfield(lua, -2, "weight");
+    lua_pushboolean(lua, rank->protect);
+    lua_setfield(lua, -2, "protect");
+}
+
+/* native.read(cluster, app): the app, its rank and its live executors. The views point into the
+ * engine, so api.lua copies them before it sends another event. */
+static int native_read(lua_State *lua)
+{
+    struct runner *runner = runner_of(lua);
+    const struct cluster *cluster = cluster_argument(lua);
+    const struct app *app = app_argument(lua, cluster);
+    runner->world.engine = cluster->engine;
+    runner->question =
+        (struct question){.hook = HOOKS, .world = &runner->world, .app = app, .queue = app->queue};
+    view_push(lua, &app_view, app);
+    push_rank(lua, &app->rank);
+    lua_newtable(lua);
+    app_each_executor (executor, app) {
+        if (executor->state != EXECUTOR_GONE) {
+            view_push(lua, &executor_view, executor);
+            append_item(lua);
+        }
+    }
+    return 3;
+}
+
+/* It raises only for want of memory, when chain_explain() holds nothing. */
+static void add_opinion(void *context, const struct opinion *opinion)
+{
+    lua_pushfstring(context, "%s%s: %s%s%s", opinion->policy, opinion->dry_run ? " (dry run)" : "",
+                    opinion->answer, *opinion->error ? "failed: " : "", opinion->error);
+    append_item(context);
+}
+
+/* native.explain(cluster, app) */
+static int native_explain(lua_State *lua)
+{
+    const struct cluster *cluster = cluster_argument(lua);
+    const struct app *app = app_argument(lua, cluster);
+    lua_newtable(lua);
+    chain_explain(cluster->chain, app, add_opinion, lua);
+    return 1;
+}
+
+/* ---- Running ---- */
+
+static void open_api(lua_State *lua)
+{
+    static const luaL_Reg functions[] = {
+        {"fail", native_fail},
+        {"log", native_log},
+        {"create", native_create},
+        {"reload", native_reload},
+        {"send", native_send},
+        {"now", native_now},
+        {"take_error", native_take_error},
+        {"read", native_read},
+        {"explain", native_explain},
+        {NULL, NULL},
+    };
+    const struct embedded_file *api = embedded_find("core/offline/test/api.lua");
+    views_open(lua);
+    helpers_open(lua);
+    sandbox_run_text(lua, API_NAME, api->data, api->size);
+    luaL_newlib(lua, functions);
+    lua_call(lua, 1, 1);
+    lua_rawsetp(lua, LUA_REGISTRYINDEX, &tests_key);
+}
+
+static void collect_tests(lua_State *lua, void *context)
+{
+    struct runner *runner = context;
+    open_api(lua);
+    sandbox_run_text(lua, runner->file, runner->text.data, runner->text.size);
+    lua_rawgetp(lua, LUA_REGISTRYINDEX, &tests_key);
+    runner->test_count = (int)lua_rawlen(lua, -1);
+    if (runner->test_count == 0)
+        luaL_error(lua, "%s has no tests: write test(\"name\", function() ... end)", runner->file);
+}
+
+static void run_test(lua_State *lua, void *context)
+{
+    struct runner *runner = context;
+    lua_rawgetp(lua, LUA_REGISTRYINDEX, &tests_key);
+    lua_rawgeti(lua, -1, runner->current);
+    lua_getfield(lua, -1, "name");
+    const char *name = lua_tostring(lua, -1);
+    if (runner->only && !strstr(name, runner->only))
+        return;
+    runner->name = name;
+    lua_getfield(lua, -2, "run");
+    lua_call(lua, 0, 0);
+}
+
+static bool call_and_clean_up(struct sandbox *sandbox, sandbox_body *body, struct runner *runner,
+                              struct error *error)
+{
+    bool ok = sandbox_call(sandbox, body, runner, error);
+    list_each (cluster, &runner->clusters, struct cluster, link)
+        cluster_destroy(cluster);
+    return ok;
+}
+
+void test_run_file(const struct test_run *run, const char *file)
+{
+    struct runner runner = {.call.question = &runner.question,
+                            .file = file,
+                            .only = run->only,
+                            .plugins = run->plugins};
+    struct sandbox *sandbox = sandbox_create(&test_limits);
+    struct error error;
+    bool loaded = (sandbox || fail_memory(&error)) &&
+                  OLD_file_read_text(file, TEST_FILE_MAX, &runner.text, &error) &&
+                  call_and_clean_up(sandbox, collect_tests, &runner, &error);
+    if (!loaded)
+        run->report(run->context, file, "loads", error.message);
+    while (loaded && runner.current++ < runner.test_count) {
+        runner.name = NULL;
+        bool passed = call_and_clean_up(sandbox, run_test, &runner, &error);
+        if (runner.name || !passed)
+            run->report(run->context, file, text_or_empty(runner.name),
+                        passed ? NULL : error.message);
+    }
+    sandbox_destroy(sandbox);
+    buffer_clear(&runner.text);
+}

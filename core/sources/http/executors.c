@@ -1,0 +1,179 @@
+/* The routes of an app's executors: report, release, list and resize. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "codec/answer.h"
+#include "codec/request.h"
+#include "sources/http/call.h"
+
+enum { HOST_SIZE_MAX = 255, ADDRESS_KINDS_MAX = 16, ADDRESSES_MAX = 64, ADDRESS_SIZE_MAX = 128 };
+
+#define REPORT_KEYS                                                                                \
+    KEYS("id", "profile", "state", "idle", "pinned", "cached", "addresses", "memory_used", "host")
+
+static bool read_address_list(const struct fields *kinds, const char *kind, struct pairs *out)
+{
+    json_t *list = NULL, *item;
+    size_t index;
+    if (!*kind || strlen(kind) > ADDRESS_SIZE_MAX)
+        return fail(kinds->error, ERROR_INVALID, "%s: each name must have 1 to %d bytes",
+                    kinds->path, ADDRESS_SIZE_MAX);
+    if (!field_array(kinds, kind, ADDRESSES_MAX, &list))
+        return false;
+    char joined[ADDRESSES_MAX * (ADDRESS_SIZE_MAX + 1)], *end = joined;
+    json_array_foreach (list, index, item) {
+        const char *address = text_or_empty(json_string_value(item));
+        if (!*address || strlen(address) > ADDRESS_SIZE_MAX || strchr(address, ','))
+            return field_fail(kinds, kind, ERROR_INVALID,
+                              "expected strings of 1 to %d bytes with no comma, such as [\"0\"]",
+                              ADDRESS_SIZE_MAX);
+        end = stpcpy(stpcpy(end, index ? "," : ""), address);
+    }
+    return end == joined || pairs_set(out, kind, joined) || fail_memory(kinds->error);
+}
+
+static bool read_addresses(const struct fields *fields, struct pairs *out)
+{
+    struct fields kinds;
+    const char *kind;
+    json_t *value;
+    if (!fields_enter(fields, "addresses", NULL, &kinds))
+        return false;
+    if (json_object_size(kinds.object) > ADDRESS_KINDS_MAX)
+        return field_fail(fields, "addresses", ERROR_TOO_LARGE, "has more than %d entries",
+                          ADDRESS_KINDS_MAX);
+    json_object_foreach (kinds.object, kind, value)
+        if (!read_address_list(&kinds, kind, out))
+            return false;
+    return true;
+}
+
+/* The caller clears `addresses`. */
+static bool read_report(const struct fields *fields, struct report *report, struct pairs *addresses)
+{
+    int state = -1;
+    if (!field_text(fields, "id", NAME_SIZE_MAX, &report->id) ||
+        !name_check("the executor id", report->id, fields->error) ||
+        !field_text(fields, "profile", ID_SIZE_MAX, &report->profile) ||
+        !field_choice(fields, "state", executor_state_names, EXECUTOR_GONE + 1, &state) ||
+        !field_boolean(fields, "idle", &report->idle) ||
+        !field_boolean(fields, "pinned", &report->pinned) ||
+        !field_quantity(fields, "cached", "memory", &report->cached) ||
+        !field_quantity(fields, "memory_used", "memory", &report->memory_used) ||
+        !field_text(fields, "host", HOST_SIZE_MAX, &report->host) ||
+        !read_addresses(fields, addresses))
+        return false;
+    report->has_state = state >= 0;
+    report->state = report->has_state ? (enum executor_state)state : EXECUTOR_LAUNCHING;
+    report->has_idle = field_value(fields, "idle");
+    report->has_pinned = field_value(fields, "pinned");
+    report->has_cached = field_value(fields, "cached");
+    report->addresses = addresses->count ? addresses : NULL;
+    return true;
+}
+
+static bool send_reports(struct engine *engine, struct app *app, const struct report *reports,
+                         size_t count, bool complete, struct error *error)
+{
+    bool ok = engine_report(engine, app, reports, count, complete, error);
+    if (ok || error->kind == ERROR_NO_ROOM) /* a lost app has no room until it is revived */
+        engine_contact(engine, app);
+    return ok;
+}
+
+bool apply_report(struct call *call, struct engine *engine, struct error *error)
+{
+    struct fields fields;
+    struct report report = {.id = call->executor};
+    struct pairs addresses = {0};
+    struct app *app = call_app(call, error);
+    bool ok = app && fields_open(&fields, call->body, "", REPORT_KEYS, error) &&
+              read_report(&fields, &report, &addresses) &&
+              (text_equal(report.id, call->executor) ||
+               field_fail(&fields, "id", ERROR_INVALID, "differs from the one in the path")) &&
+              send_reports(engine, app, &report, 1, false, error);
+    pairs_clear(&addresses);
+    return ok;
+}
+
+static bool read_reports(const struct fields *fields, size_t count, struct report *reports,
+                         struct pairs *addresses)
+{
+    json_t *seen = json_object();
+    bool ok = seen || fail_memory(fields->error);
+    for (size_t i = 0; ok && i < count; i++) {
+        struct fields item;
+        ok = fields_enter_item(fields, "executors", i, REPORT_KEYS, &item) &&
+             field_required(&item, "id") && read_report(&item, &reports[i], &addresses[i]);
+        if (ok && json_object_get(seen, reports[i].id))
+            ok = field_fail(&item, "id", ERROR_INVALID, "%s is reported twice", reports[i].id);
+        if (ok && json_object_set(seen, reports[i].id, json_true()) != 0)
+            ok = fail_memory(fields->error);
+    }
+    json_decref(seen);
+    return ok;
+}
+
+bool apply_reports(struct call *call, struct engine *engine, struct error *error)
+{
+    struct fields fields;
+    json_t *list = NULL;
+    bool complete = false;
+    struct app *app = call_app(call, error);
+    if (!app || !fields_open(&fields, call->body, "", KEYS("executors", "complete"), error) ||
+        !field_required(&fields, "executors") ||
+        !field_array(&fields, "executors", EXECUTORS_MAX, &list) ||
+        !field_boolean(&fields, "complete", &complete))
+        return false;
+    size_t count = json_array_size(list);
+    struct report *reports = calloc(count + 1, sizeof *reports);
+    struct pairs *addresses = calloc(count + 1, sizeof *addresses);
+    bool ok = ((reports && addresses) || fail_memory(error)) &&
+              read_reports(&fields, count, reports, addresses) &&
+              send_reports(engine, app, reports, count, complete, error);
+    for (size_t i = 0; addresses && i < count; i++)
+        pairs_clear(&addresses[i]);
+    g_free(addresses);
+    g_free(reports);
+    return ok;
+}
+
+bool apply_release(struct call *call, struct engine *engine, struct error *error)
+{
+    const struct report report = {.id = call->executor, .has_state = true, .state = EXECUTOR_GONE};
+    struct app *app = call_app(call, error);
+    return app && name_check("the executor id", report.id, error) &&
+           send_reports(engine, app, &report, 1, false, error);
+}
+
+bool apply_resize(struct call *call, struct engine *engine, struct error *error)
+{
+    struct fields fields;
+    int64_t memory = 0;
+    const struct app *app = call_app(call, error);
+    if (!app || !fields_open(&fields, call->body, "", KEYS("memory"), error) ||
+        !field_required(&fields, "memory") || !field_quantity(&fields, "memory", "memory", &memory))
+        return false;
+    struct executor *executor = app_executor(app, call->executor);
+    if (!executor)
+        return fail(error, ERROR_NOT_FOUND, "app %s has no executor %s", app->id, call->executor);
+    return engine_resize(engine, executor, memory, call->caller.user, error);
+}
+
+bool answer_executors(struct call *call, struct buffer *out, struct error *error)
+{
+    unsigned states = 0;
+    const struct app *app = call_app(call, error);
+    if (!app ||
+        !query_choices(call, "state", executor_state_names, EXECUTOR_GONE + 1, &states, error))
+        return false;
+    put_object(out, NULL);
+    put_array(out, "executors");
+    app_each_executor (executor, app)
+        if (!states || states & 1U << executor->state)
+            put_executor(out, executor, caller_sees_logs(&call->caller));
+    end_array(out);
+    end_object(out);
+    return true;
+}

@@ -1,0 +1,101 @@
+/* GET /v1/apps/ID/explain: each step from requested to running, and what each policy says. */
+#include "engine/explain.h"
+#include "base/text.h"
+#include "codec/answer.h"
+#include "sources/http/call.h"
+
+static void put_steps(struct buffer *out, const struct explanation *explanation,
+                      const struct profile *profile, const struct caller *caller)
+{
+    put_array(out, "steps");
+    for (size_t i = 0; i < G_N_ELEMENTS(explanation->steps); i++) {
+        const char *reason = explanation->steps[i].reason;
+        bool quotes_error = profile->last_error && text_ends_with(reason, profile->last_error);
+        put_object(out, NULL);
+        put_text(out, "name", explanation->steps[i].name);
+        put_integer(out, "count", explanation->steps[i].count);
+        put_with_log(out, "reason", reason, quotes_error ? profile->last_error_log : NULL,
+                     caller_sees_logs(caller));
+        end_object(out);
+    }
+    end_array(out);
+}
+
+static void put_limit(struct buffer *out, const struct explanation *explanation)
+{
+    if (!explanation->limit) {
+        put_null(out, "limit");
+        return;
+    }
+    put_object(out, "limit");
+    put_text(out, "queue", explanation->limit->queue->name);
+    put_text_or_null(out, "user", explanation->limit->user);
+    put_text_or_null(out, "resource", explanation->resource);
+    end_object(out);
+}
+
+/* A tenant hears of another's app only by its queue. */
+static void put_unkillable(struct buffer *out, const struct explanation *explanation,
+                           const struct caller *caller)
+{
+    put_array(out, "cannot_kill");
+    for (size_t i = 0; i < explanation->unkillable_count; i++) {
+        const struct app *app = explanation->unkillable[i];
+        put_object(out, NULL);
+        put_text_or_null(out, "app", caller_sees(caller, app->tenant) ? app->id : NULL);
+        put_text(out, "queue", app->queue);
+        end_object(out);
+    }
+    end_array(out);
+}
+
+static void put_explanation(struct buffer *out, const struct call *call,
+                            const struct profile *profile)
+{
+    struct explanation explanation;
+    engine_explain(host_engine(call->host), profile, &explanation);
+    const struct app *rival = explanation.rival;
+    put_object(out, profile->id);
+    put_steps(out, &explanation, profile, &call->caller);
+    put_text(out, "warning", explanation.warning);
+    put_limit(out, &explanation);
+    put_text_or_null(out, "rival",
+                     rival && caller_sees(&call->caller, rival->tenant) ? rival->id : NULL);
+    put_unkillable(out, &explanation, &call->caller);
+    put_count(out, "place", explanation.place ? explanation.place : NO_COUNT);
+    put_count(out, "line", explanation.place ? explanation.line : NO_COUNT);
+    end_object(out);
+}
+
+static void put_opinion(void *out, const struct opinion *opinion)
+{
+    put_object(out, NULL);
+    put_text(out, "policy", opinion->policy);
+    put_text(out, "hook", opinion->hook);
+    put_boolean(out, "dry_run", opinion->dry_run);
+    put_text_or_null(out, "profile", opinion->profile ? opinion->profile->id : NULL);
+    put_text_or_null(out, "executor", opinion->executor ? opinion->executor->id : NULL);
+    put_text(out, "answer", opinion->answer);
+    put_text_or_null(out, "error", opinion->error);
+    end_object(out);
+}
+
+bool answer_explain(struct call *call, struct buffer *out, struct error *error)
+{
+    const struct app *app = call_app(call, error);
+    if (!app)
+        return false;
+    put_object(out, NULL);
+    put_app_standing(out, app);
+    put_text(out, "name", app->name);
+    put_object(out, "profiles");
+    app_each_profile (profile, app)
+        put_explanation(out, call, profile);
+    end_object(out);
+    put_array(out, "policies");
+    if (!app_has_ended(app))
+        chain_explain(host_policies(call->host), app, put_opinion, out);
+    end_array(out);
+    end_object(out);
+    return true;
+}

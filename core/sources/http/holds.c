@@ -1,0 +1,104 @@
+/* The routes that hold and resume apps. */
+#include "base/text.h"
+#include "codec/answer.h"
+#include "codec/request.h"
+#include "sources/http/call.h"
+
+enum { RESUMED_APPS_MAX = 10000 };
+
+static bool read_hold(const struct call *call, const char *const *keys,
+                      struct hold_request *request, struct error *error)
+{
+    struct fields fields;
+    bool is_admin = call->caller.role == ROLE_ADMIN;
+    int owner = is_admin ? HOLD_OPERATOR : HOLD_DRIVER;
+    *request = (struct hold_request){.generation = -1, .by = call->caller.user};
+    if (!fields_open(&fields, call->body, "", keys, error) ||
+        !field_text(&fields, "reason", REASON_SIZE_MAX, &request->reason) ||
+        !field_boolean(&fields, "force", &request->force) ||
+        !field_integer(&fields, "hold_generation", 0, INT64_MAX, &request->generation) ||
+        !field_choice(&fields, "owner", hold_owner_names, HOLD_OWNERS, &owner))
+        return false;
+    request->owner = (enum hold_owner)owner;
+    return is_admin || owner == HOLD_DRIVER ||
+           field_fail(&fields, "owner", ERROR_FORBIDDEN, "a tenant acts only as the driver");
+}
+
+bool apply_hold(struct call *call, struct engine *engine, struct error *error)
+{
+    struct hold_request request;
+    struct app *app = call_app(call, error);
+    return app &&
+           read_hold(call, KEYS("reason", "force", "hold_generation", "owner"), &request, error) &&
+           engine_hold(engine, app, &request, error);
+}
+
+bool apply_resume(struct call *call, struct engine *engine, struct error *error)
+{
+    struct hold_request request;
+    struct app *app = call_app(call, error);
+    return app && read_hold(call, KEYS("reason", "hold_generation", "owner"), &request, error) &&
+           engine_resume(engine, app, &request, error);
+}
+
+static bool check_ids(const struct call *call, struct error *error)
+{
+    struct fields fields;
+    json_t *ids = NULL, *id;
+    size_t index;
+    if (!fields_open(&fields, call->body, "", NULL, error) || !field_required(&fields, "apps") ||
+        !field_array(&fields, "apps", RESUMED_APPS_MAX, &ids))
+        return false;
+    json_array_foreach (ids, index, id)
+        if (!json_is_string(id))
+            return field_fail(&fields, "apps", ERROR_INVALID, "expected a list of app ids");
+    return true;
+}
+
+/* Apps that are resumed in one pass share the free room. One by one, the first would get it all,
+ * and its new executors would be drained for the next. */
+bool apply_resume_many(struct call *call, struct engine *engine, struct error *error)
+{
+    struct hold_request request;
+    if (!read_hold(call, KEYS("apps", "reason", "owner"), &request, error) ||
+        !check_ids(call, error))
+        return false;
+    call->refusals = json_object();
+    if (!call->refusals)
+        return fail_memory(error);
+    size_t index;
+    json_t *id;
+    json_array_foreach (json_object_get(call->body, "apps"), index, id) {
+        struct error refusal;
+        struct app *app = caller_find_app(&call->caller, engine, json_string_value(id), &refusal);
+        if (app && engine_resume(engine, app, &request, &refusal))
+            continue;
+        text_repair_utf8(refusal.message);
+        json_object_set_new(call->refusals, json_string_value(id), json_string(refusal.message));
+    }
+    return true;
+}
+
+bool answer_resumed(struct call *call, struct buffer *out, struct error *error)
+{
+    (void)error;
+    const struct engine *engine = host_engine(call->host);
+    size_t index;
+    json_t *id, *message;
+    put_object(out, NULL);
+    put_array(out, "apps");
+    json_array_foreach (json_object_get(call->body, "apps"), index, id) {
+        const struct app *app = engine_app(engine, json_string_value(id));
+        if (app && caller_sees(&call->caller, app->tenant) &&
+            !json_object_get(call->refusals, app->id))
+            put_app(out, engine, app, caller_sees_logs(&call->caller));
+    }
+    end_array(out);
+    const char *refused;
+    put_object(out, "refused");
+    json_object_foreach (call->refusals, refused, message)
+        put_text(out, refused, json_string_value(message));
+    end_object(out);
+    end_object(out);
+    return true;
+}

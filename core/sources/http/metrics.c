@@ -1,0 +1,233 @@
+/* GET /metrics, in Prometheus's text format. Label values come only from the config and from fixed
+ * lists, so their number is bounded and no app or user is named. */
+#include <stddef.h>
+#include <sys/resource.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "sources/http/call.h"
+
+/* The metric that is being written. */
+struct family {
+    struct buffer *out;
+    const char *name;
+};
+
+static struct family begin(struct buffer *out, const char *name, const char *help)
+{
+    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
+                  text_ends_with(name, "_total") ? "counter" : "gauge");
+    return (struct family){out, name};
+}
+
+/* `labels` has names and values in turn. */
+static void sample(struct family family, const char *const *labels, double value)
+{
+    buffer_append_text(family.out, family.name);
+    for (const char *const *label = labels; label && *label; label += 2) {
+        buffer_printf(family.out, "%s%s=\"", label == labels ? "{" : ",", label[0]);
+        for (const char *c = label[1]; *c; c++) {
+            if (*c == '"' || *c == '\\' || *c == '\n')
+                buffer_append(family.out, "\\", 1);
+            buffer_append(family.out, *c == '\n' ? "n" : c, 1);
+        }
+        buffer_append_text(family.out, label[2] ? "\"" : "\"}");
+    }
+    buffer_printf(family.out, " %.15g\n", value);
+}
+
+#define LABELS(...) KEYS(__VA_ARGS__)
+#define single(out, name, help, value) sample(begin(out, name, help), NULL, (double)(value))
+
+static void put_process(struct buffer *out, const struct host_stats *stats)
+{
+    struct rusage usage = {0};
+    size_t resident = 0;
+    getrusage(RUSAGE_SELF, &usage);
+    uv_resident_set_memory(&resident);
+    sample(begin(out, "damper_build_info", "The server's version."),
+           LABELS("version", DAMPER_VERSION), 1);
+    single(out, "process_start_time_seconds", "When the server started.",
+           (double)stats->started_ms / 1e3);
+    single(out, "process_cpu_seconds_total", "Processor time that it has used.",
+           (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
+               (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6);
+    single(out, "process_resident_memory_bytes", "Memory that it holds.", resident);
+}
+
+static void put_passes(struct buffer *out, const struct host_stats *stats)
+{
+    single(out, "damper_passes_total", "Passes of the engine.", stats->passes);
+    single(out, "damper_pass_seconds_total", "Time in passes, policies included.",
+           (double)stats->pass_ns / 1e9);
+    single(out, "damper_commits_total", "Commits to the store.", stats->commits);
+    single(out, "damper_commit_seconds_total", "Time that commits took.",
+           (double)stats->commit_ns / 1e9);
+    single(out, "damper_store_errors_total", "Commits and loads that failed.", stats->store_errors);
+    single(out, "damper_pending_requests", "Requests that wait for a pass.", stats->pending_jobs);
+    single(out, "damper_busy_refusals_total", "Requests refused at max_pending_requests.",
+           stats->refused_jobs);
+}
+
+static void put_http(struct buffer *out, const struct api *api)
+{
+    struct http_counts counts = http_server_counts(api->http);
+    struct family answers =
+        begin(out, "damper_http_answers_total", "Answers of the API, by class of status.");
+    sample(answers, LABELS("class", "2xx"), (double)api->answers[2]);
+    sample(answers, LABELS("class", "4xx"), (double)api->answers[4]);
+    sample(answers, LABELS("class", "5xx"), (double)api->answers[5]);
+    single(out, "damper_http_refusals_total",
+           "Requests that were malformed, too large, too slow or too many.", counts.refused);
+    single(out, "damper_http_connections", "Open connections.", counts.connections);
+    single(out, "damper_long_polls", "Long polls that are waiting.", polls_count(api->polls));
+    single(out, "damper_event_readers", "Open event streams.", events_count(api->events));
+    single(out, "damper_event_readers_dropped_total", "Event readers that fell too far behind.",
+           api->dropped_readers);
+}
+
+static void put_decisions(struct buffer *out, const struct journal *journal)
+{
+    struct family family = begin(out, "damper_decisions_total", "Stored decisions, by kind.");
+    for (int kind = 0; kind < DECISION_KINDS; kind++)
+        sample(family, LABELS("kind", decision_names[kind]), (double)journal->decisions[kind]);
+    single(out, "damper_decisions_unlogged_total", "Lines that the decision log had to leave out.",
+           journal->lost + journal->log.lost);
+}
+
+static void put_policies(struct buffer *out, const struct chain *chain)
+{
+    static const struct {
+        const char *name, *help;
+        size_t offset;
+        double unit;
+    } metrics[] = {
+        {"damper_policy_calls_total", "Calls of a policy's hooks.",
+         offsetof(struct policy_stats, calls), 1},
+        {"damper_policy_errors_total", "Calls that failed.", offsetof(struct policy_stats, errors),
+         1},
+        {"damper_policy_seconds_total", "Time in a policy's hooks.",
+         offsetof(struct policy_stats, time_ns), 1e9},
+    };
+    for (size_t m = 0; m < G_N_ELEMENTS(metrics); m++) {
+        struct family family = begin(out, metrics[m].name, metrics[m].help);
+        for (size_t i = 0; i < chain_count(chain); i++) {
+            struct policy_stats stats = chain_stats(chain, i);
+            const int64_t *count = (const void *)((const char *)&stats + metrics[m].offset);
+            sample(family, LABELS("policy", stats.name), (double)*count / metrics[m].unit);
+        }
+    }
+}
+
+static void put_reloads(struct buffer *out, const struct host_stats *stats)
+{
+    struct family family = begin(out, "damper_reloads_total", "Reloads, by result.");
+    sample(family, LABELS("result", "ok"), (double)stats->reloads);
+    sample(family, LABELS("result", "failed"), (double)stats->failed_reloads);
+    single(out, "damper_last_reload_ok", "0 while the files differ from what is in force.",
+           stats->reload_error.kind == ERROR_NONE);
+}
+
+static void put_census(struct buffer *out, const struct census *census)
+{
+    struct family family = begin(out, "damper_apps", "Apps, by state.");
+    for (int state = 0; state < APP_STATES; state++)
+        sample(family, LABELS("state", app_state_names[state]), (double)census->apps[state]);
+    single(out, "damper_starved_apps", "Apps that are granted less than their target.",
+           census->starved_apps);
+    family = begin(out, "damper_executors", "Live executors, by state.");
+    for (int state = 0; state < EXECUTOR_GONE; state++)
+        sample(family, LABELS("state", executor_state_names[state]),
+               (double)census->executors[state]);
+    single(out, "damper_requested_executors", "Executors that apps ask for.", census->requested);
+    single(out, "damper_granted_executors", "Executors that apps are granted.", census->granted);
+}
+
+static void put_room(struct family family, const struct engine *engine, const struct queue *queue,
+                     size_t offset)
+{
+    const struct room *room = (const void *)((const char *)queue + offset);
+    for (int r = 0; r < RESOURCES_MAX; r++) {
+        const char *name = engine_resource_name(engine, r);
+        if (name && room->of[r] < UNLIMITED)
+            sample(family, LABELS("resource", name, queue->parent ? "queue" : NULL, queue->name),
+                   quantity_to_number(name, room->of[r]));
+    }
+}
+
+static void put_queues(struct buffer *out, const struct engine *engine)
+{
+    static const struct {
+        const char *of_queue, *of_cluster, *help;
+        size_t offset;
+    } metrics[] = {
+        {"damper_queue_used", "damper_cluster_used", "Cores, bytes or units that are charged.",
+         offsetof(struct queue, account.charged)},
+        {"damper_queue_wanted", "damper_cluster_wanted", "What the apps' targets add up to.",
+         offsetof(struct queue, wanted)},
+        {"damper_queue_guaranteed", "damper_cluster_guaranteed", "What is guaranteed.",
+         offsetof(struct queue, guaranteed)},
+        {"damper_queue_max", "damper_cluster_capacity", "The limit, where there is one.",
+         offsetof(struct queue, account.limit)},
+    };
+    const struct queue *root = engine_queue(engine, "");
+    for (size_t m = 0; m < G_N_ELEMENTS(metrics); m++) {
+        put_room(begin(out, metrics[m].of_cluster, metrics[m].help), engine, root,
+                 metrics[m].offset);
+        struct family family = begin(out, metrics[m].of_queue, metrics[m].help);
+        for (const struct queue *queue = root; (queue = queue_next(queue, root));)
+            put_room(family, engine, queue, metrics[m].offset);
+    }
+    struct family family = begin(out, "damper_queue_apps", "Admitted apps that have not ended.");
+    for (const struct queue *queue = root; (queue = queue_next(queue, root));)
+        sample(family, LABELS("queue", queue->name), queue->account.apps);
+}
+
+bool answer_metrics(struct call *call, struct buffer *out, struct error *error)
+{
+    const struct host *host = call->host;
+    const struct host_stats stats = host_stats(host);
+    put_process(out, &stats);
+    single(out, "damper_ready", "1 while the state is loaded and decisions are made.",
+           host_is_ready(host, error));
+    single(out, "damper_standby", "1 while another server leads.", host_is_standby(host));
+    put_passes(out, &stats);
+    put_http(out, call->api);
+    put_decisions(out, host_journal(call->api->host));
+    put_policies(out, host_policies(host));
+    put_reloads(out, &stats);
+    if (stats.is_as_stored) {
+        put_census(out, &host_history(call->api->host)->census);
+        put_queues(out, host_engine(host));
+    }
+    return true;
+}
+
+static void respond_anyway(struct job *job, const struct error *error)
+{
+    (void)error;
+    call_finish(job, NULL);
+}
+
+/* The metrics show every queue and its use, which a tenant may not see. */
+static bool may_scrape(struct call *call)
+{
+    const char *token = bearer_token(call->request);
+    if (json_is_true(config_value(host_config(call->host), "metrics", "public", NULL)))
+        return true;
+    return token && caller_from_token(call->host, token, &call->caller) &&
+           FOR_OVERSEERS & 1U << call->caller.role;
+}
+
+/* A scrape matters most when something is wrong: then it goes without the apps and the queues. */
+bool start_metrics(struct call *call, struct error *error)
+{
+    if (!may_scrape(call))
+        return fail(error, ERROR_UNAUTHORIZED,
+                    "send a viewer's or an admin's token as \"Authorization: Bearer TOKEN\", or "
+                    "set metrics = { public = true } in the config");
+    call->job.finish = respond_anyway;
+    if (!host_is_ready(call->host, error) || !host_submit(call->host, &call->job, error))
+        call_respond(call);
+    return true;
+}

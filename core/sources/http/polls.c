@@ -1,0 +1,177 @@
+/* Long polls: GET /v1/apps/ID?after=VERSION&wait=30s waits here for the app to change. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "sources/http/call.h"
+
+#define WAIT_DEFAULT_MS (30 * SECOND_MS)
+#define WAIT_MAX_MS (5 * MINUTE_MS)
+
+struct polls {
+    struct observer observer;
+    struct host *host;
+    struct tree by_app, by_time; /* of struct call */
+    uv_timer_t timer;
+};
+
+static int compare_app(const void *id, const struct node *node)
+{
+    return strcmp(id, container_of(node, struct call, poll.by_app)->id);
+}
+
+/* With this, tree_after() finds the first poll of the app. */
+static int compare_before_app(const void *id, const struct node *node)
+{
+    return compare_app(id, node) <= 0 ? -1 : 1;
+}
+
+static int compare_time(const void *until_ms, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)until_ms,
+                   container_of(node, struct call, poll.by_time)->poll.until_ms);
+}
+
+static struct call *first_to_end(const struct polls *polls)
+{
+    return owner_of(tree_first(&polls->by_time), struct call, poll.by_time);
+}
+
+/* A commit may be under way, so the answer takes its turn as any other read. */
+static void end_wait(struct call *call)
+{
+    struct error error;
+    tree_remove(&call->poll.by_app);
+    tree_remove(&call->poll.by_time);
+    http_request_on_abandon(call->request, NULL, NULL);
+    call->job = (struct job){.finish = call_finish};
+    if (!host_submit(call->host, &call->job, &error))
+        call_fail(call, &error);
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    struct polls *polls = timer->data;
+    int64_t now_ms = (int64_t)uv_now(timer->loop);
+    struct call *call;
+    while ((call = first_to_end(polls)) && call->poll.until_ms <= now_ms)
+        end_wait(call);
+    if (call)
+        uv_timer_start(timer, on_timer, (uint64_t)(call->poll.until_ms - now_ms), 0);
+}
+
+static void on_abandon(void *call)
+{
+    call_destroy(call);
+}
+
+static void begin_wait(struct call *call)
+{
+    struct polls *polls = call->api->polls;
+    call->poll.until_ms = (int64_t)uv_now(host_loop(call->host)) + call->poll.wait_ms;
+    tree_insert(&polls->by_app, &call->poll.by_app, call->id, compare_app);
+    tree_insert(&polls->by_time, &call->poll.by_time, &call->poll.until_ms, compare_time);
+    http_request_drop_body(call->request);
+    http_request_on_abandon(call->request, on_abandon, call);
+    if (first_to_end(polls) == call)
+        uv_timer_start(&polls->timer, on_timer, (uint64_t)call->poll.wait_ms, 0);
+}
+
+static void on_app_stored(struct observer *observer, const struct app *app)
+{
+    struct polls *polls = container_of(observer, struct polls, observer);
+    struct node *node = tree_after(&polls->by_app, app->id, compare_before_app);
+    while (node && compare_app(app->id, node) == 0) {
+        struct call *call = container_of(node, struct call, poll.by_app);
+        node = tree_next(node);
+        if (app->version != call->poll.after)
+            call_respond(call);
+    }
+}
+
+/* A poll must not tell of what happens after its token was replaced. */
+static void on_keyring_changed(struct observer *observer)
+{
+    struct polls *polls = container_of(observer, struct polls, observer);
+    tree_each (call, &polls->by_time, struct call, poll.by_time)
+        if (!call->caller.is_account && !call_token_holds(call))
+            end_wait(call);
+}
+
+static bool apply_contact(struct job *job, struct engine *engine, struct error *error)
+{
+    struct call *call = container_of(job, struct call, job);
+    struct app *app = call_app(call, error);
+    if (app && call->caller.role != ROLE_VIEWER)
+        engine_contact(engine, app);
+    return app;
+}
+
+static void answer_or_wait(struct job *job, const struct error *error)
+{
+    struct call *call = container_of(job, struct call, job);
+    const struct app *app = error ? NULL : engine_app(host_engine(call->host), call->id);
+    if (app && call->poll.after < 0)
+        call->poll.after = app->version;
+    if (!app || app->version > call->poll.after || !call->poll.wait_ms ||
+        host_is_stopping(call->host))
+        call_finish(job, error);
+    else
+        begin_wait(call);
+}
+
+/* A poll counts as contact when it arrives, so it must end well within driver_timeout. */
+static bool read_wait(struct call *call, struct error *error)
+{
+    const char *wait = http_request_query(call->request, "wait");
+    int64_t wait_ms = WAIT_DEFAULT_MS;
+    if (wait && !duration_parse(wait, &wait_ms, error))
+        return fail_within(error, "wait");
+    int64_t most_ms = host_config(call->host)->settings.timing.driver_timeout_ms / 2;
+    most_ms = most_ms < WAIT_MAX_MS ? most_ms : WAIT_MAX_MS;
+    call->poll.wait_ms = wait_ms < most_ms ? wait_ms : most_ms;
+    return true;
+}
+
+bool start_get_app(struct call *call, struct error *error)
+{
+    if (call->request->query_count) {
+        call->poll.after = -1;
+        if (!query_integer(call, "after", 0, INT64_MAX, &call->poll.after, error) ||
+            !read_wait(call, error))
+            return false;
+        call->job = (struct job){.apply = apply_contact, .finish = answer_or_wait};
+    }
+    return host_submit(call->host, &call->job, error);
+}
+
+struct polls *polls_create(struct host *host)
+{
+    struct polls *polls = calloc(1, sizeof *polls);
+    if (!polls)
+        return NULL;
+    polls->host = host;
+    polls->observer.app_stored = on_app_stored;
+    polls->observer.keyring_changed = on_keyring_changed;
+    host_observe(host, &polls->observer);
+    uv_timer_init(host_loop(host), &polls->timer);
+    polls->timer.data = polls;
+    return polls;
+}
+
+void polls_stop(struct polls *polls)
+{
+    for (struct call *call; (call = first_to_end(polls));)
+        end_wait(call);
+}
+
+void polls_close(struct polls *polls)
+{
+    list_remove(&polls->observer.link);
+    uv_close((uv_handle_t *)&polls->timer, free_handle_data);
+}
+
+size_t polls_count(const struct polls *polls)
+{
+    return polls->by_time.count;
+}

@@ -1,0 +1,67 @@
+/* GET /v1/queues: the tree, parents first, with each queue's limits and use. */
+#include "base/units.h"
+#include "sources/http/call.h"
+
+enum zeros { WITH_ZEROS, WITHOUT_ZEROS };
+
+/* What is not limited is left out. */
+static void put_room(struct buffer *out, const char *key, const struct engine *engine,
+                     const struct room *room, enum zeros zeros)
+{
+    put_object(out, key);
+    for (int r = 0; r < RESOURCES_MAX; r++) {
+        const char *name = engine_resource_name(engine, r);
+        if (name && room->of[r] < UNLIMITED && (room->of[r] || zeros == WITH_ZEROS))
+            put_number(out, name, quantity_to_number(name, room->of[r]));
+    }
+    end_object(out);
+}
+
+static void put_per_user(struct buffer *out, const struct queue_settings *settings)
+{
+    put_object(out, "per_user");
+    for (size_t i = 0; i < settings->user_max.count; i++) {
+        const struct amount *amount = &settings->user_max.items[i];
+        put_number(out, amount->name, quantity_to_number(amount->name, amount->value));
+    }
+    if (settings->user_apps)
+        put_integer(out, "apps", settings->user_apps);
+    end_object(out);
+}
+
+static void put_queue(struct buffer *out, const struct engine *engine, const struct queue *queue)
+{
+    static const struct queue_settings none;
+    const struct queue_settings *settings = queue->settings ? queue->settings : &none;
+    put_object(out, NULL);
+    put_text(out, "name", queue->name);
+    if (queue->parent)
+        put_text(out, "parent", queue->parent->name);
+    else
+        put_null(out, "parent");
+    put_integer(out, "depth", queue->depth);
+    put_number(out, "weight", queue->weight);
+    put_room(out, "guaranteed", engine, &queue->guaranteed, WITHOUT_ZEROS);
+    put_room(out, "max", engine, &queue->account.limit, WITH_ZEROS);
+    put_per_user(out, settings);
+    put_names(out, "allocators", &settings->allocators);
+    put_room(out, "used", engine, &queue->account.charged, WITH_ZEROS);
+    put_room(out, "wanted", engine, &queue->wanted, WITH_ZEROS);
+    put_integer(out, "apps", queue->account.apps);
+    end_object(out);
+}
+
+bool answer_queues(struct call *call, struct buffer *out, struct error *error)
+{
+    (void)error;
+    const struct engine *engine = host_engine(call->host);
+    const struct queue *root = engine_queue(engine, "");
+    put_object(out, NULL);
+    put_array(out, "queues");
+    for (const struct queue *queue = root; queue; queue = queue_next(queue, root))
+        if (caller_sees_queue(&call->caller, engine, queue->name))
+            put_queue(out, engine, queue);
+    end_array(out);
+    end_object(out);
+    return true;
+}

@@ -1,0 +1,90 @@
+/* The routes about the server itself: health, the caller, the policies and reloading them. */
+#include "sources/http/call.h"
+
+static bool put_status(struct buffer *out, const char *status)
+{
+    put_object(out, NULL);
+    put_text(out, "status", status);
+    put_text(out, "version", DAMPER_VERSION);
+    end_object(out);
+    return true;
+}
+
+bool answer_health(struct call *call, struct buffer *out, struct error *error)
+{
+    (void)call;
+    (void)error;
+    return put_status(out, "ok");
+}
+
+bool answer_ready(struct call *call, struct buffer *out, struct error *error)
+{
+    if (host_is_standby(call->host))
+        return put_status(out, "standby");
+    return host_is_ready(call->host, error) && put_status(out, "ready");
+}
+
+bool answer_whoami(struct call *call, struct buffer *out, struct error *error)
+{
+    (void)error;
+    put_object(out, NULL);
+    put_text(out, "role", role_names[call->caller.role]);
+    put_text(out, "user", call->caller.user);
+    put_text_or_null(out, "tenant", call->caller.tenant);
+    end_object(out);
+    return true;
+}
+
+static void put_policy(struct buffer *out, struct policy_stats policy)
+{
+    put_object(out, NULL);
+    put_text(out, "name", policy.name);
+    put_text(out, "source", policy.source);
+    put_boolean(out, "dry_run", policy.dry_run);
+    put_array(out, "hooks");
+    for (size_t i = 0; policy.hooks[i]; i++)
+        put_text(out, NULL, policy.hooks[i]);
+    end_array(out);
+    put_integer(out, "calls", policy.calls);
+    put_integer(out, "errors", policy.errors);
+    put_number(out, "seconds", (double)policy.time_ns / 1e9);
+    put_text_or_null(out, "last_error", policy.last_error);
+    put_time(out, "last_error_time", policy.last_error_ms);
+    put_time(out, "suspended_until", policy.suspended_until_ms);
+    end_object(out);
+}
+
+bool answer_policies(struct call *call, struct buffer *out, struct error *error)
+{
+    (void)error;
+    const struct chain *chain = host_policies(call->host);
+    const struct host_stats stats = host_stats(call->host);
+    put_object(out, NULL);
+    put_array(out, "policies");
+    for (size_t i = 0; i < chain_count(chain); i++)
+        put_policy(out, chain_stats(chain, i));
+    end_array(out);
+    put_object(out, "reload");
+    put_time(out, "time", stats.last_reload_ms);
+    put_text_or_null(out, "error", stats.reload_error.message);
+    put_time(out, "loaded", stats.loaded_ms);
+    end_object(out);
+    end_object(out);
+    return true;
+}
+
+bool start_reload(struct call *call, struct error *error)
+{
+    (void)error;
+    host_reload(call->host, &call->job);
+    return true;
+}
+
+/* The answer to a reload waits for a pass under the new config. */
+bool apply_nothing(struct call *call, struct engine *engine, struct error *error)
+{
+    (void)call;
+    (void)engine;
+    (void)error;
+    return true;
+}

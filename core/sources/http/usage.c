@@ -1,0 +1,171 @@
+/* GET /v1/usage: resource-hours by queue, user or app. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "sources/http/call.h"
+
+enum { PAGE_ROWS_MAX = 10000 };
+
+enum grouping { BY_QUEUE, BY_USER, BY_APP, GROUPINGS };
+
+static const char *const grouping_names[GROUPINGS] = {"queue", "user", "app"};
+
+struct question {
+    const struct caller *caller;
+    const struct engine *engine;
+    enum grouping by;
+    const char *queue, *user, *after; /* each may be NULL */
+    int64_t since_ms, until_ms;
+};
+
+/* "2026-03-01", or "2026-03-01T08:00:00" and then "Z" or an offset. */
+static bool parse_date(const char *text, int64_t *ms)
+{
+    struct tm date = {0};
+    const char *rest = strptime(text, "%Y-%m-%d", &date);
+    if (rest && *rest)
+        rest = strptime(rest, "T%H:%M:%S%z", &date);
+    if (!rest || *rest)
+        return false;
+    int day = date.tm_mday;
+    long offset = date.tm_gmtoff;
+    *ms = (timegm(&date) - offset) * SECOND_MS;
+    return date.tm_mday == day; /* timegm() makes March of February 30 */
+}
+
+static bool read_time(const struct call *call, const char *name, int64_t *ms, struct error *error)
+{
+    const char *text = http_request_query(call->request, name);
+    if (!text)
+        return true;
+    char *end;
+    double seconds = strtod(text, &end);
+    int64_t ago_ms;
+    if (*text && !*end && seconds >= 0 && seconds < 1e11)
+        *ms = llround(seconds * SECOND_MS);
+    else if (duration_parse(text, &ago_ms, error))
+        *ms = engine_now(host_engine(call->host)) - ago_ms;
+    else if (!parse_date(text, ms))
+        return fail(error, ERROR_INVALID,
+                    "%s: \"%s\" is not seconds since 1970, a time such as 2026-03-01 or "
+                    "2026-03-01T08:00:00Z, or a duration ago such as 7d",
+                    name, text);
+    return true;
+}
+
+static bool read_grouping(const struct call *call, enum grouping *by, struct error *error)
+{
+    const char *name = http_request_query(call->request, "by");
+    for (*by = BY_QUEUE; *by < GROUPINGS; ++*by)
+        if (!name || text_equal(name, grouping_names[*by]))
+            return true;
+    return fail(error, ERROR_INVALID, "by: \"%s\" is not one of queue, user, app", name);
+}
+
+static bool read_question(const struct call *call, struct question *question, struct error *error)
+{
+    const struct engine *engine = host_engine(call->host);
+    int64_t now_ms = engine_now(engine);
+    *question = (struct question){
+        .caller = &call->caller,
+        .engine = engine,
+        .queue = http_request_query(call->request, "queue"),
+        .user = http_request_query(call->request, "user"),
+        .after = http_request_query(call->request, "after"),
+        .since_ms = now_ms - engine_settings(engine)->timing.usage_retention_ms,
+        .until_ms = now_ms,
+    };
+    if (!read_grouping(call, &question->by, error) ||
+        !read_time(call, "since", &question->since_ms, error) ||
+        !read_time(call, "until", &question->until_ms, error))
+        return false;
+    if (http_request_query(call->request, "since") && question->since_ms > question->until_ms)
+        return fail(error, ERROR_INVALID, "since must not be after until, which defaults to now");
+    question->until_ms = question->until_ms < now_ms ? question->until_ms : now_ms;
+    bool shows_users = question->by == BY_USER || (question->by == BY_QUEUE && question->user);
+    return !shows_users || call->caller.role != ROLE_TENANT ||
+           fail(error, ERROR_FORBIDDEN,
+                "users' totals can span tenants: ask by=app, or with an admin's or viewer's token");
+}
+
+static bool may_see_app(const struct question *question, const char *id)
+{
+    const struct app *app = engine_app(question->engine, id);
+    return caller_sees(question->caller, app ? app->tenant : NULL);
+}
+
+/* Besides each app's series there is one for each queue, and one for each user in each queue. */
+static bool is_asked_for(const struct question *question, const struct series *series)
+{
+    bool in_queue = !question->queue || !*question->queue ||
+                    queue_name_within(text_or_empty(series->queue), question->queue);
+    bool of_user = !question->user || text_equal(series->user, question->user);
+    if (question->by == BY_APP)
+        return series->app && in_queue && of_user && may_see_app(question, series->app);
+    if (question->by == BY_USER)
+        return series->user && of_user && text_equal(series->queue, question->queue);
+    return series->queue && in_queue && text_equal(series->user, question->user) &&
+           caller_sees_queue(question->caller, question->engine, series->queue);
+}
+
+static bool put_row(struct buffer *out, const struct question *question,
+                    const struct series *series)
+{
+    struct hours hours = series_between(series, question->since_ms, question->until_ms);
+    if (hours.of[RESOURCE_CPU] + hours.of[RESOURCE_MEMORY] + hours.of[RESOURCE_GPU] <= 0)
+        return false;
+    put_object(out, NULL);
+    put_text_or_null(out, "queue", series->queue);
+    put_text_or_null(out, "user", series->user);
+    put_text_or_null(out, "app", series->app);
+    put_number(out, "cpu_hours", hours.of[RESOURCE_CPU]);
+    put_number(out, "memory_gib_hours", hours.of[RESOURCE_MEMORY]);
+    put_number(out, "gpu_hours", hours.of[RESOURCE_GPU]);
+    end_object(out);
+    return true;
+}
+
+/* The series are sorted by app, with those of no app first. */
+static int compare_app(const void *app, const struct node *node)
+{
+    return strcmp(app, text_or_empty(container_of(node, struct series, by_key)->app));
+}
+
+/* Returns the app to go on after, or NULL. */
+static const char *put_rows(struct buffer *out, const struct question *question)
+{
+    const struct tree *all = engine_series(question->engine);
+    bool by_app = question->by == BY_APP;
+    const struct node *node =
+        by_app ? tree_after(all, text_or_empty(question->after), compare_app) : tree_first(all);
+    for (size_t rows = 0; node; node = tree_next(node)) {
+        const struct series *series = container_of(node, struct series, by_key);
+        if (series->app && !by_app)
+            break;
+        if (is_asked_for(question, series) && put_row(out, question, series) && by_app &&
+            ++rows == PAGE_ROWS_MAX)
+            return series->app;
+    }
+    return NULL;
+}
+
+bool answer_usage(struct call *call, struct buffer *out, struct error *error)
+{
+    struct question question;
+    if (!read_question(call, &question, error))
+        return false;
+    put_object(out, NULL);
+    put_text(out, "by", grouping_names[question.by]);
+    put_number(out, "since", (double)question.since_ms / SECOND_MS);
+    put_number(out, "until", (double)question.until_ms / SECOND_MS);
+    put_array(out, "usage");
+    const char *next = put_rows(out, &question);
+    end_array(out);
+    put_text_or_null(out, "next", next);
+    end_object(out);
+    return true;
+}

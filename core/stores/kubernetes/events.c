@@ -1,0 +1,107 @@
+/* Kubernetes Events, for what `kubectl describe` should tell. They follow from comparing each
+ * stored app with its last, and are dropped rather than queued without end. */
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "stores/kubernetes/internal.h"
+
+enum { EVENTS_MAX = 256, MESSAGE_MAX = 1024 };
+
+#define REPEAT_MS (10 * SECOND_MS)
+
+struct event {
+    struct link link;
+    struct kube_call *call;
+};
+
+static void on_sent(void *context, const struct kube_reply *reply)
+{
+    (void)reply;
+    struct event *event = context;
+    list_remove(&event->link);
+    g_free(event);
+}
+
+static json_t *render_event(const struct object *object, bool warning, const char *reason,
+                            const char *message)
+{
+    char text[MESSAGE_MAX];
+    struct kube_time now = kube_time(host_now_ms());
+    text_format(text, sizeof text, "%s", text_or_empty(message));
+    text_repair_utf8(text);
+    return json_pack(
+        "{s:{s:s+}, s:{s:s, s:s, s:s, s:s, s:s}, s:s, s:s, s:s, s:{s:s}, s:s, s:s, s:i}",
+        "metadata", "generateName", object->name, "-", "involvedObject", "apiVersion",
+        SCALING_API_VERSION, "kind", SCALING_KIND, "namespace", object->namespace, "name",
+        object->name, "uid", object->uid, "type", warning ? "Warning" : "Normal", "reason", reason,
+        "message", text, "source", "component", "damper", "firstTimestamp", now.text,
+        "lastTimestamp", now.text, "count", 1);
+}
+
+void kube_event_send(struct object *object, bool warning, const char *reason, const char *message)
+{
+    struct kube_store *store = object->store;
+    struct event *event = store->events.count < EVENTS_MAX ? calloc(1, sizeof *event) : NULL;
+    if (!event)
+        return;
+    char path[KUBE_PATH_MAX];
+    struct kube_request request = {
+        .verb = KUBE_CREATE,
+        .path = kube_path(path, "/api/v1", object->namespace, "events", NULL),
+        .tries = 1,
+        .done = on_sent,
+        .context = event,
+    };
+    if ((event->call = store_send(store, request, render_event(object, warning, reason, message))))
+        list_append(&store->events, &event->link);
+    else
+        g_free(event);
+}
+
+void kube_events_stop(struct kube_store *store)
+{
+    list_each (event, &store->events, struct event, link) {
+        kube_cancel(event->call);
+        on_sent(event, NULL);
+    }
+}
+
+static const char *first_error(const struct app *app)
+{
+    app_each_profile (profile, app)
+        if (profile->last_error)
+            return profile->last_error;
+    return "";
+}
+
+void kube_events_remember(struct object *object, const struct app *app)
+{
+    object->told_state = app_state(app);
+    object->told_held = app_is_held(app);
+    object->told_error = digest_of(first_error(app));
+}
+
+void kube_events_tell(struct object *object, const struct app *app)
+{
+    static const char *const reasons[APP_STATES] = {[APP_WAITING] = "Waiting",
+                                                    [APP_LOST] = "Lost",
+                                                    [APP_REJECTED] = "Rejected",
+                                                    [APP_FINISHED] = "Finished"};
+    enum app_state state = app_state(app);
+    const char *error = first_error(app);
+    int64_t now_ms = store_now_ms(object->store);
+    if (state != object->told_state && reasons[state])
+        kube_event_send(object, state == APP_LOST || state == APP_REJECTED, reasons[state],
+                        app_reason(app));
+    if (app_is_held(app) && !object->told_held)
+        kube_event_send(object, false, "Held", app_reason(app));
+    if (!app_is_held(app) && object->told_held && !app_has_ended(app))
+        kube_event_send(object, false, "Resumed", "its last hold is lifted");
+    if (*error && !text_equal(digest_of(error).text, object->told_error.text) &&
+        now_ms >= object->next_failure_ms) {
+        object->next_failure_ms = now_ms + REPEAT_MS;
+        kube_event_send(object, true, "Failed", error);
+    }
+    kube_events_remember(object, app);
+}

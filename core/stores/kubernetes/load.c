@@ -1,0 +1,329 @@
+/* One load: lists the ConfigMaps, Secrets and ExecutorScalings, restores them into the engine, and
+ * gives each live app a new stamp, which fails any write that a former leader still has in flight.
+ * The last listing goes on as the watch. */
+#include "base/os/log.h"
+#include "base/text.h"
+#include "codec/record.h"
+#include "stores/kubernetes/internal.h"
+
+/* 429 means later, as while the API server fills its cache of a new CRD. The watch asks again. */
+static void on_listing_failed(void *context, const struct kube_reply *reply)
+{
+    struct kube_store *store = context;
+    if (store->records && reply->status != 429)
+        store_fail_reading(store, "the stored state", reply);
+}
+
+static void stop_listing(struct kube_store *store)
+{
+    kube_watch_stop(store->listing);
+    store->listing = NULL;
+}
+
+static void start_listing(struct kube_store *store, struct kube_watcher watcher)
+{
+    watcher.failed = on_listing_failed;
+    watcher.context = store;
+    stop_listing(store);
+    if (!store->outcome.kind && !(store->listing = kube_watch_start(store->kube, &watcher)))
+        work_fail_memory(store);
+}
+
+/* Notes the first thing that shows that there was a store, in case damper-instance is missing. */
+static void note_sign(struct kube_store *store, const char *kind, const json_t *json)
+{
+    if (!*store->base.sign)
+        text_format(store->base.sign, sizeof store->base.sign, "the %s %s", kind,
+                    text_or_empty(kube_text(json, "metadata.name")));
+}
+
+/* ---- Apps ---- */
+
+static bool restore_launch(struct profile *profile, const json_t *secret, struct error *error)
+{
+    const char *encoded = json_string_value(json_object_get(secret, digest_of(profile->id).text));
+    struct buffer text = {0};
+    bool ok = !encoded || (base64_decode(encoded, &text) && text_set(&profile->launch, text.data));
+    buffer_clear(&text);
+    return ok || fail_memory(error);
+}
+
+static bool fill_app(struct app *app, const json_t *record, const json_t *secret,
+                     struct error *error)
+{
+    const char *id;
+    json_t *executor;
+    json_object_foreach (json_object_get(record, "executors"), id, executor)
+        if (!record_read_executor(app, id, executor, error))
+            return false;
+    app_each_profile (profile, app)
+        if (!restore_launch(profile, secret, error))
+            return false;
+    return true;
+}
+
+static bool restore_app(struct object *object, const json_t *status, struct error *error)
+{
+    struct kube_store *store = object->store;
+    const char *id = text_or_empty(kube_text(status, "app"));
+    json_t *secret = json_object_get(store->secrets, object_secret_name(object).text);
+    json_t *record = unpack_record(kube_text(status, "record"), error);
+    struct app *app = record ? record_read_app(id, json_object_get(record, "registration"),
+                                               json_object_get(record, "state"), error)
+                             : NULL;
+    bool ok = app && fill_app(app, record, secret, error);
+    json_decref(record);
+    if (!ok) {
+        app_destroy(app);
+        return false;
+    }
+    object->has_secret = secret != NULL;
+    object->registered = !app->unattended;
+    if (!secret && kube_text(status, "launchSecret"))
+        log_error("app %s can launch nothing more: its Secret %s is gone", id,
+                  object_secret_name(object).text);
+    kube_events_remember(object, app);
+    return engine_restore(store->loading, app, error) &&
+           ((object_bind(object, id) && object_follow(object, app)) || fail_memory(error));
+}
+
+static void fence(struct step *step)
+{
+    commit_next_stamp(step);
+    json_t *patch = patch_add(object_patch(step->object, true), "add", "/status/stamp",
+                              json_string(step->stamp));
+    step_send(step, KUBE_JSON_PATCH, object_path(step->object, "/status").text, patch,
+              commit_on_stamped);
+}
+
+static void load_object(struct object *object, const json_t *status)
+{
+    struct kube_store *store = object->store;
+    struct error error;
+    text_format(object->stamp, sizeof object->stamp, "%s",
+                text_or_empty(kube_text(status, "stamp")));
+    if (object_of_app(store, text_or_empty(kube_text(status, "app")))) {
+        object->forgotten = true; /* its id has been used again since */
+        return;
+    }
+    if (!restore_app(object, status, &error)) {
+        if (error.kind != ERROR_UNAVAILABLE)
+            error_prefix(&error, "cannot load %s %s/%s (deleting it drops the app)", SCALING_KIND,
+                         object->namespace, object->name);
+        work_fail(store, &error);
+        return;
+    }
+    json_object_del(store->secrets, object_secret_name(object).text);
+    struct step *step = object->live ? work_add(store, ROUND_SHRINKING, fence) : NULL;
+    if (step) {
+        step->object = object;
+        step->app = engine_app(store->loading, object->app);
+    }
+}
+
+static void on_tidied(struct step *step, const struct kube_reply *reply)
+{
+    (void)reply; /* it is tried again later */
+    step_done(step);
+}
+
+static void on_unguarded(struct step *step, const struct kube_reply *reply)
+{
+    if (reply->ok)
+        step_send(step, KUBE_DELETE, object_path(step->object, "").text,
+                  object_deletion(step->object), on_tidied);
+    else
+        on_tidied(step, reply);
+}
+
+/* A registration that was cut short. Its driver is about to try again, and needs the name. */
+static void discard(struct step *step)
+{
+    json_t *patch = object_patch(step->object, true);
+    step_send(step, KUBE_JSON_PATCH, object_path(step->object, "").text,
+              patch_add(patch, "add", "/metadata/finalizers", json_array()), on_unguarded);
+}
+
+/* A spec that is in force is not applied again: the API may have changed the app since. */
+static void load_verdict(struct object *object, json_t *status)
+{
+    json_t *accepted = kube_condition_among(json_object_get(status, "conditions"), "Accepted");
+    if (text_equal(kube_text(accepted, "status"), "False") &&
+        !text_set(&object->problem, kube_text(accepted, "message")))
+        work_fail_memory(object->store);
+    if (!object->app)
+        object->rejudge_ms = store_now_ms(object->store);
+}
+
+static void load_objects(struct kube_store *store, bool terminating)
+{
+    tree_each (object, &store->by_uid, struct object, by_uid) {
+        json_t *status = json_object_get(store->records, object->uid);
+        if (object->terminating != terminating || store->outcome.kind)
+            continue;
+        struct step *step = NULL;
+        if (kube_text(status, "record"))
+            load_object(object, status);
+        else if (object->registered && (step = work_add(store, ROUND_SHRINKING, discard)))
+            step->object = object;
+        load_verdict(object, status);
+    }
+}
+
+/* A Secret whose registration was cut short, or whose object went while no Damper ran. */
+static void delete_orphan(struct step *step)
+{
+    json_t *secrets = step->store->secrets;
+    const char *name = json_object_iter_key(json_object_iter(secrets));
+    struct path path = own_path(step->store, "secrets", name);
+    json_object_del(secrets, name);
+    step_send(step, KUBE_DELETE, path.text, json_object(), on_tidied);
+}
+
+static void on_objects_listed(void *context)
+{
+    struct kube_store *store = context;
+    if (!store->records)
+        return;
+    if (!store->has_instance && !store->base.may_create && !store->outcome.kind) {
+        store->base.is_missing = true;
+        work_fail(store, &(struct error){ERROR_NOT_FOUND, "damper-instance is missing"});
+    }
+    if (store->outcome.kind)
+        return;
+    load_objects(store, false);
+    load_objects(store, true);
+    json_decref(store->records);
+    store->records = NULL;
+    for (size_t i = 0; i < json_object_size(store->secrets); i++)
+        work_add(store, ROUND_SHRINKING, delete_orphan);
+    if (!store->has_instance)
+        work_add(store, ROUND_SHRINKING, instance_create);
+    work_run(store);
+}
+
+static void on_object(void *context, json_t *json)
+{
+    struct kube_store *store = context;
+    struct object *object = object_observe(store, json);
+    json_t *status = json_object_get(json, "status");
+    if (store->records && kube_text(status, "record"))
+        note_sign(store, SCALING_KIND, json);
+    if (object &&
+        (!store->records || !status || json_object_set(store->records, object->uid, status) == 0))
+        return;
+    if (store->records)
+        work_fail_memory(store);
+    else
+        log_error("%s %s is passed over: there are too many, or memory is short", SCALING_KIND,
+                  text_or_empty(kube_text(json, "metadata.name")));
+}
+
+static void on_object_deleted(void *context, json_t *json)
+{
+    object_deleted(context, json);
+}
+
+/* ---- Secrets and ConfigMaps ---- */
+
+static void on_secrets_listed(void *context)
+{
+    struct kube_store *store = context;
+    struct kube_watcher watcher = {.changed = on_object,
+                                   .deleted = on_object_deleted,
+                                   .listed = on_objects_listed,
+                                   .failed = on_listing_failed,
+                                   .context = store};
+    stop_listing(store);
+    store->watches = kube_watches_start(
+        store->kube, (struct kube_collection){SCALING_API, SCALING_PLURAL, true}, &watcher);
+    if (!store->watches)
+        work_fail_memory(store);
+}
+
+static void on_secret(void *context, json_t *secret)
+{
+    struct kube_store *store = context;
+    json_t *data = json_object_get(secret, "data");
+    if (data && json_object_set(store->secrets, kube_text(secret, "metadata.name"), data) != 0)
+        work_fail_memory(store);
+}
+
+static void on_maps_listed(void *context)
+{
+    struct kube_store *store = context;
+    struct error error;
+    if (!store->outcome.kind && !shards_restore(store, &error)) {
+        error_prefix(&error, "cannot load the ConfigMaps damper-usage-*");
+        work_fail(store, &error);
+    }
+    start_listing(store, (struct kube_watcher){.path = own_path(store, "secrets", NULL).text,
+                                               .labels = STORED_LABEL "=launch",
+                                               .changed = on_secret,
+                                               .listed = on_secrets_listed});
+}
+
+static bool restore_map(struct kube_store *store, const json_t *map, const json_t *record,
+                        struct error *error)
+{
+    json_t *kind = json_object_get(kube_field(map, "metadata.labels"), STORED_LABEL);
+    if (text_equal(json_string_value(kind), "fact"))
+        return fact_restore(store, map, record, error);
+    if (text_equal(json_string_value(kind), "usage"))
+        return shards_gather(store, record, error);
+    return instance_restore(store, record, error);
+}
+
+static void on_map(void *context, json_t *map)
+{
+    struct kube_store *store = context;
+    struct error error;
+    if (store->outcome.kind)
+        return;
+    note_sign(store, "ConfigMap", map);
+    json_t *record = unpack_record(kube_text(map, "data.record"), &error);
+    if (!record || !restore_map(store, map, record, &error)) {
+        error_prefix(&error, "cannot load ConfigMap %s/%s", kube_namespace(store->kube),
+                     text_or_empty(kube_text(map, "metadata.name")));
+        work_fail(store, &error);
+    }
+    json_decref(record);
+}
+
+void load_stop(struct kube_store *store)
+{
+    store->loaded = false;
+    stop_listing(store);
+    kube_watches_stop(store->watches);
+    tree_each (object, &store->by_uid, struct object, by_uid)
+        object_destroy(object);
+    kube_events_stop(store);
+    shards_stop(store);
+    json_decref(store->secrets);
+    json_decref(store->records);
+    json_decref(store->fact_versions);
+    json_decref(store->usage);
+    json_decref(store->recent_usage);
+    store->watches = NULL;
+    store->secrets = store->records = store->fact_versions = NULL;
+    store->usage = store->recent_usage = NULL;
+}
+
+void load_start(struct kube_store *store)
+{
+    store->has_instance = false;
+    for (size_t i = 0; i < USAGE_SHARDS; i++)
+        store->shards[i].store = store;
+    store->secrets = json_object();
+    store->records = json_object();
+    store->fact_versions = json_object();
+    store->usage = json_object();
+    store->recent_usage = json_object();
+    if (!store->secrets || !store->records || !store->fact_versions || !store->usage ||
+        !store->recent_usage)
+        work_fail_memory(store);
+    start_listing(store, (struct kube_watcher){.path = own_path(store, "configmaps", NULL).text,
+                                               .labels = STORED_LABEL " in (instance,fact,usage)",
+                                               .changed = on_map,
+                                               .listed = on_maps_listed});
+}

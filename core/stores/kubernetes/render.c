@@ -1,0 +1,228 @@
+/* An app as an ExecutorScaling's spec and status. */
+#include "base/json/writer.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "codec/record.h"
+#include "engine/explain.h"
+#include "stores/kubernetes/internal.h"
+#include <jansson.h>
+
+struct totals {
+    int requested, granted, running;
+};
+
+/* Clears the buffer. */
+static json_t *parse_written(struct buffer *out)
+{
+    json_t *value = out->failed ? NULL : json_loadb(out->data, out->size, 0, NULL);
+    buffer_clear(out);
+    return value;
+}
+
+static void put_if_set(struct buffer *out, const char *key, const char *text)
+{
+    if (text && *text)
+        put_text(out, key, text);
+}
+
+static void put_if_counted(struct buffer *out, const char *key, int count)
+{
+    if (count != NO_COUNT)
+        put_integer(out, key, count);
+}
+
+/* ---- The spec ---- */
+
+static void put_profile_spec(struct buffer *out, const struct profile *profile)
+{
+    put_object(out, profile->id);
+    put_if_counted(out, "executors", profile->explicit);
+    put_if_counted(out, "inferred", profile->inferred);
+    put_if_counted(out, "min", profile->min ? profile->min : NO_COUNT);
+    put_if_counted(out, "max", profile->max);
+    if (profile->max_memory)
+        put_text(out, "maxMemory", quantity_format("memory", profile->max_memory).text);
+    put_object(out, "resources");
+    for (size_t i = 0; i < profile->resources.count; i++) {
+        const struct amount *amount = &profile->resources.items[i];
+        put_text(out, amount->name, quantity_format(amount->name, amount->value).text);
+    }
+    end_object(out);
+    end_object(out);
+}
+
+json_t *render_spec(const struct app *app)
+{
+    struct buffer out = {0};
+    const struct hold *hold = &app->holds[HOLD_DRIVER];
+    put_object(&out, NULL);
+    put_if_set(&out, "name", app->name);
+    put_text(&out, "allocator", app->allocator);
+    put_if_set(&out, "queue", app->asked_queue);
+    put_integer(&out, "priority", app->priority);
+    put_pairs(&out, "labels", &app->labels);
+    put_object(&out, "features");
+    put_boolean(&out, "decommission", app->decommission);
+    put_text(&out, "shuffle", shuffle_names[app->shuffle]);
+    end_object(&out);
+    if (hold->active) {
+        put_object(&out, "hold");
+        put_if_set(&out, "reason", hold->reason);
+        put_boolean(&out, "force", hold->force);
+        end_object(&out);
+    }
+    put_object(&out, "profiles");
+    app_each_profile (profile, app)
+        put_profile_spec(&out, profile);
+    end_object(&out);
+    end_object(&out);
+    return parse_written(&out);
+}
+
+/* ---- Conditions ---- */
+
+static bool set_condition(struct object *object, const char *type, bool holds, const char *reason,
+                          const char *message)
+{
+    const char *status = holds ? "True" : "False";
+    json_t *old = kube_condition_among(object->conditions, type);
+    struct buffer out = {0};
+    put_object(&out, NULL);
+    put_text(&out, "type", type);
+    put_text(&out, "status", status);
+    put_text(&out, "reason", reason);
+    put_text(&out, "message", message);
+    if (!text_equal(kube_text(old, "status"), status))
+        put_text(&out, "lastTransitionTime", kube_time(host_now_ms()).text);
+    end_object(&out);
+    json_t *condition = parse_written(&out);
+    if (old)
+        return json_object_update_new(old, condition) == 0;
+    if (!object->conditions)
+        object->conditions = json_array();
+    return json_array_append_new(object->conditions, condition) == 0;
+}
+
+bool render_verdict(struct object *object)
+{
+    const char *refusal = object->app ? "EditRefused" : "Invalid";
+    return set_condition(object, "Accepted", !object->problem,
+                         object->problem ? refusal : "Accepted", object->problem);
+}
+
+static bool set_conditions(struct object *object, const struct app *app, const struct totals *sum,
+                           const char *why)
+{
+    static const char *const states[APP_STATES] = {"Waiting", "Running",  "Draining", "Held",
+                                                   "Lost",    "Rejected", "Finished"};
+    const char *state = states[app_state(app)];
+    bool admitted = app->phase == PHASE_ADMITTED, held = app_is_held(app);
+    bool runs = app_state(app) == APP_RUNNING, ready = runs;
+    app_each_profile (profile, app)
+        ready &= profile->running >= profile_requested(profile);
+    const char *lack = sum->granted < sum->requested ? "PartlyGranted" : "Launching";
+    const char *readiness = ready ? "AllRunning" : lack;
+    return render_verdict(object) &&
+           set_condition(object, "Admitted", admitted, admitted ? "Admitted" : state,
+                         admitted ? "" : why) &&
+           set_condition(object, "Held", held, held ? state : "NotHeld", held ? why : "") &&
+           set_condition(object, "Ready", ready, runs ? readiness : state, ready ? "" : why);
+}
+
+/* ---- The status ---- */
+
+static void put_holds(struct buffer *out, const struct app *app)
+{
+    put_array(out, "holds");
+    for (int owner = 0; owner < HOLD_OWNERS; owner++) {
+        const struct hold *hold = &app->holds[owner];
+        if (!hold->active)
+            continue;
+        put_object(out, NULL);
+        put_text(out, "owner", hold_owner_names[owner]);
+        put_if_set(out, "by", hold->by);
+        put_if_set(out, "reason", hold->reason);
+        put_boolean(out, "force", hold->force);
+        put_text(out, "since", kube_time(hold->since_ms).text);
+        end_object(out);
+    }
+    end_array(out);
+}
+
+static struct totals put_profiles(struct buffer *out, const struct app *app)
+{
+    struct totals sum = {0};
+    put_object(out, "profiles");
+    app_each_profile (profile, app) {
+        put_object(out, profile->id);
+        put_if_counted(out, "override", profile->override);
+        put_integer(out, "requested", profile_requested(profile));
+        put_integer(out, "target", profile->target);
+        put_integer(out, "granted", profile->granted);
+        put_integer(out, "launching", profile->launching);
+        put_integer(out, "running", profile->running);
+        put_integer(out, "draining", profile->draining);
+        put_if_set(out, "lastError", profile->last_error);
+        end_object(out);
+        sum.requested += profile_requested(profile);
+        sum.granted += profile->granted;
+        sum.running += profile->running;
+    }
+    end_object(out);
+    put_integer(out, "requested", sum.requested);
+    put_integer(out, "granted", sum.granted);
+    put_integer(out, "running", sum.running);
+    return sum;
+}
+
+/* One string, so that the API server need not walk it or track its fields. */
+static json_t *render_record(const struct app *app)
+{
+    struct buffer out = {0};
+    put_object(&out, NULL);
+    put_integer(&out, "format", RECORD_FORMAT);
+    record_put_registration(&out, "registration", app, false);
+    record_put_state(&out, "state", app);
+    put_object(&out, "executors");
+    app_each_executor (executor, app)
+        if (!executor_is_forgotten(executor))
+            record_put_executor(&out, executor->id, executor);
+    end_object(&out);
+    end_object(&out);
+    json_t *record = pack_record(&out);
+    buffer_clear(&out);
+    return record;
+}
+
+json_t *render_status(struct object *object, const struct engine *engine, const struct app *app,
+                      const char *stamp)
+{
+    char why[EXPLAIN_TEXT_SIZE];
+    text_format(why, sizeof why, "%s", app_reason(app));
+    app_each_profile (profile, app)
+        if (!*why)
+            engine_profile_reason(engine, profile, why);
+    struct buffer out = {0};
+    put_object(&out, NULL);
+    put_integer(&out, "observedGeneration", object->judged_generation);
+    put_text(&out, "app", app->id);
+    put_text(&out, "state", app_state_names[app_state(app)]);
+    put_if_set(&out, "reason", why);
+    put_if_set(&out, "queue", app->queue);
+    put_if_set(&out, "tenant", app->tenant);
+    put_if_set(&out, "user", app->user);
+    put_integer(&out, "holdGeneration", app->hold_generation);
+    put_holds(&out, app);
+    struct totals sum = put_profiles(&out, app);
+    if (object->has_secret && object->live)
+        put_text(&out, "launchSecret", object_secret_name(object).text);
+    put_text(&out, "stamp", stamp);
+    end_object(&out);
+    json_t *status = parse_written(&out);
+    if (set_conditions(object, app, &sum, why) &&
+        json_object_set(status, "conditions", object->conditions) == 0 &&
+        json_object_set_new(status, "record", render_record(app)) == 0)
+        return status;
+    json_decref(status);
+    return NULL;
+}

@@ -1,0 +1,299 @@
+/* The store's life: the election, what the server calls, and handing the Lease back. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "stores/kubernetes/internal.h"
+
+#define URL_NOTE "damper.dev/url"
+#define KEY_NOTE "damper.dev/key"
+
+#define LEASE_DEFAULT_MS (15 * SECOND_MS)
+#define LEASE_LEAST_MS (3 * SECOND_MS)
+
+static struct kube_store *store_of(struct store *base)
+{
+    return container_of(base, struct kube_store, base);
+}
+
+struct path own_path(const struct kube_store *store, const char *plural, const char *name)
+{
+    struct path path;
+    kube_path(path.text, "/api/v1", kube_namespace(store->kube), plural, name);
+    return path;
+}
+
+struct kube_call *store_send(struct kube_store *store, struct kube_request request, json_t *body)
+{
+    request.body = body;
+    struct kube_call *call = body ? kube_send(store->kube, &request) : NULL;
+    json_decref(body);
+    return call;
+}
+
+void store_fail_reading(struct kube_store *store, const char *what, const struct kube_reply *reply)
+{
+    struct error error;
+    if (reply->status == 404)
+        error_set(&error, ERROR_NOT_FOUND,
+                  "cannot use %s: %s (it needs the namespace %s, and the CRD in "
+                  "conf/helm/damper/crds)",
+                  what, reply->message, kube_namespace(store->kube));
+    else if (reply->status == 403)
+        error_set(&error, ERROR_FORBIDDEN, "cannot use %s: %s (the Helm chart has the rights)",
+                  what, reply->message);
+    else
+        error_set(&error, ERROR_UNAVAILABLE, "cannot use %s: %s", what, reply->message);
+    work_fail(store, &error);
+}
+
+/* ---- The election ---- */
+
+static void begin_load(struct kube_store *store)
+{
+    store->base.standby = false;
+    store->work = WORK_LOAD;
+    load_start(store);
+}
+
+static void on_lease_changed(void *context)
+{
+    struct kube_store *store = context;
+    const char *url = lease_holder_note(store->lease, URL_NOTE);
+    if (store->work != WORK_ELECTION || store->outcome.kind)
+        return;
+    if (lease_is_held(store->lease)) {
+        log_info("this replica leads");
+        begin_load(store);
+    } else if (url) {
+        log_info("this replica stands by for the leader at %s", url);
+        store->base.standby = true;
+    }
+}
+
+/* Whatever it has in hand was decided on a state that may be stale, so nothing of it may happen. */
+static void on_lease_lapsed(void *context, const char *reason)
+{
+    (void)context;
+    log_error("this replica has lost the Lease (%s), and exits; executors keep running", reason);
+    _exit(EXIT_FAILURE);
+}
+
+/* A standby stays one: the leader may well be serving. */
+static void on_lease_failed(void *context, const struct kube_reply *reply)
+{
+    struct kube_store *store = context;
+    if (store->work == WORK_ELECTION && !store->base.standby)
+        store_fail_reading(store, "the Lease", reply);
+}
+
+static void check_lease(void *context)
+{
+    struct kube_store *store = context;
+    if (store->lease)
+        lease_is_held(store->lease);
+}
+
+static bool publish_key(struct kube_store *store)
+{
+    const struct http_tls *tls = host_tls(store->host);
+    char pin[HTTP_PIN_SIZE] = "";
+    return (!tls || http_tls_pin(tls, pin)) && lease_set_note(store->lease, KEY_NOTE, pin);
+}
+
+/* The identity is this machine and port, which only one process can have. So a replica that is
+ * restarted in place need not wait its own Lease out. */
+static bool start_lease(struct kube_store *store)
+{
+    const struct host *host = store->host;
+    char machine[256] = "", url[512], identity[800];
+    int port = host_port(host);
+    bool is_v6 = strchr(store->address, ':');
+    gethostname(machine, sizeof machine - 1);
+    text_format(url, sizeof url, "%s://%s%s%s:%d", host_tls(host) ? "https" : "http",
+                is_v6 ? "[" : "", store->address, is_v6 ? "]" : "", port);
+    text_format(identity, sizeof identity, "%s_%s_%d", machine, store->address, port);
+    struct lease_options options = {.name = "damper",
+                                    .identity = identity,
+                                    .duration_ms = store->lease_ms,
+                                    .changed = on_lease_changed,
+                                    .lapsed = on_lease_lapsed,
+                                    .failed = on_lease_failed,
+                                    .context = store};
+    if (!store->lease &&
+        !(store->lease = lease_start(host_loop(store->host), store->kube, &options)))
+        return false;
+    return lease_set_note(store->lease, URL_NOTE, *store->url ? store->url : url) &&
+           publish_key(store);
+}
+
+/* ---- What the server calls ---- */
+
+static void kube_store_load(struct store *base, struct engine *engine)
+{
+    struct kube_store *store = store_of(base);
+    store->loading = engine;
+    store->work = WORK_ELECTION;
+    if (!start_lease(store))
+        work_fail_memory(store);
+    else
+        on_lease_changed(store);
+}
+
+static void kube_store_commit(struct store *base, const struct engine *engine)
+{
+    store_of(base)->work = WORK_COMMIT;
+    commit_start(store_of(base), engine);
+}
+
+static struct leader kube_store_leader(struct store *base)
+{
+    struct kube_store *store = store_of(base);
+    check_lease(store);
+    if (!base->standby)
+        return (struct leader){0};
+    return (struct leader){lease_holder_note(store->lease, URL_NOTE),
+                           lease_holder_note(store->lease, KEY_NOTE)};
+}
+
+static bool kube_store_own_pod(struct store *base, const struct app *app, json_t *pod)
+{
+    const struct object *object = object_of_app(store_of(base), app->id);
+    if (!object || object->gone || !text_equal(object->namespace, app->namespace))
+        return true;
+    json_t *owners =
+        json_pack("[{s:s, s:s, s:s, s:s, s:b}]", "apiVersion", SCALING_API_VERSION, "kind",
+                  SCALING_KIND, "name", object->name, "uid", object->uid, "controller", true);
+    return json_object_set_new(json_object_get(pod, "metadata"), "ownerReferences", owners) == 0;
+}
+
+static void kube_store_interrupt(struct store *base)
+{
+    struct kube_store *store = store_of(base);
+    struct error error;
+    error_set(&error, ERROR_UNAVAILABLE, "the server is stopping");
+    if (store->work != WORK_COMMIT)
+        work_fail(store, &error);
+}
+
+static void on_state_dropped(struct observer *observer)
+{
+    struct kube_store *store = container_of(observer, struct kube_store, observer);
+    load_stop(store);
+}
+
+static void on_keyring_changed(struct observer *observer)
+{
+    struct kube_store *store = container_of(observer, struct kube_store, observer);
+    if (store->lease && !publish_key(store))
+        log_error("out of memory: the other replicas will not accept the new certificate");
+}
+
+/* ---- Closing: the Lease goes back, then the handles close ---- */
+
+static void on_timer_closed(uv_handle_t *timer)
+{
+    struct kube_store *store = timer->data;
+    if (--store->timers == 0)
+        g_free(store);
+}
+
+static void on_lease_closed(void *context)
+{
+    struct kube_store *store = context;
+    kube_set_guard(store->kube, NULL, NULL);
+    kube_close(store->kube);
+    uv_close((uv_handle_t *)&store->work_timer, on_timer_closed);
+    uv_close((uv_handle_t *)&store->upkeep_timer, on_timer_closed);
+    uv_close((uv_handle_t *)&store->usage_timer, on_timer_closed);
+}
+
+static void kube_store_close(struct store *base)
+{
+    struct kube_store *store = store_of(base);
+    list_remove(&store->observer.link);
+    if (store->lease)
+        lease_close(store->lease, on_lease_closed);
+    else
+        on_lease_closed(store);
+}
+
+/* ---- Opening ---- */
+
+static bool read_address(struct kube_store *store, const struct config *config, struct error *error)
+{
+    const char *url = json_string_value(config_value(config, "kubernetes", "advertise_url", NULL));
+    const char *host = config->listen.host, *scheme = config->cert_file ? "https://" : "http://";
+    if (text_equal(host, "0.0.0.0") || text_equal(host, "::"))
+        host = getenv("POD_IP");
+    if (url && (!text_starts_with(url, scheme) || strlen(url) >= sizeof store->url ||
+                strchr(url + strlen(scheme), '/')))
+        return fail(error, ERROR_INVALID, "kubernetes.advertise_url must be %sHOST:PORT", scheme);
+    if (!url && !*text_or_empty(host))
+        return fail(error, ERROR_INVALID,
+                    "the other replicas cannot find one that listens on %s: set "
+                    "kubernetes.advertise_url, or the variable POD_IP",
+                    config->listen.host);
+    text_format(store->url, sizeof store->url, "%s", text_or_empty(url));
+    text_format(store->address, sizeof store->address, "%s", url ? url + strlen(scheme) : host);
+    return true;
+}
+
+static bool read_options(struct kube_store *store, const struct config *config, struct error *error)
+{
+    json_t *lease = config_value(config, "kubernetes", "lease_duration", NULL);
+    json_t *pace = config_value(config, "kubernetes", "demand_interval", NULL);
+    store->lease_ms = lease ? json_integer_value(lease) : LEASE_DEFAULT_MS;
+    store->base.demand_interval_ms = pace ? json_integer_value(pace) : SECOND_MS;
+    if (store->lease_ms < LEASE_LEAST_MS || store->lease_ms > HOUR_MS)
+        return fail(error, ERROR_INVALID, "kubernetes.lease_duration must be from 3s to 1h");
+    if (store->base.demand_interval_ms > 10 * SECOND_MS)
+        return fail(error, ERROR_INVALID, "kubernetes.demand_interval must be at most 10s");
+    if (uv_random(NULL, NULL, &store->epoch, sizeof store->epoch, 0, NULL) != 0)
+        return fail(error, ERROR_UNAVAILABLE, "the system gives no random numbers");
+    return read_address(store, config, error);
+}
+
+static void add_timer(struct kube_store *store, uv_timer_t *timer)
+{
+    uv_timer_init(host_loop(store->host), timer);
+    timer->data = store;
+    store->timers++;
+}
+
+static struct store *kube_store_open(struct host *host, struct error *error)
+{
+    const struct config *config = host_config(host);
+    struct kube_store *store = calloc(1, sizeof *store);
+    if (store ? !read_options(store, config, error) : !fail_memory(error)) {
+        g_free(store);
+        return NULL;
+    }
+    store->host = host;
+    store->kube = kube_share(host_kube(host)); /* the Lease goes back after the server has closed */
+    store->observer =
+        (struct observer){.state_dropped = on_state_dropped, .keyring_changed = on_keyring_changed};
+    add_timer(store, &store->work_timer);
+    add_timer(store, &store->upkeep_timer);
+    add_timer(store, &store->usage_timer);
+    kube_set_guard(store->kube, check_lease, store);
+    host_observe(host, &store->observer);
+    return &store->base;
+}
+
+const struct store_type kubernetes_store = {
+    .name = "kubernetes",
+    .needs_kube = true,
+    .open = kube_store_open,
+    .load = kube_store_load,
+    .describe_loss = instance_describe_loss,
+    .commit = kube_store_commit,
+    .check = commit_check,
+    .leader = kube_store_leader,
+    .own_pod = kube_store_own_pod,
+    .interrupt = kube_store_interrupt,
+    .close = kube_store_close,
+};

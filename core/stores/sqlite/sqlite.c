@@ -1,0 +1,140 @@
+/* The default store: a SQLite file in state_dir, read and written on the thread pool. */
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "stores/sqlite/database.h"
+
+struct sqlite_store {
+    struct store base;
+    struct host *host;
+    char path[PATH_MAX];
+
+    /* The worker's, while it runs. */
+    uv_work_t work;
+    struct database database;
+    bool may_create, is_missing;
+    const char *sign;
+    struct engine *engine;
+    const struct changes *changes;
+    char instance[INSTANCE_SIZE];
+    struct error error;
+};
+
+static struct sqlite_store *self_of(struct store *store)
+{
+    return container_of(store, struct sqlite_store, base);
+}
+
+static bool find_or_create(struct sqlite_store *self)
+{
+    const char *state_dir = host_state_dir(self->host);
+    if (!database_is_missing(state_dir))
+        return true;
+    if (self->may_create)
+        return database_create(state_dir, "", &self->error);
+    self->is_missing = true;
+    self->sign = database_find_sign(state_dir);
+    database_recall_instance(state_dir, self->instance);
+    return fail(&self->error, ERROR_NOT_FOUND, "it is missing");
+}
+
+/* It opens the file anew, so that nothing of a failed commit is left in the connection. */
+static void load_in_worker(uv_work_t *work)
+{
+    struct sqlite_store *self = work->data;
+    database_close(&self->database);
+    if (find_or_create(self) && database_open(&self->database, self->path, &self->error) &&
+        database_load(&self->database, self->engine, self->instance, &self->error) &&
+        database_note_instance(host_state_dir(self->host), self->instance, &self->error))
+        return;
+    text_repair_utf8(self->error.message); /* it may quote damaged text */
+    if (self->error.kind == ERROR_INVALID)
+        error_set(&self->error, ERROR_INVALID,
+                  "%s is damaged (%s): restore a backup, or move it away and run \"damper "
+                  "new-store\" to start empty",
+                  self->path, self->error.message);
+    else
+        error_prefix(&self->error, "cannot load %s", self->path);
+}
+
+static void commit_in_worker(uv_work_t *work)
+{
+    struct sqlite_store *self = work->data;
+    if (!database_save(&self->database, self->changes, &self->error))
+        error_prefix(&self->error, "cannot write " DATABASE_FILE);
+}
+
+static void work_ended(uv_work_t *work, int status)
+{
+    (void)status; /* it is never cancelled */
+    struct sqlite_store *self = work->data;
+    struct error error = self->error;
+    text_format(self->base.instance, INSTANCE_SIZE, "%s", self->instance);
+    self->base.is_missing = self->is_missing;
+    if (self->is_missing && self->sign)
+        text_format(self->base.sign, sizeof self->base.sign, "the file \"%s\"", self->sign);
+    store_done(self->host, error.kind == ERROR_NONE ? NULL : &error);
+}
+
+static void start_work(struct sqlite_store *self, uv_work_cb work)
+{
+    self->error.kind = ERROR_NONE;
+    self->is_missing = false;
+    self->work.data = self;
+    uv_queue_work(host_loop(self->host), &self->work, work, work_ended);
+}
+
+static void sqlite_load(struct store *store, struct engine *engine)
+{
+    self_of(store)->engine = engine;
+    self_of(store)->may_create = store->may_create;
+    start_work(self_of(store), load_in_worker);
+}
+
+static void sqlite_describe_loss(const struct store *store, const struct loss *loss,
+                                 struct error *error)
+{
+    const struct sqlite_store *self = container_of(store, struct sqlite_store, base);
+    error_set(error, ERROR_NOT_FOUND,
+              DATABASE_FILE
+              " is missing or empty, but %s shows that there was a store: restore a "
+              "backup, or run \"damper new-store --state-dir %s%s%s\" to start empty and end its "
+              "executors%s",
+              loss->sign, host_state_dir(self->host), *loss->instance ? " --instance " : "",
+              loss->instance,
+              loss->may_be_foreign ? "; if they are another Damper's, leave out --instance" : "");
+}
+
+static void sqlite_commit(struct store *store, const struct engine *engine)
+{
+    self_of(store)->changes = engine_changes(engine);
+    start_work(self_of(store), commit_in_worker);
+}
+
+static void sqlite_close(struct store *store)
+{
+    database_close(&self_of(store)->database);
+    g_free(self_of(store));
+}
+
+static struct store *sqlite_open(struct host *host, struct error *error)
+{
+    struct sqlite_store *self = calloc(1, sizeof *self);
+    if (!self) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    self->host = host;
+    text_format(self->path, sizeof self->path, "%s/" DATABASE_FILE, host_state_dir(host));
+    return &self->base;
+}
+
+const struct store_type sqlite_store = {
+    .name = "sqlite",
+    .open = sqlite_open,
+    .load = sqlite_load,
+    .describe_loss = sqlite_describe_loss,
+    .commit = sqlite_commit,
+    .close = sqlite_close,
+};
