@@ -12,12 +12,12 @@ static const char *build;
 static struct tree seen;
 static struct error error;
 
-static struct buffer read_fixture(const char *file)
+static GString *read_fixture(const char *file)
 {
     char path[256];
-    struct buffer text = {0};
     text_format(path, sizeof path, "t/batch/pbs/%s/%s", build, file);
-    if (!OLD_file_read(path, 1 << 20, &text, &error))
+    GString *text = file_read(path, 1 << 20, &error);
+    if (!text)
         abort();
     return text;
 }
@@ -31,10 +31,10 @@ static bool read_result(struct child_result *result)
 }
 
 /* Copies the record's part of that name, and returns what follows it. */
-static const char *take_part(const char *record, const char *name, struct buffer *out)
+static const char *take_part(const char *record, const char *name, GString **out)
 {
     const char *start = strstr(record, name) + strlen(name), *end = strstr(start - 1, "\n--- ") + 1;
-    buffer_append(out, start, (size_t)(end - start));
+    *out = g_string_new_len(start, end - start);
     return end;
 }
 
@@ -42,15 +42,14 @@ static const char *take_part(const char *record, const char *name, struct buffer
 static bool read_qstat(const char *file, const char *arguments)
 {
     char command[256];
-    struct buffer text = read_fixture(file);
+    g_autoptr(GString) text = read_fixture(file);
     struct child_result result = {0};
     const char *at =
-        strstr(text.data, text_format(command, sizeof command, "$ qstat %s\n", arguments));
+        strstr(text->str, text_format(command, sizeof command, "$ qstat %s\n", arguments));
     if (!at)
         abort();
     at = take_part(take_part(at, "--- stdout\n", &result.output), "--- stderr\n", &result.errors);
     result.status = (int)strtol(strstr(at, "--- exit: ") + strlen("--- exit: "), NULL, 10);
-    buffer_clear(&text);
     return read_result(&result);
 }
 
@@ -110,7 +109,7 @@ static void an_empty_listing_that_proves_nothing_is_an_error(void)
 
 static void check_invalid(const char *file)
 {
-    struct child_result result = {.output = read_fixture(file)};
+    struct child_result result = {.output = read_fixture(file), .errors = g_string_new("")};
     CHECK(!read_result(&result));
     CHECK_INT(error.kind, ERROR_INVALID);
 }
@@ -127,11 +126,10 @@ static void invalid_json_is_no_empty_listing(void)
 
 static void values_may_be_of_any_type(void)
 {
-    struct child_result result = {0};
-    buffer_append_text(
-        &result.output,
-        "{\"Jobs\": {\"1.p\": {\"Job_Name\": 5, \"job_state\": \"R\", \"comment\": 1,"
-        " \"Resource_List\": {\"walltime\": 600}, \"V\": 12345678901234567890}}}");
+    struct child_result result = {.errors = g_string_new("")};
+    result.output =
+        g_string_new("{\"Jobs\": {\"1.p\": {\"Job_Name\": 5, \"job_state\": \"R\", \"comment\": 1,"
+                     " \"Resource_List\": {\"walltime\": 600}, \"V\": 12345678901234567890}}}");
     CHECK(read_result(&result));
     CHECK_INT(job("1.p")->state, JOB_RUNNING);
     CHECK_INT(job("1.p")->limit_ms, 10 * MINUTE_MS);

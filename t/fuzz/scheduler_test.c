@@ -15,14 +15,16 @@ STAND_IN(child_run);
 
 bool __wrap_child_run(const struct child *child, struct child_result *result, struct error *error)
 {
-    *result = (struct child_result){.started = true};
+    *result = (struct child_result){
+        .started = true, .output = g_string_new(""), .errors = g_string_new("")};
     if (script.size == 0)
         return fail(error, ERROR_UNAVAILABLE, "%s took too long", child->argv[0]);
     struct bytes errors = bytes_take(&script, '\f');
     result->status = bytes_take_number(&errors) % 256;
     struct bytes output = bytes_take(&errors, '\v');
-    return (!output.size || buffer_append(&result->output, output.data, output.size)) &&
-           (!errors.size || buffer_append(&result->errors, errors.data, errors.size));
+    g_string_append_len(result->output, output.data, (gssize)output.size);
+    g_string_append_len(result->errors, errors.data, (gssize)errors.size);
+    return true;
 }
 
 /* What is not UTF-8 cannot be stored or shown as JSON. */

@@ -67,7 +67,7 @@ static enum submission pbs_judge(const struct child_result *result)
     if (result->status == PBS_TOO_MANY_QUEUED || result->status == PBS_SERVER_DOWN)
         return SUBMISSION_DEFERRED;
     /* A qsub that says nothing was killed. */
-    return result->errors.size ? SUBMISSION_REFUSED : SUBMISSION_UNSURE;
+    return result->errors->len ? SUBMISSION_REFUSED : SUBMISSION_UNSURE;
 }
 
 /* ---- Listing ---- */
@@ -119,13 +119,13 @@ static bool is_about_gone_jobs(int status)
 bool pbs_read_listing(const struct child_result *result, struct tree *sightings,
                       struct error *error)
 {
-    const char *said = text_or_empty(result->errors.data);
+    const char *said = result->errors->str;
     if (!is_about_gone_jobs(result->status) || strstr(said, "not configured to maintain"))
         return child_fail("qstat", result, error);
-    if (result->status != 0 && result->output.size == 0)
+    if (result->status != 0 && result->output->len == 0)
         return true;
-    json_t *listing = json_loadb(text_or_empty(result->output.data), result->output.size,
-                                 JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *listing =
+        json_loadb(result->output->str, result->output->len, JSON_DECODE_INT_AS_REAL, NULL);
     bool ok = json_is_object(listing) || fail(error, ERROR_INVALID, "qstat printed invalid JSON");
     const char *id;
     const json_t *job;
@@ -173,7 +173,7 @@ static bool select_jobs(const struct session *session, struct tree *selected, st
                                        : WORDS("qselect", "-u", session->user.name);
     bool ok = session_run(session, words, NULL, 0, &result, error) &&
               (result.status == 0 || child_fail("qselect", &result, error));
-    char *rest = result.output.data;
+    char *rest = result.output->str;
     for (const char *id; ok && (id = strsep(&rest, "\r\n"));)
         ok = !isdigit((unsigned char)*id) || sightings_add(selected, id) || fail_memory(error);
     child_result_clear(&result);

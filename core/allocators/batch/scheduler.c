@@ -190,7 +190,7 @@ static enum submission read_submission(const struct scheduler *scheduler,
         child_fail(scheduler->submit_program, result, error);
         return scheduler->judge(result);
     }
-    if (read_id(text_or_empty(result->output.data), id))
+    if (read_id(result->output->str, id))
         return SUBMISSION_ACCEPTED;
     error_set(error, ERROR_UNAVAILABLE, "%s printed no job id", scheduler->submit_program);
     return SUBMISSION_UNSURE;

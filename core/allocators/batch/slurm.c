@@ -70,7 +70,7 @@ static bool slurm_describe(const struct session *session, const struct job_reque
 /* sbatch exits with 1 whatever went wrong. */
 static enum submission slurm_judge(const struct child_result *result)
 {
-    const char *said = text_or_empty(result->errors.data);
+    const char *said = result->errors->str;
     if (strstr(said, "connect failure") || strstr(said, "MaxSubmit") || strstr(said, "temporarily"))
         return SUBMISSION_DEFERRED;
     if (!*said || strstr(said, "timed out") || strstr(said, "Zero Bytes") ||
@@ -157,9 +157,9 @@ static bool slurm_list(const struct session *session, const struct names *ids,
                                 session->user.name, "--format", (COLUMNS)),
                           NULL, 0, &result, error) &&
               /* For a user that it cannot look up, squeue complains and exits with 0. */
-              ((result.status == 0 && !strstr(text_or_empty(result.errors.data), "Invalid user")) ||
+              ((result.status == 0 && !strstr(result.errors->str, "Invalid user")) ||
                child_fail("squeue", &result, error)) &&
-              slurm_read_listing(text_or_empty(result.output.data), sightings, error);
+              slurm_read_listing(result.output->str, sightings, error);
     child_result_clear(&result);
     return ok;
 }
@@ -179,10 +179,9 @@ static bool slurm_find(const struct session *session, const struct names *number
                           WORDS("squeue", "--noheader", "--all", "--states=all", jobs.data,
                                 "--format", format),
                           NULL, 0, &result, error);
-    if (ok && result.status != 0 &&
-        !strstr(text_or_empty(result.errors.data), "Invalid job id specified"))
+    if (ok && result.status != 0 && !strstr(result.errors->str, "Invalid job id specified"))
         ok = child_fail("squeue", &result, error);
-    ok = ok && slurm_read_listing(text_or_empty(result.output.data), sightings, error);
+    ok = ok && slurm_read_listing(result.output->str, sightings, error);
     child_result_clear(&result);
     buffer_clear(&jobs);
     return ok;

@@ -29,7 +29,7 @@ static bool find_pyspark(char *python, char home[PATH_MAX])
     struct child_result result;
     struct error ignored;
     bool ran = child_run(&child, &result, &ignored) && result.status == 0;
-    text_format(home, PATH_MAX, "%s", text_or_empty(result.output.data));
+    text_format(home, PATH_MAX, "%s", result.output->str);
     child_result_clear(&result);
     return ran && is_spark_home(home);
 }

@@ -37,10 +37,10 @@ static bool read_addresses(const json_t *list, struct names *addresses, struct e
     return true;
 }
 
-static bool read_discovered(const struct buffer *output, const char *resource,
-                            struct names *addresses, struct error *error)
+static bool read_discovered(const GString *output, const char *resource, struct names *addresses,
+                            struct error *error)
 {
-    json_t *found = json_parse(text_or_empty(output->data), output->size, error);
+    json_t *found = json_parse(output->str, output->len, error);
     bool ok = text_equal(option_text(found, "name", NULL), resource)
                   ? read_addresses(json_object_get(found, "addresses"), addresses, error)
                   : fail(error, ERROR_INVALID,
@@ -56,7 +56,7 @@ static bool discover(const char *script, const char *resource, struct names *add
     struct child_result result;
     bool ok = child_run(&child, &result, error) &&
               (result.status == 0 || child_fail(script, &result, error)) &&
-              (read_discovered(&result.output, resource, addresses, error) ||
+              (read_discovered(result.output, resource, addresses, error) ||
                fail_within(error, "%s", script));
     child_result_clear(&result);
     return ok;

@@ -1,3 +1,5 @@
+/* Plain fork and exec, because libuv's spawn belongs to the loop, and these calls run on worker
+ * threads and must set the user's supplementary groups. */
 #include "base/os/child.h"
 
 #include <errno.h>
@@ -6,12 +8,10 @@
 #include <linux/close_range.h>
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <uv.h>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -20,7 +20,7 @@ enum { CHECK_INTERVAL_MS = 50 };
 
 /* ---- Between fork and exec: other threads may hold locks, so nothing here allocates ---- */
 
-static bool take_streams(const int streams[3])
+static bool redirect_streams(const int streams[3])
 {
     int copies[3]; /* so that placing one stream cannot close the source of the next */
     for (int i = 0; i < 3; i++) {
@@ -34,7 +34,7 @@ static bool take_streams(const int streams[3])
     return true;
 }
 
-static bool take_user(const struct user *user)
+static bool switch_user(const struct user *user)
 {
     if (!user || !user->is_other)
         return true;
@@ -42,25 +42,22 @@ static bool take_user(const struct user *user)
            setuid(user->uid) == 0;
 }
 
-static void reset_signals(void)
+/* Returns only on failure. */
+static void exec_child(const struct child *child, const int streams[3], char *const *env)
 {
+    if (setsid() < 0 || !redirect_streams(streams) || !switch_user(child->user))
+        return;
+    /* As the user, who may have swapped their folder for a link to one beyond their reach. */
+    if (child->folder && chdir(child->folder) != 0)
+        return;
+    if (child->dies_with_parent) /* a change of user would clear it, so it comes after */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-}
-
-/* Returns only on failure. */
-static void become(const struct child *child, const int streams[3], char *const *env)
-{
-    /* The user first: they may have swapped their folder for a link to one beyond their reach. */
-    if (setsid() < 0 || !take_streams(streams) || !take_user(child->user) ||
-        (child->folder && chdir(child->folder) != 0))
-        return;
-    if (child->dies_with_parent) /* a change of user would clear it, so it comes after */
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-    reset_signals();
     execvpe(child->program ? child->program : child->argv[0], child->argv, env);
 }
 
@@ -74,7 +71,7 @@ static pid_t fork_and_exec(const struct child *child, const int streams[3], char
         return -1;
     pid_t pid = fork();
     if (pid == 0) {
-        become(child, streams, env);
+        exec_child(child, streams, env);
         int cause = errno;
         _exit(write(report[1], &cause, sizeof cause) > 0 ? 127 : 126);
     }
@@ -89,33 +86,17 @@ static pid_t fork_and_exec(const struct child *child, const int streams[3], char
     return pid;
 }
 
-static bool list_variables(const struct pairs *env, struct names *lines)
-{
-    bool ok = true;
-    for (size_t i = 0; ok && i < env->count; i++) {
-        struct buffer line = {0};
-        ok = buffer_printf(&line, "%s=%s", env->items[i].key, text_or_empty(env->items[i].value)) &&
-             names_add(lines, line.data);
-        buffer_clear(&line);
-    }
-    return ok;
-}
-
 pid_t child_start(const struct child *child, const int streams[3], struct error *error)
 {
-    struct names lines = {0};
-    char *const no_lines[] = {NULL};
-    pid_t pid = -1;
-    if (!child->env)
-        pid = fork_and_exec(child, streams, environ);
-    else if (list_variables(child->env, &lines))
-        pid = fork_and_exec(child, streams, lines.count ? lines.items : no_lines);
-    else
-        errno = ENOMEM;
+    size_t count = child->env ? child->env->count : 0;
+    g_auto(GStrv) env = g_new0(char *, count + 1);
+    for (size_t i = 0; i < count; i++)
+        env[i] = g_strconcat(child->env->items[i].key, "=", child->env->items[i].value, NULL);
+
+    pid_t pid = fork_and_exec(child, streams, child->env ? env : environ);
     if (pid < 0)
         error_set(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "cannot run %s: %s",
                   child->argv[0], strerror(errno));
-    names_clear(&lines);
     return pid;
 }
 
@@ -126,35 +107,37 @@ int child_status(int wait_status)
 
 /* ---- Running to the end ---- */
 
-/* Reads what is there now, and closes the pipe at its end. */
-static void drain(struct pollfd *source, struct buffer *into)
+/* Reads what is there now, and closes the pipe at its end. False if the limit would be passed. */
+static bool read_pipe(struct pollfd *source, GString *into, size_t limit)
 {
     char chunk[16384];
-    while (source->fd >= 0 && !into->failed && poll(source, 1, 0) > 0) {
+    while (source->fd >= 0 && poll(source, 1, 0) > 0) {
         ssize_t size = TEMP_FAILURE_RETRY(read(source->fd, chunk, sizeof chunk));
-        if (size > 0) {
-            buffer_append(into, chunk, (size_t)size);
-        } else {
+        if (size <= 0) {
             close(source->fd);
             source->fd = -1;
+        } else if (into->len + (size_t)size > limit) {
+            return false;
+        } else {
+            g_string_append_len(into, chunk, size);
         }
     }
+    return true;
 }
 
-/* It goes by the process and not by the pipes, which a daemon that it left may keep open. */
-static bool follow(const struct child *child, pid_t pid, struct pollfd sources[2],
-                   struct child_result *result, struct error *error)
+/* Waits for the process and not for the end of its pipes, which a daemon may keep open. */
+static bool collect_output(const struct child *child, pid_t pid, struct pollfd sources[2],
+                           struct child_result *result, struct error *error)
 {
-    uint64_t deadline_ns = uv_hrtime() + (uint64_t)child->timeout_ms * 1000000;
+    int64_t deadline_us = g_get_monotonic_time() + child->timeout_ms * 1000;
     int status = 0;
     bool ended = false, overflowed = false, late = false;
     while (!ended && !overflowed && !late) {
         poll(sources, 2, sources[0].fd < 0 && sources[1].fd < 0 ? 1 : CHECK_INTERVAL_MS);
         ended = waitpid(pid, &status, WNOHANG) == pid;
-        drain(&sources[0], &result->output);
-        drain(&sources[1], &result->errors);
-        overflowed = result->output.failed || result->errors.failed;
-        late = uv_hrtime() > deadline_ns || (child->stop && *child->stop);
+        overflowed = !read_pipe(&sources[0], result->output, CHILD_OUTPUT_MAX) ||
+                     !read_pipe(&sources[1], result->errors, CHILD_ERRORS_MAX);
+        late = g_get_monotonic_time() > deadline_us || (child->stop && *child->stop);
     }
     if (!ended) {
         kill(-pid, SIGKILL);
@@ -163,11 +146,13 @@ static bool follow(const struct child *child, pid_t pid, struct pollfd sources[2
     result->status = child_status(status);
     if (overflowed)
         return fail(error, ERROR_TOO_LARGE, "%s printed more than can be kept", child->argv[0]);
-    return ended || fail(error, ERROR_BUSY, "%s gave no answer within %s", child->argv[0],
-                         duration_format(child->timeout_ms).text);
+    if (!ended)
+        return fail(error, ERROR_BUSY, "%s gave no answer within %s", child->argv[0],
+                    duration_format(child->timeout_ms).text);
+    return true;
 }
 
-static void close_all(int first, int second)
+static void close_both(int first, int second)
 {
     if (first >= 0)
         close(first);
@@ -177,41 +162,42 @@ static void close_all(int first, int second)
 
 bool child_run(const struct child *child, struct child_result *result, struct error *error)
 {
-    *result =
-        (struct child_result){.output.limit = CHILD_OUTPUT_MAX, .errors.limit = CHILD_ERRORS_MAX};
+    *result = (struct child_result){.output = g_string_new(""), .errors = g_string_new("")};
     int output[2] = {-1, -1}, errors[2] = {-1, -1};
     pid_t pid = -1;
     if (pipe2(output, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0)
         pid = child_start(child, (int[]){-1, output[1], errors[1]}, error);
     else
         error_set(error, ERROR_UNAVAILABLE, "cannot run %s: %s", child->argv[0], strerror(errno));
-    close_all(output[1], errors[1]);
+    close_both(output[1], errors[1]);
 
     struct pollfd sources[] = {{output[0], POLLIN, 0}, {errors[0], POLLIN, 0}};
     result->started = pid > 0;
-    bool ok = result->started && follow(child, pid, sources, result, error);
-    close_all(sources[0].fd, sources[1].fd);
+    bool ok = result->started && collect_output(child, pid, sources, result, error);
+    close_both(sources[0].fd, sources[1].fd);
     return ok;
 }
 
 void child_result_clear(struct child_result *result)
 {
-    buffer_clear(&result->output);
-    buffer_clear(&result->errors);
+    if (result->output)
+        g_string_free(result->output, true);
+    if (result->errors)
+        g_string_free(result->errors, true);
+    result->output = result->errors = NULL;
 }
 
 bool child_fail(const char *program, const struct child_result *result, struct error *error)
 {
-    struct buffer said = {0};
-    const char *line = text_or_empty(result->errors.data);
-    for (int count = 0; count < 3 && *line && !text_starts_with(line, "usage:"); count++) {
+    g_autoptr(GString) said = g_string_new("");
+    const char *line = result->errors->str;
+    for (int count = 0; count < 3 && *line && !g_str_has_prefix(line, "usage:"); count++) {
         size_t length = strcspn(line, "\n");
-        buffer_printf(&said, "%s%.*s", count ? "; " : ": ", (int)length, line);
+        g_string_append_printf(said, "%s%.*s", count ? "; " : ": ", (int)length, line);
         line += length + strspn(line + length, "\n");
     }
     error_set(error, ERROR_UNAVAILABLE, "%s exited with status %d%s", program, result->status,
-              text_or_empty(said.data));
+              said->str);
     text_repair_utf8(error->message);
-    buffer_clear(&said);
     return false;
 }

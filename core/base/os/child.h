@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#include "base/buffer.h"
+#include "base/buffer.h" /* TRANSITIONAL */
 #include "base/names.h"
 #include "base/os/user.h"
 
@@ -33,7 +33,7 @@ int child_status(int wait_status);
 struct child_result {
     bool started;
     int status;
-    struct buffer output, errors;
+    GString *output, *errors; /* never NULL after child_run() */
 };
 
 /* Runs it to its end, whatever its status. It fails if the program could not be started, or was
@@ -41,5 +41,9 @@ struct child_result {
 bool child_run(const struct child *child, struct child_result *result, struct error *error);
 void child_result_clear(struct child_result *result);
 
-/* Fails with the program's status and what it said about it. */
+/* So that `g_auto(child_result) result = {0};` is cleared at the end of its scope. */
+typedef struct child_result child_result;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(child_result, child_result_clear)
+
+/* Fails with the program's status and the first lines that it wrote to standard error. */
 bool child_fail(const char *program, const struct child_result *result, struct error *error);
