@@ -61,3 +61,13 @@ bool caller_sees_queue(const struct caller *caller, const struct engine *engine,
     const struct tenant_settings *tenant = settings_tenant(engine_settings(engine), caller->tenant);
     return tenant && queue && *queue && tenant_may_use_queue(tenant, queue);
 }
+
+bool caller_may_use_allocator(const struct caller *caller, const struct config *config,
+                              const char *name)
+{
+    if (caller->role != ROLE_TENANT)
+        return caller->role == ROLE_ADMIN;
+    const struct tenant_settings *tenant = settings_tenant(&config->settings, caller->tenant);
+    return tenant &&
+           (names_contain(&tenant->allocators, name) || names_contain(&tenant->allocators, "*"));
+}

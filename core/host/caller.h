@@ -29,3 +29,7 @@ struct app *caller_find_app(const struct caller *caller, const struct engine *en
                             const char *id, struct error *error);
 
 bool caller_sees_queue(const struct caller *caller, const struct engine *engine, const char *queue);
+
+/* Whether it may register apps with the allocator of this name. */
+bool caller_may_use_allocator(const struct caller *caller, const struct config *config,
+                              const char *name);

@@ -77,8 +77,14 @@ def a_viewer_only_reads_and_a_fact_writer_has_only_facts():
         writer.put("/v1/facts/price", 3)
         equal(viewer.get("/v1/facts/price")["value"], 3)
         equal(viewer.app("x")["tenant"], "data")
-        equal(tenant.get("/v1/whoami"), {"role": "tenant", "user": "data", "tenant": "data"})
-        equal(writer.get("/v1/whoami"), {"role": "fact_writer", "user": "prices", "tenant": None})
+        equal(
+            tenant.get("/v1/whoami"),
+            dict(role="tenant", user="data", tenant="data", allocators={"external": "external"}),
+        )
+        equal(
+            writer.get("/v1/whoami"),
+            dict(role="fact_writer", user="prices", tenant=None, allocators={}),
+        )
 
 
 @test

@@ -1,4 +1,5 @@
 /* The routes about the server itself: health, the caller, the policies and reloading them. */
+#include "host/allocator.h"
 #include "sources/http/call.h"
 
 static bool put_status(struct buffer *out, const char *status)
@@ -31,6 +32,14 @@ bool answer_whoami(struct call *call, struct buffer *out, struct error *error)
     put_text(out, "role", role_names[call->caller.role]);
     put_text(out, "user", call->caller.user);
     put_text_or_null(out, "tenant", call->caller.tenant);
+    const struct config *config = host_config(call->host);
+    put_object(out, "allocators");
+    for (size_t i = 0; i < config->allocator_count; i++) {
+        const struct allocator_config *allocator = &config->allocators[i];
+        if (caller_may_use_allocator(&call->caller, config, allocator->name))
+            put_text(out, allocator->name, allocator->type->name);
+    }
+    end_object(out);
     end_object(out);
     return true;
 }
