@@ -1,16 +1,13 @@
-/* damper simulate */
+/* damper simulate: reads the options, runs the steps of offline/simulate, and prints the report. */
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/os/file.h"
+#include "base/os/terminal.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/command.h"
-#include "offline/simulate/arrival.h"
-#include "offline/simulate/replay.h"
-#include "offline/simulate/summary.h"
-#include "offline/simulate/trace.h"
+#include "config/load.h"
+#include "offline/simulate/simulate.h"
 #include "server/server.h"
 
 #define DURATION_MAX_MS (365 * DAY_MS)
@@ -19,9 +16,30 @@ struct simulation {
     struct replay_options options;
     struct swf_options swf;
     struct config *configs[OUTCOMES_MAX];
-    struct workload workload;
-    struct summary summary;
+    struct sim_workload *workload;
+    struct sim_report report;
 };
+
+/* ---- The progress bar, on standard error ---- */
+
+enum { BAR_WIDTH = 30, REDRAW_US = 100000 };
+
+static bool bar_is_wanted;   /* only on a terminal */
+static int64_t bar_drawn_us; /* 0 until it has been drawn */
+
+static void draw_bar(const char *activity, size_t done, size_t total)
+{
+    if (!bar_is_wanted || (bar_drawn_us && g_get_monotonic_time() - bar_drawn_us < REDRAW_US))
+        return;
+    bar_drawn_us = g_get_monotonic_time();
+    char bar[BAR_WIDTH + 1] = {0};
+    for (size_t i = 0; i < BAR_WIDTH; i++)
+        bar[i] = i < done * BAR_WIDTH / total ? '#' : '.';
+    /* The cursor goes back to the start, so that a policy's log line covers the bar. */
+    (void)fprintf(stderr, "%s [%s] %zu of %zu\033[K\r", activity, bar, done, total);
+}
+
+/* ---- Options ---- */
 
 static bool read_duration(const struct invocation *invocation, const char *flag, int64_t least_ms,
                           int64_t *ms, struct error *error)
@@ -44,16 +62,16 @@ static bool read_queue(const char *text, struct pairs *queues, struct error *err
     char from[QUEUE_NAME_SIZE] = ANY_QUEUE;
     if (equals)
         text_format(from, sizeof from, "%.*s", (int)(equals - text), text);
-    return pairs_set(queues, from, to) || fail_memory(error);
+    pairs_set(queues, from, to);
+    return true;
 }
 
 static bool read_swf_options(const struct invocation *invocation, struct swf_options *swf,
                              struct error *error)
 {
     const char *text = invocation_flag(invocation, "executor-cores");
-    char *end;
-    long cores = strtol(text ? text : "1", &end, 10);
-    if (*end || cores < 1 || cores > EXECUTORS_MAX)
+    gint64 cores = 1;
+    if (text && !g_ascii_string_to_signed(text, 10, 1, EXECUTORS_MAX, &cores, NULL))
         return fail(error, ERROR_INVALID, "--executor-cores takes a whole number from 1 to %d",
                     EXECUTORS_MAX);
     *swf = (struct swf_options){(int)cores, invocation_flag(invocation, "rigid") != NULL};
@@ -76,77 +94,75 @@ static bool read_options(const struct invocation *invocation, struct simulation 
            read_swf_options(invocation, &simulation->swf, error);
 }
 
-/* The configs come first: a mistake in one should not wait for a long read. */
+/* ---- Running ---- */
+
+/* The configs are loaded first, so that a mistake in one shows before a long read. */
 static bool simulate(const struct invocation *invocation, struct simulation *simulation,
-                     struct progress *progress, struct error *error)
+                     struct error *error)
 {
     const char *files[] = {invocation_flag(invocation, "config"),
                            invocation_flag(invocation, "against")};
-    struct summary *summary = &simulation->summary;
-    summary->workload = &simulation->workload;
-    summary->count = files[1] ? 2 : 1;
-    for (size_t i = 0; i < summary->count; i++) {
+    struct sim_report *report = &simulation->report;
+    report->count = files[1] ? 2 : 1;
+    for (size_t i = 0; i < report->count; i++) {
         simulation->configs[i] = config_load(
             &(struct config_source){.plugins = &server_plugins, .file = files[i], .offline = true},
             error);
         if (!simulation->configs[i])
             return false;
     }
-    if (!trace_read(&invocation->operands, simulation->swf, progress, &simulation->workload, error))
+    simulation->workload = trace_read(&invocation->operands, simulation->swf, draw_bar, error);
+    report->workload = simulation->workload;
+    if (!report->workload)
         return false;
-    for (size_t i = 0; i < summary->count; i++)
-        if (!replay_run(&simulation->workload, simulation->configs[i], &simulation->options,
-                        progress, &summary->outcomes[i], error))
+    for (size_t i = 0; i < report->count; i++)
+        if (!replay_run(report->workload, simulation->configs[i], &simulation->options, draw_bar,
+                        &report->outcomes[i], error))
             return false;
     return true;
 }
 
-static bool print_summary(const struct summary *summary, const char *format, struct error *error)
+static bool write_report(const struct invocation *invocation, const struct sim_report *report,
+                         struct error *error)
 {
-    struct buffer json = {0};
-    bool as_json = text_equal(format, "json");
-    if (as_json)
-        summary_write_json(summary, &json);
-    bool ok = (as_json ? !json.failed : summary_print_table(summary)) || fail_memory(error);
-    if (ok && (fputs(text_or_empty(json.data), stdout) < 0 || fflush(stdout) != 0))
-        ok = fail(error, ERROR_UNAVAILABLE, "cannot write the report: %s", strerror(errno));
-    buffer_clear(&json);
-    return ok;
+    g_autoptr(GString) text = g_string_new("");
+    if (text_equal(invocation_flag(invocation, "output"), "json"))
+        report_write_json(report, text);
+    else
+        report_print_table(report);
+    if (fputs(text->str, stdout) < 0 || fflush(stdout) != 0)
+        return fail(error, ERROR_UNAVAILABLE, "cannot write the report: %s", strerror(errno));
+
+    const char *page = invocation_flag(invocation, "html");
+    if (!page)
+        return true;
+    report_write_html(report, g_string_truncate(text, 0));
+    return file_write(page, text->str, text->len, 0644, error);
 }
 
-static bool write_page(const struct summary *summary, const char *path, struct error *error)
-{
-    struct buffer page = {0};
-    summary_write_html(summary, &page);
-    bool ok =
-        page.failed ? fail_memory(error) : file_write(path, page.data, page.size, 0644, error);
-    buffer_clear(&page);
-    return ok;
-}
-
-static int run_in(const struct invocation *invocation, struct simulation *simulation)
+static int run_simulation(const struct invocation *invocation, struct simulation *simulation)
 {
     struct error error;
     if (!read_options(invocation, simulation, &error))
         return command_fail(EXIT_USAGE, "%s", error.message);
-    struct progress progress = progress_create();
-    bool ok = simulate(invocation, simulation, &progress, &error);
-    progress_erase(&progress);
-    const char *page = invocation_flag(invocation, "html");
-    ok = ok && print_summary(&simulation->summary, invocation_flag(invocation, "output"), &error) &&
-         (!page || write_page(&simulation->summary, page, &error));
-    return ok ? EXIT_OK : command_fail(EXIT_FAILED, "%s", error.message);
+    bar_is_wanted = terminal_is_capable(stderr);
+    bool ok = simulate(invocation, simulation, &error);
+    if (bar_drawn_us)
+        (void)fputs("\033[K", stderr); /* erases the bar */
+    if (!ok || !write_report(invocation, &simulation->report, &error))
+        return command_fail(EXIT_FAILED, "%s", error.message);
+    return EXIT_OK;
 }
 
 static int run_simulate(const struct invocation *invocation)
 {
     struct simulation simulation = {0};
-    int status = run_in(invocation, &simulation);
+    int status = run_simulation(invocation, &simulation);
     for (size_t i = 0; i < OUTCOMES_MAX; i++) {
-        outcome_clear(&simulation.summary.outcomes[i]);
+        outcome_clear(&simulation.report.outcomes[i]);
         config_free(simulation.configs[i]);
     }
-    workload_clear(&simulation.workload);
+    sim_workload_destroy(simulation.workload);
     pairs_clear(&simulation.options.queues);
     return status;
 }

@@ -1,18 +1,15 @@
-/* damper test: finds *_test.lua files, runs them and prints TAP. */
+/* damper test: finds *_test.lua files, runs them and prints TAP, the Test Anything Protocol, which
+ * prove and most CI systems read. */
 #include <dirent.h>
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
 #include "base/text.h"
 #include "cli/command.h"
 #include "offline/test/runner.h"
 #include "server/server.h"
 
-struct tally {
+struct test_tally {
     int tests, failures;
 };
 
@@ -28,7 +25,7 @@ static void print_description(const char *text)
 
 static void print_result(void *context, const char *file, const char *name, const char *failure)
 {
-    struct tally *tally = context;
+    struct test_tally *tally = context;
     tally->failures += failure != NULL;
     printf("%sok %d - ", failure ? "not " : "", ++tally->tests);
     print_description(file);
@@ -57,16 +54,12 @@ static void run_folder(const struct test_run *run, const char *folder)
         run->report(run->context, folder, "is readable", strerror(errno));
         return;
     }
-    bool is_here = text_equal(folder, ".");
-    const char *separator = is_here || text_ends_with(folder, "/") ? "" : "/";
     for (int i = 0; i < count; i++) {
-        char path[PATH_MAX];
-        struct stat status;
-        text_format(path, sizeof path, "%s%s%s", is_here ? "" : folder, separator,
-                    entries[i]->d_name);
-        if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        g_autofree char *path =
+            g_build_filename(text_equal(folder, ".") ? "" : folder, entries[i]->d_name, NULL);
+        if (g_file_test(path, G_FILE_TEST_IS_DIR) && !g_file_test(path, G_FILE_TEST_IS_SYMLINK))
             run_folder(run, path);
-        else if (text_ends_with(path, "_test.lua"))
+        else if (g_str_has_suffix(path, "_test.lua"))
             test_run_file(run, path);
         g_free(entries[i]);
     }
@@ -75,15 +68,14 @@ static void run_folder(const struct test_run *run, const char *folder)
 
 static int run_test(const struct invocation *invocation)
 {
-    struct tally tally = {0};
+    struct test_tally tally = {0};
     struct test_run run = {invocation_flag(invocation, "only"), print_result, &tally,
                            &server_plugins};
     if (invocation->operands.count == 0)
         run_folder(&run, ".");
     for (size_t i = 0; i < invocation->operands.count; i++) {
         const char *path = invocation->operands.items[i];
-        struct stat status;
-        if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        if (g_file_test(path, G_FILE_TEST_IS_DIR))
             run_folder(&run, path);
         else
             test_run_file(&run, path);

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "fuzz.h"
-#include "offline/simulate/trace.h"
+#include "offline/simulate/simulate.h"
 
 const int mutation_count = 2000;
 
@@ -17,57 +17,62 @@ static bool is_length(double ms)
     return isfinite(ms) && ms >= 0;
 }
 
-static void describe_phase(const struct phase *phase, struct buffer *out)
+static void describe_phase(const struct job_phase *phase, GString *out)
 {
     REQUIRE(is_length(phase->least_ms));
-    buffer_printf(out, " phase %g", phase->least_ms);
+    g_string_append_printf(out, " phase %g", phase->least_ms);
     for (size_t i = 0; i < phase->load_count; i++) {
-        const struct load *load = &phase->loads[i];
+        const struct phase_load *load = &phase->loads[i];
         REQUIRE(load->wanted >= 0 && load->wanted <= EXECUTORS_MAX);
         REQUIRE(is_length(load->work_ms) && (load->wanted > 0 || load->work_ms == 0));
-        buffer_printf(out, " %s %d %g", load->profile->id, load->wanted, load->work_ms);
+        g_string_append_printf(out, " %s %d %g", load->profile->id, load->wanted, load->work_ms);
     }
 }
 
-static void describe_job(const struct job *job, struct buffer *out)
+static void describe_job(const struct sim_job *job, GString *out)
 {
     struct app *app = job_copy_registration(job);
-    REQUIRE(app && text_is_dns_label(app->id));
-    REQUIRE(job->arrival_ms >= 0 && job->linger_ms >= 0 && is_length(job_ideal_ms(job)));
-    buffer_printf(out, "\n%s at %" PRId64, app->id, job->arrival_ms);
+    REQUIRE(text_is_dns_label(app->id));
+    REQUIRE(job->arrival_ms >= 0 && job->idle_timeout_ms >= 0 && is_length(job_ideal_ms(job)));
+    g_string_append_printf(out, "\n%s at %" PRId64, app->id, job->arrival_ms);
     app_each_profile (profile, app)
         for (size_t i = 0; i < profile->resources.count; i++)
             REQUIRE(profile->resources.items[i].value >= 0);
-    list_each (phase, &job->phases, struct phase, link)
+    list_each (phase, &job->phases, struct job_phase, link)
         describe_phase(phase, out);
     app_destroy(app);
 }
 
-/* Empty if the trace was refused. */
-static struct buffer describe_trace(struct scratch_path path)
+static void check_progress(const char *activity, size_t done, size_t total)
 {
-    static struct workload workload;
-    const struct names paths = {(char *[]){path.text, NULL}, 1};
-    struct buffer out = {0};
-    struct error error = {0};
-    if (trace_read(&paths, (struct swf_options){2, true}, &(struct progress){0}, &workload, &error))
-        tree_each (job, &workload.jobs, struct job, by_arrival)
-            describe_job(job, &out);
-    else
-        require_input_blamed(&error);
-    workload_clear(&workload);
-    return out;
+    (void)activity;
+    REQUIRE(done < total);
 }
 
-static void check_packed(struct bytes trace, const struct buffer *expected)
+/* Empty if the trace was refused. The caller frees it. */
+static char *describe_trace(struct scratch_path path)
+{
+    const struct names paths = {(char *[]){path.text, NULL}, 1};
+    GString *out = g_string_new("");
+    struct error error = {0};
+    struct sim_workload *workload =
+        trace_read(&paths, (struct swf_options){2, true}, check_progress, &error);
+    if (!workload)
+        require_input_blamed(&error);
+    for (guint i = 0; workload && i < workload->jobs->len; i++)
+        describe_job(workload->jobs->pdata[i], out);
+    sim_workload_destroy(workload);
+    return g_string_free(out, false);
+}
+
+static void check_packed(struct bytes trace, const char *expected)
 {
     size_t room = ZSTD_compressBound(trace.size);
     char *packed = malloc(room);
     size_t size = ZSTD_compress(packed, room, trace.data, trace.size, 1);
     REQUIRE(!ZSTD_isError(size));
-    struct buffer found = describe_trace(scratch_write("packed", (struct bytes){packed, size}));
-    REQUIRE_SAME(&found, expected);
-    buffer_clear(&found);
+    g_autofree char *found = describe_trace(scratch_write("packed", (struct bytes){packed, size}));
+    g_assert_cmpstr(found, ==, expected);
     free(packed);
 }
 
@@ -76,20 +81,17 @@ static void read_as_rolling_log(struct bytes trace)
     mkdir(scratch_path("rolling").text, 0700);
     scratch_write("rolling/events_1_app", bytes_take(&trace, '\n'));
     scratch_write("rolling/events_2_app", trace);
-    struct buffer found = describe_trace(scratch_path("rolling"));
-    buffer_clear(&found);
+    g_free(describe_trace(scratch_path("rolling")));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct bytes trace = {(const char *)data, size};
-    struct buffer plain = describe_trace(scratch_write("plain", trace));
-    struct buffer in_progress = describe_trace(scratch_write("app.inprogress", trace));
+    g_autofree char *plain = describe_trace(scratch_write("plain", trace));
+    g_free(describe_trace(scratch_write("app.inprogress", trace)));
     bool is_packed = size >= 4 && memcmp(data, "\x28\xb5\x2f\xfd", 4) == 0;
-    if (plain.size && !is_packed)
-        check_packed(trace, &plain);
+    if (*plain && !is_packed)
+        check_packed(trace, plain);
     read_as_rolling_log(trace);
-    buffer_clear(&plain);
-    buffer_clear(&in_progress);
     return 0;
 }

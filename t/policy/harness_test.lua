@@ -69,3 +69,18 @@ test("a test's config says what may be reclaimed, at the top and in a queue", fu
   local forced = { force = { "guarantee", "share" } }
   expect({ running(), running(forced), running(nil, forced), running(forced, { reasons = {} }) }, { 0, 4, 4, 0 })
 end)
+
+test("an allocator has its type's capabilities, whatever its name", function()
+  local cluster = damper.cluster {
+    allocators = { bigmem = { type = "slurm" }, own = { type = "external" }, pods = { type = "deployment" } },
+  }
+  cluster:register { demand = 1 }:expect { allocator = "own", running = 1 }
+  local batch = cluster:register { allocator = "bigmem", demand = 2 }
+  local pods = cluster:register { allocator = "pods", namespace = "spark", demand = 3 }
+  cluster:restart("1m")
+  cluster:reload()
+  batch:expect { allocator = "bigmem", running = 2 }:hold():expect { state = "held" }
+  pods:expect { running = 3 }
+  expect_error("pods", function() pods:hold() end)
+  expect_error("slurm", function() cluster:register { allocator = "slurm" } end)
+end)

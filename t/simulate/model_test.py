@@ -148,4 +148,23 @@ def an_app_with_no_place_in_the_config_is_rejected_with_the_way_out():
         contains(notes(run), 'lacks "9" (map it with --queue)')
 
 
+@test
+def an_app_gets_a_named_allocator_that_its_queue_allows_and_that_drains():
+    settings = """
+    capacity = { cpu = 10 },
+    allocators = {
+      any = { type = "deployment" }, bigmem = { type = "slurm" }, own = { type = "external" },
+    },
+    queues = { etl = {}, ml = { allocators = { "own" } } },
+    """
+    source = "return { admit = function(app) return { reject = app.allocator } end }"
+    trace = QUEUE_NAMES + swf_job(1, 0, 100, 4, queue=1) + swf_job(2, 0, 50, 4, queue=2)
+    with Scratch(settings) as scratch:
+        run = scratch.replay(scratch.write("t.swf", trace))
+        equal(times(run), {"job-1": (0, 100), "job-2": (0, 50)})
+    with with_policy(source, settings) as scratch:
+        run = scratch.replay(scratch.write("t.swf", trace))
+        equal([app["reason"] for app in run["apps"]], ["bigmem", "own"])
+
+
 main()

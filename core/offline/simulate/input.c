@@ -1,26 +1,22 @@
-/* Reads a trace file line by line, decompressing it if it starts as zstd does. */
-#include "offline/simulate/input.h"
-
-#include <ctype.h>
+/* Reads a trace file a line at a time: plain or zstd, with or without a byte-order mark and CRLF.
+ * It never seeks, so a pipe will do, and it holds one line at a time, so a file may be any size. */
 #include <errno.h>
-#include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <zstd.h>
 
-#include "base/buffer.h"
 #include "base/text.h"
+#include "offline/simulate/internal.h"
 
-enum { CHUNK_SIZE = 128 << 10 };
+enum { CHUNK_SIZE = 128 << 10, LINE_SIZE_MAX = 256 << 20 };
 
-struct input {
+struct trace_input {
     char *path;
     FILE *file;
-    int64_t number;
-    bool unread, torn_end_allowed;
-    const char *last;
-    struct buffer line;
+    bool torn_end_allowed;
+    int64_t number; /* of the line */
+    GString *line;
+    const char *last; /* the trimmed part of `line`, or NULL at the end */
+    bool unread;      /* `last` is to be given again */
 
     ZSTD_DStream *zstd; /* NULL for a plain file */
     bool inside_frame;
@@ -30,18 +26,21 @@ struct input {
     char raw[CHUNK_SIZE], unpacked[CHUNK_SIZE];
 };
 
-static bool starts_with(const struct input *input, const char *magic)
+static bool starts_with(const struct trace_input *input, const char *magic)
 {
     return input->packed.size >= strlen(magic) && memcmp(input->raw, magic, strlen(magic)) == 0;
 }
 
-static bool read_raw(struct input *input, struct error *error)
+static bool read_raw(struct trace_input *input, struct error *error)
 {
     input->packed = (ZSTD_inBuffer){input->raw, fread(input->raw, 1, CHUNK_SIZE, input->file), 0};
-    return !ferror(input->file) || fail(error, ERROR_UNAVAILABLE, "%s", strerror(errno));
+    if (ferror(input->file))
+        return fail(error, ERROR_UNAVAILABLE, "%s", strerror(errno));
+    return true;
 }
 
-static bool choose_decoding(struct input *input, struct error *error)
+/* Goes by the file's first bytes. */
+static bool choose_decoding(struct trace_input *input, struct error *error)
 {
     static const char recompress[] = "write event logs with spark.eventLog.compression.codec=zstd";
     static const struct {
@@ -61,41 +60,37 @@ static bool choose_decoding(struct input *input, struct error *error)
     if (!starts_with(input, "\x28\xb5\x2f\xfd"))
         return true;
     input->zstd = ZSTD_createDStream();
-    return input->zstd || fail_memory(error);
+    g_assert(input->zstd); /* it fails only when memory has run out */
+    return true;
 }
 
-struct input *input_open(const char *path, struct error *error)
+struct trace_input *input_open(const char *path, struct error *error)
 {
     bool is_stdin = text_equal(path, "-");
-    struct input *input = calloc(1, sizeof *input);
-    if (!input || !text_set(&input->path, is_stdin ? "standard input" : path)) {
-        g_free(input);
-        (void)fail_memory(error);
-        return NULL;
-    }
+    struct trace_input *input = g_new0(struct trace_input, 1);
+    input->path = g_strdup(is_stdin ? "standard input" : path);
+    input->line = g_string_new("");
     input->file = is_stdin ? stdin : fopen(path, "rbe");
     if (!input->file)
         error_set(error, ERROR_NOT_FOUND, "%s", strerror(errno));
     else if (read_raw(input, error) && choose_decoding(input, error))
         return input;
-    error_prefix(error, "%s", is_stdin ? "standard input" : path);
+    error_prefix(error, "%s", input->path);
     input_close(input);
     return NULL;
 }
 
-void input_close(struct input *input)
+void input_close(struct trace_input *input)
 {
-    if (!input)
-        return;
     if (input->file && input->file != stdin)
         (void)fclose(input->file);
     ZSTD_freeDStream(input->zstd);
-    buffer_clear(&input->line);
+    g_string_free(input->line, true);
     g_free(input->path);
     g_free(input);
 }
 
-static bool unpack(struct input *input, struct error *error)
+static bool unpack(struct trace_input *input, struct error *error)
 {
     ZSTD_outBuffer output = {input->unpacked, CHUNK_SIZE, 0};
     size_t before = input->packed.pos;
@@ -111,7 +106,7 @@ static bool unpack(struct input *input, struct error *error)
 }
 
 /* Leaves text_size at 0 only at the end of the file. */
-static bool refill(struct input *input, struct error *error)
+static bool refill(struct trace_input *input, struct error *error)
 {
     do {
         if (input->packed.pos == input->packed.size && !read_raw(input, error))
@@ -128,25 +123,24 @@ static bool refill(struct input *input, struct error *error)
     return true;
 }
 
-/* Reads up to the next newline into `line`. */
-static bool gather(struct input *input, bool *found, struct error *error)
+/* Reads up to the next newline into `line`. *found is false at the end of the file. */
+static bool read_to_newline(struct trace_input *input, bool *found, struct error *error)
 {
-    input->line.size = 0;
+    g_string_truncate(input->line, 0);
     for (;;) {
         if (input->text_size == 0 && !refill(input, error))
             return false;
         if (input->text_size == 0) {
-            *found = input->line.size > 0 && !input->torn_end_allowed;
+            *found = input->line->len > 0 && !input->torn_end_allowed;
             return true;
         }
         const char *newline = memchr(input->text, '\n', input->text_size);
         size_t size = newline ? (size_t)(newline - input->text) + 1 : input->text_size;
         if (memchr(input->text, '\0', size))
             return fail(error, ERROR_INVALID, "this is not text: it has a NUL byte");
-        if (input->line.size + size > LINE_SIZE_MAX)
+        if (input->line->len + size > LINE_SIZE_MAX)
             return fail(error, ERROR_TOO_LARGE, "the line is over %dMi", LINE_SIZE_MAX >> 20);
-        if (!buffer_append(&input->line, input->text, size))
-            return fail_memory(error);
+        g_string_append_len(input->line, input->text, (gssize)size);
         input->text += size;
         input->text_size -= size;
         *found = newline != NULL;
@@ -155,28 +149,31 @@ static bool gather(struct input *input, bool *found, struct error *error)
     }
 }
 
-static const char *trim(struct buffer *line)
+static const char *trim(GString *line)
 {
-    while (line->size > 0 && isspace((unsigned char)line->data[line->size - 1]))
-        line->data[--line->size] = '\0';
-    /* On any line, for files that were joined with cat. */
-    const char *start = line->data + (text_starts_with(line->data, "\xef\xbb\xbf") ? 3 : 0);
+    size_t length = line->len;
+    while (length > 0 && strchr(" \t\n\v\f\r", line->str[length - 1]))
+        length--;
+    g_string_truncate(line, length);
+    /* Any line may start with a byte-order mark, in files that were joined with cat. */
+    const char *start = line->str + (g_str_has_prefix(line->str, "\xef\xbb\xbf") ? 3 : 0);
     return start + strspn(start, " \t");
 }
 
-bool input_next_line(struct input *input, const char **line, struct error *error)
+/* Gives the next line that is not blank, trimmed, or NULL at the end. It holds until the next. */
+static bool next_line(struct trace_input *input, const char **line, struct error *error)
 {
     while (!input->unread) {
         bool found = false;
-        bool ok = gather(input, &found, error);
+        bool ok = read_to_newline(input, &found, error);
         input->number += found || !ok;
         if (!ok)
-            return input_blame(input, error);
-        input->last = found ? trim(&input->line) : NULL;
+            return input_fail_at_line(input, error);
+        input->last = found ? trim(input->line) : NULL;
         if (found && strchr(input->last, '\r')) {
             error_set(error, ERROR_INVALID,
                       "lines end in a lone CR; save the file with LF or CRLF");
-            return input_blame(input, error);
+            return input_fail_at_line(input, error);
         }
         if (!found || *input->last)
             break;
@@ -186,17 +183,35 @@ bool input_next_line(struct input *input, const char **line, struct error *error
     return true;
 }
 
-void input_unread(struct input *input)
+bool input_peek(struct trace_input *input, const char **line, struct error *error)
 {
+    do {
+        if (!next_line(input, line, error))
+            return false;
+    } while (*line && **line == '#');
     input->unread = true;
+    return true;
 }
 
-void input_allow_torn_end(struct input *input)
+bool input_each_line(struct trace_input *input,
+                     bool (*read_line)(void *context, const char *line, struct error *error),
+                     void *context, struct error *error)
+{
+    for (const char *line; next_line(input, &line, error);) {
+        if (!line)
+            return true;
+        if (!read_line(context, line, error))
+            return input_fail_at_line(input, error);
+    }
+    return false;
+}
+
+void input_allow_torn_end(struct trace_input *input)
 {
     input->torn_end_allowed = true;
 }
 
-bool input_blame(const struct input *input, struct error *error)
+bool input_fail_at_line(const struct trace_input *input, struct error *error)
 {
     return fail_within(error, "%s:%lld", input->path, (long long)input->number);
 }
@@ -207,9 +222,7 @@ json_t *line_parse_json(const char *line, struct error *error)
     json_t *value = json_loads(line, JSON_ALLOW_NUL, &why);
     if (value)
         return value;
-    if (!why.text[0] || json_error_code(&why) == json_error_out_of_memory)
-        (void)fail_memory(error);
-    else if (json_error_code(&why) == json_error_premature_end_of_input)
+    if (json_error_code(&why) == json_error_premature_end_of_input)
         error_set(error, ERROR_INVALID, "the line is cut off; remove it, or copy the file again");
     else
         error_set(error, ERROR_INVALID, "malformed JSON at column %d: %s", why.column, why.text);

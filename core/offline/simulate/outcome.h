@@ -5,7 +5,7 @@
 
 enum figure {
     FIGURE_APPS,
-    FIGURE_FINISHED,
+    FIGURE_FINISHED, /* three, in the order of enum app_ending */
     FIGURE_REJECTED,
     FIGURE_UNFINISHED,
     FIGURE_WAIT, /* four: the mean, the median, the 95th percentile and the longest */
@@ -20,63 +20,62 @@ enum figure {
 };
 
 /* Cores, GiB and GPUs. */
-struct level {
+struct usage_level {
     double used[METERED], wanted[METERED];
 };
 
+/* Converts an amount of the ledger's to those units. */
+double level_amount(int resource, int64_t amount);
+
 enum { SAMPLES_MAX = 256 };
 
-/* A queue, with the queues below it. The first row is the whole cluster. */
-struct row {
+/* A queue, including the queues below it. */
+struct queue_outcome {
     char *name;
-    struct row *parent;
-    double figures[FIGURES];                   /* times in seconds; NAN where there is none */
-    double guaranteed[METERED], most[METERED]; /* 0 for none */
-    struct level samples[SAMPLES_MAX];         /* integrals in ms, and averages once it is closed */
-    struct level level;                        /* now, and since counted_ms */
+    struct queue_outcome *parent;
+    double figures[FIGURES];                    /* times in seconds; NAN where there is none */
+    double guaranteed[METERED], limit[METERED]; /* 0 for none */
+    struct usage_level samples[SAMPLES_MAX];    /* integrals in ms; averages once it is closed */
+    struct usage_level level;                   /* what it has been since counted_ms */
     int64_t counted_ms;
 };
 
-enum ending { ENDING_FINISHED, ENDING_REJECTED, ENDING_UNFINISHED };
+enum app_ending { ENDING_FINISHED, ENDING_REJECTED, ENDING_UNFINISHED };
 
-struct result {
-    const struct job *job;
-    struct row *row;
-    enum ending ending;
+struct app_outcome {
+    const struct sim_job *job;
+    struct queue_outcome *queue;
+    enum app_ending ending;
     char *reason; /* why it was rejected or is unfinished */
     int64_t wait_ms, run_ms;
     int reclaimed, killed, holds;
 };
 
-struct outcome {
+struct sim_outcome {
     const char *name; /* of its config */
     int64_t start_ms, end_ms, tick_ms;
-    int64_t sample_ms; /* it doubles whenever the samples run out */
-    struct row *rows;
-    size_t row_count;
-    struct result *results; /* in order of arrival */
-    size_t result_count;
-    struct notes notes;
-    bool out_of_memory; /* something is missing from it, so it must not be shown */
+    int64_t sample_ms;            /* the time that one sample covers */
+    struct queue_outcome *queues; /* the first is the whole cluster */
+    size_t queue_count;
+    struct app_outcome *apps; /* in order of arrival */
+    size_t app_count;
+    struct sim_notes notes;
 };
 
-/* Makes a row for each of the engine's queues, and room for that many results. */
-bool outcome_open(struct outcome *outcome, const struct engine *engine, size_t jobs);
+/* Starts at the engine's time, with an entry for each of its queues and room for that many apps. */
+void outcome_open(struct sim_outcome *outcome, const struct engine *engine, size_t apps);
 
-/* Works out the figures, and notes why apps did not finish. False for want of memory. */
-bool outcome_close(struct outcome *outcome);
+/* Works out the figures, and notes why apps did not finish. */
+void outcome_close(struct sim_outcome *outcome);
 
-void outcome_clear(struct outcome *outcome);
+void outcome_clear(struct sim_outcome *outcome);
 
 /* NULL if there is no such queue. */
-struct row *outcome_row(const struct outcome *outcome, const char *queue);
+struct queue_outcome *outcome_queue(const struct sim_outcome *outcome, const char *name);
 
-/* From now on the level counts in the row and those above it; with a sign of -1, no longer. */
-void outcome_add_level(struct outcome *outcome, struct row *row, const struct level *level,
-                       int sign, int64_t now_ms);
+/* From now on the level counts in the queue and those above it; with a sign of -1, no longer. */
+void outcome_add_level(struct sim_outcome *outcome, struct queue_outcome *queue,
+                       const struct usage_level *level, int sign, int64_t now_ms);
 
-/* The samples that cover it, the last one perhaps in part. */
-size_t outcome_sample_count(const struct outcome *outcome);
-
-/* An amount of the ledger's, in the units of a level. */
-double level_amount(int resource, int64_t amount);
+/* The samples that cover the replay, the last one perhaps in part. */
+size_t outcome_sample_count(const struct sim_outcome *outcome);

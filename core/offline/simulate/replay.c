@@ -1,67 +1,59 @@
-/* The engine's host in a simulation: it jumps the clock to whatever is due next, and goes round the
- * same cycle as the server, with nothing to store. */
-#include "offline/simulate/replay.h"
-
+/* A discrete-event simulation on the offline host. The clock jumps to whatever is due next: an
+ * arrival, a fact, a driver's next step, a tick or one of the engine's timers. A pass touches only
+ * the drivers that are due or whose apps changed, so its cost does not grow with the trace. */
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
-#include "base/units.h"
-#include "offline/simulate/arrival.h"
-#include "offline/simulate/driver.h"
+#include "offline/host.h"
+#include "offline/simulate/internal.h"
 
-/* A default tick is stretched until the workload is no longer than this many. */
+/* The default tick is stretched until the workload lasts no more than this many. */
 enum { TICKS_MAX = 20000 };
 
 /* More passes than this with the clock standing still mean that the policies never settle. */
 enum { PASSES_AT_ONE_TIME_MAX = 100000 };
 
-/* Once all have arrived and none moves, only time can free them: a monthly budget, at worst. */
-#define HALT_MAX_MS (32 * DAY_MS)
-#define HALT_TICK_MS (15 * MINUTE_MS)
+/* When all apps have arrived and none makes progress, only time can free them: at worst, a budget
+ * that renews each month. The replay waits that long, with a slower tick after the first day. */
+#define STALL_MAX_MS (32 * DAY_MS)
+#define STALL_TICK_MS (15 * MINUTE_MS)
 
 struct replay {
+    const struct sim_workload *workload;
     const struct replay_options *options;
-    struct outcome *outcome;
-    struct settings settings; /* the config's, but for its allocators and tick */
-    struct engine *engine;
-    struct chain *chain;
-    struct advisor advisor;
+    struct sim_outcome *outcome;
+    struct offline_host *host;
 
-    const struct job *next_job;
-    const struct fact_change *next_fact;
-    int64_t next_tick_ms, last_motion_ms;
-    struct tree drivers, due;
-    struct list changed, moving;
+    guint facts_sent; /* outcome->app_count is the same for jobs */
+    int64_t next_tick_ms, last_progress_ms;
+    GHashTable *drivers; /* by the app's id, until it has ended and its executors are gone */
+    struct tree due;     /* the same, by when each is next due */
+    struct list changed; /* those to review after this pass */
+    struct list moving;  /* those that make progress, or still have an intervention to come */
 };
 
-static int64_t earlier(int64_t a_ms, int64_t b_ms)
+static const struct sim_job *next_job(const struct replay *replay)
 {
-    return a_ms < b_ms ? a_ms : b_ms;
+    const GPtrArray *jobs = replay->workload->jobs;
+    size_t arrived = replay->outcome->app_count;
+    return arrived < jobs->len ? jobs->pdata[arrived] : NULL;
 }
 
-static int compare_id(const void *id, const struct node *node)
+static const struct fact_change *next_fact(const struct replay *replay)
 {
-    return strcmp(id, driver_id(container_of(node, struct driver, by_id)));
+    const GArray *facts = replay->workload->facts;
+    guint sent = replay->facts_sent;
+    return sent < facts->len ? &g_array_index(facts, struct fact_change, sent) : NULL;
 }
 
-static int compare_due(const void *due_ms, const struct node *node)
+static struct sim_driver *next_driver(const struct replay *replay)
 {
-    return COMPARE(*(const int64_t *)due_ms, container_of(node, struct driver, by_due)->due_ms);
+    return owner_of(tree_first(&replay->due), struct sim_driver, by_due);
 }
 
-static struct driver *find_driver(const struct replay *replay, const struct app *app)
-{
-    return owner_of(tree_find(&replay->drivers, app->id, compare_id), struct driver, by_id);
-}
+/* ---- What the host tells ---- */
 
-static struct driver *first_due(const struct replay *replay)
-{
-    return owner_of(tree_first(&replay->due), struct driver, by_due);
-}
-
-static void count_decision(void *context, const struct decision *decision)
+static void on_decision(void *context, const struct decision *decision)
 {
     struct replay *replay = context;
     enum decision_kind kind = decision->kind;
@@ -71,272 +63,273 @@ static void count_decision(void *context, const struct decision *decision)
                   "hook whose answer follows from what an app has or has used");
     if (kind != DECISION_RECLAIM && kind != DECISION_KILL && kind != DECISION_HOLD)
         return;
-    struct result *result = find_driver(replay, decision->app)->result;
-    result->reclaimed += kind == DECISION_RECLAIM;
-    result->killed += kind == DECISION_KILL;
-    result->holds += kind == DECISION_HOLD;
+    struct sim_driver *driver = g_hash_table_lookup(replay->drivers, decision->app->id);
+    driver->result->reclaimed += kind == DECISION_RECLAIM;
+    driver->result->killed += kind == DECISION_KILL;
+    driver->result->holds += kind == DECISION_HOLD;
 }
 
-static void take_action(void *context, const struct action *action)
+static void on_app_changed(void *context, const struct app *app)
 {
     struct replay *replay = context;
-    struct driver *driver = find_driver(replay, action->executor->app);
-    replay->outcome->out_of_memory |= !fleet_adopt(&driver->fleet, action->executor);
+    struct sim_driver *driver = g_hash_table_lookup(replay->drivers, app->id);
+    if (driver)
+        list_append(&replay->changed, &driver->changed);
+}
+
+static void on_action(void *context, const struct action *action)
+{
+    struct replay *replay = context;
+    struct sim_driver *driver = g_hash_table_lookup(replay->drivers, action->executor->app->id);
+    driver_add_executor(driver, action->executor->id);
     list_append(&replay->changed, &driver->changed);
 }
 
-static bool start_driver(struct replay *replay, struct result *result)
+/* ---- Arrivals. The config may lack the tenant, queue or allocator that the trace names. ---- */
+
+static void choose_queue(struct replay *replay, struct app *app)
 {
-    const struct job *job = result->job;
-    struct fleet fleet = {.launch_ms = job->launch_included ? 0 : replay->options->launch_ms,
-                          .drain_ms = replay->options->drain_ms,
-                          .linger_ms = job->linger_ms};
-    struct driver *driver = driver_create(replay->engine, replay->outcome, result, fleet);
-    if (driver)
-        tree_insert(&replay->drivers, &driver->by_id, driver_id(driver), compare_id);
-    return driver != NULL;
+    const struct pairs *mapping = &replay->options->queues;
+    const char *asked = app->asked_queue, *chosen = pairs_get(mapping, text_or_empty(asked));
+    if (!chosen && asked && engine_queue(replay->host->engine, asked))
+        return;
+    if (!chosen)
+        chosen = pairs_get(mapping, ANY_QUEUE);
+    if (!chosen && asked)
+        notes_add(&replay->outcome->notes,
+                  "asked for no queue, as the config lacks \"%s\" (map it with --queue)", asked);
+    text_set(&app->asked_queue, chosen);
 }
 
-/* False for want of memory. */
-static bool arrive(struct replay *replay, const struct job *job)
+static bool queue_allows(const struct queue *queue, const char *allocator)
 {
-    struct outcome *outcome = replay->outcome;
+    for (; queue; queue = queue->parent)
+        if (queue->settings->allocators.count &&
+            !names_contain(&queue->settings->allocators, allocator))
+            return false;
+    return true;
+}
+
+/* Prefers an allocator that the app's queue allows, then one that can drain, then the first. */
+static void choose_allocator(const struct offline_host *host, struct app *app)
+{
+    if (settings_allocator(host->settings, app->allocator))
+        return;
+    const struct queue *queue = engine_queue(host->engine, app->asked_queue);
+    int best_score = -1;
+    for (size_t i = 0; i < host->settings->allocator_count; i++) {
+        const struct allocator_settings *allocator = &host->settings->allocators[i];
+        int score = 2 * queue_allows(queue, allocator->name) + allocator->can.drains;
+        if (score > best_score) {
+            text_set(&app->allocator, allocator->name);
+            best_score = score;
+        }
+    }
+}
+
+static void register_job(struct replay *replay, const struct sim_job *job)
+{
+    struct sim_outcome *outcome = replay->outcome;
+    struct engine *engine = replay->host->engine;
     struct app *app = job_copy_registration(job);
-    if (!app || !arrival_adapt(app, replay->engine, &replay->options->queues, &outcome->notes)) {
-        app_destroy(app);
-        return false;
+    app->unattended = true;
+    if (app->tenant && !settings_tenant(replay->host->settings, app->tenant)) {
+        notes_add(&outcome->notes, "ran with no tenant, as the config lacks \"%s\"", app->tenant);
+        text_set(&app->tenant, NULL);
     }
-    struct row *row = outcome_row(outcome, app->asked_queue);
-    struct result *result = &outcome->results[outcome->result_count++];
+    choose_queue(replay, app);
+    choose_allocator(replay->host, app);
+
+    struct queue_outcome *queue = outcome_queue(outcome, app->asked_queue);
+    struct app_outcome *result = &outcome->apps[outcome->app_count++];
     *result =
-        (struct result){.job = job, .row = row ? row : outcome->rows, .ending = ENDING_UNFINISHED};
+        (struct app_outcome){job, queue ? queue : outcome->queues, .ending = ENDING_UNFINISHED};
     struct error error;
-    if (engine_register(replay->engine, app, &error))
-        return start_driver(replay, result);
-    result->ending = ENDING_REJECTED;
-    return error.kind != ERROR_UNAVAILABLE && text_set(&result->reason, error.message);
-}
-
-static void put_facts(struct replay *replay, int64_t now_ms)
-{
-    for (const struct fact_change *fact; (fact = replay->next_fact) && fact->at_ms <= now_ms;) {
-        struct error error;
-        if (!engine_put_fact(replay->engine, fact->name, fact->value, fact->expires_ms, &error))
-            notes_add(&replay->outcome->notes, "a fact was refused: %s", error.message);
-        replay->next_fact = owner_of(tree_next(&fact->by_time), struct fact_change, by_time);
+    if (engine_register(engine, app, &error)) {
+        g_hash_table_insert(replay->drivers, job->registration->id,
+                            driver_create(engine, outcome, result, replay->options));
+    } else {
+        result->ending = ENDING_REJECTED;
+        text_set(&result->reason, error.message);
     }
 }
 
-/* Ticks fall on round times and take all apps at once, which is far cheaper than a pass for each.
- */
+/* ---- Passes ---- */
+
+/* Ticks fall on round times and take all apps at once. That is far cheaper than the engine's own
+ * ticks, which would need a pass for each app. */
 static void tick(struct replay *replay, int64_t now_ms)
 {
-    if (now_ms < replay->next_tick_ms)
-        return;
-    engine_set_advisor(replay->engine, &replay->advisor);
+    offline_host_tick(replay->host);
     int64_t tick_ms = replay->outcome->tick_ms;
-    if (now_ms - replay->last_motion_ms > DAY_MS && tick_ms < HALT_TICK_MS)
-        tick_ms = HALT_TICK_MS;
+    if (now_ms - replay->last_progress_ms > DAY_MS)
+        tick_ms = MAX(tick_ms, STALL_TICK_MS);
     replay->next_tick_ms = (now_ms / tick_ms + 1) * tick_ms;
 }
 
 static void send_events(struct replay *replay, int64_t now_ms)
 {
-    put_facts(replay, now_ms);
-    for (struct driver *driver; (driver = first_due(replay)) && driver->due_ms <= now_ms;) {
+    for (const struct fact_change *fact; (fact = next_fact(replay)) && fact->at_ms <= now_ms;) {
+        struct error error;
+        if (!engine_put_fact(replay->host->engine, fact->name, fact->value, fact->expires_ms,
+                             &error))
+            notes_add(&replay->outcome->notes, "a fact was refused: %s", error.message);
+        replay->facts_sent++;
+    }
+    for (struct sim_driver *driver; (driver = next_driver(replay)) && driver->due_ms <= now_ms;) {
         tree_remove(&driver->by_due);
         list_append(&replay->changed, &driver->changed);
         driver_advance(driver);
     }
-    for (const struct job *job; (job = replay->next_job) && job->arrival_ms <= now_ms;) {
-        replay->outcome->out_of_memory |= !arrive(replay, job);
-        replay->next_job = owner_of(tree_next(&job->by_arrival), struct job, by_arrival);
-    }
-    tick(replay, now_ms);
+    for (const struct sim_job *job; (job = next_job(replay)) && job->arrival_ms <= now_ms;)
+        register_job(replay, job);
+    if (now_ms >= replay->next_tick_ms)
+        tick(replay, now_ms);
 }
 
-static void review_driver(struct replay *replay, struct driver *driver)
+static int compare_due(const void *due_ms, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)due_ms, container_of(node, struct sim_driver, by_due)->due_ms);
+}
+
+static void review_driver(struct replay *replay, struct sim_driver *driver)
 {
     driver->due_ms = driver_review(driver);
-    if (driver_is_done(driver)) {
-        driver_destroy(driver);
+    if (driver->result->ending != ENDING_UNFINISHED && driver->executors.count == 0) {
+        g_hash_table_remove(replay->drivers, driver->result->job->registration->id);
         return;
     }
     tree_insert(&replay->due, &driver->by_due, &driver->due_ms, compare_due);
-    if (driver_is_moving(driver) || driver->cue)
+    if (driver_is_moving(driver) || driver->next_intervention)
         list_append(&replay->moving, &driver->moving);
     else
         list_remove(&driver->moving);
 }
 
+static bool is_stalled(const struct replay *replay)
+{
+    return !next_job(replay) && replay->moving.count == 0;
+}
+
 static void run_pass(struct replay *replay, int64_t now_ms)
 {
-    if (replay->next_job || replay->moving.count)
-        replay->last_motion_ms = now_ms;
-    engine_set_time(replay->engine, now_ms);
+    if (!is_stalled(replay))
+        replay->last_progress_ms = now_ms;
+    offline_host_set_time(replay->host, now_ms);
     send_events(replay, now_ms);
-    if (replay->outcome->out_of_memory)
-        return;
-    engine_decide(replay->engine);
-    list_each (app, &engine_changes(replay->engine)->apps, struct app, work.changed) {
-        struct driver *driver = find_driver(replay, app);
-        if (driver)
-            list_append(&replay->changed, &driver->changed);
-    }
-    engine_committed(replay->engine, take_action, replay);
+    offline_host_pass(replay->host);
     for (struct link *link; (link = list_shift(&replay->changed));)
-        review_driver(replay, container_of(link, struct driver, changed));
+        review_driver(replay, container_of(link, struct sim_driver, changed));
 }
 
 /* NEVER once there is nothing more to wait for. */
 static int64_t next_pass_ms(const struct replay *replay)
 {
-    const struct driver *driver = first_due(replay);
-    int64_t due_ms = replay->next_job ? replay->next_job->arrival_ms : NEVER;
-    if (replay->next_fact && (driver || replay->next_job))
-        due_ms = earlier(due_ms, replay->next_fact->at_ms);
+    const struct sim_job *job = next_job(replay);
+    const struct fact_change *fact = next_fact(replay);
+    const struct sim_driver *driver = next_driver(replay);
+    int64_t due_ms = job ? job->arrival_ms : NEVER;
+    if (fact && (driver || job))
+        due_ms = MIN(due_ms, fact->at_ms);
     if (!driver)
-        return due_ms;
-    due_ms = earlier(due_ms, earlier(driver->due_ms, engine_next_due(replay->engine)));
-    if (chain_count(replay->chain) > 0)
-        due_ms = earlier(due_ms, replay->next_tick_ms);
-    bool halted = !replay->next_job && replay->moving.count == 0;
-    if (halted && due_ms > replay->last_motion_ms + HALT_MAX_MS)
+        return due_ms; /* no app is there for a timer or a tick to act on */
+    int64_t timer_ms = engine_next_due(replay->host->engine);
+    due_ms = MIN(due_ms, MIN(driver->due_ms, timer_ms));
+    if (chain_count(replay->host->chain) > 0)
+        due_ms = MIN(due_ms, replay->next_tick_ms);
+    if (is_stalled(replay) && due_ms > replay->last_progress_ms + STALL_MAX_MS)
         return NEVER;
-    return due_ms < engine_now(replay->engine) ? engine_now(replay->engine) : due_ms;
+    return MAX(due_ms, engine_now(replay->host->engine));
 }
 
-static bool run_passes(struct replay *replay, size_t jobs, struct progress *progress,
-                       struct error *error)
+static bool run_passes(struct replay *replay, progress_callback *progress, struct error *error)
 {
-    int passes_at_one_time = 0;
+    int at_one_time = 0;
     for (int64_t due_ms; (due_ms = next_pass_ms(replay)) != NEVER;) {
-        passes_at_one_time = due_ms == engine_now(replay->engine) ? passes_at_one_time + 1 : 0;
-        if (passes_at_one_time > PASSES_AT_ONE_TIME_MAX)
+        at_one_time = due_ms == engine_now(replay->host->engine) ? at_one_time + 1 : 0;
+        if (at_one_time > PASSES_AT_ONE_TIME_MAX)
             return fail(error, ERROR_CONFLICT,
                         "the grants never settle: a policy may be undoing its own answer");
         if (due_ms > 2 * TRACE_TIME_MAX_MS)
             return fail(error, ERROR_TOO_LARGE, "the replay would last for thousands of years");
         run_pass(replay, due_ms);
-        if (replay->outcome->out_of_memory)
-            return fail_memory(error);
-        progress_show(progress, "replaying", replay->outcome->result_count - replay->drivers.count,
-                      jobs);
+        progress("replaying", replay->outcome->app_count - replay->due.count,
+                 replay->workload->jobs->len);
     }
     return true;
 }
 
-static int64_t default_tick_ms(const struct workload *workload, int64_t start_ms, int64_t tick_ms)
+/* ---- The start and the end ---- */
+
+/* The config's tick, or the first round one above it that spans the workload in TICKS_MAX. */
+static int64_t default_tick_ms(const GPtrArray *jobs, int64_t start_ms, int64_t tick_ms)
 {
     static const int64_t round_ticks_ms[] = {15 * SECOND_MS, MINUTE_MS, 5 * MINUTE_MS,
                                              15 * MINUTE_MS, HOUR_MS,   DAY_MS};
     double span_ms = 0;
-    tree_each (job, &workload->jobs, struct job, by_arrival)
+    for (guint i = 0; i < jobs->len; i++) {
+        const struct sim_job *job = jobs->pdata[i];
         span_ms = fmax(span_ms, (double)(job->arrival_ms - start_ms) + job_ideal_ms(job));
+    }
     for (size_t i = 0; i < G_N_ELEMENTS(round_ticks_ms); i++)
-        if (span_ms / (double)tick_ms > TICKS_MAX && round_ticks_ms[i] > tick_ms)
-            tick_ms = round_ticks_ms[i];
+        if (span_ms / (double)tick_ms > TICKS_MAX)
+            tick_ms = MAX(tick_ms, round_ticks_ms[i]);
     return tick_ms;
 }
 
-/* Every allocator becomes one whose executors Damper starts and sees. No outside admitter plays. */
-static bool adapt_settings(struct replay *replay, const struct settings *from)
+static void close_outcome(struct replay *replay)
 {
-    struct settings *settings = &replay->settings;
-    *settings = *from;
-    settings->timing.tick_ms = TRACE_TIME_MAX_MS;
-    settings->allocators = calloc(from->allocator_count + 1, sizeof *settings->allocators);
-    settings->queues = calloc(from->queue_count + 1, sizeof *settings->queues);
-    if (!settings->allocators || !settings->queues)
-        return false;
-    if (from->capacity.count == 0)
-        notes_add(&replay->outcome->notes,
-                  "the config sets no capacity, so the cluster is endless");
-    for (size_t i = 0; i < from->allocator_count; i++) {
-        settings->allocators[i] = from->allocators[i];
-        settings->allocators[i].can.launches = settings->allocators[i].can.observes = true;
-    }
-    for (size_t i = 0; i < from->queue_count; i++) {
-        settings->queues[i] = from->queues[i];
-        settings->queues[i].outside_quota = false;
-        if (from->queues[i].outside_quota)
-            notes_add(&replay->outcome->notes, "Kueue's quota is not simulated");
-    }
-    return true;
-}
-
-static bool check_options(const struct replay *replay, struct error *error)
-{
-    if (replay->options->launch_ms >= replay->settings.timing.launch_timeout_ms)
-        return fail(error, ERROR_INVALID, "--launch-time must be below the launch_timeout of %s",
-                    duration_format(replay->settings.timing.launch_timeout_ms).text);
-    return true;
-}
-
-static bool open_replay(struct replay *replay, const struct workload *workload,
-                        const struct config *config, struct error *error)
-{
-    int64_t start_ms = replay->next_job->arrival_ms;
-    replay->engine = engine_create(start_ms);
-    if (!replay->engine || !adapt_settings(replay, &config->settings))
-        return fail_memory(error);
-    if (!check_options(replay, error) ||
-        !engine_configure(replay->engine, &replay->settings, error))
-        return false;
-    replay->chain = chain_load(config->policies, config->policy_count, NULL, error);
-    if (!replay->chain)
-        return false;
-    replay->advisor = chain_bind(replay->chain, replay->engine);
-    replay->advisor.should_pause = NULL;
-    replay->advisor.resize = NULL; /* no trace says how much memory is in use */
-    engine_set_advisor(replay->engine, &replay->advisor);
-    engine_set_recorder(replay->engine, count_decision, replay);
-    engine_start(replay->engine);
-    replay->outcome->tick_ms =
-        replay->options->tick_ms
-            ? replay->options->tick_ms
-            : default_tick_ms(workload, start_ms, config->settings.timing.tick_ms);
-    return outcome_open(replay->outcome, replay->engine, workload->jobs.count) ||
-           fail_memory(error);
-}
-
-static void note_leftovers(struct replay *replay)
-{
-    tree_each (driver, &replay->drivers, struct driver, by_id)
+    tree_each (driver, &replay->due, struct sim_driver, by_due)
         driver_give_up(driver);
-    for (size_t i = 0; i < chain_count(replay->chain); i++) {
-        struct policy_stats stats = chain_stats(replay->chain, i);
+    for (size_t i = 0; i < chain_count(replay->host->chain); i++) {
+        struct policy_stats stats = chain_stats(replay->host->chain, i);
         if (stats.errors > 0)
             notes_add(&replay->outcome->notes, "policy %s failed in %lld calls, last with: %s",
                       stats.name, (long long)stats.errors, stats.last_error);
     }
+    outcome_close(replay->outcome);
 }
 
-static void close_replay(struct replay *replay)
+bool replay_run(const struct sim_workload *workload, const struct config *config,
+                const struct replay_options *options, progress_callback *progress,
+                struct sim_outcome *outcome, struct error *error)
 {
-    tree_each (driver, &replay->drivers, struct driver, by_id)
-        driver_destroy(driver);
-    engine_destroy(replay->engine);
-    chain_destroy(replay->chain);
-    g_free(replay->settings.allocators);
-    g_free(replay->settings.queues);
-}
+    const struct settings *settings = &config->settings;
+    if (options->launch_ms >= settings->timing.launch_timeout_ms)
+        return fail(error, ERROR_INVALID, "--launch-time must be below the launch_timeout of %s",
+                    duration_format(settings->timing.launch_timeout_ms).text);
+    if (settings->capacity.count == 0)
+        notes_add(&outcome->notes, "the config sets no capacity, so the cluster is endless");
+    for (size_t i = 0; i < settings->queue_count; i++)
+        if (settings->queues[i].outside_quota)
+            notes_add(&outcome->notes, "Kueue's quota is not simulated");
 
-bool replay_run(const struct workload *workload, const struct config *config,
-                const struct replay_options *options, struct progress *progress,
-                struct outcome *outcome, struct error *error)
-{
-    struct replay replay = {
-        .options = options,
-        .outcome = outcome,
-        .next_job = container_of(tree_first(&workload->jobs), struct job, by_arrival),
-        .next_fact = owner_of(tree_first(&workload->facts), struct fact_change, by_time),
+    struct replay replay = {.workload = workload, .options = options, .outcome = outcome};
+    const struct offline_options host_options = {
+        .tick_ms = TRACE_TIME_MAX_MS, /* never: see tick() */
+        .ignore_outside_quota = true,
+        .skip_resize_hooks = true, /* no trace says how much memory is in use */
+        .context = &replay,
+        .on_decision = on_decision,
+        .on_app_changed = on_app_changed,
+        .on_action = on_action,
     };
+    const struct sim_job *first = workload->jobs->pdata[0];
+    replay.host = offline_host_create(config, &host_options, first->arrival_ms, error);
+    if (!replay.host)
+        return false;
+    replay.drivers = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, driver_destroy);
+
+    outcome_open(outcome, replay.host->engine, workload->jobs->len);
     outcome->name = config->file ? config->file : "the default config";
-    bool ok = open_replay(&replay, workload, config, error) &&
-              run_passes(&replay, workload->jobs.count, progress, error);
+    outcome->tick_ms = options->tick_ms;
+    if (!outcome->tick_ms)
+        outcome->tick_ms =
+            default_tick_ms(workload->jobs, first->arrival_ms, settings->timing.tick_ms);
+    bool ok = run_passes(&replay, progress, error);
     if (ok)
-        note_leftovers(&replay);
-    close_replay(&replay);
-    return ok && (outcome_close(outcome) || fail_memory(error));
+        close_outcome(&replay);
+    g_hash_table_unref(replay.drivers);
+    offline_host_destroy(replay.host);
+    return ok;
 }

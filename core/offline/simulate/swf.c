@@ -1,15 +1,14 @@
-/* An SWF job becomes an app with one phase: its processors, for its run time. */
-#include "offline/simulate/swf.h"
-
+/* Reads the Standard Workload Format of the Parallel Workloads Archive, in which each line is a job
+ * of 18 numbers, with -1 for unknown. A job becomes an app with one phase: its processors, for its
+ * run time. */
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
-#include "base/units.h"
+#include "offline/simulate/internal.h"
 
-enum field {
+/* The columns that are used, from 0. */
+enum swf_field {
     JOB,
     SUBMIT_TIME,
     RUN_TIME = 3,
@@ -34,20 +33,21 @@ enum { QUEUE_NAMES_MAX = 1024 };
 /* For a trace with no UnixStartTime: Monday 2024-01-01, at midnight in UTC. */
 #define DEFAULT_START_MS INT64_C(1704067200000)
 
-struct swf {
+struct swf_reader {
     struct swf_options options;
-    struct workload *workload;
+    struct sim_workload *workload;
     int64_t start_ms;
     struct pairs queue_names; /* by number */
 };
 
-static bool read_comment(struct swf *swf, const char *line, struct error *error)
+/* Two of the header's comments matter: "Queue: 1 batch" and "UnixStartTime: 820454400". */
+static bool read_comment(struct swf_reader *swf, const char *line, struct error *error)
 {
     line += strspn(line, ";# \t");
     char number[16], name[64];
-    if (sscanf(line, "Queue : %15[0-9] %63s", number, name) == 2)
-        return swf->queue_names.count == QUEUE_NAMES_MAX ||
-               pairs_set(&swf->queue_names, number, name) || fail_memory(error);
+    if (sscanf(line, "Queue : %15[0-9] %63s", number, name) == 2 &&
+        swf->queue_names.count < QUEUE_NAMES_MAX)
+        pairs_set(&swf->queue_names, number, name);
     if (sscanf(line, "UnixStartTime : %63s", name) != 1)
         return true;
     char *end;
@@ -79,45 +79,36 @@ static bool read_fields(const char *line, double fields[FIELDS], struct error *e
     return true;
 }
 
-/* Leaves an unknown one unset. */
-static bool set_numbered(char **slot, const char *prefix, double number)
+/* A field as text, after a prefix: "user7". It is empty for an unknown one. */
+static struct unit_text name_from(const char *prefix, double number)
 {
-    char text[48];
-    return number < 0 || text_set(slot, text_format(text, sizeof text, "%s%.0f", prefix, number));
+    struct unit_text out = {""};
+    if (number >= 0)
+        text_format(out.text, sizeof out.text, "%s%.0f", prefix, number);
+    return out;
 }
 
-static bool set_label(struct app *app, const char *key, double number)
+static void set_label(struct app *app, const char *key, double number)
 {
-    char text[32];
-    return number < 0 ||
-           pairs_set(&app->labels, key, text_format(text, sizeof text, "%.0f", number));
+    if (number >= 0)
+        pairs_set(&app->labels, key, name_from("", number).text);
 }
 
-static bool describe_app(const struct swf *swf, const double fields[FIELDS], struct app *app)
+static void describe_app(const struct swf_reader *swf, const double fields[FIELDS], struct app *app)
 {
     app->decommission = true;
     app->shuffle = SHUFFLE_SERVICE;
-    if (!set_numbered(&app->asked_queue, "", fields[QUEUE]))
-        return false;
-    const char *name = pairs_get(&swf->queue_names, text_or_empty(app->asked_queue));
-    return (!name || text_set(&app->asked_queue, name)) &&
-           set_numbered(&app->user, "user", fields[USER]) &&
-           set_numbered(&app->name, "program", fields[EXECUTABLE]) &&
-           set_label(app, "group", fields[GROUP]) && set_label(app, "queue", fields[QUEUE]) &&
-           set_label(app, "partition", fields[PARTITION]);
+    struct unit_text queue = name_from("", fields[QUEUE]);
+    const char *queue_name = pairs_get(&swf->queue_names, queue.text);
+    text_set(&app->asked_queue, queue_name ? queue_name : queue.text);
+    text_set(&app->user, name_from("user", fields[USER]).text);
+    text_set(&app->name, name_from("program", fields[EXECUTABLE]).text);
+    set_label(app, "group", fields[GROUP]);
+    set_label(app, "queue", fields[QUEUE]);
+    set_label(app, "partition", fields[PARTITION]);
 }
 
-static struct profile *add_profile(struct app *app, const double fields[FIELDS], double cores)
-{
-    double kib = fields[ASKED_KIB] > 0 ? fields[ASKED_KIB] : fields[USED_KIB];
-    int64_t memory = llround(fmin(fmax(kib, 0) * 1024 * cores, (double)EXECUTOR_AMOUNT_MAX));
-    struct profile *profile = app_add_profile(app, "0");
-    bool ok = profile && amounts_set(&profile->resources, "cpu", llround(cores * 1000)) &&
-              (memory == 0 || amounts_set(&profile->resources, "memory", memory));
-    return ok ? profile : NULL;
-}
-
-static bool add_job(struct swf *swf, const double fields[FIELDS], double processors,
+static bool add_job(struct swf_reader *swf, const double fields[FIELDS], double processors,
                     struct error *error)
 {
     double cores = fmin(processors, swf->options.executor_cores);
@@ -126,25 +117,32 @@ static bool add_job(struct swf *swf, const double fields[FIELDS], double process
         return fail(error, ERROR_TOO_LARGE,
                     "%.0f processors make over %d executors; raise --executor-cores", processors,
                     EXECUTORS_MAX);
-    char id[32];
-    struct job *job =
-        workload_add_job(swf->workload, text_format(id, sizeof id, "job-%.0f", fabs(fields[JOB])),
+    struct sim_job *job =
+        workload_add_job(swf->workload, name_from("job-", fabs(fields[JOB])).text,
                          swf->start_ms + llround(fields[SUBMIT_TIME] * SECOND_MS), error);
     if (!job)
         return false;
-    struct profile *profile = add_profile(job->registration, fields, cores);
-    if (!profile || !describe_app(swf, fields, job->registration))
-        return fail_memory(error);
+    describe_app(swf, fields, job->registration);
+
+    struct profile *profile = app_add_profile(job->registration, "0");
+    double kib = fields[ASKED_KIB] > 0 ? fields[ASKED_KIB] : fields[USED_KIB];
+    int64_t memory = llround(fmin(fmax(kib, 0) * 1024 * cores, (double)EXECUTOR_AMOUNT_MAX));
+    amounts_set(&profile->resources, "cpu", llround(cores * 1000));
+    if (memory > 0)
+        amounts_set(&profile->resources, "memory", memory);
     profile->min = swf->options.rigid ? (int)executors : 0;
 
     /* A run time of 0 was rounded down from under half a second. */
     double run_ms = fmax(fields[RUN_TIME] * SECOND_MS, 250);
-    struct load load = {profile, SOURCE_EXPLICIT, (int)executors, run_ms * executors};
+    struct phase_load load = {profile, SOURCE_EXPLICIT, (int)executors, run_ms * executors};
     return job_add_phase(job, 0, &load, 1, error);
 }
 
-static bool read_job(struct swf *swf, const char *line, struct error *error)
+static bool read_line(void *context, const char *line, struct error *error)
 {
+    struct swf_reader *swf = context;
+    if (*line == ';' || *line == '#')
+        return read_comment(swf, line, error);
     double fields[FIELDS];
     if (!read_fields(line, fields, error))
         return false;
@@ -157,17 +155,12 @@ static bool read_job(struct swf *swf, const char *line, struct error *error)
     return true;
 }
 
-bool swf_read(struct input *input, struct swf_options options, struct workload *workload,
+bool swf_read(struct trace_input *input, struct swf_options options, struct sim_workload *workload,
               struct error *error)
 {
-    struct swf swf = {.options = options, .workload = workload, .start_ms = DEFAULT_START_MS};
-    const char *line;
-    bool ok = true;
-    while (ok && (ok = input_next_line(input, &line, error)) && line) {
-        bool is_comment = *line == ';' || *line == '#';
-        ok = (is_comment ? read_comment(&swf, line, error) : read_job(&swf, line, error)) ||
-             input_blame(input, error);
-    }
+    struct swf_reader swf = {
+        .options = options, .workload = workload, .start_ms = DEFAULT_START_MS};
+    bool ok = input_each_line(input, read_line, &swf, error);
     pairs_clear(&swf.queue_names);
     return ok;
 }

@@ -1,94 +1,140 @@
-/* Builds and frees a workload. */
+/* Builds a workload, within its bounds. A job's phases are a list rather than an array: most jobs
+ * have just one, and there may be a million jobs. */
 #include "offline/simulate/workload.h"
 
-#include <ctype.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
 
-/* A DNS label's 63 characters, less room for a suffix. */
+/* The stem of an id has a DNS label's 63 characters, less room for a suffix. */
 enum { STEM_LENGTH_MAX = 54, ID_SIZE = 64 };
 
-void workload_clear(struct workload *workload)
+/* The controls from U+0080 to U+009F take two bytes in UTF-8. */
+static void blank_controls(char *text)
 {
-    tree_each (job, &workload->jobs, struct job, by_arrival) {
-        tree_remove(&job->by_arrival);
-        list_each (phase, &job->phases, struct phase, link)
-            g_free(phase);
-        list_each (cue, &job->cues, struct cue, link)
-            g_free(cue);
-        app_destroy(job->registration);
-        g_free(job);
+    for (unsigned char *at = (unsigned char *)text; *at; at++) {
+        if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0)
+            at[0] = at[1] = ' ';
+        else if (g_ascii_iscntrl(*at))
+            *at = ' ';
     }
-    tree_each (fact, &workload->facts, struct fact_change, by_time) {
-        tree_remove(&fact->by_time);
-        g_free(fact->name);
-        g_free(fact->value);
-        g_free(fact);
+}
+
+void notes_add(struct sim_notes *notes, const char *format, ...)
+{
+    char text[NOTE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(text, sizeof text, format, arguments);
+    va_end(arguments);
+    text_repair_utf8(text);
+    blank_controls(text);
+
+    size_t at = 0;
+    while (at < notes->count && at < NOTES_MAX - 1 && strcmp(notes->items[at].text, text) != 0)
+        at++;
+    if (at == notes->count) {
+        notes->count++;
+        text_format(notes->items[at].text, NOTE_SIZE, "%s",
+                    at < NOTES_MAX - 1 ? text : "other notes, not shown");
     }
-    *workload = (struct workload){0};
+    notes->items[at].count++;
 }
 
-static int compare_id(const void *id, const struct node *node)
+static void free_job(void *pointer)
 {
-    return strcmp(id, container_of(node, struct job, by_id)->registration->id);
+    struct sim_job *job = pointer;
+    list_each (phase, &job->phases, struct job_phase, link)
+        g_free(phase);
+    list_each (intervention, &job->interventions, struct intervention, link)
+        g_free(intervention);
+    app_destroy(job->registration);
+    g_free(job);
 }
 
-static int compare_arrival(const void *arrival_ms, const struct node *node)
+static void clear_fact(void *pointer)
 {
-    return COMPARE(*(const int64_t *)arrival_ms,
-                   container_of(node, struct job, by_arrival)->arrival_ms);
+    struct fact_change *fact = pointer;
+    g_free(fact->name);
+    g_free(fact->value);
 }
 
-static void choose_id(const struct workload *workload, const char *wish, char id[ID_SIZE])
+struct sim_workload *sim_workload_create(void)
 {
-    if (text_is_dns_label(wish) && !tree_find(&workload->ids, wish, compare_id)) {
-        text_format(id, ID_SIZE, "%s", wish);
+    struct sim_workload *workload = g_new0(struct sim_workload, 1);
+    workload->jobs = g_ptr_array_new_with_free_func(free_job);
+    workload->facts = g_array_new(false, false, sizeof(struct fact_change));
+    g_array_set_clear_func(workload->facts, clear_fact);
+    workload->ids = g_hash_table_new(g_str_hash, g_str_equal);
+    return workload;
+}
+
+void sim_workload_destroy(struct sim_workload *workload)
+{
+    if (!workload)
+        return;
+    g_clear_pointer(&workload->ids, g_hash_table_unref);
+    g_ptr_array_unref(workload->jobs);
+    g_array_unref(workload->facts);
+    g_free(workload);
+}
+
+static int compare_jobs(const void *a, const void *b)
+{
+    const struct sim_job *const *left = a, *const *right = b;
+    return COMPARE((*left)->arrival_ms, (*right)->arrival_ms);
+}
+
+static int compare_facts(const void *a, const void *b)
+{
+    const struct fact_change *left = a, *right = b;
+    return COMPARE(left->at_ms, right->at_ms);
+}
+
+void workload_close(struct sim_workload *workload)
+{
+    g_clear_pointer(&workload->ids, g_hash_table_unref);
+    g_ptr_array_sort(workload->jobs, compare_jobs);
+    g_array_sort(workload->facts, compare_facts);
+}
+
+static void choose_id(GHashTable *taken, const char *given, char id[ID_SIZE])
+{
+    if (text_is_dns_label(given) && !g_hash_table_contains(taken, given)) {
+        g_strlcpy(id, given, ID_SIZE);
         return;
     }
-    char stem[STEM_LENGTH_MAX + 1] = {0};
-    for (size_t i = 0; wish[i] && i < STEM_LENGTH_MAX; i++)
-        stem[i] = (char)(isalnum((unsigned char)wish[i]) ? tolower((unsigned char)wish[i]) : '-');
-    text_format(id, ID_SIZE, "%s", text_is_dns_label(stem) ? stem : "app");
-    size_t length = strlen(id);
-    for (size_t n = workload->ids.count + 1; tree_find(&workload->ids, id, compare_id); n++)
-        text_format(id + length, ID_SIZE - length, "-%zu", n);
+    g_autofree char *stem = g_ascii_strdown(given, (gssize)strnlen(given, STEM_LENGTH_MAX));
+    g_strcanon(stem, G_CSET_a_2_z G_CSET_DIGITS, '-');
+    size_t length = g_strlcpy(id, text_is_dns_label(stem) ? stem : "app", ID_SIZE);
+    for (guint n = g_hash_table_size(taken) + 1; g_hash_table_contains(taken, id); n++)
+        text_format(id + length, ID_SIZE - length, "-%u", n);
 }
 
-struct job *workload_add_job(struct workload *workload, const char *id, int64_t arrival_ms,
-                             struct error *error)
+struct sim_job *workload_add_job(struct sim_workload *workload, const char *id, int64_t arrival_ms,
+                                 struct error *error)
 {
-    if (workload->jobs.count == JOBS_MAX) {
+    if (workload->jobs->len == JOBS_MAX) {
         error_set(error, ERROR_TOO_LARGE, "over %d apps; replay a shorter period", JOBS_MAX);
         return NULL;
     }
     char free_id[ID_SIZE];
-    choose_id(workload, id, free_id);
-    struct job *job = calloc(1, sizeof *job);
-    if (job)
-        job->registration = app_create(free_id);
-    if (!job || !job->registration) {
-        g_free(job);
-        (void)fail_memory(error);
-        return NULL;
-    }
+    choose_id(workload->ids, id, free_id);
+    struct sim_job *job = g_new0(struct sim_job, 1);
+    job->registration = app_create(free_id);
     job->arrival_ms = arrival_ms;
-    tree_insert(&workload->ids, &job->by_id, free_id, compare_id);
-    tree_insert(&workload->jobs, &job->by_arrival, &arrival_ms, compare_arrival);
+    g_hash_table_add(workload->ids, job->registration->id);
+    g_ptr_array_add(workload->jobs, job);
     return job;
 }
 
-bool job_add_phase(struct job *job, double least_ms, const struct load *loads, size_t load_count,
-                   struct error *error)
+bool job_add_phase(struct sim_job *job, double least_ms, const struct phase_load *loads,
+                   size_t load_count, struct error *error)
 {
     if (job->phases.count == PHASES_MAX)
         return fail(error, ERROR_TOO_LARGE, "the demand of app %s changes over %d times",
                     job->registration->id, PHASES_MAX);
-    struct phase *phase = calloc(1, sizeof *phase + load_count * sizeof *loads);
-    if (!phase)
-        return fail_memory(error);
+    struct job_phase *phase = g_malloc0(sizeof *phase + load_count * sizeof *loads);
     phase->least_ms = least_ms;
     phase->load_count = load_count;
     for (size_t i = 0; i < load_count; i++)
@@ -100,85 +146,63 @@ bool job_add_phase(struct job *job, double least_ms, const struct load *loads, s
     return true;
 }
 
-bool job_add_cue(struct job *job, struct cue cue, struct error *error)
+bool job_add_intervention(struct sim_job *job, struct intervention intervention,
+                          struct error *error)
 {
-    if (job->cues.count == CUES_MAX)
+    if (job->interventions.count == INTERVENTIONS_MAX)
         return fail(error, ERROR_TOO_LARGE, "app %s has over %d holds and overrides",
-                    job->registration->id, CUES_MAX);
-    struct cue *kept = malloc(sizeof *kept);
-    if (!kept)
-        return fail_memory(error);
-    *kept = cue;
-    list_append(&job->cues, &kept->link);
+                    job->registration->id, INTERVENTIONS_MAX);
+    struct intervention *copy = g_memdup2(&intervention, sizeof intervention);
+    list_append(&job->interventions, &copy->link);
     return true;
 }
 
-static bool copy_profile(struct app *app, const struct profile *from)
-{
-    struct profile *profile = app_add_profile(app, from->id);
-    if (!profile)
-        return false;
-    profile->min = from->min;
-    profile->max = from->max;
-    for (size_t i = 0; i < from->resources.count; i++) {
-        const struct amount *amount = &from->resources.items[i];
-        if (!amounts_set(&profile->resources, amount->name, amount->value))
-            return false;
-    }
-    return true;
-}
-
-struct app *job_copy_registration(const struct job *job)
+/* It copies the fields that some trace can set. */
+struct app *job_copy_registration(const struct sim_job *job)
 {
     const struct app *from = job->registration;
     struct app *app = app_create(from->id);
-    if (!app)
-        return NULL;
     app->priority = from->priority;
     app->decommission = from->decommission;
     app->shuffle = from->shuffle;
-    bool ok = text_set(&app->name, from->name) && text_set(&app->user, from->user) &&
-              text_set(&app->tenant, from->tenant) && text_set(&app->allocator, from->allocator) &&
-              text_set(&app->namespace, from->namespace) &&
-              text_set(&app->asked_queue, from->asked_queue) &&
-              pairs_copy(&app->labels, &from->labels);
-    app_each_profile (profile, from)
-        ok = ok && copy_profile(app, profile);
-    if (ok)
-        return app;
-    app_destroy(app);
-    return NULL;
+    text_set(&app->name, from->name);
+    text_set(&app->user, from->user);
+    text_set(&app->tenant, from->tenant);
+    text_set(&app->allocator, from->allocator);
+    text_set(&app->namespace, from->namespace);
+    text_set(&app->asked_queue, from->asked_queue);
+    pairs_copy(&app->labels, &from->labels);
+    app_each_profile (original, from) {
+        struct profile *profile = app_add_profile(app, original->id);
+        profile->min = original->min;
+        profile->max = original->max;
+        const struct amounts *resources = &original->resources;
+        for (size_t i = 0; i < resources->count; i++)
+            amounts_set(&profile->resources, resources->items[i].name, resources->items[i].value);
+    }
+    return app;
 }
 
-double job_ideal_ms(const struct job *job)
+double job_ideal_ms(const struct sim_job *job)
 {
     double total_ms = 0;
-    list_each (phase, &job->phases, struct phase, link) {
+    list_each (phase, &job->phases, struct job_phase, link) {
         double length_ms = phase->least_ms;
         for (size_t i = 0; i < phase->load_count; i++) {
-            const struct load *load = &phase->loads[i];
-            int max = load->profile->max;
+            const struct phase_load *load = &phase->loads[i];
+            int max = load->profile->max > 0 ? load->profile->max : EXECUTORS_MAX;
             if (load->work_ms > 0)
-                length_ms = fmax(length_ms,
-                                 load->work_ms / fmin(load->wanted, max > 0 ? max : EXECUTORS_MAX));
+                length_ms = fmax(length_ms, load->work_ms / fmin(load->wanted, max));
         }
         total_ms += length_ms;
     }
     return total_ms;
 }
 
-bool phase_has_work(const struct phase *phase)
+bool phase_has_work(const struct job_phase *phase)
 {
     for (size_t i = 0; i < phase->load_count; i++)
         if (phase->loads[i].work_ms > 0)
             return true;
     return false;
-}
-
-const struct load *phase_load(const struct phase *phase, const char *profile)
-{
-    for (size_t i = 0; phase && i < phase->load_count; i++)
-        if (strcmp(phase->loads[i].profile->id, profile) == 0)
-            return &phase->loads[i];
-    return NULL;
 }

@@ -1,15 +1,17 @@
-/* What a test does to its cluster. Where the HTTP API has the same event, its reader checks it. */
-#include <stdlib.h>
-
+/* What a test does to its cluster. api.lua describes each event as a table, which arrives here as
+ * JSON. Where the HTTP API has the same event, the same code reads it, so a test cannot send what
+ * a driver could not. */
 #include "base/text.h"
 #include "codec/request.h"
 #include "offline/test/cluster.h"
 
+/* Who did it, as a policy sees it in a hold. */
 #define BY "test"
 
-struct event {
+struct test_event {
     struct cluster *cluster;
-    const char *id;
+    struct engine *engine;
+    const char *id;  /* of the app, or NULL */
     struct app *app; /* NULL unless the event is sent to one */
     struct fields fields;
     struct error *error;
@@ -17,33 +19,32 @@ struct event {
 
 /* ---- To the cluster ---- */
 
-static bool read_registration(const struct event *event, struct app *app)
+/* For an app that names none: the first allocator whose drivers start their own executors, as the
+ * server's default does; else the first of all. */
+static const char *default_allocator(const struct settings *settings)
+{
+    for (size_t i = 0; i < settings->allocator_count; i++)
+        if (!settings->allocators[i].can.launches)
+            return settings->allocators[i].name;
+    return settings->allocators[0].name;
+}
+
+static bool send_register(const struct test_event *event)
 {
     const struct fields *fields = &event->fields;
-    const struct settings *settings = &event->cluster->config->settings;
-    const char *allocator =
-        settings_allocator(settings, "external") ? "external" : settings->allocators[0].name;
-    return field_text(fields, "allocator", NAME_SIZE_MAX, &allocator) &&
-           (text_set(&app->allocator, allocator) || fail_memory(event->error)) &&
-           field_copy(fields, "user", USER_SIZE - 1, &app->user) &&
-           field_copy(fields, "tenant", USER_SIZE - 1, &app->tenant) &&
-           description_read(fields, app);
-}
-
-static bool send_register(const struct event *event)
-{
     struct app *app = app_create(event->id);
-    if (!(app ? read_registration(event, app) : fail_memory(event->error))) {
-        app_destroy(app);
-        return false;
-    }
     app->unattended = true;
-    return engine_register(event->cluster->engine, app, event->error);
+    text_set(&app->allocator, default_allocator(&event->cluster->config->settings));
+    if (field_copy(fields, "allocator", NAME_SIZE_MAX, &app->allocator) &&
+        field_copy(fields, "user", USER_SIZE - 1, &app->user) &&
+        field_copy(fields, "tenant", USER_SIZE - 1, &app->tenant) && description_read(fields, app))
+        return engine_register(event->engine, app, event->error);
+    app_destroy(app);
+    return false;
 }
 
-static bool send_fact(const struct event *event)
+static bool send_fact(const struct test_event *event)
 {
-    struct engine *engine = event->cluster->engine;
     const json_t *value = field_value(&event->fields, "value");
     const char *name = "";
     int64_t ttl_ms = 0;
@@ -51,15 +52,12 @@ static bool send_fact(const struct event *event)
         !name_check("the fact name", name, event->error) ||
         !field_duration(&event->fields, "ttl", &ttl_ms))
         return false;
-    char *text = value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
-    bool ok =
-        (text || !value || fail_memory(event->error)) &&
-        engine_put_fact(engine, name, text, ttl_ms ? engine_now(engine) + ttl_ms : 0, event->error);
-    g_free(text);
-    return ok;
+    g_autofree char *text = value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+    int64_t expires_ms = ttl_ms ? engine_now(event->engine) + ttl_ms : 0;
+    return engine_put_fact(event->engine, name, text, expires_ms, event->error);
 }
 
-static bool send_advance(const struct event *event)
+static bool send_advance(const struct test_event *event)
 {
     int64_t ms = 0;
     return field_required(&event->fields, "duration") &&
@@ -67,7 +65,7 @@ static bool send_advance(const struct event *event)
            cluster_advance(event->cluster, ms, event->error);
 }
 
-static bool send_restart(const struct event *event)
+static bool send_restart(const struct test_event *event)
 {
     int64_t downtime_ms = 0;
     return field_duration(&event->fields, "duration", &downtime_ms) &&
@@ -76,54 +74,59 @@ static bool send_restart(const struct event *event)
 
 /* ---- To an app ---- */
 
-static bool send_demand(const struct event *event)
+static bool send_demand(const struct test_event *event)
 {
     struct demand demand = {.by = BY};
     if (!demand_read(event->fields.object, "", &demand, event->error))
         return false;
     demand.clear_others = demand.count == 0 && demand.active_jobs == NO_COUNT; /* demand(nil) */
-    return engine_demand(event->cluster->engine, event->app, &demand, event->error);
+    return engine_demand(event->engine, event->app, &demand, event->error);
 }
 
-static bool send_override(const struct event *event)
+static bool send_override(const struct test_event *event)
 {
     struct demand demand = {SOURCE_OVERRIDE, .clear_others = true, .active_jobs = NO_COUNT,
                             .seq = -1, .by = BY};
-    return (!field_value(&event->fields, "executors") ||
-            override_read(event->fields.object, &demand, event->error)) &&
-           engine_demand(event->cluster->engine, event->app, &demand, event->error);
+    bool has_counts = field_value(&event->fields, "executors"); /* without, it clears them all */
+    if (has_counts && !override_read(event->fields.object, &demand, event->error))
+        return false;
+    return engine_demand(event->engine, event->app, &demand, event->error);
 }
 
-static bool send_hold(const struct event *event)
+static bool send_hold(const struct test_event *event)
 {
     struct hold_request request = {HOLD_OPERATOR, .generation = -1, .reason = "", .by = BY};
     return field_text(&event->fields, "reason", REASON_SIZE_MAX, &request.reason) &&
            field_boolean(&event->fields, "force", &request.force) &&
-           engine_hold(event->cluster->engine, event->app, &request, event->error);
+           engine_hold(event->engine, event->app, &request, event->error);
 }
 
-static bool send_resume(const struct event *event)
+static bool send_resume(const struct test_event *event)
 {
     struct hold_request request = {HOLD_OPERATOR, .generation = -1, .reason = "", .by = BY};
-    return engine_resume(event->cluster->engine, event->app, &request, event->error);
+    return engine_resume(event->engine, event->app, &request, event->error);
 }
 
-static bool send_finish(const struct event *event)
+static bool send_finish(const struct test_event *event)
 {
-    engine_finish(event->cluster->engine, event->app, "its driver ended", BY);
+    engine_finish(event->engine, event->app, "its driver ended", BY);
     return true;
 }
 
-static bool send_busy(const struct event *event)
+static bool send_busy(const struct test_event *event)
 {
     bool is_busy = true;
-    return field_boolean(&event->fields, "busy", &is_busy) &&
-           (pairs_set(&event->cluster->busy, event->id, is_busy ? "busy" : "") ||
-            fail_memory(event->error));
+    if (!field_boolean(&event->fields, "busy", &is_busy))
+        return false;
+    if (is_busy)
+        g_hash_table_add(event->cluster->busy, g_strdup(event->id));
+    else
+        g_hash_table_remove(event->cluster->busy, event->id);
+    return true;
 }
 
 /* Sends the report for the executor that the event names, or for all. */
-static bool report_executors(const struct event *event, struct report report)
+static bool report_executors(const struct test_event *event, struct report report)
 {
     const char *only = NULL;
     if (!field_text(&event->fields, "executor", ID_SIZE_MAX, &only))
@@ -132,13 +135,15 @@ static bool report_executors(const struct event *event, struct report report)
         if (executor->state == EXECUTOR_GONE || (only && !text_equal(only, executor->id)))
             continue;
         report.id = executor->id;
-        if (!engine_report(event->cluster->engine, event->app, &report, 1, false, event->error))
+        if (!engine_report(event->engine, event->app, &report, 1, false, event->error))
             return false;
     }
-    return report.id || fail(event->error, ERROR_NOT_FOUND, "the app has no such executor");
+    if (!report.id)
+        return fail(event->error, ERROR_NOT_FOUND, "the app has no such executor");
+    return true;
 }
 
-static bool send_memory(const struct event *event)
+static bool send_memory(const struct test_event *event)
 {
     struct report report = {0};
     return field_required(&event->fields, "memory_used") &&
@@ -146,14 +151,14 @@ static bool send_memory(const struct event *event)
            report_executors(event, report);
 }
 
-static bool send_pinned(const struct event *event)
+static bool send_pinned(const struct test_event *event)
 {
     struct report report = {.has_pinned = true, .pinned = true};
     return field_boolean(&event->fields, "pinned", &report.pinned) &&
            report_executors(event, report);
 }
 
-static bool send_cached(const struct event *event)
+static bool send_cached(const struct test_event *event)
 {
     struct report report = {.has_cached = true};
     return field_required(&event->fields, "cached") &&
@@ -166,8 +171,8 @@ bool cluster_send(struct cluster *cluster, const char *name, const char *app, co
 {
     const struct {
         const char *name;
-        bool (*send)(const struct event *event);
-        const char *const *keys; /* where the test chooses them, and api.lua does not */
+        bool (*send)(const struct test_event *event);
+        const char *const *keys; /* those allowed, where the test writes the table itself */
     } kinds[] = {
         {"register", send_register,
          KEYS("id", "name", "user", "tenant", "allocator", "queue", "labels", "priority",
@@ -186,8 +191,9 @@ bool cluster_send(struct cluster *cluster, const char *name, const char *app, co
         {"pinned", send_pinned, NULL},
         {"cached", send_cached, NULL},
     };
-    struct event event = {cluster, app, app ? engine_app(cluster->engine, app) : NULL,
-                          .error = error};
+    struct engine *engine = cluster->host->engine;
+    struct test_event event = {cluster, engine, app, app ? engine_app(engine, app) : NULL,
+                               .error = error};
     if (app && !event.app && !text_equal(name, "register"))
         return fail(error, ERROR_NOT_FOUND, "app %s ended so long ago that it is forgotten", app);
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)

@@ -1,7 +1,6 @@
-/* The C half of the test functions. api.lua gets them as the table `native`. */
+/* The C half of the test functions, which api.lua gets as the table `native`. A Lua error jumps
+ * out of these functions, so they use no automatic clean-up, and free what they hold first. */
 #include "offline/test/runner.h"
-
-#include <string.h>
 
 #include "base/embedded.h"
 #include "base/os/file.h"
@@ -22,27 +21,28 @@ static const struct sandbox_limits test_limits = {
     .memory_bytes = 256 << 20,
 };
 
+/* Its address is the key of the file's list of tests in the Lua registry. */
 static const char tests_key;
 
-struct runner {
+struct test_runner {
     struct call call; /* first, as the sandbox's context: apps are read through the hooks' views */
     struct question question;
     struct world world;
 
-    const char *file, *only;
-    const struct plugins *plugins;
-    struct buffer text;
+    const struct test_run *run;
+    const char *file;
+    const GString *text;
     int test_count, current;
-    const char *name;     /* of the current test; it lives in the Lua state */
-    struct list clusters; /* of the current test */
+    const char *name;    /* of the current test; it lives in the Lua state */
+    GPtrArray *clusters; /* of the current test */
 };
 
-static struct runner *runner_of(lua_State *lua)
+static struct test_runner *runner_of(lua_State *lua)
 {
-    return container_of(sandbox_context(lua), struct runner, call);
+    return container_of(sandbox_context(lua), struct test_runner, call);
 }
 
-/* At the line of the test, not of api.lua. */
+/* Raises an error that names the line of the test, not a line of api.lua. */
 static int raise_in_test(lua_State *lua, const char *message)
 {
     lua_Debug frame;
@@ -60,11 +60,10 @@ static int raise_in_test(lua_State *lua, const char *message)
 static struct cluster *cluster_argument(lua_State *lua)
 {
     lua_Integer number = luaL_checkinteger(lua, 1);
-    list_each (cluster, &runner_of(lua)->clusters, struct cluster, link)
-        if (--number == 0)
-            return cluster;
-    raise_in_test(lua, "make the cluster inside the test that uses it");
-    return NULL;
+    const GPtrArray *clusters = runner_of(lua)->clusters;
+    if (number < 1 || number > clusters->len)
+        raise_in_test(lua, "make the cluster inside the test that uses it");
+    return clusters->pdata[number - 1];
 }
 
 /* ---- native ---- */
@@ -85,8 +84,8 @@ static void read_source(lua_State *lua, int index, struct config_source *source)
 {
     struct error error;
     const char *file = runner_of(lua)->file, *slash = strrchr(file, '/');
-    *source =
-        (struct config_source){.plugins = runner_of(lua)->plugins, .file = file, .offline = true};
+    *source = (struct config_source){
+        .plugins = runner_of(lua)->run->plugins, .file = file, .offline = true};
     if (lua_istable(lua, index)) {
         if (!(source->table = config_table_to_json(lua, index, &error)))
             raise_in_test(lua, error.message);
@@ -103,14 +102,14 @@ static void read_source(lua_State *lua, int index, struct config_source *source)
 static int raise_config_error(lua_State *lua, const struct error *error)
 {
     const char *own = lua_pushfstring(lua, "%s: ", runner_of(lua)->file);
-    return raise_in_test(lua, error->message +
-                                  (text_starts_with(error->message, own) ? strlen(own) : 0));
+    size_t skipped = g_str_has_prefix(error->message, own) ? strlen(own) : 0;
+    return raise_in_test(lua, error->message + skipped);
 }
 
 /* native.create(config, now) */
 static int native_create(lua_State *lua)
 {
-    struct list *clusters = &runner_of(lua)->clusters;
+    GPtrArray *clusters = runner_of(lua)->clusters;
     lua_Integer now = luaL_checkinteger(lua, 2);
     if (now <= 0 || now > INT64_MAX / DAY_MS)
         return raise_in_test(lua, "now must be a time after 1970, in seconds");
@@ -121,8 +120,8 @@ static int native_create(lua_State *lua)
     json_decref((json_t *)source.table);
     if (!cluster)
         return raise_config_error(lua, &error);
-    list_append(clusters, &cluster->link);
-    lua_pushinteger(lua, (lua_Integer)clusters->count);
+    g_ptr_array_add(clusters, cluster);
+    lua_pushinteger(lua, clusters->len);
     return 1;
 }
 
@@ -155,21 +154,21 @@ static int native_send(lua_State *lua)
 /* native.take_error(cluster): the first policy error since the last such call, or nil. */
 static int native_take_error(lua_State *lua)
 {
-    struct cluster *cluster = cluster_argument(lua);
-    lua_pushstring(lua, cluster->fault.kind ? cluster->fault.message : NULL);
-    cluster->fault.kind = ERROR_NONE;
+    struct error *error = &cluster_argument(lua)->policy_error;
+    lua_pushstring(lua, error->kind != ERROR_NONE ? error->message : NULL);
+    error->kind = ERROR_NONE;
     return 1;
 }
 
 static int native_now(lua_State *lua)
 {
-    push_time(lua, engine_now(cluster_argument(lua)->engine));
+    push_time(lua, engine_now(cluster_argument(lua)->host->engine));
     return 1;
 }
 
 static const struct app *app_argument(lua_State *lua, const struct cluster *cluster)
 {
-    const struct app *app = engine_app(cluster->engine, luaL_checkstring(lua, 2));
+    const struct app *app = engine_app(cluster->host->engine, luaL_checkstring(lua, 2));
     if (!app)
         raise_in_test(lua, "the app ended so long ago that it is forgotten");
     return app;
@@ -190,10 +189,10 @@ static void push_rank(lua_State *lua, const struct rank *rank)
  * engine, so api.lua copies them before it sends another event. */
 static int native_read(lua_State *lua)
 {
-    struct runner *runner = runner_of(lua);
+    struct test_runner *runner = runner_of(lua);
     const struct cluster *cluster = cluster_argument(lua);
     const struct app *app = app_argument(lua, cluster);
-    runner->world.engine = cluster->engine;
+    runner->world.engine = cluster->host->engine;
     runner->question =
         (struct question){.hook = HOOKS, .world = &runner->world, .app = app, .queue = app->queue};
     view_push(lua, &app_view, app);
@@ -208,7 +207,7 @@ static int native_read(lua_State *lua)
     return 3;
 }
 
-/* It raises only for want of memory, when chain_explain() holds nothing. */
+/* This can raise an error at the sandbox's memory limit. chain_explain() then leaks nothing. */
 static void add_opinion(void *context, const struct opinion *opinion)
 {
     lua_pushfstring(context, "%s%s: %s%s%s", opinion->policy, opinion->dry_run ? " (dry run)" : "",
@@ -222,7 +221,7 @@ static int native_explain(lua_State *lua)
     const struct cluster *cluster = cluster_argument(lua);
     const struct app *app = app_argument(lua, cluster);
     lua_newtable(lua);
-    chain_explain(cluster->chain, app, add_opinion, lua);
+    chain_explain(cluster->host->chain, app, add_opinion, lua);
     return 1;
 }
 
@@ -251,51 +250,54 @@ static void open_api(lua_State *lua)
     lua_rawsetp(lua, LUA_REGISTRYINDEX, &tests_key);
 }
 
+/* Runs the file itself, whose calls of test() fill the list. */
 static void collect_tests(lua_State *lua, void *context)
 {
-    struct runner *runner = context;
+    struct test_runner *runner = context;
     open_api(lua);
-    sandbox_run_text(lua, runner->file, runner->text.data, runner->text.size);
+    sandbox_run_text(lua, runner->file, runner->text->str, runner->text->len);
     lua_rawgetp(lua, LUA_REGISTRYINDEX, &tests_key);
     runner->test_count = (int)lua_rawlen(lua, -1);
     if (runner->test_count == 0)
         luaL_error(lua, "%s has no tests: write test(\"name\", function() ... end)", runner->file);
 }
 
+/* Leaves runner->name NULL if --only skips the test. */
 static void run_test(lua_State *lua, void *context)
 {
-    struct runner *runner = context;
+    struct test_runner *runner = context;
     lua_rawgetp(lua, LUA_REGISTRYINDEX, &tests_key);
     lua_rawgeti(lua, -1, runner->current);
     lua_getfield(lua, -1, "name");
     const char *name = lua_tostring(lua, -1);
-    if (runner->only && !strstr(name, runner->only))
+    if (runner->run->only && !strstr(name, runner->run->only))
         return;
     runner->name = name;
     lua_getfield(lua, -2, "run");
     lua_call(lua, 0, 0);
 }
 
-static bool call_and_clean_up(struct sandbox *sandbox, sandbox_body *body, struct runner *runner,
-                              struct error *error)
+static bool call_and_clean_up(struct sandbox *sandbox, sandbox_body *body,
+                              struct test_runner *runner, struct error *error)
 {
     bool ok = sandbox_call(sandbox, body, runner, error);
-    list_each (cluster, &runner->clusters, struct cluster, link)
-        cluster_destroy(cluster);
+    while (runner->clusters->len > 0)
+        cluster_destroy(g_ptr_array_steal_index(runner->clusters, runner->clusters->len - 1));
     return ok;
 }
 
 void test_run_file(const struct test_run *run, const char *file)
 {
-    struct runner runner = {.call.question = &runner.question,
-                            .file = file,
-                            .only = run->only,
-                            .plugins = run->plugins};
-    struct sandbox *sandbox = sandbox_create(&test_limits);
     struct error error;
-    bool loaded = (sandbox || fail_memory(&error)) &&
-                  OLD_file_read_text(file, TEST_FILE_MAX, &runner.text, &error) &&
-                  call_and_clean_up(sandbox, collect_tests, &runner, &error);
+    g_autoptr(GString) text = file_read_text(file, TEST_FILE_MAX, &error);
+    g_autoptr(GPtrArray) clusters = g_ptr_array_new();
+    struct test_runner runner = {.call.question = &runner.question,
+                                 .run = run,
+                                 .file = file,
+                                 .text = text,
+                                 .clusters = clusters};
+    struct sandbox *sandbox = sandbox_create(&test_limits);
+    bool loaded = text && call_and_clean_up(sandbox, collect_tests, &runner, &error);
     if (!loaded)
         run->report(run->context, file, "loads", error.message);
     while (loaded && runner.current++ < runner.test_count) {
@@ -306,5 +308,4 @@ void test_run_file(const struct test_run *run, const char *file)
                         passed ? NULL : error.message);
     }
     sandbox_destroy(sandbox);
-    buffer_clear(&runner.text);
 }

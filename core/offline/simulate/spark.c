@@ -1,0 +1,553 @@
+/* Reads Spark's event logs. It first picks out the events that matter: the application, its
+ * profiles and executors, and how long the tasks of each stage took.
+ *
+ * Then it makes a job of them. The application's time is cut wherever a stage starts or ends, and
+ * each piece is a phase. A stage's task time is spread evenly over the pieces that it spans. */
+#include <math.h>
+
+#include "base/json/fields.h"
+#include "base/text.h"
+#include "offline/simulate/internal.h"
+
+enum { STAGES_MAX = PHASES_MAX / 2, TEXT_SIZE_MAX = 65536, APP_NAME_SIZE = 128 };
+
+#define MIB 1048576.0
+
+/* One attempt of a stage. */
+struct spark_stage {
+    int64_t key; /* its id and attempt */
+    int profile, tasks;
+    int64_t start_ms, end_ms; /* the end is 0 until it has one */
+    double task_ms, longest_task_ms;
+    struct node by_key;
+    struct link active;
+};
+
+struct spark_profile {
+    json_t *executor_requests, *task_requests; /* or NULL */
+    int cores;                                 /* that its executors came with; 0 if none came */
+    bool used;
+};
+
+/* What a log says about one run of an application. Zeroed, it is empty. */
+typedef struct spark_run {
+    char *id, *user;
+    char name[APP_NAME_SIZE];
+    int64_t start_ms, end_ms; /* 0 until they are known */
+    int64_t latest_ms;
+    json_t *properties;
+    struct spark_profile profiles[PROFILES_MAX];
+    int executors, peak_executors;
+    struct tree stages;
+} spark_run;
+
+static void spark_run_clear(struct spark_run *run)
+{
+    tree_each (stage, &run->stages, struct spark_stage, by_key) {
+        tree_remove(&stage->by_key);
+        g_free(stage);
+    }
+    for (int i = 0; i < PROFILES_MAX; i++) {
+        json_decref(run->profiles[i].executor_requests);
+        json_decref(run->profiles[i].task_requests);
+    }
+    json_decref(run->properties);
+    g_free(run->id);
+    g_free(run->user);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(spark_run, spark_run_clear)
+
+/* ---- Events ---- */
+
+/* Also keeps the latest time so far, which is the end of a log that is in progress. */
+static bool read_time(struct spark_run *run, const struct fields *fields, const char *key,
+                      int64_t *ms)
+{
+    if (!field_integer(fields, key, 0, TRACE_TIME_MAX_MS, ms))
+        return false;
+    run->latest_ms = MAX(run->latest_ms, *ms);
+    return true;
+}
+
+static bool read_profile_number(const struct fields *fields, int *number)
+{
+    *number = 0;
+    return field_count(fields, "Resource Profile Id", PROFILES_MAX - 1, number);
+}
+
+static void keep(json_t **slot, json_t *value)
+{
+    json_decref(*slot);
+    *slot = json_incref(value);
+}
+
+static bool on_environment(struct spark_run *run, const struct fields *event)
+{
+    keep(&run->properties, field_value(event, "Spark Properties"));
+    return true;
+}
+
+static bool on_start(struct spark_run *run, const struct fields *event)
+{
+    if (run->start_ms != 0)
+        return fail(event->error, ERROR_INVALID,
+                    "a second application starts here; give each its own file");
+    const char *name = "";
+    if (!field_text(event, "App Name", TEXT_SIZE_MAX, &name))
+        return false;
+    text_format(run->name, sizeof run->name, "%s", name);
+    return field_required(event, "Timestamp") &&
+           read_time(run, event, "Timestamp", &run->start_ms) &&
+           field_copy(event, "App ID", TEXT_SIZE_MAX, &run->id) &&
+           field_copy(event, "User", TEXT_SIZE_MAX, &run->user);
+}
+
+static bool on_end(struct spark_run *run, const struct fields *event)
+{
+    return field_required(event, "Timestamp") && read_time(run, event, "Timestamp", &run->end_ms);
+}
+
+static bool on_profile(struct spark_run *run, const struct fields *event)
+{
+    int number;
+    if (!read_profile_number(event, &number))
+        return false;
+    struct spark_profile *profile = &run->profiles[number];
+    keep(&profile->executor_requests, field_value(event, "Executor Resource Requests"));
+    keep(&profile->task_requests, field_value(event, "Task Resource Requests"));
+    return true;
+}
+
+static bool on_executor_added(struct spark_run *run, const struct fields *event)
+{
+    run->executors++;
+    run->peak_executors = MAX(run->peak_executors, run->executors);
+    struct fields info;
+    int number;
+    return fields_enter(event, "Executor Info", NULL, &info) &&
+           read_profile_number(&info, &number) &&
+           field_count(&info, "Total Cores", INT32_MAX, &run->profiles[number].cores);
+}
+
+static bool on_executor_removed(struct spark_run *run, const struct fields *event)
+{
+    (void)event;
+    run->executors -= run->executors > 0;
+    return true;
+}
+
+static int compare_stage(const void *key, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)key, container_of(node, struct spark_stage, by_key)->key);
+}
+
+/* Makes the stage if it is new. */
+static struct spark_stage *find_stage(struct spark_run *run, const struct fields *fields)
+{
+    int id = 0, attempt = 0;
+    if (!field_required(fields, "Stage ID") || !field_count(fields, "Stage ID", INT32_MAX, &id) ||
+        !field_count(fields, "Stage Attempt ID", INT32_MAX, &attempt))
+        return NULL;
+    int64_t key = (int64_t)id << 32 | attempt;
+    struct node *node = tree_find(&run->stages, &key, compare_stage);
+    if (node)
+        return container_of(node, struct spark_stage, by_key);
+    if (run->stages.count == STAGES_MAX) {
+        error_set(fields->error, ERROR_TOO_LARGE, "the app has over %d stages", STAGES_MAX);
+        return NULL;
+    }
+    struct spark_stage *stage = g_new(struct spark_stage, 1);
+    *stage = (struct spark_stage){.key = key, .start_ms = run->latest_ms};
+    tree_insert(&run->stages, &stage->by_key, &key, compare_stage);
+    return stage;
+}
+
+/* It was submitted, or has completed. */
+static bool on_stage(struct spark_run *run, const struct fields *event)
+{
+    struct fields info;
+    if (!fields_enter(event, "Stage Info", NULL, &info))
+        return false;
+    struct spark_stage *stage = find_stage(run, &info);
+    if (!stage || !read_profile_number(&info, &stage->profile))
+        return false;
+    run->profiles[stage->profile].used = true;
+    return field_count(&info, "Number of Tasks", INT32_MAX, &stage->tasks) &&
+           read_time(run, &info, "Submission Time", &stage->start_ms) &&
+           read_time(run, &info, "Completion Time", &stage->end_ms);
+}
+
+static bool on_task_end(struct spark_run *run, const struct fields *event)
+{
+    struct spark_stage *stage = find_stage(run, event);
+    struct fields info;
+    int64_t launch_ms = 0, finish_ms = 0;
+    if (!stage || !fields_enter(event, "Task Info", NULL, &info) ||
+        !read_time(run, &info, "Launch Time", &launch_ms) ||
+        !read_time(run, &info, "Finish Time", &finish_ms))
+        return false;
+    /* A finished task is reported again when its output is lost; the rerun has its own event. */
+    const char *reason =
+        json_string_value(json_object_get(field_value(event, "Task End Reason"), "Reason"));
+    if (launch_ms > 0 && finish_ms > launch_ms && !text_equal(reason, "Resubmitted")) {
+        stage->task_ms += (double)(finish_ms - launch_ms);
+        stage->longest_task_ms = fmax(stage->longest_task_ms, (double)(finish_ms - launch_ms));
+    }
+    return true;
+}
+
+static const struct spark_handler {
+    const char *kind;
+    bool (*handle)(struct spark_run *run, const struct fields *event);
+} handlers[] = {
+    {"SparkListenerTaskEnd", on_task_end},
+    {"SparkListenerStageSubmitted", on_stage},
+    {"SparkListenerStageCompleted", on_stage},
+    {"SparkListenerExecutorAdded", on_executor_added},
+    {"SparkListenerExecutorRemoved", on_executor_removed},
+    {"SparkListenerResourceProfileAdded", on_profile},
+    {"SparkListenerEnvironmentUpdate", on_environment},
+    {"SparkListenerApplicationStart", on_start},
+    {"SparkListenerApplicationEnd", on_end},
+};
+
+static const struct spark_handler *find_handler(const char *kind, size_t length)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(handlers); i++)
+        if (strlen(handlers[i].kind) == length && memcmp(handlers[i].kind, kind, length) == 0)
+            return &handlers[i];
+    return NULL;
+}
+
+/* Most of a log's bytes are in events of no interest, such as query plans, which may also nest
+ * deeper than a parser goes. Spark writes the kind first, so they need not be parsed. */
+static bool can_skip(const char *line)
+{
+    static const char opening[] = "{\"Event\":\"";
+    if (!g_str_has_prefix(line, opening) || !g_str_has_suffix(line, "}"))
+        return false;
+    const char *kind = line + strlen(opening);
+    return !find_handler(kind, strcspn(kind, "\""));
+}
+
+static bool read_event(void *run, const char *line, struct error *error)
+{
+    if (*line == '#' || can_skip(line))
+        return true;
+    json_auto_t *value = line_parse_json(line, error);
+    struct fields event;
+    const char *kind = "";
+    if (!value || !fields_open(&event, value, "", NULL, error) ||
+        !field_required(&event, "Event") || !field_text(&event, "Event", TEXT_SIZE_MAX, &kind))
+        return false;
+    const struct spark_handler *handler = find_handler(kind, strlen(kind));
+    return !handler || handler->handle(run, &event);
+}
+
+/* ---- From the application's settings to its profiles ---- */
+
+/* How the driver turns one profile's tasks into a demand. */
+struct spark_sizing {
+    const struct profile *profile; /* NULL if no stage used it */
+    enum demand_source source;
+    double slots;       /* tasks that one executor runs at once */
+    double least, most; /* executors */
+};
+
+static const char *property(const struct spark_run *run, const char *key)
+{
+    return json_string_value(json_object_get(run->properties, key));
+}
+
+static bool property_is(const struct spark_run *run, const char *key, const char *value)
+{
+    return g_ascii_strcasecmp(text_or_empty(property(run, key)), value) == 0;
+}
+
+static double property_number(const struct spark_run *run, const char *key, double otherwise)
+{
+    const char *text = text_or_empty(property(run, key));
+    char *end;
+    double number = strtod(text, &end);
+    return end != text && fabs(number) < INT32_MAX ? number : otherwise;
+}
+
+/* "4g", "512mb" or a bare number of MiB. */
+static double property_mib(const struct spark_run *run, const char *key, double otherwise)
+{
+    static const char units[] = "bkmgt";
+    char *end;
+    double number = strtod(text_or_empty(property(run, key)), &end);
+    if (!(number > 0))
+        return otherwise;
+    const char *unit = strchr(units, *end ? g_ascii_tolower(*end) : 'm');
+    return unit ? number * pow(1024, (double)(unit - units)) / MIB : otherwise;
+}
+
+/* Spark also takes "2min", and a bare number of seconds. */
+static int64_t idle_timeout_ms(const struct spark_run *run)
+{
+    static const char key[] = "spark.dynamicAllocation.executorIdleTimeout";
+    char text[32];
+    text_format(text, sizeof text, "%s", text_or_empty(property(run, key)));
+    if (g_str_has_suffix(text, "min"))
+        text[strlen(text) - 2] = '\0';
+    int64_t ms;
+    struct error unitless;
+    if (duration_parse(text, &ms, &unitless))
+        return ms;
+    return llround(fmax(0, property_number(run, key, DEFAULT_IDLE_TIMEOUT_MS / 1e3)) * SECOND_MS);
+}
+
+static double requested(const json_t *requests, const char *resource, double otherwise)
+{
+    double amount =
+        json_number_value(json_object_get(json_object_get(requests, resource), "Amount"));
+    return amount > 0 ? amount : otherwise;
+}
+
+/* As Spark sizes a container: the heap, its overhead, and what lies outside both. */
+static double executor_bytes(const struct spark_run *run, const json_t *requests)
+{
+    double heap = requested(requests, "memory", property_mib(run, "spark.executor.memory", 1024));
+    double factor = property_number(run, "spark.executor.memoryOverheadFactor", 0.1);
+    double overhead =
+        property_mib(run, "spark.executor.memoryOverhead", fmax(384, floor(heap * factor)));
+    return MIB * (heap + requested(requests, "memoryOverhead", overhead) +
+                  requested(requests, "offHeap", 0) + requested(requests, "pyspark.memory", 0));
+}
+
+static void set_amount(struct profile *profile, const char *resource, double amount)
+{
+    if (amount > 0)
+        amounts_set(&profile->resources, resource,
+                    llround(fmin(amount, (double)EXECUTOR_AMOUNT_MAX)));
+}
+
+static struct spark_sizing add_profile(const struct spark_run *run, int number, struct app *app)
+{
+    const struct spark_profile *seen = &run->profiles[number];
+    double cores = seen->cores > 0 ? seen->cores
+                                   : requested(seen->executor_requests, "cores",
+                                               property_number(run, "spark.executor.cores", 1));
+    double gpus = requested(seen->executor_requests, "gpu", 0);
+    double task_cores =
+        requested(seen->task_requests, "cpus", property_number(run, "spark.task.cpus", 1));
+    double task_gpus = requested(seen->task_requests, "gpu", 0);
+    double slots = fmin(cores / task_cores, task_gpus > 0 ? gpus / task_gpus : INFINITY);
+
+    char id[16];
+    struct profile *profile = app_add_profile(app, text_format(id, sizeof id, "%d", number));
+    set_amount(profile, "cpu", cores * 1000);
+    set_amount(profile, "memory", executor_bytes(run, seen->executor_requests));
+    set_amount(profile, "gpu", gpus);
+    struct spark_sizing sizing = {.profile = profile, .slots = fmax(1, fmin(floor(slots), 1e6))};
+
+    /* Spark allocates every profile but the default one dynamically. */
+    double least = property_number(run, "spark.executor.instances", run->peak_executors);
+    double most = least;
+    sizing.source = SOURCE_EXPLICIT;
+    if (property_is(run, "spark.dynamicAllocation.enabled", "true") || number != 0) {
+        sizing.source = SOURCE_INFERRED;
+        least = number == 0 ? property_number(run, "spark.dynamicAllocation.minExecutors", 0) : 0;
+        most = property_number(run, "spark.dynamicAllocation.maxExecutors", EXECUTORS_MAX);
+    }
+    sizing.most = CLAMP(most, 1, EXECUTORS_MAX);
+    sizing.least = CLAMP(least, 0, sizing.most);
+    return sizing;
+}
+
+static void describe_app(const struct spark_run *run, struct app *app)
+{
+    static const char label_prefix[] = "spark.damper.label.";
+    const char *key;
+    json_t *value;
+    json_object_foreach (run->properties, key, value)
+        if (g_str_has_prefix(key, label_prefix) && json_is_string(value))
+            pairs_set(&app->labels, key + strlen(label_prefix), json_string_value(value));
+    app->priority = (int)property_number(run, "spark.damper.priority", 0);
+    app->decommission = !property_is(run, "spark.decommission.enabled", "false");
+    app->shuffle = SHUFFLE_SERVICE;
+    const char *queue = property(run, "spark.damper.queue");
+    text_set(&app->asked_queue, queue ? queue : property(run, "spark.yarn.queue"));
+    text_set(&app->name, run->name);
+    text_set(&app->user, run->user);
+    text_set(&app->allocator, property(run, "spark.damper.allocator"));
+    text_set(&app->namespace, property(run, "spark.kubernetes.namespace"));
+}
+
+/* ---- From stages to phases ---- */
+
+/* The start or the end of a stage. */
+struct stage_edge {
+    int64_t at_ms;
+    struct spark_stage *stage;
+};
+
+/* Adds a phase for a piece of time in which the `active` stages ran. */
+static bool add_phase(struct sim_job *job, const struct spark_sizing *sizings,
+                      const struct list *active, int64_t length_ms, struct error *error)
+{
+    double tasks[PROFILES_MAX] = {0}, task_ms[PROFILES_MAX] = {0};
+    double least_ms = active->count == 0 ? (double)length_ms : 0;
+    list_each (stage, active, struct spark_stage, active) {
+        double part = (double)length_ms / (double)(stage->end_ms - stage->start_ms);
+        tasks[stage->profile] += fmax(1, stage->tasks);
+        task_ms[stage->profile] += stage->task_ms * part;
+        least_ms = fmax(least_ms, stage->longest_task_ms * part);
+    }
+    struct phase_load loads[PROFILES_MAX];
+    size_t count = 0;
+    for (int i = 0; i < PROFILES_MAX; i++) {
+        const struct spark_sizing *sizing = &sizings[i];
+        if (!sizing->profile)
+            continue;
+        double wanted = fmax(sizing->least, fmin(ceil(tasks[i] / sizing->slots), sizing->most));
+        loads[count++] = (struct phase_load){sizing->profile, sizing->source, (int)wanted,
+                                             task_ms[i] / sizing->slots};
+    }
+    return job_add_phase(job, least_ms, loads, count, error);
+}
+
+static int compare_edges(const void *a, const void *b)
+{
+    const struct stage_edge *left = a, *right = b;
+    return COMPARE(left->at_ms, right->at_ms);
+}
+
+/* Sweeps over the edges in order of time, and keeps the stages that are running. */
+static bool add_phases(const struct spark_run *run, const struct spark_sizing *sizings,
+                       struct sim_job *job, struct error *error)
+{
+    g_autoptr(GArray) edges = g_array_new(false, false, sizeof(struct stage_edge));
+    tree_each (stage, &run->stages, struct spark_stage, by_key) {
+        if (stage->end_ms == 0)
+            stage->end_ms = run->end_ms;
+        stage->end_ms = MAX(stage->end_ms, stage->start_ms + 1);
+        struct stage_edge both[] = {{stage->start_ms, stage}, {stage->end_ms, stage}};
+        g_array_append_vals(edges, both, 2);
+    }
+    g_array_sort(edges, compare_edges);
+
+    struct list active = {0};
+    int64_t from_ms = run->start_ms;
+    for (guint i = 0; i < edges->len; i++) {
+        struct stage_edge edge = g_array_index(edges, struct stage_edge, i);
+        if (edge.at_ms > from_ms) {
+            if (!add_phase(job, sizings, &active, edge.at_ms - from_ms, error))
+                return false;
+            from_ms = edge.at_ms;
+        }
+        if (edge.at_ms == edge.stage->start_ms)
+            list_append(&active, &edge.stage->active);
+        else
+            list_remove(&edge.stage->active);
+    }
+    return add_phase(job, sizings, &active, run->end_ms - from_ms, error);
+}
+
+static bool add_job(struct spark_run *run, bool in_progress, struct sim_workload *workload,
+                    struct error *error)
+{
+    if (in_progress && run->start_ms == 0) {
+        notes_add(&workload->notes, "left out: an event log in progress that has no app yet");
+        return true;
+    }
+    if (run->start_ms == 0)
+        return fail(error, ERROR_INVALID, "the log ends with no SparkListenerApplicationStart");
+    if (run->end_ms == 0 && !in_progress)
+        return fail(error, ERROR_INVALID,
+                    "the log is cut off: it has no SparkListenerApplicationEnd; "
+                    "to replay what there is, end its name with .inprogress");
+    if (run->end_ms == 0) {
+        notes_add(&workload->notes, "replayed as far as it goes: an event log in progress");
+        run->end_ms = run->latest_ms;
+    }
+    struct sim_job *job = workload_add_job(workload, text_or_empty(run->id), run->start_ms, error);
+    if (!job)
+        return false;
+    job->idle_timeout_ms = idle_timeout_ms(run);
+    describe_app(run, job->registration);
+    struct spark_sizing sizings[PROFILES_MAX] = {0};
+    for (int i = 0; i < PROFILES_MAX; i++)
+        if (i == 0 || run->profiles[i].used)
+            sizings[i] = add_profile(run, i, job->registration);
+    return add_phases(run, sizings, job, error);
+}
+
+/* ---- Files ---- */
+
+static bool read_last_file(struct spark_run *run, struct trace_input *input, bool in_progress,
+                           struct sim_workload *workload, struct error *error)
+{
+    if (in_progress)
+        input_allow_torn_end(input);
+    if (!input_each_line(input, read_event, run, error))
+        return false;
+    if (!add_job(run, in_progress, workload, error))
+        return input_fail_at_line(input, error);
+    return true;
+}
+
+bool spark_read(struct trace_input *input, bool in_progress, struct sim_workload *workload,
+                struct error *error)
+{
+    g_auto(spark_run) run = {0};
+    return read_last_file(&run, input, in_progress, workload, error);
+}
+
+/* The N of a rolling log's FOLDER/events_N_APP; 0 for any other file. */
+static long part_number(const char *path)
+{
+    const char *name = strrchr(path, '/');
+    if (!g_str_has_prefix(name, "/events_"))
+        return 0;
+    char *end;
+    long number = strtol(name + strlen("/events_"), &end, 10);
+    return number > 0 && number < INT_MAX && *end == '_' ? number : 0;
+}
+
+bool spark_is_rolling_log(const GPtrArray *paths)
+{
+    for (guint i = 0; i < paths->len; i++)
+        if (part_number(paths->pdata[i]) ||
+            g_str_has_prefix(strrchr(paths->pdata[i], '/'), "/appstatus_"))
+            return true;
+    return false;
+}
+
+bool spark_read_rolling_log(const char *folder, const GPtrArray *paths,
+                            struct sim_workload *workload, struct error *error)
+{
+    long last = 0;
+    bool in_progress = false;
+    for (guint i = 0; i < paths->len; i++) {
+        const char *path = paths->pdata[i];
+        if (g_str_has_suffix(path, ".compact")) {
+            notes_add(&workload->notes,
+                      "left out: a compacted event log, which has lost its finished stages");
+            return true;
+        }
+        in_progress |= g_str_has_suffix(path, ".inprogress");
+        last = MAX(last, part_number(path));
+    }
+    if (last == 0 && in_progress)
+        return true; /* the application has not written its first file yet */
+
+    g_auto(spark_run) run = {0};
+    long next = 1;
+    for (guint i = 0; i < paths->len; i++) {
+        if (part_number(paths->pdata[i]) != next)
+            continue;
+        g_autoptr(trace_input) input = input_open(paths->pdata[i], error);
+        if (!input)
+            return false;
+        if (next++ == last)
+            return read_last_file(&run, input, in_progress, workload, error);
+        if (!input_each_line(input, read_event, &run, error))
+            return false;
+    }
+    return fail(error, ERROR_INVALID, "%s: the rolling log lacks its file events_%ld_*", folder,
+                next);
+}
