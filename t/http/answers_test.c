@@ -24,13 +24,12 @@ static void thousands_of_pipelined_requests_are_all_answered(void)
 {
     rig_start(&rig, NULL);
     struct peer peer = peer_connect(&rig);
-    struct buffer requests = {0};
+    g_autoptr(GString) requests = g_string_new("");
     for (int i = 1; i <= 5000; i++)
-        buffer_printf(&requests, "GET /%d HTTP/1.1\r\n\r\n", i);
-    peer_send(&peer, requests.data);
+        g_string_append_printf(requests, "GET /%d HTTP/1.1\r\n\r\n", i);
+    peer_send(&peer, requests->str);
     peer_await(&peer, "/<5000>");
     CHECK_INT((int64_t)http_server_counts(rig.server).requests, 5000);
-    buffer_clear(&requests);
     peer_close(&peer);
     rig_stop(&rig);
 }
@@ -113,8 +112,8 @@ static void a_slow_reader_has_a_bounded_backlog_and_can_catch_up(void)
     http_stream_end(rig.held);
     shutdown(peer.fd, SHUT_WR);
     const char *all = peer_await_end(&peer);
-    CHECK(peer.got.size > written);
-    CHECK_TEXT(all + peer.got.size - 11, "last\r\n0\r\n\r\n");
+    CHECK(peer.got->len > written);
+    CHECK_TEXT(all + peer.got->len - 11, "last\r\n0\r\n\r\n");
     peer_close(&peer);
     rig_stop(&rig);
 }

@@ -11,16 +11,15 @@ static struct rig rig;
 /* Sends the start, then the filler so many times, and then a blank line. */
 static void check_answer(const char *start, const char *filler, int times, const char *expected)
 {
-    struct buffer request = {0};
-    buffer_append_text(&request, start);
+    g_autoptr(GString) request = g_string_new("");
+    g_string_append(request, start);
     while (times-- > 0)
-        buffer_append_text(&request, filler);
-    buffer_append_text(&request, "\r\n\r\n");
+        g_string_append(request, filler);
+    g_string_append(request, "\r\n\r\n");
     struct peer peer = peer_connect(&rig);
-    peer_send(&peer, request.data);
+    peer_send(&peer, request->str);
     peer_await(&peer, expected);
     peer_close(&peer);
-    buffer_clear(&request);
 }
 
 static void heads_are_bounded(void)

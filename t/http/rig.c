@@ -1,3 +1,4 @@
+/* The clients are non-blocking sockets in the same thread, so each wait turns the loop. */
 #include "rig.h"
 
 #include <errno.h>
@@ -16,17 +17,17 @@ static time_t started;
 
 static void describe(struct http_request *request)
 {
-    struct buffer text = {0};
-    buffer_printf(&text, "%s ", request->method);
+    g_autoptr(GString) text = g_string_new("");
+    g_string_append_printf(text, "%s ", request->method);
     for (size_t i = 0; i < request->segment_count; i++)
-        buffer_printf(&text, "/<%s>", request->segments[i]);
+        g_string_append_printf(text, "/<%s>", request->segments[i]);
     for (size_t i = 0; i < request->query_count; i++)
-        buffer_printf(&text, " ?<%s>=<%s>", request->query[i].name, request->query[i].value);
+        g_string_append_printf(text, " ?<%s>=<%s>", request->query[i].name,
+                               request->query[i].value);
     if (http_request_header(request, "x-note"))
-        buffer_printf(&text, " note<%s>", http_request_header(request, "x-note"));
-    buffer_printf(&text, " [%s]", request->body);
-    http_respond(request, &(struct http_response){200, "text/plain", NULL, text.data, text.size});
-    buffer_clear(&text);
+        g_string_append_printf(text, " note<%s>", http_request_header(request, "x-note"));
+    g_string_append_printf(text, " [%s]", request->body);
+    http_respond(request, &(struct http_response){200, "text/plain", NULL, text->str, text->len});
 }
 
 static void handle(struct http_request *request, void *context)
@@ -99,7 +100,7 @@ void rig_answer(struct rig *rig, const char *body)
 
 struct peer peer_connect(struct rig *rig)
 {
-    struct peer peer = {.rig = rig, .fd = socket(AF_INET, SOCK_STREAM, 0)};
+    struct peer peer = {.rig = rig, .fd = socket(AF_INET, SOCK_STREAM, 0), .got = g_string_new("")};
     struct sockaddr_in address;
     uv_ip4_addr("127.0.0.1", http_server_port(rig->server), &address);
     if (peer.fd < 0 || !CHECK(connect(peer.fd, (struct sockaddr *)&address, sizeof address) == 0))
@@ -132,26 +133,26 @@ static const char *receive(struct peer *peer)
     char bytes[65536];
     ssize_t size;
     while ((size = recv(peer->fd, bytes, sizeof bytes, MSG_DONTWAIT)) > 0)
-        buffer_append(&peer->got, bytes, (size_t)size);
+        g_string_append_len(peer->got, bytes, size);
     peer->ended = size == 0 || errno != EAGAIN;
-    return text_or_empty(peer->got.data);
+    return peer->got->str;
 }
 
 const char *peer_await(struct peer *peer, const char *text)
 {
     RIG_UNTIL(peer->rig, strstr(receive(peer), text) || peer->ended);
-    CHECK_CONTAINS(text_or_empty(peer->got.data), text);
-    return text_or_empty(peer->got.data);
+    CHECK_CONTAINS(peer->got->str, text);
+    return peer->got->str;
 }
 
 const char *peer_await_end(struct peer *peer)
 {
     RIG_UNTIL(peer->rig, receive(peer) && peer->ended);
-    return text_or_empty(peer->got.data);
+    return peer->got->str;
 }
 
 void peer_close(struct peer *peer)
 {
     close(peer->fd);
-    buffer_clear(&peer->got);
+    g_string_free(peer->got, true);
 }

@@ -4,7 +4,6 @@
  * description of itself: `PUT /a/b ?name=value [body]`. */
 #pragma once
 
-#include "base/buffer.h"
 #include "net/http/http.h"
 
 struct rig {
@@ -18,7 +17,7 @@ struct rig {
 struct peer {
     struct rig *rig;
     int fd;
-    struct buffer got;
+    GString *got;
     bool ended;
 };
 

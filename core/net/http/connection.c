@@ -1,19 +1,13 @@
 /* One client's connection: reads, hands requests to the handler one at a time, writes, and closes.
  * Whatever happens to it, connection_work() decides what comes next. */
-#include "net/http/connection.h"
-
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+
+#include "net/http/internal.h"
 
 /* A client that pipelines is read and served only this far ahead of what it has taken. */
 enum { AHEAD_BYTES = 65536 };
 enum { KEEPALIVE_SECONDS = 60, TLS_HANDSHAKE_BYTE = 0x16 };
-
-struct sending {
-    uv_write_t write;
-    struct buffer bytes;
-};
 
 static uv_stream_t *stream_of(struct connection *connection)
 {
@@ -67,8 +61,8 @@ static void release(struct connection *connection)
         exchange->abandoned(exchange->context);
     request_reset(connection);
     tls_session_destroy(connection->tls);
-    buffer_clear(&connection->input);
-    buffer_clear(&connection->output);
+    bytes_clear(&connection->input);
+    bytes_clear(&connection->output);
     server_forget(connection);
     g_free(connection);
 }
@@ -78,65 +72,57 @@ static void release(struct connection *connection)
 static void on_written(uv_write_t *write, int status)
 {
     struct connection *connection = write->handle->data;
-    buffer_clear(&connection->sending->bytes);
-    g_free(connection->sending);
-    connection->sending = NULL;
+    g_string_free(write->data, true);
+    g_clear_pointer(&connection->sending, g_free);
     if (status < 0)
         connection_close(connection);
     if (is_closing(connection))
         return;
-    connection_wait(connection, WAIT_HANDLER); /* progress: the reader's time starts anew */
+    connection_wait(connection, WAIT_HANDLER); /* this restarts the write timeout */
     connection_work(connection);
 }
 
-/* Takes the buffer's bytes. */
-static bool send_rest(struct connection *connection, struct buffer *bytes, size_t sent)
+/* Writes what the socket takes at once. For the rest it queues a write, which takes over *bytes. */
+static bool send_bytes(struct connection *connection, GString **bytes)
 {
-    struct sending *sending = malloc(sizeof *sending);
-    uv_buf_t rest = {.base = bytes->data + sent, .len = bytes->size - sent};
-    if (!sending || uv_write(&sending->write, stream_of(connection), &rest, 1, on_written) != 0) {
-        g_free(sending);
+    uv_buf_t rest = {.base = (*bytes)->str, .len = (*bytes)->len};
+    int sent = uv_try_write(stream_of(connection), &rest, 1);
+    if (sent < 0 && sent != UV_EAGAIN)
         return false;
-    }
-    sending->bytes = *bytes;
-    *bytes = (struct buffer){0};
-    connection->sending = sending;
+    rest.base += MAX(sent, 0);
+    rest.len -= (size_t)MAX(sent, 0);
+    if (rest.len == 0)
+        return true;
+    g_autofree uv_write_t *write = g_new(uv_write_t, 1);
+    if (uv_write(write, stream_of(connection), &rest, 1, on_written) != 0)
+        return false;
+    write->data = g_steal_pointer(bytes);
+    connection->sending = g_steal_pointer(&write);
     connection->unsent_bytes = rest.len;
     return true;
-}
-
-static bool send_bytes(struct connection *connection, struct buffer *bytes)
-{
-    if (bytes->size == 0)
-        return true;
-    uv_buf_t all = {.base = bytes->data, .len = bytes->size};
-    int sent = uv_try_write(stream_of(connection), &all, 1);
-    if (sent == UV_EAGAIN)
-        sent = 0;
-    return sent >= 0 && ((size_t)sent == bytes->size || send_rest(connection, bytes, (size_t)sent));
 }
 
 void connection_flush(struct connection *connection)
 {
     if (connection->sending || is_closing(connection))
         return;
-    struct buffer *output = &connection->output, *wire = output;
-    bool ok = !output->failed;
+    g_autoptr(GString) bytes = g_steal_pointer(&connection->output);
+    bool ok = true;
     if (connection->tls) {
-        ok = ok && tls_encrypt(connection->tls, output->data, output->size);
+        if (bytes_length(bytes))
+            ok = tls_encrypt(connection->tls, bytes->str, bytes->len);
         if (connection->phase == PHASE_DONE)
             tls_end(connection->tls);
-        buffer_clear(output);
-        wire = tls_wire(connection->tls);
+        bytes_clear(&bytes);
+        bytes = tls_take_output(connection->tls); /* the handshake's records too */
     }
-    if (!ok || wire->failed || !send_bytes(connection, wire))
+    if (!ok || (bytes_length(bytes) && !send_bytes(connection, &bytes)))
         connection_close(connection);
-    buffer_clear(wire);
 }
 
 size_t connection_backlog(const struct connection *connection)
 {
-    return connection->output.size + connection->socket.write_queue_size;
+    return bytes_length(connection->output) + connection->socket.write_queue_size;
 }
 
 void connection_finish(struct connection *connection)
@@ -158,24 +144,24 @@ static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
     *buffer = uv_buf_init(server->scratch, sizeof server->scratch);
 }
 
-static void hear_first_byte(struct connection *connection, char byte)
+static void on_first_byte(struct connection *connection, char byte)
 {
     const struct http_tls *tls = connection->server->tls;
-    connection->heard = true;
+    connection->got_byte = true;
     if (tls && byte != TLS_HANDSHAKE_BYTE)
         response_refuse(connection, 400, "invalid", "this server speaks TLS: use https://");
-    else if (tls && !(connection->tls = tls_session_create(tls)))
-        connection_close(connection);
+    else if (tls)
+        connection->tls = tls_session_create(tls);
 }
 
 static void take_bytes(struct connection *connection, const char *bytes, size_t size)
 {
-    if (!connection->heard)
-        hear_first_byte(connection, bytes[0]);
+    if (!connection->got_byte)
+        on_first_byte(connection, bytes[0]);
     if (connection->phase == PHASE_DONE)
         connection->lingers = true;
     else if (!connection->tls)
-        buffer_append(&connection->input, bytes, size);
+        bytes_append(&connection->input, bytes, size);
     else if (!tls_decrypt(connection->tls, bytes, size, &connection->input))
         connection->input_ended = true;
 }
@@ -186,14 +172,15 @@ static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer)
     if (size > 0)
         take_bytes(connection, buffer->base, (size_t)size);
     connection->input_ended |= size == UV_EOF;
-    if (connection->input.failed || (size < 0 && size != UV_EOF))
+    if (size < 0 && size != UV_EOF)
         connection_close(connection);
     connection_work(connection);
 }
 
+/* Backpressure: stops reading while enough input is waiting to be parsed. */
 static void pace_reading(struct connection *connection)
 {
-    bool wanted = !connection->input_ended && connection->input.size < AHEAD_BYTES;
+    bool wanted = !connection->input_ended && bytes_length(connection->input) < AHEAD_BYTES;
     if (wanted == connection->reading)
         return;
     connection->reading = wanted;
@@ -208,53 +195,54 @@ static void pace_reading(struct connection *connection)
 static void dispatch(struct connection *connection)
 {
     struct http_server *server = connection->server;
-    connection->served = true;
+    connection->got_request = true;
     server->counts.requests++;
     connection_wait(connection, WAIT_HANDLER);
     server->options.handle(&connection->exchange.request, server->options.context);
 }
 
-/* A server that is only full must not look dead. It still hangs up as on any client too many. */
+/* A health probe is answered even over the connection limit, or Kubernetes would restart a server
+ * that is only full. The connection is still closed soon, like any other over the limit. */
 static bool is_probe(const struct connection *connection)
 {
     const char *probe = connection->server->options.probe;
-    return connection->exchange.begun ||
-           (probe && connection->input.size >= strlen(probe) &&
-            memcmp(connection->input.data, probe, strlen(probe)) == 0);
+    return connection->exchange.begun || (probe && g_str_has_prefix(connection->input->str, probe));
 }
 
 static void serve_input(struct connection *connection)
 {
-    struct buffer *input = &connection->input;
+    GString *input = connection->input;
+    if (!input)
+        return;
     size_t used = 0;
-    if (connection->over_limit && connection->phase == PHASE_READING && input->size &&
-        !is_probe(connection))
+    if (connection->over_limit && connection->phase == PHASE_READING && !is_probe(connection))
         response_refuse(connection, 503, "too_many_connections",
                         "the server has no room for another connection (http.max_connections, or "
                         "its limit on open files); try again");
-    while (used < input->size && connection->phase == PHASE_READING && !connection->sending &&
+    while (used < input->len && connection->phase == PHASE_READING && !connection->sending &&
            !is_closing(connection)) {
-        used += request_parse(connection, input->data + used, input->size - used);
+        used += request_parse(connection, input->str + used, input->len - used);
         if (connection->phase == PHASE_HANDLING)
             dispatch(connection);
-        if (connection->output.size >= AHEAD_BYTES)
+        if (bytes_length(connection->output) >= AHEAD_BYTES)
             connection_flush(connection);
     }
-    connection->lingers |= connection->phase == PHASE_DONE && used < input->size;
-    if (used == input->size || connection->phase == PHASE_DONE)
-        buffer_clear(input);
+    connection->lingers |= connection->phase == PHASE_DONE && used < input->len;
+    if (used == input->len || connection->phase == PHASE_DONE)
+        bytes_clear(&connection->input);
     else
-        buffer_consume(input, used);
+        g_string_erase(input, 0, (gssize)used);
 }
 
 static bool expects_no_more(const struct connection *connection)
 {
-    return connection->phase == PHASE_READING && connection->input.size == 0 &&
+    return connection->phase == PHASE_READING && !connection->input &&
            (connection->input_ended ||
             (connection->server->closing && !connection->exchange.begun));
 }
 
-/* Everything is written. Closing with bytes unread would reset the connection. */
+/* Ends a connection whose output is all written. Closing a socket with unread bytes sends a reset,
+ * which can cost the client its answer. So if it may still be sending, only our half is shut. */
 static void hang_up(struct connection *connection)
 {
     uv_os_fd_t fd;
@@ -268,7 +256,8 @@ static void hang_up(struct connection *connection)
     connection_wait(connection, WAIT_HANGUP);
 }
 
-static void settle(struct connection *connection)
+/* Decides what the connection waits for next, and so which timeout applies. */
+static void choose_wait(struct connection *connection)
 {
     const struct exchange *exchange = &connection->exchange;
     if (handler_has_request(connection) && exchange->abandoned && connection->input_ended)
@@ -283,7 +272,7 @@ static void settle(struct connection *connection)
         connection_wait(connection, WAIT_HANGUP);
     else
         connection_wait(connection,
-                        exchange->begun || !connection->served ? WAIT_REQUEST : WAIT_IDLE);
+                        exchange->begun || !connection->got_request ? WAIT_REQUEST : WAIT_IDLE);
 }
 
 static void report_drain(struct connection *connection)
@@ -312,15 +301,13 @@ void connection_work(struct connection *connection)
     if (!is_closing(connection))
         pace_reading(connection);
     if (!is_closing(connection))
-        settle(connection);
+        choose_wait(connection);
     report_drain(connection);
 }
 
 struct connection *connection_accept(struct http_server *server)
 {
-    struct connection *connection = calloc(1, sizeof *connection);
-    if (!connection)
-        return NULL;
+    struct connection *connection = g_new0(struct connection, 1);
     connection->server = server;
     server->counts.connections++;
     request_reset(connection);

@@ -66,7 +66,7 @@ struct http_response {
     size_t body_size;
 };
 
-/* These answer and free the request. If memory runs out, the connection is closed instead. */
+/* These answer and free the request. */
 void http_respond(struct http_request *request, const struct http_response *response);
 
 /* {"error": {"code": CODE, "message": MESSAGE}}, with the status and code of the error's kind. */
@@ -96,12 +96,15 @@ void http_stream_break(struct http_request *request);
 struct http_tls;
 
 struct http_tls *http_tls_load(const char *cert_file, const char *key_file, struct error *error);
+
+/* These add a reference and drop one. Both take NULL. */
+struct http_tls *tls_share(const struct http_tls *tls);
 void http_tls_free(struct http_tls *tls);
 
 enum { HTTP_PIN_SIZE = 64 };
 
-/* The hash of its public key, as curl takes it: "sha256//BASE64". False for want of memory. */
-bool http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE]);
+/* The hash of its public key, as curl takes it: "sha256//BASE64". */
+bool http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE]); /* TRANSITIONAL: void */
 
 struct http_server;
 
@@ -110,7 +113,7 @@ struct http_server_options {
     int port;         /* 0 for any that is free */
     struct http_limits limits;
     const struct http_tls *tls; /* NULL for plain HTTP; the server takes its own reference */
-    const char *probe;          /* how a request begins that is served even over max_connections */
+    const char *probe; /* a request that starts with this is served even over max_connections */
     void (*handle)(struct http_request *request, void *context);
     void *context;
 };

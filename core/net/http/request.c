@@ -1,22 +1,11 @@
 /* Turns a connection's bytes into a request, within the limits. */
-#include <ctype.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-
 #include "base/text.h"
-#include "net/http/connection.h"
+#include "net/http/internal.h"
 
 enum { HEADERS_MAX = 128, TARGET_PARTS_MAX = 256 };
 
 /* What a parser's callback returns. */
-enum { GO_ON = 0, REFUSED = -1 };
-
-static int refuse_memory(struct connection *connection)
-{
-    response_refuse(connection, 503, "unavailable", "out of memory; try again");
-    return REFUSED;
-}
+enum { CONTINUE = 0, REFUSED = -1 };
 
 static int refuse_body(struct connection *connection)
 {
@@ -28,48 +17,39 @@ static int refuse_body(struct connection *connection)
 
 /* ---- The target ---- */
 
-static int hex_value(char digit)
+/* Decodes %XX in place. False for a malformed escape, or for %00. */
+static bool unescape(char *text)
 {
-    return isdigit((unsigned char)digit) ? digit - '0' : tolower((unsigned char)digit) - 'a' + 10;
+    if (!strchr(text, '%'))
+        return true;
+    g_autofree char *plain = g_uri_unescape_string(text, NULL);
+    if (!plain)
+        return false;
+    g_strlcpy(text, plain, strlen(text));
+    return true;
 }
 
-/* Decodes *text up to one of `ends`, into *out, and moves both on. NULL for a bad escape. */
-static const char *decode(const char **text, const char *ends, char plus, char **out)
+/* Cuts `text`, a copy of the target, into the path's segments and the query's fields. */
+static bool split_target(struct http_request *request, const char **segments,
+                         struct http_field *query, char *text)
 {
-    const char *start = *out, *at = *text;
-    for (const char *end = at + strcspn(at, ends); at < end; at++) {
-        char byte = (char)(*at == '+' ? plus : *at);
-        if (byte == '%') {
-            if (!isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))
-                return NULL;
-            byte = (char)(hex_value(at[1]) * 16 + hex_value(at[2]));
-            at += 2;
-        }
-        if (!byte)
-            return NULL;
-        *(*out)++ = byte;
-    }
-    *(*out)++ = '\0';
-    *text = at;
-    return start;
-}
-
-static bool decode_target(struct http_request *request, const char **segments,
-                          struct http_field *query, char *out)
-{
-    const char *at = request->target;
-    while (at += strspn(at, "/"), *at && *at != '?')
-        if (!(segments[request->segment_count++] = decode(&at, "/?", '+', &out)))
-            return false;
-    for (at += *at == '?'; at += strspn(at, "&"), *at;) {
-        struct http_field *field = &query[request->query_count++];
-        field->name = decode(&at, "=&", ' ', &out);
-        at += *at == '=';
-        if (!field->name || !(field->value = decode(&at, "&", ' ', &out)))
-            return false;
-    }
     request->segments = segments;
     request->query = query;
+    char *path = strsep(&text, "?"), *part, *rest;
+    for (part = strtok_r(path, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
+        if (!unescape(part))
+            return false;
+        segments[request->segment_count++] = part;
+    }
+    while ((part = strsep(&text, "&"))) {
+        if (!*part)
+            continue;
+        g_strdelimit(part, "+", ' ');
+        char *name = strsep(&part, "=");
+        if (!unescape(name) || (part && !unescape(part)))
+            return false;
+        query[request->query_count++] = (struct http_field){name, text_or_empty(part)};
+    }
     return true;
 }
 
@@ -91,17 +71,17 @@ static size_t count_bytes(const char *text, const char *bytes)
     return count;
 }
 
+/* Points the headers into the head, with names in lower case and values trimmed. */
 static void index_headers(struct exchange *exchange, struct http_field *headers)
 {
-    char *at = exchange->head.data + strlen(exchange->head.data) + 1;
+    char *at = exchange->head->str + strlen(exchange->head->str) + 1;
     for (size_t i = 0; i < exchange->request.header_count; i++) {
         headers[i].name = at;
         for (; *at; at++)
-            *at = (char)tolower((unsigned char)*at);
-        headers[i].value = ++at;
-        at += strlen(at) + 1;
-        for (char *last = at - 2; last >= headers[i].value && isblank((unsigned char)*last); last--)
-            *last = '\0';
+            *at = g_ascii_tolower(*at);
+        char *value = at + 1;
+        at = value + strlen(value) + 1;
+        headers[i].value = g_strchomp(value);
     }
     exchange->request.headers = headers;
 }
@@ -111,7 +91,7 @@ static int index_head(struct connection *connection)
 {
     struct exchange *exchange = &connection->exchange;
     struct http_request *request = &exchange->request;
-    request->target = origin_form(exchange->head.data);
+    request->target = origin_form(exchange->head->str);
     size_t segments = count_bytes(request->target, "/") + 1;
     size_t query = count_bytes(request->target, "?&");
     if (segments + query > TARGET_PARTS_MAX) {
@@ -119,16 +99,15 @@ static int index_head(struct connection *connection)
                         TARGET_PARTS_MAX);
         return REFUSED;
     }
-    size_t field_count = request->header_count + query;
-    struct http_field *fields = malloc(field_count * sizeof *fields + segments * sizeof(char *) +
-                                       strlen(request->target) + query + 2);
+    size_t field_count = request->header_count + query, size = strlen(request->target) + 1;
+    struct http_field *fields =
+        g_malloc(field_count * sizeof *fields + segments * sizeof(char *) + size);
     exchange->index = fields;
-    if (!fields)
-        return refuse_memory(connection);
     index_headers(exchange, fields);
     const char **path = (void *)(fields + field_count);
-    if (decode_target(request, path, fields + request->header_count, (char *)(path + segments)))
-        return GO_ON;
+    char *text = memcpy(path + segments, request->target, size);
+    if (split_target(request, path, fields + request->header_count, text))
+        return CONTINUE;
     response_refuse(connection, 400, "invalid",
                     "the URL has a bad escape: %% takes two hex digits, other than 00");
     return REFUSED;
@@ -140,9 +119,9 @@ static int on_head_text(llhttp_t *parser, const char *bytes, size_t size)
 {
     struct connection *connection = parser->data;
     struct exchange *exchange = &connection->exchange;
-    if (exchange->headers_parsed || buffer_append(&exchange->head, bytes, size))
-        return GO_ON;
-    return refuse_memory(connection);
+    if (!exchange->headers_parsed)
+        bytes_append(&exchange->head, bytes, size);
+    return CONTINUE;
 }
 
 static int on_head_text_end(llhttp_t *parser)
@@ -177,17 +156,18 @@ static int on_headers_complete(llhttp_t *parser)
         return refuse_body(connection);
     if (index_head(connection) == REFUSED)
         return REFUSED;
+    static const char go_ahead[] = "HTTP/1.1 100 Continue\r\n\r\n";
     const char *expect = http_request_header(&exchange->request, "expect");
-    if (expect && strcasecmp(expect, "100-continue") == 0 && !exchange->is_http_1_0)
-        buffer_append_text(&connection->output, "HTTP/1.1 100 Continue\r\n\r\n");
-    return GO_ON;
+    if (expect && g_ascii_strcasecmp(expect, "100-continue") == 0 && !exchange->is_http_1_0)
+        bytes_append(&connection->output, go_ahead, strlen(go_ahead));
+    return CONTINUE;
 }
 
 static int on_body(llhttp_t *parser, const char *bytes, size_t size)
 {
     struct connection *connection = parser->data;
     struct http_server *server = connection->server;
-    if (connection->exchange.body.size + size > server->options.limits.max_body_bytes)
+    if (bytes_length(connection->exchange.body) + size > server->options.limits.max_body_bytes)
         return refuse_body(connection);
     if (server->buffered_bytes + size > server->options.limits.max_buffered_bytes) {
         response_refuse(
@@ -195,10 +175,9 @@ static int on_body(llhttp_t *parser, const char *bytes, size_t size)
             "too many large requests are under way (http.max_buffered_size); try again");
         return REFUSED;
     }
-    if (!buffer_append(&connection->exchange.body, bytes, size))
-        return refuse_memory(connection);
+    bytes_append(&connection->exchange.body, bytes, size);
     server->buffered_bytes += size;
-    return GO_ON;
+    return CONTINUE;
 }
 
 static int on_message_complete(llhttp_t *parser)
@@ -206,10 +185,10 @@ static int on_message_complete(llhttp_t *parser)
     struct connection *connection = parser->data;
     struct exchange *exchange = &connection->exchange;
     exchange->keep_alive = llhttp_should_keep_alive(parser);
-    exchange->request.body = text_or_empty(exchange->body.data);
-    exchange->request.body_size = exchange->body.size;
+    exchange->request.body = exchange->body ? exchange->body->str : "";
+    exchange->request.body_size = bytes_length(exchange->body);
     connection->phase = PHASE_HANDLING;
-    return HPE_PAUSED;
+    return HPE_PAUSED; /* the next request is parsed only once this one is answered */
 }
 
 static const llhttp_settings_t callbacks = {
@@ -280,7 +259,7 @@ void request_reset(struct connection *connection)
 {
     struct exchange *exchange = &connection->exchange;
     http_request_drop_body(&exchange->request);
-    buffer_clear(&exchange->head);
+    bytes_clear(&exchange->head);
     g_free(exchange->index);
     *exchange = (struct exchange){0};
     llhttp_init(&connection->parser, HTTP_REQUEST, &callbacks);
@@ -310,8 +289,8 @@ const char *http_request_query(const struct http_request *request, const char *n
 void http_request_drop_body(struct http_request *request)
 {
     struct connection *connection = connection_of(request);
-    connection->server->buffered_bytes -= connection->exchange.body.size;
-    buffer_clear(&connection->exchange.body);
+    connection->server->buffered_bytes -= bytes_length(connection->exchange.body);
+    bytes_clear(&connection->exchange.body);
     request->body = "";
     request->body_size = 0;
 }

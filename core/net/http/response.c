@@ -1,9 +1,7 @@
-/* Formats answers into a connection's output. A failed append shows when that is flushed. */
-#include <string.h>
-
+/* Formats answers into a connection's output. Nothing is sent until that is flushed. */
 #include "base/json/writer.h"
 #include "base/text.h"
-#include "net/http/connection.h"
+#include "net/http/internal.h"
 
 /* Smaller pieces of a stream are gathered, and written together on the next turn of the loop. */
 enum { GATHER_BYTES = 16384 };
@@ -11,37 +9,32 @@ enum { USUAL_HEAD_BYTES = 200 };
 
 static const char *status_phrase(int status)
 {
-    static const struct {
-        int status;
-        const char *phrase;
-    } phrases[] = {
-        {200, "OK"},
-        {201, "Created"},
-        {202, "Accepted"},
-        {204, "No Content"},
-        {302, "Found"},
-        {304, "Not Modified"},
-        {400, "Bad Request"},
-        {401, "Unauthorized"},
-        {403, "Forbidden"},
-        {404, "Not Found"},
-        {405, "Method Not Allowed"},
-        {408, "Request Timeout"},
-        {409, "Conflict"},
-        {413, "Content Too Large"},
-        {414, "URI Too Long"},
-        {422, "Unprocessable Content"},
-        {429, "Too Many Requests"},
-        {431, "Request Header Fields Too Large"},
-        {503, "Service Unavailable"},
-        {505, "HTTP Version Not Supported"},
+    static const char *const phrases[] = {
+        [200] = "OK",
+        [201] = "Created",
+        [202] = "Accepted",
+        [204] = "No Content",
+        [302] = "Found",
+        [304] = "Not Modified",
+        [400] = "Bad Request",
+        [401] = "Unauthorized",
+        [403] = "Forbidden",
+        [404] = "Not Found",
+        [405] = "Method Not Allowed",
+        [408] = "Request Timeout",
+        [409] = "Conflict",
+        [413] = "Content Too Large",
+        [414] = "URI Too Long",
+        [422] = "Unprocessable Content",
+        [429] = "Too Many Requests",
+        [431] = "Request Header Fields Too Large",
+        [503] = "Service Unavailable",
+        [505] = "HTTP Version Not Supported",
     };
-    for (size_t i = 0; i < G_N_ELEMENTS(phrases); i++)
-        if (phrases[i].status == status)
-            return phrases[i].phrase;
-    return "";
+    return (size_t)status < G_N_ELEMENTS(phrases) ? text_or_empty(phrases[status]) : "";
 }
 
+/* It is formatted once a second, not for each answer. */
 static const char *current_date(struct http_server *server)
 {
     time_t now = time(NULL);
@@ -52,56 +45,50 @@ static const char *current_date(struct http_server *server)
     return server->date;
 }
 
-static void put_digits(struct buffer *out, size_t number, unsigned base)
+static void append(struct connection *connection, const char *text)
 {
-    char digits[24], *first = digits + sizeof digits;
-    do
-        *--first = "0123456789abcdef"[number % base];
-    while (number /= base);
-    buffer_append(out, first, (size_t)(digits + sizeof digits - first));
+    bytes_append(&connection->output, text, strlen(text));
 }
 
 /* A value ends at a line break, so that no text can add a header of its own. */
-static void put_header(struct buffer *out, const char *name, const char *value)
+static void put_header(struct connection *connection, const char *name, const char *value)
 {
-    buffer_append_text(out, "\r\n");
-    buffer_append_text(out, name);
-    buffer_append_text(out, ": ");
-    buffer_append(out, value, strcspn(value, "\r\n"));
+    append(connection, "\r\n");
+    append(connection, name);
+    append(connection, ": ");
+    bytes_append(&connection->output, value, strcspn(value, "\r\n"));
 }
 
 /* Leaves the last line open, for the header that says how long the body is. */
 static void put_head(struct connection *connection, const struct http_response *response)
 {
     struct exchange *exchange = &connection->exchange;
-    struct buffer *out = &connection->output;
     exchange->keep_alive &= !connection->server->closing;
-    buffer_append_text(out, "HTTP/1.1 ");
-    put_digits(out, (size_t)response->status, 10);
-    buffer_append_text(out, " ");
-    buffer_append_text(out, status_phrase(response->status));
-    put_header(out, "Date", current_date(connection->server));
+    char line[64];
+    append(connection, text_format(line, sizeof line, "HTTP/1.1 %d %s", response->status,
+                                   status_phrase(response->status)));
+    put_header(connection, "Date", current_date(connection->server));
     if (response->content_type)
-        put_header(out, "Content-Type", response->content_type);
+        put_header(connection, "Content-Type", response->content_type);
     for (const struct http_field *field = response->headers; field && field->name; field++)
-        put_header(out, field->name, field->value);
+        put_header(connection, field->name, field->value);
     if (!exchange->keep_alive || exchange->is_http_1_0)
-        put_header(out, "Connection", exchange->keep_alive ? "keep-alive" : "close");
+        put_header(connection, "Connection", exchange->keep_alive ? "keep-alive" : "close");
 }
 
 static void put_response(struct connection *connection, const struct http_response *response)
 {
-    struct buffer *out = &connection->output;
     bool has_body = response->status != 204 && response->status != 304;
-    buffer_reserve(out, USUAL_HEAD_BYTES + response->body_size);
+    char length[24];
+    if (!connection->output)
+        connection->output = g_string_sized_new(USUAL_HEAD_BYTES + response->body_size);
     put_head(connection, response);
-    if (has_body) {
-        put_header(out, "Content-Length", "");
-        put_digits(out, response->body_size, 10);
-    }
-    buffer_append_text(out, "\r\n\r\n");
+    if (has_body)
+        put_header(connection, "Content-Length",
+                   text_format(length, sizeof length, "%zu", response->body_size));
+    append(connection, "\r\n\r\n");
     if (has_body && !connection->exchange.is_head)
-        buffer_append(out, response->body, response->body_size);
+        bytes_append(&connection->output, response->body, response->body_size);
 }
 
 static void put_failure(struct connection *connection, int status, const char *code,
@@ -109,20 +96,16 @@ static void put_failure(struct connection *connection, int status, const char *c
 {
     static const struct http_field challenge[] = {{"WWW-Authenticate", "Bearer"}, {0}};
     static const struct http_field retry[] = {{"Retry-After", "1"}, {0}};
-    if (!headers)
-        headers = status == 401 ? challenge : status == 429 || status == 503 ? retry : NULL;
-    struct buffer body = {0};
-    put_object(&body, NULL);
-    put_object(&body, "error");
-    put_text(&body, "code", code);
-    put_text(&body, "message", message);
-    end_object(&body);
-    end_object(&body);
-    buffer_append_text(&body, "\n");
-    connection->output.failed |= body.failed;
-    put_response(connection, &(struct http_response){status, "application/json", headers, body.data,
-                                                     body.size});
-    buffer_clear(&body);
+    if (!headers && status == 401)
+        headers = challenge;
+    if (!headers && (status == 429 || status == 503))
+        headers = retry;
+    g_autoptr(GString) body = g_string_new("{\"error\":{");
+    put_text(body, "code", code);
+    put_text(body, "message", message);
+    g_string_append(body, "}}\n");
+    put_response(connection, &(struct http_response){status, "application/json", headers, body->str,
+                                                     body->len});
 }
 
 void http_respond(struct http_request *request, const struct http_response *response)
@@ -179,17 +162,16 @@ void response_refuse(struct connection *connection, int status, const char *code
 
 static void put_piece(struct connection *connection, const void *bytes, size_t size)
 {
-    struct buffer *out = &connection->output;
     if (connection->exchange.is_head)
         return;
     if (connection->exchange.is_http_1_0) {
-        buffer_append(out, bytes, size);
+        bytes_append(&connection->output, bytes, size);
         return;
     }
-    put_digits(out, size, 16);
-    buffer_append_text(out, "\r\n");
-    buffer_append(out, bytes, size);
-    buffer_append_text(out, "\r\n");
+    char line[24];
+    append(connection, text_format(line, sizeof line, "%zx\r\n", size));
+    bytes_append(&connection->output, bytes, size);
+    append(connection, "\r\n");
 }
 
 void http_stream_start(struct http_request *request, const struct http_response *response)
@@ -199,8 +181,8 @@ void http_stream_start(struct http_request *request, const struct http_response 
     exchange->keep_alive &= !exchange->is_head && !exchange->is_http_1_0;
     put_head(connection, response);
     if (!exchange->is_http_1_0)
-        put_header(&connection->output, "Transfer-Encoding", "chunked");
-    buffer_append_text(&connection->output, "\r\n\r\n");
+        put_header(connection, "Transfer-Encoding", "chunked");
+    append(connection, "\r\n\r\n");
     if (response->body_size)
         put_piece(connection, response->body, response->body_size);
     connection->phase = PHASE_STREAMING;
@@ -212,7 +194,8 @@ bool http_stream_write(struct http_request *request, const void *bytes, size_t s
 {
     struct connection *connection = connection_of(request);
     size_t limit = connection->server->options.limits.max_backlog_bytes;
-    if (connection->output.size >= GATHER_BYTES || connection_backlog(connection) + size > limit)
+    if (bytes_length(connection->output) >= GATHER_BYTES ||
+        connection_backlog(connection) + size > limit)
         connection_flush(connection);
     size_t backlog = connection_backlog(connection);
     connection->exchange.had_backlog = true;
@@ -231,7 +214,7 @@ void http_stream_on_drain(struct http_request *request, http_callback *drained)
 
 void http_stream_end(struct http_request *request)
 {
-    put_piece(connection_of(request), NULL, 0);
+    put_piece(connection_of(request), "", 0); /* an empty chunk marks the end */
     connection_finish(connection_of(request));
 }
 

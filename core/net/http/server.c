@@ -1,16 +1,14 @@
 /* Listens, keeps the connections within their number and their time, and closes down. */
-#include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 
 #include "base/os/log.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "net/http/connection.h"
+#include "net/http/internal.h"
 
 enum {
     HANGUP_TIMEOUT_MS = 2000,
-    REFUSALS_MAX = 16,       /* connections over the limit that are kept to be told so */
+    REFUSALS_MAX = 16,       /* connections over the limit that are kept to get a 503 */
     SPARE_DESCRIPTORS = 512, /* left for the store, the allocators and the config */
     DESCRIPTORS_MAX = 1 << 20,
 };
@@ -24,8 +22,7 @@ struct http_limits http_limits_defaults(void)
         .max_buffered_bytes = 256 << 20,
         .max_backlog_bytes = 1 << 20,
         .request_timeout_ms = 30 * SECOND_MS,
-        .idle_timeout_ms =
-            30 * MINUTE_MS, /* longer than clients keep theirs, so they close first */
+        .idle_timeout_ms = 30 * MINUTE_MS, /* longer than a client's, so that it closes first */
         .write_timeout_ms = 60 * SECOND_MS,
     };
 }
@@ -37,12 +34,13 @@ static struct connection *first_waiting(const struct http_server *server, enum w
 
 /* ---- Accepting ---- */
 
+/* Raises the limit on open files, and returns how many of them connections may use. */
 static size_t claim_descriptors(void)
 {
     struct rlimit limit = {.rlim_cur = 1024};
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
         struct rlimit raised = limit;
-        raised.rlim_cur = limit.rlim_max < DESCRIPTORS_MAX ? limit.rlim_max : DESCRIPTORS_MAX;
+        raised.rlim_cur = MIN(limit.rlim_max, DESCRIPTORS_MAX);
         if (raised.rlim_cur > limit.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
             limit = raised;
     }
@@ -64,8 +62,7 @@ static void warn_full(struct http_server *server, size_t limit)
 /* An idle connection makes way for a new one. A busy one never does. */
 static void admit(struct http_server *server, struct connection *connection)
 {
-    size_t limit = server->options.limits.max_connections;
-    limit = limit < server->descriptors ? limit : server->descriptors;
+    size_t limit = MIN(server->options.limits.max_connections, server->descriptors);
     if (server->counts.connections > limit && first_waiting(server, WAIT_IDLE)) {
         connection_close(first_waiting(server, WAIT_IDLE));
     } else if (server->counts.connections > limit) {
@@ -104,10 +101,7 @@ static void on_connection(uv_stream_t *listener, int status)
         stop_listening(server);
         return;
     }
-    struct connection *connection = connection_accept(server);
-    server->accept_again = !connection;
-    if (connection)
-        admit(server, connection);
+    admit(server, connection_accept(server));
 }
 
 static int listen_at_address(struct http_server *server)
@@ -157,7 +151,8 @@ static int64_t timeout_ms(const struct http_server *server, enum wait wait)
     return timeouts[wait];
 }
 
-/* Takes the connection out of its list, or to the end of it. */
+/* Handles a timeout. A slow reader that has taken some bytes gets more time. In every case the
+ * connection leaves the head of its list. */
 static void expire(struct connection *connection, enum wait wait)
 {
     size_t unsent_bytes = connection->socket.write_queue_size;
@@ -194,12 +189,11 @@ static void on_sweep(uv_timer_t *sweeper)
             expire(connection, wait);
     if (server->closing && now_ms >= server->close_by_ms)
         close_connections(server);
-    if (server->accept_again && !server->closing)
-        on_connection((uv_stream_t *)&server->listener, 0);
     if (server->listen_again && !server->closing)
         listen_again(server);
 }
 
+/* One timer serves all connections. It fires at least four times in the shortest timeout. */
 static void start_sweeper(struct http_server *server)
 {
     int64_t period_ms = server->closing ? 20 : SECOND_MS;
@@ -263,8 +257,9 @@ static bool start_listening(struct http_server *server, struct error *error)
                          : uv_ip4_addr(host, port, (struct sockaddr_in *)&server->address);
     if (status == 0)
         status = listen_at_address(server);
-    return status == 0 ||
-           fail(error, ERROR_UNAVAILABLE, "cannot listen on %s%s%s:%d: %s%s", is_ipv6 ? "[" : "",
+    if (status == 0)
+        return true;
+    return fail(error, ERROR_UNAVAILABLE, "cannot listen on %s%s%s:%d: %s%s", is_ipv6 ? "[" : "",
                 host, is_ipv6 ? "]" : "", port, uv_strerror(status),
                 status == UV_EADDRINUSE ? "; stop what has it, or choose another with --listen"
                                         : "");
@@ -273,11 +268,7 @@ static bool start_listening(struct http_server *server, struct error *error)
 struct http_server *http_server_start(uv_loop_t *loop, const struct http_server_options *options,
                                       struct error *error)
 {
-    struct http_server *server = calloc(1, sizeof *server);
-    if (!server) {
-        (void)fail_memory(error);
-        return NULL;
-    }
+    struct http_server *server = g_new0(struct http_server, 1);
     server->options = *options;
     server->descriptors = claim_descriptors();
     uv_tcp_init(loop, &server->listener);

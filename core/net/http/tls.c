@@ -1,21 +1,16 @@
-#include "net/http/tls.h"
-
+/* TLS with OpenSSL, which reads and writes through a BIO of ours, so that libuv keeps the socket.
+ * A `struct http_tls` is an SSL_CTX under another name, which keeps OpenSSL out of the headers. */
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 
-struct http_tls {
-    SSL_CTX *context;
-    atomic_int references;
-};
+#include "net/http/internal.h"
 
 struct tls_session {
     SSL *ssl;
     const char *incoming;
     size_t incoming_size;
-    struct buffer wire;
+    GString *outgoing;
 };
 
 /* ---- Certificates ---- */
@@ -23,9 +18,9 @@ struct tls_session {
 static bool fail_openssl(struct error *error, const char *what, const char *file)
 {
     unsigned long code = ERR_get_error();
-    const char *reason =
-        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
     bool unreadable = ERR_SYSTEM_ERROR(code);
+    const char *reason =
+        unreadable ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
     ERR_clear_error();
     return fail(error, ERROR_INVALID, "cannot use %s as the TLS %s: %s%s", file, what,
                 reason ? reason : "unknown cause",
@@ -54,43 +49,40 @@ static bool load_files(SSL_CTX *context, const char *cert_file, const char *key_
 
 struct http_tls *http_tls_load(const char *cert_file, const char *key_file, struct error *error)
 {
-    struct http_tls *tls = calloc(1, sizeof *tls);
-    if (tls) {
-        tls->context = SSL_CTX_new(TLS_server_method());
-        atomic_init(&tls->references, 1);
+    SSL_CTX *context = SSL_CTX_new(TLS_server_method());
+    if (!context) {
+        error_set(error, ERROR_UNAVAILABLE, "OpenSSL cannot set up TLS: check its configuration");
+        return NULL;
     }
-    if (tls && tls->context ? load_files(tls->context, cert_file, key_file, error)
-                            : fail_memory(error))
-        return tls;
-    http_tls_free(tls);
+    if (load_files(context, cert_file, key_file, error))
+        return (struct http_tls *)context;
+    SSL_CTX_free(context);
     return NULL;
 }
 
 bool http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE])
 {
     unsigned char *key = NULL, hash[SHA256_DIGEST_LENGTH];
-    int size = i2d_X509_PUBKEY(X509_get_X509_PUBKEY(SSL_CTX_get0_certificate(tls->context)), &key);
-    bool ok = size > 0 && SHA256(key, (size_t)size, hash);
+    int size =
+        i2d_X509_PUBKEY(X509_get_X509_PUBKEY(SSL_CTX_get0_certificate((SSL_CTX *)tls)), &key);
+    if (size <= 0 || !SHA256(key, (size_t)size, hash))
+        g_error("OpenSSL is out of memory");
     OPENSSL_free(key);
-    if (ok)
-        EVP_EncodeBlock((unsigned char *)stpcpy(out, "sha256//"), hash, sizeof hash);
-    return ok;
+    g_autofree char *base64 = g_base64_encode(hash, sizeof hash);
+    g_snprintf(out, HTTP_PIN_SIZE, "sha256//%s", base64);
+    return true; /* TRANSITIONAL */
 }
 
 struct http_tls *tls_share(const struct http_tls *tls)
 {
-    struct http_tls *shared = (struct http_tls *)tls;
-    if (shared)
-        shared->references++;
-    return shared;
+    if (tls)
+        SSL_CTX_up_ref((SSL_CTX *)tls);
+    return (struct http_tls *)tls;
 }
 
 void http_tls_free(struct http_tls *tls)
 {
-    if (!tls || --tls->references > 0)
-        return;
-    SSL_CTX_free(tls->context);
-    g_free(tls);
+    SSL_CTX_free((SSL_CTX *)tls);
 }
 
 /* ---- A BIO over the session's buffers. OpenSSL's memory BIO would never shrink again. ---- */
@@ -99,7 +91,7 @@ static int bio_read(BIO *bio, char *out, size_t size, size_t *done)
 {
     struct tls_session *session = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
-    *done = size < session->incoming_size ? size : session->incoming_size;
+    *done = MIN(size, session->incoming_size);
     if (*done == 0) {
         BIO_set_retry_read(bio);
         return 0;
@@ -114,8 +106,9 @@ static int bio_write(BIO *bio, const char *bytes, size_t size, size_t *done)
 {
     struct tls_session *session = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
-    *done = buffer_append(&session->wire, bytes, size) ? size : 0;
-    return *done == size;
+    bytes_append(&session->outgoing, bytes, size);
+    *done = size;
+    return 1;
 }
 
 static long bio_control(BIO *bio, int command, long number, void *pointer)
@@ -140,16 +133,11 @@ static BIO_METHOD *bio_method(void)
 
 struct tls_session *tls_session_create(const struct http_tls *tls)
 {
-    struct tls_session *session = calloc(1, sizeof *session);
-    if (!session)
-        return NULL;
-    session->ssl = SSL_new(tls->context);
-    BIO *bio = session->ssl && bio_method() ? BIO_new(bio_method()) : NULL;
-    if (!bio) {
-        ERR_clear_error();
-        tls_session_destroy(session);
-        return NULL;
-    }
+    struct tls_session *session = g_new0(struct tls_session, 1);
+    session->ssl = SSL_new((SSL_CTX *)tls);
+    BIO *bio = BIO_new(bio_method());
+    if (!session->ssl || !bio)
+        g_error("OpenSSL is out of memory");
     BIO_set_data(bio, session);
     BIO_set_init(bio, 1);
     SSL_set_bio(session->ssl, bio, bio);
@@ -162,11 +150,11 @@ void tls_session_destroy(struct tls_session *session)
     if (!session)
         return;
     SSL_free(session->ssl);
-    buffer_clear(&session->wire);
+    bytes_clear(&session->outgoing);
     g_free(session);
 }
 
-bool tls_decrypt(struct tls_session *session, const char *bytes, size_t size, struct buffer *plain)
+bool tls_decrypt(struct tls_session *session, const char *bytes, size_t size, GString **plain)
 {
     char record[16384];
     size_t length;
@@ -174,7 +162,7 @@ bool tls_decrypt(struct tls_session *session, const char *bytes, size_t size, st
     session->incoming_size = size;
     ERR_clear_error();
     while (SSL_read_ex(session->ssl, record, sizeof record, &length) == 1)
-        buffer_append(plain, record, length);
+        bytes_append(plain, record, length);
     bool open = SSL_get_error(session->ssl, 0) == SSL_ERROR_WANT_READ;
     session->incoming_size = 0;
     ERR_clear_error();
@@ -184,7 +172,7 @@ bool tls_decrypt(struct tls_session *session, const char *bytes, size_t size, st
 bool tls_encrypt(struct tls_session *session, const char *bytes, size_t size)
 {
     size_t written;
-    if (size == 0 || SSL_write_ex(session->ssl, bytes, size, &written) == 1)
+    if (SSL_write_ex(session->ssl, bytes, size, &written) == 1)
         return true;
     ERR_clear_error();
     return false;
@@ -197,7 +185,7 @@ void tls_end(struct tls_session *session)
     ERR_clear_error();
 }
 
-struct buffer *tls_wire(struct tls_session *session)
+GString *tls_take_output(struct tls_session *session)
 {
-    return &session->wire;
+    return g_steal_pointer(&session->outgoing);
 }

@@ -1,15 +1,32 @@
 /* The inside of the HTTP server. server.c accepts connections and times them out, connection.c
- * moves their bytes, request.c parses, and response.c formats. Buffers are freed as soon as they
- * are empty, so a waiting connection costs little more than its struct. */
+ * moves their bytes, request.c parses, response.c formats, and tls.c encrypts. */
 #pragma once
 
 #include <llhttp.h>
 #include <time.h>
 
-#include "base/buffer.h"
 #include "base/list.h"
 #include "net/http/http.h"
-#include "net/http/tls.h"
+
+/* A connection's buffers are NULL while they are empty, and are freed as soon as they become so. A
+ * waiting connection then costs little more than its struct, whatever it has carried before. */
+static inline size_t bytes_length(const GString *bytes)
+{
+    return bytes ? bytes->len : 0;
+}
+
+static inline void bytes_append(GString **bytes, const char *more, size_t size)
+{
+    if (!*bytes)
+        *bytes = g_string_sized_new(MAX(size, 255)); /* enough for a usual head */
+    g_string_append_len(*bytes, more, (gssize)size);
+}
+
+static inline void bytes_clear(GString **bytes)
+{
+    if (*bytes)
+        g_string_free(g_steal_pointer(bytes), true);
+}
 
 /* What a connection waits for. Each has one timeout, so each list is in order of expiry. */
 enum wait { WAIT_REQUEST, WAIT_IDLE, WAIT_READER, WAIT_HANGUP, WAIT_HANDLER, WAIT_KINDS };
@@ -30,7 +47,6 @@ struct http_server {
     struct http_counts counts;
     size_t buffered_bytes;
     uint64_t warned_ms;
-    bool accept_again; /* memory ran out, and libuv listens no more until its client is taken */
 
     bool closing;
     uint64_t close_by_ms;
@@ -46,8 +62,8 @@ enum phase { PHASE_READING, PHASE_HANDLING, PHASE_STREAMING, PHASE_DONE };
 /* One request and its answer. */
 struct exchange {
     struct http_request request;
-    struct buffer head; /* the target, then each header's name and value, each with its NUL */
-    struct buffer body;
+    GString *head; /* the target, then each header's name and value, each with its NUL */
+    GString *body;
     void *index; /* the request's arrays and decoded text */
 
     size_t head_bytes;
@@ -68,16 +84,16 @@ struct connection {
     struct exchange exchange;
     enum phase phase; /* PHASE_DONE: it will take no more requests */
 
-    struct buffer input;     /* not parsed yet */
-    struct buffer output;    /* not encrypted or written yet */
-    struct sending *sending; /* the one write in flight, or NULL */
-    size_t unsent_bytes;     /* of that write, when it last made progress */
+    GString *input;      /* not parsed yet */
+    GString *output;     /* not encrypted or written yet */
+    uv_write_t *sending; /* the one write in flight, or NULL; its `data` is the GString */
+    size_t unsent_bytes; /* of that write, when it last made progress */
 
-    bool heard, served; /* a byte; a whole request */
-    bool over_limit;    /* it is there only to be told so */
-    bool lingers;       /* the client may still be sending, and a reset would cost it the answer */
+    bool got_byte, got_request;
+    bool over_limit; /* it was accepted only to get a 503 */
+    bool lingers;    /* the client may still be sending, and a reset would cost it the answer */
     bool reading, input_ended, working;
-    bool closed; /* its socket; the struct stays while the handler has its request */
+    bool closed; /* the socket is closed; the struct stays while the handler has its request */
 
     uint64_t since_ms;
     struct link waiting, due;
@@ -99,6 +115,22 @@ void connection_wait(struct connection *connection, enum wait wait);
 
 /* The answer is in `output`: frees the request, and goes on to the next. */
 void connection_finish(struct connection *connection);
+
+/* tls.c: TLS for one connection, between buffers. It never touches the socket. */
+struct tls_session *tls_session_create(const struct http_tls *tls);
+void tls_session_destroy(struct tls_session *session);
+
+/* Appends the plain text that the bytes held to *plain, which may be NULL. False once the peer has
+ * ended the session or broken it. */
+bool tls_decrypt(struct tls_session *session, const char *bytes, size_t size, GString **plain);
+
+bool tls_encrypt(struct tls_session *session, const char *bytes, size_t size);
+
+/* Tells the peer that nothing follows. */
+void tls_end(struct tls_session *session);
+
+/* Hands over the encrypted bytes that the calls above have produced, or NULL if there are none. */
+GString *tls_take_output(struct tls_session *session);
 
 /* request.c */
 void request_reset(struct connection *connection);
