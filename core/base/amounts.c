@@ -1,6 +1,6 @@
+/* A sorted array that is searched from its start: an app names only a few resources. */
 #include "base/amounts.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 bool amounts_set(struct amounts *amounts, const char *name, int64_t value)
@@ -8,20 +8,14 @@ bool amounts_set(struct amounts *amounts, const char *name, int64_t value)
     size_t at = 0;
     while (at < amounts->count && strcmp(amounts->items[at].name, name) < 0)
         at++;
-    if (at < amounts->count && strcmp(amounts->items[at].name, name) == 0) {
-        amounts->items[at].value = value;
-        return true;
+    if (at == amounts->count || strcmp(amounts->items[at].name, name) != 0) {
+        struct amount *items = g_renew(struct amount, amounts->items, amounts->count + 1);
+        memmove(items + at + 1, items + at, (amounts->count - at) * sizeof *items);
+        items[at].name = g_strdup(name);
+        *amounts = (struct amounts){items, amounts->count + 1};
     }
-    struct amount *items = realloc(amounts->items, (amounts->count + 1) * sizeof *items);
-    if (!items)
-        return false;
-    amounts->items = items;
-    char *copy = g_strdup(name);
-    if (!copy)
-        return false;
-    memmove(items + at + 1, items + at, (amounts->count++ - at) * sizeof *items);
-    items[at] = (struct amount){copy, value};
-    return true;
+    amounts->items[at].value = value;
+    return true; /* TRANSITIONAL */
 }
 
 int64_t amounts_get(const struct amounts *amounts, const char *name, int64_t otherwise)

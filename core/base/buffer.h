@@ -1,4 +1,6 @@
-/* A growing byte string. After a failed append it takes no more and `failed` stays set, so a run of
+/* TRANSITIONAL: this file and buffer.c.
+ *
+ * A growing byte string. After a failed append it takes no more and `failed` stays set, so a run of
  * appends needs one check at the end. A zeroed buffer is empty. */
 #pragma once
 

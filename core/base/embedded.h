@@ -1,7 +1,7 @@
 /* Files of the source tree that are compiled into the program (core/base/embed.cmake). */
 #pragma once
 
-#include <stddef.h>
+#include <string.h>
 
 struct embedded_file {
     const char *path; /* from the root of the source tree: "policies/budget.lua" */
@@ -12,4 +12,10 @@ struct embedded_file {
 /* Sorted by path; the last entry's path is NULL. */
 extern const struct embedded_file embedded_files[];
 
-const struct embedded_file *embedded_find(const char *path);
+static inline const struct embedded_file *embedded_find(const char *path)
+{
+    for (const struct embedded_file *file = embedded_files; file->path; file++)
+        if (strcmp(file->path, path) == 0)
+            return file;
+    return NULL;
+}

@@ -1,6 +1,5 @@
+/* A message that is too long for its array is cut, at the end of a character. */
 #include "base/error.h"
-
-#include <stdarg.h>
 
 #include "base/text.h"
 

@@ -1,9 +1,11 @@
-/* An error for a person to read: what was wrong, why, and the way out. */
+/* An error for a person to read: what was wrong, why, and the way out. A function that can
+ * fail returns false or NULL and fills its caller's `struct error`, so there is nothing to free. */
 #pragma once
 
 #include <glib.h>
 #include <stdbool.h>
 
+/* The kind decides the HTTP status of an answer. */
 enum error_kind {
     ERROR_NONE,
     ERROR_INVALID,      /* malformed input */
@@ -15,7 +17,7 @@ enum error_kind {
     ERROR_TOO_LARGE,
     ERROR_UNSUPPORTED, /* well formed, but it cannot be done */
     ERROR_BUSY,
-    ERROR_UNAVAILABLE, /* the store, the memory or another system failed */
+    ERROR_UNAVAILABLE, /* the store or another system failed */
 };
 
 struct error {
@@ -33,9 +35,11 @@ void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 /* These are false, so that a function fails in one line: `return fail(error, ...)`. */
 #define fail(...) (error_set(__VA_ARGS__), failed())
 #define fail_within(...) (error_prefix(__VA_ARGS__), failed())
-#define fail_memory(error) fail(error, ERROR_UNAVAILABLE, "out of memory; try again")
 
 static inline bool failed(void)
 {
     return false;
 }
+
+/* TRANSITIONAL */
+#define fail_memory(error) fail(error, ERROR_UNAVAILABLE, "out of memory; try again")

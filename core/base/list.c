@@ -1,3 +1,4 @@
+/* The ends are NULL, with no sentinel link, so that a zeroed list needs no setting up. */
 #include "base/list.h"
 
 void list_append(struct list *list, struct link *link)

@@ -1,4 +1,5 @@
-/* An intrusive doubly linked list. A zeroed list is empty and a zeroed link is in no list. */
+/* An intrusive doubly linked list. A link knows its list, so an item can be moved or removed
+ * without a search. A zeroed list is empty and a zeroed link is in no list. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,21 +1,14 @@
+/* Plain arrays that are searched from their start, which is fastest for a few items. */
 #include "base/names.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
 
 bool names_add(struct names *names, const char *name)
 {
-    char **items = realloc(names->items, (names->count + 2) * sizeof *items);
-    if (!items)
-        return false;
-    names->items = items;
-    items[names->count] = g_strdup(name);
-    if (!items[names->count])
-        return false;
-    items[++names->count] = NULL;
-    return true;
+    names->items = g_renew(char *, names->items, names->count + 2);
+    names->items[names->count++] = g_strdup(text_or_empty(name));
+    names->items[names->count] = NULL;
+    return true; /* TRANSITIONAL */
 }
 
 bool names_contain(const struct names *names, const char *name)
@@ -34,34 +27,21 @@ void names_clear(struct names *names)
     *names = (struct names){0};
 }
 
-static bool insert_pair(struct pairs *pairs, size_t at, const char *key)
-{
-    struct pair *items = realloc(pairs->items, (pairs->count + 1) * sizeof *items);
-    if (!items)
-        return false;
-    pairs->items = items;
-    char *copy = g_strdup(key);
-    if (!copy)
-        return false;
-    memmove(items + at + 1, items + at, (pairs->count++ - at) * sizeof *items);
-    items[at] = (struct pair){.key = copy};
-    return true;
-}
-
 bool pairs_set(struct pairs *pairs, const char *key, const char *value)
 {
     size_t at = 0;
     while (at < pairs->count && strcmp(pairs->items[at].key, key) < 0)
         at++;
-    bool known = at < pairs->count && text_equal(pairs->items[at].key, key);
-    char *copy = g_strdup(value);
-    if (!copy || (!known && !insert_pair(pairs, at, key))) {
-        g_free(copy);
-        return false;
+    if (at == pairs->count || !text_equal(pairs->items[at].key, key)) {
+        struct pair *items = g_renew(struct pair, pairs->items, pairs->count + 1);
+        memmove(items + at + 1, items + at, (pairs->count - at) * sizeof *items);
+        items[at] = (struct pair){.key = g_strdup(key)};
+        *pairs = (struct pairs){items, pairs->count + 1};
     }
+    char *copy = g_strdup(text_or_empty(value)); /* first, since `value` may be the old value */
     g_free(pairs->items[at].value);
     pairs->items[at].value = copy;
-    return true;
+    return true; /* TRANSITIONAL */
 }
 
 void pairs_remove(struct pairs *pairs, const char *key)
@@ -98,16 +78,12 @@ bool pairs_equal(const struct pairs *a, const struct pairs *b)
 
 bool pairs_copy(struct pairs *to, const struct pairs *from)
 {
-    struct pairs copy = {0};
-    for (size_t i = 0; i < from->count; i++) {
-        if (!pairs_set(&copy, from->items[i].key, from->items[i].value)) {
-            pairs_clear(&copy);
-            return false;
-        }
-    }
+    struct pairs copy = {g_new(struct pair, from->count), from->count};
+    for (size_t i = 0; i < from->count; i++)
+        copy.items[i] = (struct pair){g_strdup(from->items[i].key), g_strdup(from->items[i].value)};
     pairs_clear(to);
     *to = copy;
-    return true;
+    return true; /* TRANSITIONAL */
 }
 
 void pairs_clear(struct pairs *pairs)

@@ -1,5 +1,6 @@
-/* Small collections of strings, which own their copies. Zeroed, they are empty. Adding fails only
- * for want of memory. */
+/* Lists and maps of a few strings, such as an app's labels. Unlike GLib's containers they need no
+ * constructor: zeroed, they are empty. They own copies of their strings, and NULL is added as "".
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -11,7 +12,7 @@ struct names {
     size_t count;
 };
 
-bool names_add(struct names *names, const char *name);
+bool names_add(struct names *names, const char *name); /* TRANSITIONAL: void */
 bool names_contain(const struct names *names, const char *name);
 void names_clear(struct names *names);
 
@@ -25,11 +26,9 @@ struct pairs {
     size_t count;
 };
 
-bool pairs_set(struct pairs *pairs, const char *key, const char *value);
+bool pairs_set(struct pairs *pairs, const char *key, const char *value); /* TRANSITIONAL: void */
 void pairs_remove(struct pairs *pairs, const char *key);
 const char *pairs_get(const struct pairs *pairs, const char *key);
 bool pairs_equal(const struct pairs *a, const struct pairs *b);
-
-/* Replaces `to`, or leaves it alone on failure. */
-bool pairs_copy(struct pairs *to, const struct pairs *from);
+bool pairs_copy(struct pairs *to, const struct pairs *from); /* TRANSITIONAL: void */
 void pairs_clear(struct pairs *pairs);

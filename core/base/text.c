@@ -1,31 +1,16 @@
+/* Formatted text stays valid UTF-8 even when it is cut, because JSON can carry nothing else. */
 #include "base/text.h"
 
-#include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-bool text_starts_with(const char *text, const char *prefix)
-{
-    prefix = text_or_empty(prefix);
-    return strncmp(text_or_empty(text), prefix, strlen(prefix)) == 0;
-}
-
-bool text_ends_with(const char *text, const char *suffix)
-{
-    text = text_or_empty(text);
-    size_t length = strlen(text), tail = strlen(text_or_empty(suffix));
-    return length >= tail && text_equal(text + length - tail, suffix);
-}
 
 bool text_set(char **slot, const char *value)
 {
-    if (text_equal(*slot, value))
-        return true;
-    char *copy = value && *value ? g_strdup(value) : NULL;
-    g_free(*slot);
-    *slot = copy;
-    return true;
+    if (!text_equal(*slot, value)) {
+        char *copy = value && *value ? g_strdup(value) : NULL;
+        g_free(*slot);
+        *slot = copy;
+    }
+    return true; /* TRANSITIONAL */
 }
 
 char *text_format(char *out, size_t size, const char *format, ...)
@@ -56,15 +41,6 @@ void text_repair_utf8(char *text)
     }
 }
 
-/* FNV-1a. */
-size_t text_bucket(const char *text)
-{
-    uint32_t hash = 2166136261U;
-    for (text = text_or_empty(text); *text; text++)
-        hash = (hash ^ (unsigned char)*text) * 16777619U;
-    return hash % HASH_BUCKETS;
-}
-
 bool text_is_dns_label(const char *text)
 {
     text = text_or_empty(text);
@@ -74,12 +50,8 @@ bool text_is_dns_label(const char *text)
 
 enum { WORD_MAX = 64 };
 
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
-/* Insertions, deletions, replacements and swaps of neighbours each count as one. */
+/* The Damerau-Levenshtein distance: an insertion, a deletion, a replacement and a swap of
+ * neighbours each count as one. */
 static size_t edit_distance(const char *a, const char *b)
 {
     size_t rows = strnlen(a, WORD_MAX), columns = strnlen(b, WORD_MAX);
@@ -90,10 +62,10 @@ static size_t edit_distance(const char *a, const char *b)
                 cost[i][j] = i + j;
                 continue;
             }
-            size_t best = least(cost[i - 1][j], cost[i][j - 1]) + 1;
-            best = least(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+            size_t best = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = MIN(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = least(best, cost[i - 2][j - 2] + 1);
+                best = MIN(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = best;
         }
     }
@@ -103,9 +75,8 @@ static size_t edit_distance(const char *a, const char *b)
 void suggestion_offer(struct suggestion *suggestion, const char *known)
 {
     size_t distance = edit_distance(text_or_empty(suggestion->word), known);
-    if (distance > (strlen(known) + 2) / 3)
-        return;
-    if (!suggestion->best || distance < suggestion->distance) {
+    bool is_near = distance <= (strlen(known) + 2) / 3;
+    if (is_near && (!suggestion->best || distance < suggestion->distance)) {
         suggestion->best = known;
         suggestion->distance = distance;
     }
@@ -117,4 +88,26 @@ const char *suggestion_hint(struct suggestion *suggestion)
         return "";
     return text_format(suggestion->hint, sizeof suggestion->hint, " (did you mean \"%s\"?)",
                        suggestion->best);
+}
+
+/* TRANSITIONAL: from here to the end. */
+bool text_starts_with(const char *text, const char *prefix)
+{
+    prefix = text_or_empty(prefix);
+    return strncmp(text_or_empty(text), prefix, strlen(prefix)) == 0;
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+    text = text_or_empty(text);
+    size_t length = strlen(text), tail = strlen(text_or_empty(suffix));
+    return length >= tail && text_equal(text + length - tail, suffix);
+}
+
+size_t text_bucket(const char *text)
+{
+    guint32 hash = 2166136261U;
+    for (text = text_or_empty(text); *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 16777619U;
+    return hash % HASH_BUCKETS;
 }

@@ -1,4 +1,5 @@
-/* Strings. NULL reads as "" everywhere in this file. */
+/* What GLib lacks for strings. Damper keeps an empty string as NULL, and these functions read NULL
+ * as "", except in the arguments of a format. */
 #pragma once
 
 #include <stdarg.h>
@@ -13,7 +14,7 @@ static inline const char *text_or_empty(const char *text)
     return text ? text : "";
 }
 
-/* Most texts that differ do so at once. */
+/* Most strings that differ do so in their first byte, which saves the call. */
 static inline bool text_equal(const char *a, const char *b)
 {
     a = text_or_empty(a);
@@ -21,12 +22,8 @@ static inline bool text_equal(const char *a, const char *b)
     return *a == *b && strcmp(a, b) == 0;
 }
 
-bool text_starts_with(const char *text, const char *prefix);
-bool text_ends_with(const char *text, const char *suffix);
-
-/* Replaces the heap string in *slot with a copy of value; "" is kept as NULL. Without memory it
- * returns false and leaves the slot alone. */
-bool text_set(char **slot, const char *value);
+/* Replaces the heap string in *slot with a copy of value; "" is kept as NULL. */
+bool text_set(char **slot, const char *value); /* TRANSITIONAL: void */
 
 /* As snprintf, but a cut never splits a UTF-8 character. Returns out. */
 char *text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3);
@@ -36,10 +33,7 @@ char *text_vformat(char *out, size_t size, const char *format, va_list arguments
 /* Replaces each byte that is not part of valid UTF-8 with '?'. */
 void text_repair_utf8(char *text);
 
-/* Spreads names over an array of trees. Those that collide only make one tree deeper. */
-enum { HASH_BUCKETS = 32768 };
-size_t text_bucket(const char *text);
-
+/* Kubernetes' rule for most names: 1 to 63 of a-z, 0-9 and '-', with no '-' at either end. */
 bool text_is_dns_label(const char *text);
 
 /* Finds the known word that a misspelt one was meant to be. Start with {.word = ...}, offer each
@@ -55,3 +49,9 @@ void suggestion_offer(struct suggestion *suggestion, const char *known);
 
 /* ` (did you mean "weight"?)`, or "" when nothing was near. */
 const char *suggestion_hint(struct suggestion *suggestion);
+
+/* TRANSITIONAL */
+bool text_starts_with(const char *text, const char *prefix);
+bool text_ends_with(const char *text, const char *suffix);
+enum { HASH_BUCKETS = 32768 };
+size_t text_bucket(const char *text);

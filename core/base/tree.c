@@ -1,20 +1,24 @@
+/* A treap: a binary search tree by key that is also a heap by a pseudo-random priority, which keeps
+ * its expected depth logarithmic. */
 #include "base/tree.h"
 
 #include <stdint.h>
 
-/* A node's height in the heap comes from its address. That shapes the tree, never its order. */
-static uint64_t weight(const struct node *node)
+/* A hash of the node's address. It affects the tree's shape, and never the order of its nodes. */
+static uint64_t priority(const struct node *node)
 {
     uint64_t bits = (uintptr_t)node * UINT64_C(0x9e3779b97f4a7c15);
     return (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
 }
 
+/* The pointer that leads to the node: in its parent, or the tree's root. */
 static struct node **slot_of(const struct node *node)
 {
     struct node *parent = node->parent;
     return parent ? &parent->child[parent->child[1] == node] : &node->tree->root;
 }
 
+/* Makes the node its parent's parent, and keeps the order. */
 static void rotate_up(struct node *node)
 {
     struct node *parent = node->parent;
@@ -45,11 +49,11 @@ void tree_insert(struct tree *tree, struct node *node, const void *key, tree_com
     *node = (struct node){.parent = parent, .tree = tree};
     *slot = node;
     tree->count++;
-    while (node->parent && weight(node) > weight(node->parent)) {
-        struct node *sinking = node->parent;
+    while (node->parent && priority(node) > priority(node->parent)) {
+        struct node *old_parent = node->parent;
         rotate_up(node);
         if (tree->summarize)
-            tree->summarize(sinking);
+            tree->summarize(old_parent);
     }
     summarize_upwards(tree, node);
 }
@@ -59,11 +63,11 @@ void tree_remove(struct node *node)
     if (!node->tree)
         return;
     while (node->child[0] && node->child[1])
-        rotate_up(node->child[weight(node->child[1]) > weight(node->child[0])]);
-    struct node *heir = node->child[0] ? node->child[0] : node->child[1];
-    *slot_of(node) = heir;
-    if (heir)
-        heir->parent = node->parent;
+        rotate_up(node->child[priority(node->child[1]) > priority(node->child[0])]);
+    struct node *child = node->child[0] ? node->child[0] : node->child[1];
+    *slot_of(node) = child;
+    if (child)
+        child->parent = node->parent;
     node->tree->count--;
     summarize_upwards(node->tree, node->parent);
     *node = (struct node){0};

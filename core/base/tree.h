@@ -1,5 +1,5 @@
-/* An intrusive ordered set (a treap): the map, the priority queue and the timer wheel of this
- * program. It never allocates, so no operation can fail. A zeroed tree is empty. */
+/* An intrusive ordered set, used as a map, a priority queue and a list of timers. Unlike GTree it
+ * never allocates, and a node can be moved or removed without its key. A zeroed tree is empty. */
 #pragma once
 
 #include "base/list.h"
@@ -20,6 +20,8 @@ struct tree {
 
 /* Negative when the key sorts before the node, zero when it is the node's, else positive. */
 typedef int tree_compare(const void *key, const struct node *node);
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* Moves the node, from wherever it was, to the place of `key`: after any equal nodes. */
 void tree_insert(struct tree *tree, struct node *node, const void *key, tree_compare *compare);
@@ -46,12 +48,8 @@ struct node *tree_next_where(const struct node *node, tree_filter *filter, const
 #define tree_each_where(item, tree, filter, context)                                               \
     for (const struct node *item = tree_first_where(tree, filter, context); item;                  \
          item = tree_next_where(item, filter, context))
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* The body may remove or free `item`, but not the one after it. */
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define tree_each(item, tree, type, member)                                                        \
     for (type *item = owner_of(tree_first(tree), type, member), *item##_next;                      \
          item && (item##_next = owner_of(tree_next(&item->member), type, member), true);           \

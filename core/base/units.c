@@ -1,9 +1,10 @@
+/* Numbers are read as decimals and scaled in integers, so that no amount depends on how a double
+ * rounds. */
 #include "base/units.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
 
@@ -29,17 +30,12 @@ struct decimal {
     int exponent;
 };
 
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
 /* Returns the text after the number, or NULL if there is none or it has too many digits. */
 static const char *read_decimal(const char *text, struct decimal *number)
 {
     bool after_point = false, any = false;
     *number = (struct decimal){0};
-    for (; is_digit(*text) || (*text == '.' && !after_point); text++) {
+    for (; g_ascii_isdigit(*text) || (*text == '.' && !after_point); text++) {
         if (*text == '.') {
             after_point = true;
             continue;
@@ -69,6 +65,7 @@ static bool scale_decimal(struct decimal number, int64_t factor, int64_t limit, 
     return result <= limit;
 }
 
+/* A binary suffix ("Gi") sets the factor. A decimal one ("m", "k", "e3") moves the exponent. */
 static bool apply_suffix(const char *suffix, struct decimal *number, int64_t *factor)
 {
     static const char powers_of_1000[] = "num kMGTPE";
@@ -89,7 +86,7 @@ static bool apply_suffix(const char *suffix, struct decimal *number, int64_t *fa
     if (*suffix != 'e' && *suffix != 'E')
         return false;
     const char *digits = suffix + 1 + (suffix[1] == '-' || suffix[1] == '+');
-    if (!is_digit(digits[0]) || (digits[1] && (!is_digit(digits[1]) || digits[2])))
+    if (!g_ascii_isdigit(digits[0]) || (digits[1] && (!g_ascii_isdigit(digits[1]) || digits[2])))
         return false;
     number->exponent += (int)strtol(suffix + 1, NULL, 10);
     return true;
@@ -98,7 +95,7 @@ static bool apply_suffix(const char *suffix, struct decimal *number, int64_t *fa
 static bool counts_bytes(const char *resource)
 {
     return text_equal(resource, "memory") || text_equal(resource, "ephemeral-storage") ||
-           text_starts_with(resource, "hugepages-");
+           g_str_has_prefix(text_or_empty(resource), "hugepages-");
 }
 
 /* Spark's "4g" and "4gb" mean nothing to Kubernetes, and its "512m" means half a byte. */
@@ -110,7 +107,7 @@ static bool refuse_spark_size(const char *text, const char *suffix, struct error
     if (!bare && !with_b)
         return true;
     return fail(error, ERROR_INVALID, "\"%s\" is Spark's notation: write \"%.*s%ci\"", text,
-                (int)(suffix - text), text, *letter & ~0x20);
+                (int)(suffix - text), text, g_ascii_toupper(*letter));
 }
 
 bool quantity_parse(const char *resource, const char *text, int64_t *value, struct error *error)
@@ -138,6 +135,7 @@ bool quantity_from_number(const char *resource, double number, int64_t *value, s
 {
     if (!isfinite(number))
         return fail(error, ERROR_INVALID, "%g is not a quantity", number);
+    /* The usual case, a small whole number, needs no detour through text. */
     if (number >= 0 && number <= 1e6 && number == floor(number)) {
         *value = (int64_t)number * (text_equal(resource, "cpu") ? 1000 : 1);
         return true;
@@ -171,7 +169,7 @@ struct unit_text quantity_format(const char *resource, int64_t value)
 static const struct unit *read_time_unit(const char *text)
 {
     for (size_t i = G_N_ELEMENTS(time_units); i-- > 0;) /* "ms" before "m" */
-        if (text_starts_with(text, time_units[i].suffix))
+        if (g_str_has_prefix(text, time_units[i].suffix))
             return &time_units[i];
     return NULL;
 }

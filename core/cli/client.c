@@ -1,11 +1,7 @@
+/* One libcurl handle serves all of a command's calls, so they share a connection. */
 #include "cli/client.h"
 
-#include <arpa/inet.h>
-#include <ctype.h>
 #include <curl/curl.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/os/file.h"
@@ -14,16 +10,20 @@
 
 enum { ANSWER_BYTES_MAX = 256 << 20, CONNECT_TIMEOUT_MS = 10000, CALL_TIMEOUT_MS = 60000 };
 
+const char *client_flag(const struct client *client, const char *name)
+{
+    return invocation_flag(client->invocation, name);
+}
+
 void client_report(struct client *client, enum exit_status status, const char *format, ...)
 {
-    char message[2048];
     va_list arguments;
     va_start(arguments, format);
-    text_vformat(message, sizeof message, format, arguments);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     client->status = status;
     bool prefixed = client->subject && !strstr(message, client->subject);
-    if (!client->quiet && (!client->patient || status == EXIT_DENIED))
+    if (!client->quiet && (!client->retrying || status == EXIT_DENIED))
         command_fail(status, "%s%s%s", prefixed ? client->subject : "", prefixed ? ": " : "",
                      message);
 }
@@ -38,39 +38,36 @@ static const char *environment(const char *variable)
 
 static const char *setting(const struct client *client, const char *flag, const char *variable)
 {
-    const char *value = invocation_flag(client->invocation, flag);
+    const char *value = client_flag(client, flag);
     return value ? value : environment(variable);
 }
 
 static bool host_is_loopback(const char *host)
 {
     return text_equal(host, "localhost") || text_equal(host, "[::1]") ||
-           (text_starts_with(host, "127.") && inet_pton(AF_INET, host, &(struct in_addr){0}) == 1);
+           (g_str_has_prefix(host, "127.") && g_hostname_is_ip_address(host));
 }
 
+/* With curl's parser, so that the host that is judged is the one that curl will connect to. */
 static bool parse_url(const char *url, bool *is_loopback)
 {
     CURLU *parts = curl_url();
     char *host = NULL;
-    bool valid = (text_starts_with(url, "http://") || text_starts_with(url, "https://")) &&
+    bool valid = (g_str_has_prefix(url, "http://") || g_str_has_prefix(url, "https://")) &&
                  !strpbrk(url, "?#@") && !curl_url_set(parts, CURLUPART_URL, url, 0) &&
                  !curl_url_get(parts, CURLUPART_HOST, &host, 0);
-    *is_loopback = host_is_loopback(host);
+    *is_loopback = valid && host_is_loopback(host);
     curl_free(host);
     curl_url_cleanup(parts);
     return valid;
 }
 
-static bool set_url(struct client *client, const char *scheme, const char *rest)
+static void set_url(struct client *client, const char *scheme, const char *rest)
 {
-    struct buffer url = {0};
-    if (!buffer_printf(&url, "%s%s", scheme, rest))
-        return client_fail_memory(client);
-    while (text_ends_with(url.data, "/"))
-        url.data[--url.size] = '\0';
     g_free(client->url);
-    client->url = url.data;
-    return true;
+    client->url = g_strconcat(scheme, rest, NULL);
+    while (g_str_has_suffix(client->url, "/"))
+        *strrchr(client->url, '/') = '\0';
 }
 
 /* A bare HOST:PORT means plain HTTP only where the token stays on this machine. */
@@ -79,65 +76,51 @@ static bool find_server(struct client *client, bool *is_loopback)
     const char *given = setting(client, "url", "DAMPER_URL");
     given = given ? given : DEFAULT_LISTEN;
     bool has_scheme = strstr(given, "://");
-    if (!set_url(client, has_scheme ? "" : "https://", given))
-        return false;
+    set_url(client, has_scheme ? "" : "https://", given);
     if (!parse_url(client->url, is_loopback))
         return client_fail(client, EXIT_USAGE,
                            "the server's URL (--url or DAMPER_URL) must have the form HOST:PORT, "
                            "https://HOST:PORT or http://HOST:PORT");
     if (!has_scheme && *is_loopback)
-        return set_url(client, "http://", given);
+        set_url(client, "http://", given);
     return true;
 }
 
 static bool read_token(struct client *client, const char *path)
 {
-    struct buffer token = {0};
     struct error error;
-    if (!OLD_file_read_token(path, &token, &error))
-        return client_fail(client, EXIT_DENIED, "%s", error.message);
-    client->token = token.data;
-    return text_set(&client->token_file, path) || client_fail_memory(client);
+    client->token_file = g_strdup(path);
+    client->token = file_read_token(path, &error);
+    return client->token || client_fail(client, EXIT_DENIED, "%s", error.message);
 }
 
 /* A command may run for longer than its token lasts. A half-written file changes nothing. */
 static void read_token_again(struct client *client)
 {
-    struct buffer token = {0};
-    struct error ignored;
-    struct stat file;
-    bool is_regular =
-        client->token_file && stat(client->token_file, &file) == 0 && S_ISREG(file.st_mode);
-    if (!is_regular || !OLD_file_read_token(client->token_file, &token, &ignored))
+    if (!client->token_file || !g_file_test(client->token_file, G_FILE_TEST_IS_REGULAR))
         return; /* a pipe, say, can be read only once */
-    g_free(client->token);
-    client->token = token.data;
+    struct error ignored;
+    g_autofree char *token = file_read_token(client->token_file, &ignored);
+    if (token)
+        text_set(&client->token, token);
 }
 
 static bool find_local_token(struct client *client)
 {
-    char own[PATH_MAX], *state_dir = config_default_state_dir();
-    if (!state_dir)
-        return client_fail_memory(client);
-    const char *const paths[] = {text_format(own, sizeof own, "%s/admin.token", state_dir),
-                                 SYSTEM_STATE_DIR "/admin.token"};
-    g_free(state_dir);
-    for (size_t i = 0; i < G_N_ELEMENTS(paths); i++)
-        if (access(paths[i], R_OK) == 0)
-            return read_token(client, paths[i]);
-    return true;
+    g_autofree char *state_dir = config_default_state_dir();
+    g_autofree char *own = g_build_filename(state_dir, "admin.token", NULL);
+    const char *path = access(own, R_OK) == 0 ? own : SYSTEM_STATE_DIR "/admin.token";
+    return access(path, R_OK) != 0 || read_token(client, path);
 }
 
 static bool take_token(struct client *client, const char *token)
 {
-    token += strspn(token, " \t");
-    size_t length = 0;
-    while (isgraph((unsigned char)token[length]))
-        length++;
-    if (token[length + strspn(token + length, " \t\r\n")])
-        return client_fail(client, EXIT_DENIED, "DAMPER_TOKEN must be one word of printable ASCII");
-    client->token = g_strndup(token, length);
-    return client->token || client_fail_memory(client);
+    client->token = g_strstrip(g_strdup(token));
+    for (const char *c = client->token; *c; c++)
+        if (!g_ascii_isgraph(*c))
+            return client_fail(client, EXIT_DENIED,
+                               "DAMPER_TOKEN must be one word of printable ASCII");
+    return true;
 }
 
 /* The local admin's token is for the local server, and is sent to no other. */
@@ -145,24 +128,23 @@ static bool find_token(struct client *client, bool is_loopback)
 {
     const char *token = environment("DAMPER_TOKEN");
     const char *file = setting(client, "token-file", "DAMPER_TOKEN_FILE");
-    if (token && !invocation_flag(client->invocation, "token-file"))
+    if (token && !client_flag(client, "token-file"))
         return take_token(client, token);
     if (file)
         return read_token(client, file);
     return !is_loopback || find_local_token(client);
 }
 
-bool client_open(struct client *client, const struct invocation *invocation)
+/* It sends nothing. Close the client also after a failure. */
+static bool client_open(struct client *client)
 {
-    *client = (struct client){
-        .invocation = invocation, .quiet = client->quiet, .timeout_ms = CALL_TIMEOUT_MS};
-    client->ca_file = setting(client, "ca-file", "DAMPER_CA_FILE");
+    const char *ca_file = setting(client, "ca-file", "DAMPER_CA_FILE");
     bool is_loopback = false;
     if (!find_server(client, &is_loopback) || !find_token(client, is_loopback))
         return false;
     CURL *curl = client->curl = curl_easy_init();
     if (!curl)
-        return client_fail_memory(client);
+        return client_fail(client, EXIT_FAILED, "libcurl cannot start");
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "damper/" DAMPER_VERSION);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
@@ -173,14 +155,14 @@ bool client_open(struct client *client, const struct invocation *invocation)
 #endif
     if (is_loopback)
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    if (client->ca_file) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, client->ca_file);
+    if (ca_file) {
+        curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
         curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
     }
     return true;
 }
 
-void client_close(struct client *client)
+static void client_close(struct client *client)
 {
     curl_easy_cleanup(client->curl);
     g_free(client->url);
@@ -188,85 +170,75 @@ void client_close(struct client *client)
     g_free(client->token_file);
 }
 
-int client_run(const struct invocation *invocation, void (*body)(struct client *client))
+int client_run(const struct invocation *invocation)
 {
-    struct client client = {0};
-    if (client_open(&client, invocation))
-        body(&client);
+    struct client client = {.invocation = invocation, .timeout_ms = CALL_TIMEOUT_MS};
+    if (client_open(&client))
+        invocation->command->ask(&client);
     client_close(&client);
     return (int)client.status;
 }
 
-/* ---- Routes ---- */
-
-static void append_escaped(struct buffer *out, const char *text)
+json_t *client_peek(const struct invocation *invocation, const char *path, long timeout_ms)
 {
-    for (; *text; text++) {
-        if (isalnum((unsigned char)*text) || strchr("-._~", *text))
-            buffer_append(out, text, 1);
-        else
-            buffer_printf(out, "%%%02X", (unsigned char)*text);
-    }
+    struct client client = {.invocation = invocation, .quiet = true, .timeout_ms = timeout_ms};
+    json_t *answer = client_open(&client) ? client_call(&client, "GET", path_of(path), NULL) : NULL;
+    client_close(&client);
+    return answer;
 }
 
-struct route route_of(const char *pattern, ...)
+/* ---- Paths ---- */
+
+GString *path_of(const char *pattern, ...)
 {
-    struct route route = {0};
+    GString *path = g_string_new("");
     va_list parts;
     va_start(parts, pattern);
     for (; *pattern; pattern++) {
         if (*pattern == '*')
-            append_escaped(&route.text, va_arg(parts, const char *));
+            g_string_append_uri_escaped(path, va_arg(parts, const char *), NULL, false);
         else
-            buffer_append(&route.text, pattern, 1);
+            g_string_append_c(path, *pattern);
     }
     va_end(parts);
-    return route;
+    return path;
 }
 
-void route_query(struct route *route, const char *name, const char *value)
+void path_add_query(GString *path, const char *name, const char *value)
 {
     if (!value)
         return;
-    buffer_printf(&route->text, "%c%s=", strchr(text_or_empty(route->text.data), '?') ? '&' : '?',
-                  name);
-    append_escaped(&route->text, value);
+    g_string_append_printf(path, "%c%s=", strchr(path->str, '?') ? '&' : '?', name);
+    g_string_append_uri_escaped(path, value, NULL, false);
 }
 
 /* ---- Calls ---- */
 
-struct call {
+struct client_request {
     struct client *client;
-    const char *method;
-    struct route route;
-    const struct buffer *body;
-    client_reader *take; /* gets a good answer in place of `answer` */
+    const char *method, *body;
+    bool may_be_missing; /* a 404 is no failure */
+    client_reader *take; /* if set, it gets a good answer in place of `answer` */
     void *context;
 
     long status;
-    bool stopped;
-    struct buffer answer;
+    bool stopped; /* by `take` */
+    GString *answer;
 };
 
 static size_t on_bytes(char *bytes, size_t size, size_t count, void *context)
 {
-    struct call *call = context;
+    struct client_request *call = context;
     size *= count;
     curl_easy_getinfo(call->client->curl, CURLINFO_RESPONSE_CODE, &call->status);
-    if (!call->take || call->status != 200)
-        return buffer_append(&call->answer, bytes, size) ? size : 0;
-    call->stopped = !call->take(call->context, bytes, size);
-    return call->stopped ? 0 : size;
-}
-
-static bool add_header(struct curl_slist **headers, const char *start, const char *rest)
-{
-    struct buffer line = {0};
-    struct curl_slist *longer =
-        buffer_printf(&line, "%s%s", start, rest) ? curl_slist_append(*headers, line.data) : NULL;
-    buffer_clear(&line);
-    *headers = longer ? longer : *headers;
-    return longer;
+    if (call->take && call->status == 200) {
+        call->stopped = !call->take(call->context, bytes, size);
+        return call->stopped ? 0 : size;
+    }
+    if (call->answer->len + size > ANSWER_BYTES_MAX)
+        return 0;
+    g_string_append_len(call->answer, bytes, (gssize)size);
+    return size;
 }
 
 static bool fail_transport(struct client *client, CURLcode code, const char *detail)
@@ -285,14 +257,21 @@ static bool fail_transport(struct client *client, CURLcode code, const char *det
                        *detail ? detail : curl_easy_strerror(code), hint);
 }
 
-static bool perform(struct call *call, const char *url, struct curl_slist *headers)
+/* True if an answer came, of any status. */
+static bool perform(struct client_request *call, const char *url)
 {
     struct client *client = call->client;
     CURL *curl = client->curl;
     char detail[CURL_ERROR_SIZE] = "";
+    struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: application/json");
+    read_token_again(client);
+    if (client->token) {
+        g_autofree char *line = g_strconcat("Authorization: Bearer ", client->token, NULL);
+        headers = curl_slist_append(headers, line);
+    }
     curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
     if (!text_equal(call->method, "GET"))
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call->body ? call->body->data : "");
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, text_or_empty(call->body));
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
@@ -302,27 +281,9 @@ static bool perform(struct call *call, const char *url, struct curl_slist *heade
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
     CURLcode code = curl_easy_perform(curl);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);
+    curl_slist_free_all(headers);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &call->status);
     return code == CURLE_OK || call->stopped || fail_transport(client, code, detail);
-}
-
-/* True if an answer came, of any status. */
-static bool send_call(struct call *call)
-{
-    struct client *client = call->client;
-    struct curl_slist *headers = NULL;
-    struct buffer url = {0};
-    call->answer.limit = ANSWER_BYTES_MAX;
-    read_token_again(client);
-    bool ready = !call->route.text.failed && !(call->body && call->body->failed) &&
-                 buffer_printf(&url, "%s%s", client->url, call->route.text.data) &&
-                 add_header(&headers, "Content-Type: ", "application/json") &&
-                 (!client->token || add_header(&headers, "Authorization: Bearer ", client->token));
-    bool ok = ready ? perform(call, url.data, headers) : client_fail_memory(client);
-    curl_slist_free_all(headers);
-    buffer_clear(&url);
-    buffer_clear(&call->route.text);
-    return ok;
 }
 
 static void report_refusal(struct client *client, long status, const char *message)
@@ -336,22 +297,24 @@ static void report_refusal(struct client *client, long status, const char *messa
                       "%s does not accept the token in %s: name another with --token-file or "
                       "DAMPER_TOKEN_FILE",
                       client->url, client->token_file ? client->token_file : "DAMPER_TOKEN");
+    else if (status == 403)
+        client_report(client, EXIT_DENIED, "%s", message);
     else
-        client_report(client,
-                      status == 403   ? EXIT_DENIED
-                      : status == 404 ? EXIT_NOT_FOUND
-                                      : EXIT_FAILED,
-                      "%s", message);
+        client_report(client, status == 404 ? EXIT_NOT_FOUND : EXIT_FAILED, "%s", message);
 }
 
-static json_t *read_answer(struct call *call)
+static json_t *send_request(struct client_request *call, GString *path)
 {
+    g_autoptr(GString) url = g_string_prepend(path, call->client->url);
+    g_autoptr(GString) text = call->answer = g_string_new("");
+    if (!perform(call, url->str))
+        return NULL;
     bool ok = call->status / 100 == 2;
-    if (ok && call->answer.size == 0)
+    if ((ok && text->len == 0) || (call->may_be_missing && call->status == 404))
         return json_null();
-    json_t *answer = json_loadb(text_or_empty(call->answer.data), call->answer.size, 0, NULL);
+    json_auto_t *answer = json_loadb(text->str, text->len, 0, NULL);
     if (ok && answer)
-        return answer;
+        return json_incref(answer);
     const char *message =
         json_string_value(json_object_get(json_object_get(answer, "error"), "message"));
     if (message)
@@ -360,37 +323,21 @@ static json_t *read_answer(struct call *call)
         client_report(call->client, EXIT_UNREACHABLE,
                       "%s answered with status %ld, and not as Damper does: check the URL",
                       call->client->url, call->status);
-    json_decref(answer);
     return NULL;
 }
 
-static json_t *finish_call(struct call *call, bool answered)
+json_t *client_call(struct client *client, const char *method, GString *path, const char *body)
 {
-    json_t *answer = answered ? read_answer(call) : NULL;
-    buffer_clear(&call->answer);
-    return answer;
+    return send_request(&(struct client_request){client, method, .body = body}, path);
 }
 
-json_t *client_call(struct client *client, const char *method, struct route route,
-                    const struct buffer *body)
+json_t *client_find(struct client *client, GString *path)
 {
-    struct call call = {.client = client, .method = method, .route = route, .body = body};
-    return finish_call(&call, send_call(&call));
+    return send_request(&(struct client_request){client, "GET", .may_be_missing = true}, path);
 }
 
-json_t *client_find(struct client *client, struct route route)
+void client_stream(struct client *client, GString *path, client_reader *take, void *context)
 {
-    struct call call = {.client = client, .method = "GET", .route = route};
-    bool answered = send_call(&call), missing = answered && call.status == 404;
-    json_t *answer = finish_call(&call, answered && !missing);
-    return missing ? json_null() : answer;
-}
-
-bool client_stream(struct client *client, struct route route, client_reader *take, void *context)
-{
-    struct call call = {client, "GET", route, .take = take, .context = context};
-    json_t *answer = finish_call(&call, send_call(&call));
-    bool ok = answer;
-    json_decref(answer);
-    return ok;
+    struct client_request call = {client, "GET", .take = take, .context = context};
+    json_decref(send_request(&call, path));
 }

@@ -1,10 +1,9 @@
 /* The commands' side of the HTTP API. Calls block. One that fails says why on standard error and
- * sets the exit status, so a command only has to stop. */
+ * sets the exit status, so a command only has to stop. Each json_t returned is a new reference. */
 #pragma once
 
 #include <jansson.h>
 
-#include "base/buffer.h"
 #include "cli/command.h"
 
 struct client {
@@ -12,49 +11,68 @@ struct client {
     char *url;               /* with no slash at its end */
     char *token;             /* or NULL */
     char *token_file;        /* read for each call; NULL if the token came from no file */
-    const char *ca_file;     /* or NULL */
-    const char *subject;     /* what the next failure is about, where it may not say; or NULL */
-    bool quiet;              /* failures are not told */
-    bool patient;            /* only a refused token is told, since the caller will try again */
+    const char *subject;     /* put before a failure's message that does not name it; or NULL */
+    bool quiet;              /* no failure is printed */
+    bool retrying;           /* only a refused token is printed, since the caller will try again */
     long timeout_ms;         /* of one call */
     enum exit_status status; /* of the last failure */
     void *curl;
 };
 
-/* Finds the server and the token from the flags and the environment. It sends nothing. Close the
- * client also after a failure. */
-bool client_open(struct client *client, const struct invocation *invocation);
-void client_close(struct client *client);
+/* Finds the server and the token, runs the command's ask(), and returns the exit status. */
+int client_run(const struct invocation *invocation);
 
-/* Opens a client, runs the command's body, and returns the exit status. */
-int client_run(const struct invocation *invocation, void (*body)(struct client *client));
+/* One GET that the caller can do without: after any failure it prints nothing, and returns NULL. */
+json_t *client_peek(const struct invocation *invocation, const char *path, long timeout_ms);
+
+/* The last value of one of the command's flags, or NULL. */
+const char *client_flag(const struct client *client, const char *name);
 
 #define client_fail(...) (client_report(__VA_ARGS__), failed())
 void client_report(struct client *client, enum exit_status status, const char *format, ...)
     PRINTF_LIKE(3);
 
-#define client_fail_memory(client) client_fail(client, EXIT_FAILED, "out of memory")
+/* A request's path, which the call that takes it frees. Each "*" in the pattern stands for the next
+ * argument, which is escaped. */
+GString *path_of(const char *pattern, ...);
 
-/* A path and its query, built with the text of users escaped. */
-struct route {
-    struct buffer text;
-};
+/* Adds to the path's query, unless the value is NULL. */
+void path_add_query(GString *path, const char *name, const char *value);
 
-/* In the pattern, each "*" stands for the next of the strings. */
-struct route route_of(const char *pattern, ...);
-
-/* Adds to the query, unless the value is NULL. */
-void route_query(struct route *route, const char *name, const char *value);
-
-/* Frees the route. `body` is JSON text, or NULL. Returns the answer, which is JSON null if it was
- * empty, or NULL after a failure. */
-json_t *client_call(struct client *client, const char *method, struct route route,
-                    const struct buffer *body);
+/* `body` is JSON text, or NULL. Returns the answer, which is JSON null if it was empty, or NULL
+ * after a failure. */
+json_t *client_call(struct client *client, const char *method, GString *path, const char *body);
 
 /* A GET for which 404 is no failure: it gives JSON null. */
-json_t *client_find(struct client *client, struct route route);
+json_t *client_find(struct client *client, GString *path);
 
 /* A GET whose answer is handed over piece by piece, with no time limit, until it ends or `take`
  * returns false. */
 typedef bool client_reader(void *context, const char *bytes, size_t size);
-bool client_stream(struct client *client, struct route route, client_reader *take, void *context);
+void client_stream(struct client *client, GString *path, client_reader *take, void *context);
+
+/* ---- lookup.c finds the apps that a command line names. NULL means that it has failed. ---- */
+
+/* clang-format off */
+#define SELECTION_FLAGS                                                                            \
+    {"queue", 'q', "QUEUE", "the apps in this queue and those below it"},                          \
+    {"user", 'u', "USER", "this user's apps"},                                                     \
+    {"label", 'l', "KEY[=VALUE]", "the apps with this label; may be repeated"}
+/* clang-format on */
+
+/* The states of an app that has not ended. */
+#define ACTIVE_STATES "waiting,running,draining,held,lost"
+
+/* By id, else by name: the one of that name that has not ended, else the last that has. */
+json_t *lookup_app(struct client *client, const char *word);
+
+/* Whether any of SELECTION_FLAGS was given. */
+bool has_selection(const struct client *client);
+
+/* An array of all that SELECTION_FLAGS select, oldest first. `states` and `search` may be NULL. */
+json_t *lookup_apps(struct client *client, const char *states, const char *search);
+
+/* Looks up the app that the first operand names, and calls the path, whose first "*" is its id and
+ * whose second, if any, is the second operand. */
+json_t *call_for_app(struct client *client, const char *method, const char *pattern,
+                     const char *body);

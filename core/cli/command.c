@@ -1,16 +1,41 @@
-/* Reads a command line against the table of commands. */
+/* The list of commands, and the parser. GOption is not used: it gives no hint for a misspelt flag,
+ * and cannot stop at the first word that it does not know, as `damper submit` must. */
 #include "cli/command.h"
 
-#include <ctype.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/os/terminal.h"
 #include "base/text.h"
 
-static const struct flag client_flags[] = {
+extern const struct command apps_command, app_command, executors_command;   /* apps.c */
+extern const struct command scale_command, resize_command, finish_command;  /* change.c */
+extern const struct command completion_command, complete_command;           /* completion.c */
+extern const struct command help_command, manual_command, version_command;  /* help.c */
+extern const struct command hold_command, resume_command;                   /* hold.c */
+extern const struct command policies_command, reload_command, fact_command; /* policies.c */
+extern const struct command init_command, types_command, connector_command; /* setup.c */
+
+/* server.c */
+extern const struct command serve_command, check_command, backup_command, new_store_command,
+    supervise_command;
+
+/* Each of these is in the file of its name. */
+extern const struct command events_command, explain_command, queues_command, simulate_command,
+    submit_command, test_command, usage_command;
+
+const struct command *const commands[] = {
+    &apps_command,       &app_command,      &executors_command, &queues_command,
+    &explain_command,    &hold_command,     &resume_command,    &scale_command,
+    &resize_command,     &finish_command,   &fact_command,      &policies_command,
+    &events_command,     &usage_command,    &reload_command,    &serve_command,
+    &init_command,       &check_command,    &backup_command,    &new_store_command,
+    &test_command,       &types_command,    &simulate_command,  &connector_command,
+    &completion_command, &version_command,  &help_command,      &submit_command,
+    &supervise_command,  &complete_command, &manual_command,    NULL,
+};
+
+const struct flag client_flags[] = {
     {"url", 0, "URL", "the server (default: $DAMPER_URL, else http://127.0.0.1:7411)"},
     {"token-file", 0, "FILE",
      "the token (default: $DAMPER_TOKEN, $DAMPER_TOKEN_FILE, else the local admin.token)"},
@@ -19,7 +44,7 @@ static const struct flag client_flags[] = {
     {0},
 };
 
-static const struct flag help_flags[] = {{"help", 'h', NULL, "show this help"}, {0}};
+const struct flag help_flags[] = {{"help", 'h', NULL, "show this help"}, {0}};
 
 const struct command *command_find(const char *name, struct error *error)
 {
@@ -37,8 +62,7 @@ const struct command *command_find(const char *name, struct error *error)
 
 const struct flag *command_flag(const struct command *command, size_t index)
 {
-    const struct flag *lists[] = {command->flags, command->is_client ? client_flags : NULL,
-                                  help_flags};
+    const struct flag *lists[] = {command->flags, command->ask ? client_flags : NULL, help_flags};
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         for (const struct flag *flag = lists[i]; flag && flag->name; flag++)
             if (index-- == 0)
@@ -48,11 +72,11 @@ const struct flag *command_flag(const struct command *command, size_t index)
 
 const struct flag *command_flag_in(const struct command *command, const char *word)
 {
-    bool is_long = text_starts_with(word, "--");
+    bool is_long = g_str_has_prefix(word, "--");
     size_t length = strcspn(word, "=");
     const struct flag *flag;
     for (size_t i = 0; word[0] == '-' && (flag = command_flag(command, i)); i++) {
-        if (is_long && length == strlen(flag->name) + 2 && text_starts_with(word + 2, flag->name))
+        if (is_long && length == strlen(flag->name) + 2 && g_str_has_prefix(word + 2, flag->name))
             return flag;
         if (flag->letter && word[1] == flag->letter && (flag->value || !word[2]))
             return flag;
@@ -62,10 +86,9 @@ const struct flag *command_flag_in(const struct command *command, const char *wo
 
 static bool fail_unknown_flag(const struct command *command, const char *word, struct error *error)
 {
-    char name[64];
     word += strspn(word, "-");
-    struct suggestion suggestion = {
-        .word = text_format(name, sizeof name, "%.*s", (int)strcspn(word, "="), word)};
+    g_autofree char *name = g_strndup(word, strcspn(word, "="));
+    struct suggestion suggestion = {.word = name};
     const struct flag *flag;
     for (size_t i = 0; (flag = command_flag(command, i)); i++)
         suggestion_offer(&suggestion, flag->name);
@@ -77,20 +100,15 @@ static bool fail_unknown_flag(const struct command *command, const char *word, s
 
 bool flag_has_choices(const struct flag *flag)
 {
-    return flag->value && strchr(flag->value, '|') && !isupper((unsigned char)flag->value[0]);
+    return flag->value && strchr(flag->value, '|') && !g_ascii_isupper(flag->value[0]);
 }
 
 static bool is_allowed(const struct flag *flag, const char *value)
 {
     if (!flag_has_choices(flag))
         return true;
-    for (const char *choice = flag->value; *choice; choice += *choice == '|') {
-        size_t length = strcspn(choice, "|");
-        if (strlen(value) == length && strncmp(choice, value, length) == 0)
-            return true;
-        choice += length;
-    }
-    return false;
+    g_auto(GStrv) choices = g_strsplit(flag->value, "|", -1);
+    return g_strv_contains((const char *const *)choices, value);
 }
 
 /* The value in "--output=json", "-o=json" or "-ojson"; else NULL. */
@@ -114,15 +132,15 @@ static bool take_flag(struct invocation *invocation, const struct flag *flag, ch
     if (value && !is_allowed(flag, value))
         return fail(error, ERROR_INVALID, "--%s takes %s, not \"%s\"", flag->name, flag->value,
                     value);
-    return (names_add(&invocation->values, text_or_empty(value)) &&
-            names_add(&invocation->flags, flag->name)) ||
-           fail_memory(error);
+    names_add(&invocation->flags, flag->name);
+    names_add(&invocation->values, value);
+    return true;
 }
 
 /* "-" alone and "-1.5" are operands. */
 static bool looks_like_flag(const char *word)
 {
-    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
+    return word[0] == '-' && word[1] && !g_ascii_isdigit(word[1]);
 }
 
 static bool check_operands(const struct invocation *invocation, struct error *error)
@@ -151,8 +169,7 @@ bool invocation_parse(struct invocation *invocation, char **words, struct error 
             return fail_unknown_flag(command, *words, error);
         } else {
             flags_ended |= command->passes_on;
-            if (!names_add(&invocation->operands, *words))
-                return fail_memory(error);
+            names_add(&invocation->operands, *words);
         }
     }
     return invocation_flag(invocation, "help") || check_operands(invocation, error);
@@ -190,10 +207,9 @@ bool invocation_config(const struct invocation *invocation, const char **file, s
 
 int command_fail(enum exit_status status, const char *format, ...)
 {
-    char message[2048];
     va_list arguments;
     va_start(arguments, format);
-    text_vformat(message, sizeof message, format, arguments);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     fflush(stdout);
     terminal_line(stderr, STYLE_PLAIN, "damper: %s", message);

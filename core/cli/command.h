@@ -1,8 +1,8 @@
-/* The subcommands. Each is defined in the file of its name, or of its twin, and listed in
- * commands.c. */
+/* The subcommands, and the reader of their command lines. Each is a `struct command`, from which
+ * its help, completion and man page are made too. command.c lists them and says where each is. */
 #pragma once
 
-#include <stdbool.h>
+#include <stdio.h>
 
 #include "base/error.h"
 #include "base/names.h"
@@ -16,7 +16,6 @@ enum exit_status {
     EXIT_DENIED,
 };
 
-/* Help, completion and the man page are all made from these. */
 struct flag {
     const char *name;  /* "config", for --config */
     char letter;       /* or 0 */
@@ -31,17 +30,17 @@ struct invocation;
 
 struct command {
     const char *name;
-    const char *operands; /* "APP [COUNT]", or "" */
+    const char *operands; /* "APP [COUNT]"; may be NULL */
     const char *summary;
     const char *details; /* for its own --help; may be NULL */
     int min_operands;
     int max_operands;         /* -1 for any number */
     const struct flag *flags; /* ends with a NULL name; may be NULL */
-    bool is_client;           /* it also takes the flags that find a server */
     bool passes_on;           /* from the first word that it does not know, all are operands */
     bool hidden;              /* the program runs it itself, and no help lists it */
 
-    /* One of the two: the second is handed an open client, which keeps the exit status. */
+    /* Set one of the two. A command with `ask` also takes the flags that find a server, and is
+     * handed an open client, which keeps the exit status. */
     int (*run)(const struct invocation *invocation);
     void (*ask)(struct client *client);
 };
@@ -57,6 +56,9 @@ extern const struct command *const commands[];
 
 /* NULL, with a suggestion in the error, if there is none of that name. */
 const struct command *command_find(const char *name, struct error *error);
+
+/* The flags that find a server, and --help. Each list ends with a NULL name. */
+extern const struct flag client_flags[], help_flags[];
 
 /* The command's own flags, then a client's, then --help; NULL past the last. */
 const struct flag *command_flag(const struct command *command, size_t index);
@@ -80,3 +82,14 @@ bool invocation_config(const struct invocation *invocation, const char **file, s
 
 /* Prints "damper: MESSAGE" on standard error, and returns the status. */
 int command_fail(enum exit_status status, const char *format, ...) PRINTF_LIKE(2);
+
+/* ---- help.c ---- */
+
+void help_print_overview(FILE *stream);
+void help_print_command(const struct command *command);
+
+/* ---- setup.c ---- */
+
+/* The absolute path of the Spark connector's jar that belongs to this program, for the caller to
+ * free. `scala` is "2.13" for Spark 4, and "2.12" for Spark 3. */
+char *connector_find(const char *scala, struct error *error);

@@ -1,9 +1,6 @@
 /* damper completion, and the hidden command that its scripts ask for candidates. */
-#include <string.h>
-
-#include "base/os/terminal.h"
 #include "base/text.h"
-#include "cli/client.h"
+#include "cli/show.h"
 
 enum { LOOKUP_TIMEOUT_MS = 1000 };
 
@@ -55,14 +52,15 @@ static const char fish_script[] = "# Completion for damper, in fish.\n"
 static int run_completion(const struct invocation *invocation)
 {
     const char *shell = invocation->operands.items[0];
-    const char *script = text_equal(shell, "bash")   ? bash_script
-                         : text_equal(shell, "zsh")  ? zsh_script
-                         : text_equal(shell, "fish") ? fish_script
-                                                     : NULL;
-    if (!script)
+    if (text_equal(shell, "bash"))
+        fputs(bash_script, stdout);
+    else if (text_equal(shell, "zsh"))
+        fputs(zsh_script, stdout);
+    else if (text_equal(shell, "fish"))
+        fputs(fish_script, stdout);
+    else
         return command_fail(EXIT_USAGE, "there is completion for bash, zsh and fish, not \"%s\"",
                             shell);
-    fputs(script, stdout);
     return EXIT_OK;
 }
 
@@ -100,21 +98,15 @@ static void offer_commands(void)
 static void offer_from_server(const struct invocation *typed, const char *list, const char *key,
                               const char *description)
 {
-    struct client client = {.quiet = true};
-    json_t *answer = NULL, *item;
-    if (client_open(&client, typed)) {
-        client.timeout_ms = LOOKUP_TIMEOUT_MS;
-        answer = client_call(&client, "GET", route_of("/v1/*", list), NULL);
-    }
+    g_autofree char *path = g_strconcat("/v1/", list, NULL);
+    json_auto_t *answer = client_peek(typed, path, LOOKUP_TIMEOUT_MS);
     size_t i;
+    json_t *item;
     json_array_foreach (json_object_get(answer, list), i, item) {
-        const char *word = text_or_empty(json_string_value(json_object_get(item, key)));
-        const char *safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
-        if (*word && !word[strspn(word, safe)])
-            offer("", word, json_string_value(json_object_get(item, description)));
+        const char *word = text_at(item, key);
+        if (*word && !word[strspn(word, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.")])
+            offer("", word, text_at(item, description));
     }
-    json_decref(answer);
-    client_close(&client);
 }
 
 /* `kind` is a placeholder of the help, such as "APP", "FILE" or "table|json". */
@@ -124,17 +116,19 @@ static void offer_values(const struct invocation *typed, const char *kind)
         offer_commands();
     } else if (text_equal(kind, "APP")) {
         offer_from_server(typed, "apps", "id", "name");
-    } else if (text_equal(kind, "QUEUE") && typed->command->is_client) {
+    } else if (text_equal(kind, "QUEUE") && typed->command->ask) {
         offer_from_server(typed, "queues", "name", "");
     } else if (flag_has_choices(&(struct flag){.value = kind})) {
-        for (int length; (length = (int)strcspn(kind, "|")); kind += length + (kind[length] == '|'))
-            printf("%.*s\t\n", length, kind);
+        g_auto(GStrv) choices = g_strsplit(kind, "|", -1);
+        for (char **choice = choices; *choice; choice++)
+            offer("", *choice, "");
     } else if (typed->command->passes_on || strstr(kind, "FILE") || strstr(kind, "PATH") ||
                strstr(kind, "DIR") || strstr(kind, "FOLDER") || strstr(kind, "TRACE")) {
         puts(":files");
     }
 }
 
+/* Finds the placeholder of the next operand in a usage such as "APP [COUNT]". The last repeats. */
 static void offer_operand(const struct invocation *typed)
 {
     char kind[64] = "";
@@ -170,19 +164,17 @@ static void offer_for(const struct command *command, char **before, size_t count
 
 static int run_complete(const struct invocation *invocation)
 {
-    const struct names *words = &invocation->operands;
+    char **words = invocation->operands.items;
+    size_t last = invocation->operands.count - 1;
     struct error ignored;
-    struct names before = {0};
-    bool ok = true;
-    for (size_t i = 1; ok && i + 1 < words->count; i++)
-        ok = names_add(&before, words->items[i]);
-    const struct command *command = command_find(words->items[0], &ignored);
-    if (words->count == 1)
+    const struct command *command = command_find(words[0], &ignored);
+    if (last == 0) {
         offer_commands();
-    else if (ok && command)
-        offer_for(command, before.count ? before.items : (char *[]){NULL}, before.count,
-                  words->items[words->count - 1]);
-    names_clear(&before);
+    } else if (command) {
+        g_autofree char **before = g_memdup2(words + 1, last * sizeof *words);
+        before[last - 1] = NULL;
+        offer_for(command, before, last - 1, words[last]);
+    }
     return EXIT_OK;
 }
 

@@ -1,8 +1,8 @@
-/* damper explain */
-#include "cli/lookup.h"
+/* damper explain. The server works out the steps from requested to running; this lays them out. */
 #include "cli/show.h"
 
-static void print_steps(struct client *client, const json_t *profile)
+/* A step that lowers the count is highlighted. */
+static void print_steps(const json_t *profile)
 {
     struct table table = {0};
     table_columns(&table, "||>|");
@@ -18,14 +18,14 @@ static void print_steps(struct client *client, const json_t *profile)
         table_text(&table, text_at(step, "reason"));
         before = count;
     }
-    print_table(client, &table);
+    table_print(&table);
 }
 
-static void print_profile(struct client *client, const char *id, const json_t *profile)
+static void print_profile(const char *id, const json_t *profile)
 {
     putchar('\n');
     terminal_line(stdout, STYLE_BOLD, "Profile %s", id);
-    print_steps(client, profile);
+    print_steps(profile);
     if (number_at(profile, "place") > 0)
         printf("  It is number %.0f of %.0f in its queue's line.\n", number_at(profile, "place"),
                number_at(profile, "line"));
@@ -43,44 +43,45 @@ static void print_profile(struct client *client, const char *id, const json_t *p
         terminal_line(stdout, STYLE_WARN, "  Warning: %s", text_at(profile, "warning"));
 }
 
-static void print_opinions(struct client *client, const json_t *opinions)
+static void print_policies(const json_t *calls)
 {
-    if (json_array_size(opinions) == 0)
+    if (json_array_size(calls) == 0)
         return;
     putchar('\n');
     terminal_line(stdout, STYLE_BOLD, "Policies");
     struct table table = {0};
     table_columns(&table, "|||");
     size_t i;
-    json_t *opinion;
-    json_array_foreach (opinions, i, opinion) {
-        bool dry_run = json_is_true(json_object_get(opinion, "dry_run"));
-        const char *profile = text_at(opinion, "profile"), *error = text_at(opinion, "error");
-        const char *executor = text_at(opinion, "executor");
+    json_t *call;
+    json_array_foreach (calls, i, call) {
+        bool dry_run = boolean_at(call, "dry_run");
+        const char *profile = text_at(call, "profile"), *error = text_at(call, "error");
+        const char *executor = text_at(call, "executor");
         table_text(&table, "");
-        table_cell(&table, dry_run ? STYLE_DIM : STYLE_PLAIN, "%s%s", text_at(opinion, "policy"),
+        table_cell(&table, dry_run ? STYLE_DIM : STYLE_PLAIN, "%s%s", text_at(call, "policy"),
                    dry_run ? " (dry run)" : "");
-        table_cell(&table, STYLE_PLAIN, "%s%s%s", text_at(opinion, "hook"),
-                   *executor  ? " executor "
-                   : *profile ? " profile "
-                              : "",
-                   *executor ? executor : profile);
+        if (*executor)
+            table_cell(&table, STYLE_PLAIN, "%s executor %s", text_at(call, "hook"), executor);
+        else if (*profile)
+            table_cell(&table, STYLE_PLAIN, "%s profile %s", text_at(call, "hook"), profile);
+        else
+            table_text(&table, text_at(call, "hook"));
         if (*error)
             table_cell(&table, STYLE_BAD, "failed: %s", error);
         else
-            table_text(&table, text_at(opinion, "answer"));
+            table_text(&table, text_at(call, "answer"));
     }
-    print_table(client, &table);
+    table_print(&table);
 }
 
-static void print_explanation(struct client *client, json_t *answer)
+static void print_explanation(json_t *answer)
 {
-    print_standing(client, answer);
+    print_status(answer);
     const char *id;
     json_t *profile;
     json_object_foreach (json_object_get(answer, "profiles"), id, profile)
-        print_profile(client, id, profile);
-    print_opinions(client, json_object_get(answer, "policies"));
+        print_profile(id, profile);
+    print_policies(json_object_get(answer, "policies"));
 }
 
 static void ask_explain(struct client *client)
@@ -97,7 +98,6 @@ const struct command explain_command = {
                "error behind it, and shows what each policy says.",
     .min_operands = 1,
     .max_operands = 1,
-    .flags = (const struct flag[]){OUTPUT_FLAG, {0}},
-    .is_client = true,
+    .flags = output_flags,
     .ask = ask_explain,
 };

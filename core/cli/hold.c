@@ -1,17 +1,17 @@
-/* damper hold and damper resume */
+/* damper hold and damper resume. They act on many apps at once, and one that is refused does not
+ * stop the rest. */
 #include <uv.h>
 
 #include "base/json/writer.h"
 #include "base/units.h"
-#include "cli/lookup.h"
 #include "cli/show.h"
 
 enum { POLL_MS = 250, BAR_COLUMNS = 30, RESUMED_AT_ONCE = 10000 };
 
+/* clang-format off */
 #define OWNER_FLAG                                                                                 \
-    {                                                                                              \
-        "owner", 0, "operator|driver", "whose hold (default: operator for an admin, else driver)"  \
-    }
+    {"owner", 0, "operator|driver", "whose hold (default: operator for an admin, else driver)"}
+/* clang-format on */
 
 /* All are found before any is changed. */
 static json_t *choose_apps(struct client *client, const char *states)
@@ -19,27 +19,25 @@ static json_t *choose_apps(struct client *client, const char *states)
     const struct names *words = &client->invocation->operands;
     if (has_selection(client) == (words->count > 0)) {
         client_report(client, EXIT_USAGE,
-                      "name apps, or else select them with --queue, --user or "
-                      "--label");
+                      "name apps, or else select them with --queue, --user or --label");
         return NULL;
     }
     if (words->count == 0)
         return lookup_apps(client, states, NULL);
-    json_t *apps = json_array();
+    json_auto_t *apps = json_array();
     for (size_t i = 0; i < words->count; i++) {
         json_t *app = lookup_app(client, words->items[i]);
-        if (!app || (json_array_append_new(apps, app) != 0 && !client_fail_memory(client))) {
-            json_decref(apps);
+        if (!app)
             return NULL;
-        }
+        json_array_append_new(apps, app);
     }
-    return apps;
+    return json_incref(apps);
 }
 
-/* With `apps`, it is the request about all of them. */
-static void write_request(const struct invocation *invocation, const json_t *apps,
-                          struct buffer *body)
+/* The body of a request about one app, or with `apps` about all of those. */
+static GString *request_body(const struct client *client, const json_t *apps)
 {
+    GString *body = g_string_new("");
     put_object(body, NULL);
     if (apps) {
         put_array(body, "apps");
@@ -47,84 +45,61 @@ static void write_request(const struct invocation *invocation, const json_t *app
             put_text(body, NULL, text_at(json_array_get(apps, i), "id"));
         end_array(body);
     }
-    if (invocation_flag(invocation, "reason"))
-        put_text(body, "reason", invocation_flag(invocation, "reason"));
-    if (invocation_flag(invocation, "owner"))
-        put_text(body, "owner", invocation_flag(invocation, "owner"));
-    if (invocation_flag(invocation, "force"))
+    if (client_flag(client, "reason"))
+        put_text(body, "reason", client_flag(client, "reason"));
+    if (client_flag(client, "owner"))
+        put_text(body, "owner", client_flag(client, "owner"));
+    if (client_flag(client, "force"))
         put_boolean(body, "force", true);
     end_object(body);
+    return body;
 }
 
-/* Replaces each app by its answer, and drops those that are refused: the rest still go ahead. */
-static void change_apps(struct client *client, json_t *apps)
+/* Holds or resumes one app, and adds the answer to `changed` unless it is refused. */
+static void change_app(struct client *client, const json_t *app, json_t *changed)
 {
-    struct buffer body = {0};
-    write_request(client->invocation, NULL, &body);
-    for (size_t i = 0; i < json_array_size(apps);) {
-        const char *id = text_at(json_array_get(apps, i), "id");
-        json_t *answer = NULL;
-        client->subject = id;
-        if (client->status != EXIT_UNREACHABLE)
-            answer =
-                client_call(client, "POST",
-                            route_of("/v1/apps/*/*", id, client->invocation->command->name), &body);
-        client->subject = NULL;
-        if (answer)
-            json_array_set_new(apps, i++, answer);
-        else
-            json_array_remove(apps, i);
+    if (client->status == EXIT_UNREACHABLE)
+        return;
+    g_autoptr(GString) body = request_body(client, NULL);
+    client->subject = text_at(app, "id");
+    GString *path = path_of("/v1/apps/*/*", client->subject, client->invocation->command->name);
+    json_t *answer = client_call(client, "POST", path, body->str);
+    client->subject = NULL;
+    if (answer)
+        json_array_append_new(changed, answer);
+}
+
+static void hold_apps(struct client *client, const json_t *apps, json_t *changed)
+{
+    for (size_t i = 0; i < json_array_size(apps); i++)
+        change_app(client, json_array_get(apps, i), changed);
+}
+
+/* Apps that are resumed in one request share the free room, so none starts executors that it must
+ * give up to the next. One that is refused is tried again alone, to get its exit status. */
+static void resume_apps(struct client *client, const json_t *apps, json_t *changed)
+{
+    for (size_t first = 0; first < json_array_size(apps); first += RESUMED_AT_ONCE) {
+        json_auto_t *batch = json_array();
+        for (size_t i = first; i < json_array_size(apps) && i < first + RESUMED_AT_ONCE; i++)
+            json_array_append(batch, json_array_get(apps, i));
+        g_autoptr(GString) body = request_body(client, batch);
+        json_auto_t *answer = client_call(client, "POST", path_of("/v1/resume"), body->str);
+        json_array_extend(changed, json_object_get(answer, "apps"));
+        size_t i;
+        json_t *app;
+        json_array_foreach (batch, i, app)
+            if (json_object_get(json_object_get(answer, "refused"), text_at(app, "id")))
+                change_app(client, app, changed);
     }
-    buffer_clear(&body);
 }
 
-/* Adds the answers to `resumed`. A refusal is asked for again alone, for its exit status. */
-static void resume_batch(struct client *client, const json_t *batch, json_t *resumed)
-{
-    struct buffer body = {0};
-    write_request(client->invocation, batch, &body);
-    json_t *answer = client_call(client, "POST", route_of("/v1/resume"), &body);
-    json_t *refused = json_array(), *app;
-    size_t i;
-    json_array_foreach (batch, i, app)
-        if (json_object_get(json_object_get(answer, "refused"), text_at(app, "id")))
-            json_array_append(refused, app);
-    change_apps(client, refused);
-    json_array_extend(resumed, json_object_get(answer, "apps"));
-    json_array_extend(resumed, refused);
-    json_decref(refused);
-    json_decref(answer);
-    buffer_clear(&body);
-}
-
-/* Apps that are resumed at one moment share the free room, so none starts executors that it must
- * give up to the next. */
-static void resume_apps(struct client *client, json_t *apps)
-{
-    json_t *resumed = json_array(), *batch = json_array(), *app;
-    size_t i;
-    json_array_foreach (apps, i, app) {
-        json_array_append(batch, app);
-        if (json_array_size(batch) < RESUMED_AT_ONCE && i + 1 < json_array_size(apps))
-            continue;
-        resume_batch(client, batch, resumed);
-        json_array_clear(batch);
-    }
-    json_array_clear(apps);
-    json_array_extend(apps, resumed);
-    json_decref(resumed);
-    json_decref(batch);
-}
-
-static void print_apps(struct client *client, json_t *apps)
+static void print_apps(json_t *answer)
 {
     size_t i;
     json_t *app;
-    if (wants_json(client))
-        print_answer(client, json_pack("{s:O}", "apps", apps), NULL);
-    else
-        json_array_foreach (apps, i, app)
-            print_standing(client, app);
+    json_array_foreach (json_object_get(answer, "apps"), i, app)
+        print_status(app);
 }
 
 /* ---- Waiting for the drain ---- */
@@ -149,7 +124,7 @@ static bool refresh_apps(struct client *client, json_t *apps)
         json_t *app = json_array_get(apps, i);
         if (executors_left(app) == 0)
             continue;
-        app = client_call(client, "GET", route_of("/v1/apps/*", text_at(app, "id")), NULL);
+        app = client_call(client, "GET", path_of("/v1/apps/*", text_at(app, "id")), NULL);
         if (!app)
             return false;
         json_array_set_new(apps, i, app);
@@ -175,7 +150,7 @@ static void await_drain(struct client *client, json_t *apps, int64_t timeout_ms)
     uint64_t start_ns = uv_hrtime();
     int total = 0, left;
     for (int shown = 0; (left = all_executors_left(apps)) > 0; shown = left) {
-        total = left > total ? left : total;
+        total = MAX(total, left);
         if (left != shown)
             show_progress(left, total);
         if (timeout_ms >= 0 && (int64_t)((uv_hrtime() - start_ns) / 1000000) >= timeout_ms)
@@ -194,30 +169,30 @@ static void await_drain(struct client *client, json_t *apps, int64_t timeout_ms)
 /* ---- The commands ---- */
 
 static void ask_change(struct client *client, const char *states,
-                       void (*change)(struct client *client, json_t *apps))
+                       void (*change)(struct client *client, const json_t *apps, json_t *changed))
 {
-    const char *timeout = invocation_flag(client->invocation, "timeout");
+    const char *timeout = client_flag(client, "timeout");
     int64_t timeout_ms = -1;
     struct error error;
     if (timeout && !duration_parse(timeout, &timeout_ms, &error)) {
         client_report(client, EXIT_USAGE, "--timeout: %s", error.message);
         return;
     }
-    json_t *apps = choose_apps(client, states);
+    json_auto_t *apps = choose_apps(client, states);
     if (!apps)
         return;
     if (json_array_size(apps) == 0)
         fprintf(stderr, "No app to %s.\n", client->invocation->command->name);
-    change(client, apps);
-    if (timeout || invocation_flag(client->invocation, "wait"))
-        await_drain(client, apps, timeout_ms);
-    print_apps(client, apps);
-    json_decref(apps);
+    json_t *changed = json_array();
+    change(client, apps, changed);
+    if (timeout || client_flag(client, "wait"))
+        await_drain(client, changed, timeout_ms);
+    print_answer(client, json_pack("{s:o}", "apps", changed), print_apps);
 }
 
 static void ask_hold(struct client *client)
 {
-    ask_change(client, UNENDED_STATES, change_apps);
+    ask_change(client, ACTIVE_STATES, hold_apps);
 }
 
 /* An app that waits or is lost may have a hold too. */
@@ -248,7 +223,6 @@ const struct command hold_command = {
             OUTPUT_FLAG,
             {0},
         },
-    .is_client = true,
     .ask = ask_hold,
 };
 
@@ -266,6 +240,5 @@ const struct command resume_command = {
             OUTPUT_FLAG,
             {0},
         },
-    .is_client = true,
     .ask = ask_resume,
 };

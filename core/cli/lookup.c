@@ -1,12 +1,10 @@
-#include "cli/lookup.h"
-
-#include <stdlib.h>
-#include <string.h>
-
+/* Finds apps by id, by name or by a selection. The API knows an app only by its id, so names are
+ * resolved here, and a name that could mean several apps is refused. */
 #include "base/text.h"
+#include "base/tree.h"
 #include "cli/show.h"
 
-enum { NAMESAKES_SHOWN = 5 };
+enum { IDS_SHOWN = 5 };
 
 static bool selects(const char *flag)
 {
@@ -21,153 +19,121 @@ bool has_selection(const struct client *client)
     return false;
 }
 
-/* Follows the pages to the last. Frees the route. */
-static json_t *fetch_pages(struct client *client, struct route first)
-{
-    json_t *apps = json_array(), *page = NULL;
-    bool ok = (apps && !first.text.failed) || client_fail_memory(client);
-    for (const char *after = NULL; ok && (!page || after);) {
-        struct route route = {0};
-        buffer_append_text(&route.text, first.text.data);
-        route_query(&route, "after", after);
-        json_decref(page);
-        page = client_call(client, "GET", route, NULL);
-        ok = page && (json_array_extend(apps, json_object_get(page, "apps")) == 0 ||
-                      client_fail(client, EXIT_FAILED, "cannot read the list of apps"));
-        after = json_string_value(json_object_get(page, "next"));
-    }
-    json_decref(page);
-    buffer_clear(&first.text);
-    if (ok)
-        return apps;
-    json_decref(apps);
-    return NULL;
-}
-
 static int compare_age(const void *a, const void *b)
 {
     const json_t *first = *(json_t *const *)a, *second = *(json_t *const *)b;
-    double order = number_at(first, "created") - number_at(second, "created");
-    return order != 0 ? (order > 0) - (order < 0)
-                      : strcmp(text_at(first, "id"), text_at(second, "id"));
+    int order = COMPARE(number_at(first, "created"), number_at(second, "created"));
+    return order ? order : strcmp(text_at(first, "id"), text_at(second, "id"));
 }
 
-static json_t *fetch_apps(struct client *client, struct route route)
+/* Joins all the pages of a list of apps, oldest first. Frees the path. */
+static json_t *fetch_apps(struct client *client, GString *path)
 {
-    route_query(&route, "limit", "1000");
-    json_t *apps = fetch_pages(client, route);
-    size_t count = json_array_size(apps);
-    json_t **sorted = calloc(count + 1, sizeof(json_t *));
-    if (!sorted) {
-        (void)client_fail_memory(client);
-        json_decref(apps);
-        return NULL;
-    }
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = json_incref(json_array_get(apps, i));
-    qsort(sorted, count, sizeof(json_t *), compare_age);
-    for (size_t i = 0; i < count; i++)
-        json_array_set_new(apps, i, sorted[i]);
-    g_free(sorted);
-    return apps;
+    g_autoptr(GString) first = path;
+    g_autoptr(GPtrArray) apps = g_ptr_array_new();
+    json_auto_t *pages = json_array();
+    path_add_query(first, "limit", "1000");
+    const char *after = NULL;
+    do {
+        GString *next = g_string_new(first->str);
+        path_add_query(next, "after", after);
+        json_t *page = client_call(client, "GET", next, NULL), *app;
+        if (!page)
+            return NULL;
+        json_array_append_new(pages, page);
+        if (!json_is_array(json_object_get(page, "apps"))) {
+            client_report(client, EXIT_FAILED, "cannot read the list of apps");
+            return NULL;
+        }
+        size_t i;
+        json_array_foreach (json_object_get(page, "apps"), i, app)
+            g_ptr_array_add(apps, app);
+        after = json_string_value(json_object_get(page, "next"));
+    } while (after);
+
+    g_ptr_array_sort(apps, compare_age);
+    json_t *sorted = json_array();
+    for (size_t i = 0; i < apps->len; i++)
+        json_array_append(sorted, apps->pdata[i]);
+    return sorted;
 }
 
 /* A misspelt queue would otherwise read as an empty one. */
 static bool check_queue(struct client *client, const char *name)
 {
-    json_t *answer = client_call(client, "GET", route_of("/v1/queues"), NULL), *queue;
+    json_auto_t *answer = client_call(client, "GET", path_of("/v1/queues"), NULL);
+    if (!answer)
+        return false;
     struct suggestion suggestion = {.word = name};
     size_t i;
+    json_t *queue;
     json_array_foreach (json_object_get(answer, "queues"), i, queue)
         suggestion_offer(&suggestion, text_at(queue, "name"));
-    bool ok = answer && ((suggestion.best && suggestion.distance == 0) ||
-                         client_fail(client, EXIT_NOT_FOUND, "there is no queue \"%s\"%s", name,
-                                     suggestion_hint(&suggestion)));
-    json_decref(answer);
-    return ok;
+    if (suggestion.best && suggestion.distance == 0)
+        return true;
+    return client_fail(client, EXIT_NOT_FOUND, "there is no queue \"%s\"%s", name,
+                       suggestion_hint(&suggestion));
 }
 
 json_t *lookup_apps(struct client *client, const char *states, const char *search)
 {
     const struct invocation *invocation = client->invocation;
-    const char *queue = invocation_flag(invocation, "queue");
+    const char *queue = client_flag(client, "queue");
+    g_autoptr(GString) path = path_of("/v1/apps");
+    path_add_query(path, "state", states);
+    path_add_query(path, "search", search);
+    path_add_query(path, "queue", queue);
+    path_add_query(path, "user", client_flag(client, "user"));
     for (size_t i = 0; i < invocation->flags.count; i++) {
-        /* An unset shell variable must not select every app. */
-        if (selects(invocation->flags.items[i]) && !*invocation->values.items[i]) {
-            client_report(client, EXIT_USAGE, "--%s is empty", invocation->flags.items[i]);
+        const char *flag = invocation->flags.items[i], *value = invocation->values.items[i];
+        if (selects(flag) && !*value) { /* an unset shell variable must not select every app */
+            client_report(client, EXIT_USAGE, "--%s is empty", flag);
             return NULL;
         }
+        if (text_equal(flag, "label"))
+            path_add_query(path, "label", value);
     }
-    struct route route = route_of("/v1/apps");
-    route_query(&route, "state", states);
-    route_query(&route, "search", search);
-    route_query(&route, "queue", queue);
-    route_query(&route, "user", invocation_flag(invocation, "user"));
-    for (size_t i = 0; i < invocation->flags.count; i++)
-        if (text_equal(invocation->flags.items[i], "label"))
-            route_query(&route, "label", invocation->values.items[i]);
-    json_t *apps = fetch_apps(client, route);
-    if (!apps || json_array_size(apps) > 0 || !queue || check_queue(client, queue))
-        return apps;
-    json_decref(apps);
-    return NULL;
+    json_auto_t *apps = fetch_apps(client, g_steal_pointer(&path));
+    if (apps && json_array_size(apps) == 0 && queue && !check_queue(client, queue))
+        return NULL;
+    return json_incref(apps);
 }
 
 static void report_missing(struct client *client, const char *word)
 {
-    struct route route = route_of("/v1/apps?limit=1000&state=*", UNENDED_STATES);
-    json_t *page = client_call(client, "GET", route, NULL), *app;
+    json_auto_t *page =
+        client_call(client, "GET", path_of("/v1/apps?limit=1000&state=*", ACTIVE_STATES), NULL);
+    if (!page)
+        return;
     struct suggestion suggestion = {.word = word};
     size_t i;
+    json_t *app;
     json_array_foreach (json_object_get(page, "apps"), i, app) {
         suggestion_offer(&suggestion, text_at(app, "id"));
         suggestion_offer(&suggestion, text_at(app, "name"));
     }
-    if (page)
-        client_report(client, EXIT_NOT_FOUND, "no app has the id or name \"%s\"%s", word,
-                      suggestion.best ? suggestion_hint(&suggestion)
-                                      : "; \"damper apps\" lists them");
-    json_decref(page);
+    client_report(client, EXIT_NOT_FOUND, "no app has the id or name \"%s\"%s", word,
+                  suggestion.best ? suggestion_hint(&suggestion) : "; \"damper apps\" lists them");
 }
 
-static json_t *choose_namesake(struct client *client, const char *name, json_t *apps)
+/* Among apps of one name: the only one that has not ended, or else the latest. */
+static json_t *choose_app(struct client *client, const char *name, json_t *apps)
 {
     json_t *chosen = json_array_get(apps, json_array_size(apps) - 1), *app;
-    char ids[512] = "";
-    size_t i, unended = 0;
+    g_autoptr(GString) ids = g_string_new("");
+    size_t i, active = 0;
     json_array_foreach (apps, i, app) {
-        if (json_is_number(json_object_get(app, "ended")))
+        if (has_number(app, "ended"))
             continue;
         chosen = app;
-        if (++unended <= NAMESAKES_SHOWN)
-            text_format(ids + strlen(ids), sizeof ids - strlen(ids), " %s", text_at(app, "id"));
+        if (++active <= IDS_SHOWN)
+            g_string_append_printf(ids, " %s", text_at(app, "id"));
     }
-    if (unended <= 1)
+    if (active <= 1)
         return json_incref(chosen);
-    client_report(client, EXIT_FAILED, "%zu apps are named \"%s\"; give an id:%s%s", unended, name,
-                  ids, unended > NAMESAKES_SHOWN ? " ..." : "");
+    client_report(client, EXIT_FAILED, "%zu apps are named \"%s\"; give an id:%s%s", active, name,
+                  ids->str, active > IDS_SHOWN ? " ..." : "");
     return NULL;
-}
-
-/* Spark's operators give every run the same spark.app.id, which the connector keeps in a label. */
-static json_t *fetch_runs(struct client *client, const char *spark_id)
-{
-    return fetch_apps(client, route_of("/v1/apps?label=spark-app-id%3D*", spark_id));
-}
-
-/* An id that has ended may since have been Spark's id for a later run. Takes the app. */
-static json_t *latest_run(struct client *client, json_t *app)
-{
-    const char *spark_id = text_at(app, "id");
-    if (!json_is_number(json_object_get(app, "ended")))
-        return app;
-    json_t *runs = fetch_runs(client, spark_id);
-    if (runs && json_array_size(runs) == 0)
-        json_array_append(runs, app);
-    json_t *chosen = runs ? choose_namesake(client, spark_id, runs) : NULL;
-    json_decref(runs);
-    json_decref(app);
-    return chosen;
 }
 
 json_t *lookup_app(struct client *client, const char *word)
@@ -176,30 +142,40 @@ json_t *lookup_app(struct client *client, const char *word)
         client_report(client, EXIT_USAGE, "the app's id or name is empty");
         return NULL;
     }
-    json_t *app =
-        text_is_dns_label(word) ? client_find(client, route_of("/v1/apps/*", word)) : json_null();
-    if (!json_is_null(app))
-        return app ? latest_run(client, app) : NULL;
-    json_t *apps = fetch_apps(client, route_of("/v1/apps?name=*", word));
-    if (apps && json_array_size(apps) == 0) {
-        json_decref(apps);
-        apps = fetch_runs(client, word);
-    }
-    app = json_array_size(apps) ? choose_namesake(client, word, apps) : NULL;
-    if (apps && json_array_size(apps) == 0)
-        report_missing(client, word);
-    json_decref(apps);
-    return app;
+    json_auto_t *app =
+        text_is_dns_label(word) ? client_find(client, path_of("/v1/apps/*", word)) : json_null();
+    if (!app)
+        return NULL;
+    bool is_id = !json_is_null(app);
+    if (is_id && !has_number(app, "ended"))
+        return json_incref(app);
+
+    json_auto_t *named =
+        is_id ? json_array() : fetch_apps(client, path_of("/v1/apps?name=*", word));
+    if (!named)
+        return NULL;
+    if (json_array_size(named))
+        return choose_app(client, word, named);
+
+    /* Spark's operators give every run the same spark.app.id, which the connector keeps in a label.
+     * So even the id of an app that has ended may stand for a later run. */
+    json_auto_t *runs = fetch_apps(client, path_of("/v1/apps?label=spark-app-id%3D*", word));
+    if (!runs)
+        return NULL;
+    if (json_array_size(runs))
+        return choose_app(client, word, runs);
+    if (is_id)
+        return json_incref(app);
+    report_missing(client, word);
+    return NULL;
 }
 
 json_t *call_for_app(struct client *client, const char *method, const char *pattern,
-                     const struct buffer *body)
+                     const char *body)
 {
     char **operands = client->invocation->operands.items;
-    json_t *app = lookup_app(client, operands[0]), *answer = NULL;
-    if (app)
-        answer =
-            client_call(client, method, route_of(pattern, text_at(app, "id"), operands[1]), body);
-    json_decref(app);
-    return answer;
+    json_auto_t *app = lookup_app(client, operands[0]);
+    if (!app)
+        return NULL;
+    return client_call(client, method, path_of(pattern, text_at(app, "id"), operands[1]), body);
 }

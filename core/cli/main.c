@@ -1,11 +1,8 @@
-/* Finds the subcommand and runs it. */
+/* The entry point: finds the subcommand, runs it, and checks that its output was written. */
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "cli/client.h"
-#include "cli/help.h"
 
 static const char *command_name(const char *word)
 {
@@ -24,8 +21,10 @@ static int run_command(const struct command *command, char **words)
                               error.message, command->name);
     else if (invocation_flag(&invocation, "help"))
         help_print_command(command);
+    else if (command->ask)
+        status = client_run(&invocation);
     else
-        status = command->ask ? client_run(&invocation, command->ask) : command->run(&invocation);
+        status = command->run(&invocation);
     invocation_clear(&invocation);
     return status;
 }

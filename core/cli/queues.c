@@ -1,4 +1,5 @@
-/* damper queues */
+/* damper queues. The API gives a flat list with parents first, and this draws it as a tree, with a
+ * row for each resource of each queue. */
 #include <math.h>
 
 #include "base/text.h"
@@ -7,7 +8,7 @@
 
 enum { BAR_COLUMNS = 20 };
 
-/* A queue in the list, which has parents first, and the queues above it. */
+/* A queue, and its place in the tree. */
 struct branch {
     json_t *queue;
     const struct branch *parent;
@@ -33,7 +34,8 @@ static double bar_scale(const struct branch *branch, const char *resource)
     return isinf(limit) ? most : limit;
 }
 
-static void append_lines(struct buffer *out, const struct branch *branch, bool is_fork)
+/* Draws the tree's lines to the left of a row. The row with the queue's name has the fork. */
+static void append_lines(GString *out, const struct branch *branch, bool is_fork)
 {
     static const char *const ascii[2][2] = {{"|  ", "   "}, {"|- ", "`- "}};
     static const char *const unicode[2][2] = {{"\u2502  ", "   "},
@@ -41,21 +43,19 @@ static void append_lines(struct buffer *out, const struct branch *branch, bool i
     if (!branch->parent)
         return;
     append_lines(out, branch->parent, false);
-    buffer_append_text(out, (terminal_has_unicode() ? unicode : ascii)[is_fork][branch->is_last]);
+    g_string_append(out, (terminal_has_unicode() ? unicode : ascii)[is_fork][branch->is_last]);
 }
 
 static void add_title(struct table *table, const struct branch *branch, bool is_first_row)
 {
     const char *name = text_at(branch->queue, "name");
-    struct buffer title = {0};
-    append_lines(&title, branch, is_first_row);
+    g_autoptr(GString) title = g_string_new("");
+    append_lines(title, branch, is_first_row);
     if (is_first_row)
-        buffer_append_text(&title, *name ? name : "(all)");
+        g_string_append(title, *name ? name : "(all)");
     else if (branch->has_children)
-        buffer_append_text(&title, terminal_has_unicode() ? "\u2502" : "|");
-    table->failed |= title.failed;
-    table_text(table, title.data);
-    buffer_clear(&title);
+        g_string_append(title, terminal_has_unicode() ? "\u2502" : "|");
+    table_text(table, title->str);
     table_text(table, is_first_row ? show_count(json_object_get(branch->queue, "apps")).text : "");
     table_text(table, is_first_row && *name
                           ? show_count(json_object_get(branch->queue, "weight")).text
@@ -117,26 +117,24 @@ static void add_branches(struct table *table, const json_t *queues, size_t first
     }
 }
 
-static void print_queues(struct client *client, json_t *answer)
+static void print_queues(json_t *answer)
 {
     const json_t *queues = json_object_get(answer, "queues");
     struct table table = {0};
     table_columns(&table, "QUEUE|>APPS|>WEIGHT|RESOURCE|>USED|>WANTED|>GUARANTEED|>MAX|");
     add_branches(&table, queues, 0, json_array_size(queues), NULL);
-    print_table(client, &table);
+    table_print(&table);
 }
 
 static void ask_queues(struct client *client)
 {
-    print_answer(client, client_call(client, "GET", route_of("/v1/queues"), NULL), print_queues);
+    print_answer(client, client_call(client, "GET", path_of("/v1/queues"), NULL), print_queues);
 }
 
 const struct command queues_command = {
     .name = "queues",
-    .operands = "",
     .summary = "Show the queues, with their use and limits",
     .details = "A full bar is the most that the queue can have. A line in it marks the guarantee.",
-    .flags = (const struct flag[]){OUTPUT_FLAG, {0}},
-    .is_client = true,
+    .flags = output_flags,
     .ask = ask_queues,
 };

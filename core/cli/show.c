@@ -1,9 +1,12 @@
+/* Short texts are returned by value, so that they can go straight into a printf or a table. */
 #include "cli/show.h"
 
 #include <math.h>
 #include <time.h>
 
 #include "base/text.h"
+
+const struct flag output_flags[] = {OUTPUT_FLAG, {0}};
 
 const char *text_at(const json_t *object, const char *key)
 {
@@ -15,6 +18,16 @@ double number_at(const json_t *object, const char *key)
     return json_number_value(json_object_get(object, key));
 }
 
+bool boolean_at(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+bool has_number(const json_t *object, const char *key)
+{
+    return json_is_number(json_object_get(object, key));
+}
+
 int app_total(const json_t *app, const char *key)
 {
     int total = 0;
@@ -23,15 +36,6 @@ int app_total(const json_t *app, const char *key)
     json_object_foreach (json_object_get(app, "profiles"), id, profile)
         total += (int)json_integer_value(json_object_get(profile, key));
     return total;
-}
-
-const char *app_main_reason(const json_t *app)
-{
-    const char *reason = text_at(app, "reason"), *id;
-    json_t *profile;
-    json_object_foreach (json_object_get(app, "profiles"), id, profile)
-        reason = *reason ? reason : text_at(profile, "reason");
-    return reason;
 }
 
 PRINTF_LIKE(1) static struct shown show(const char *format, ...)
@@ -102,8 +106,10 @@ struct shown show_bar(double filled, double mark, int columns)
     const char *full = unicode ? "\u2588" : "#", *empty = unicode ? "\u2591" : ".";
     double end = ceil(filled * columns), line = fmax(round(mark * columns) - 1, 0);
     struct shown bar = {""};
-    for (int i = 0; i < columns; i++)
-        bar = show("%s%s", bar.text, mark >= 0 && i == line ? "|" : i < end ? full : empty);
+    for (int i = 0; i < columns; i++) {
+        const char *cell = i < end ? full : empty;
+        g_strlcat(bar.text, mark >= 0 && i == line ? "|" : cell, sizeof bar.text);
+    }
     return bar;
 }
 
@@ -118,35 +124,24 @@ enum style state_style(const char *state)
 
 bool wants_json(const struct client *client)
 {
-    return text_equal(invocation_flag(client->invocation, "output"), "json");
+    return text_equal(client_flag(client, "output"), "json");
 }
 
-/* In ASCII, which keeps the control characters beyond it from a terminal. */
-static void print_json(const json_t *value)
+void print_answer(struct client *client, json_t *answer, void (*print)(json_t *answer))
 {
-    json_dumpf(value, stdout,
-               JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    putchar('\n');
-}
-
-void print_table(struct client *client, struct table *table)
-{
-    if (!table_print(table))
-        (void)client_fail_memory(client);
-}
-
-void print_answer(struct client *client, json_t *answer, printer *print)
-{
-    if (answer && wants_json(client))
-        print_json(answer);
-    else if (answer)
-        print(client, answer);
+    if (answer && wants_json(client)) {
+        /* As ASCII, so that no control character beyond ASCII reaches a terminal. */
+        json_dumpf(answer, stdout,
+                   JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        putchar('\n');
+    } else if (answer) {
+        print(answer);
+    }
     json_decref(answer);
 }
 
-void print_standing(struct client *client, json_t *app)
+void print_status(json_t *app)
 {
-    (void)client;
     const char *id = text_at(app, "id"), *name = text_at(app, "name");
     const char *state = text_at(app, "state"), *reason = text_at(app, "reason");
     json_t *holds = json_object_get(app, "holds"), *hold;
@@ -155,14 +150,13 @@ void print_standing(struct client *client, json_t *app)
         terminal_write(stdout, STYLE_PLAIN, show(" (%.200s)", name).text);
     fputs(" is ", stdout);
     terminal_write(stdout, state_style(state), state);
-    bool holds_say_it = text_equal(state, "held") || text_equal(state, "draining");
-    terminal_line(stdout, STYLE_PLAIN, "%s%s", *reason && !holds_say_it ? ": " : "",
-                  holds_say_it ? "" : reason);
+    if (text_equal(state, "held") || text_equal(state, "draining"))
+        reason = ""; /* the holds give it */
+    terminal_line(stdout, STYLE_PLAIN, "%s%s", *reason ? ": " : "", reason);
     size_t i;
     json_array_foreach (holds, i, hold)
         terminal_line(stdout, STYLE_PLAIN, "  %s hold by %s%s, %s ago%s%s", text_at(hold, "owner"),
-                      text_at(hold, "by"),
-                      json_is_true(json_object_get(hold, "force")) ? ", forced" : "",
+                      text_at(hold, "by"), boolean_at(hold, "force") ? ", forced" : "",
                       show_age(json_object_get(hold, "since")).text,
                       *text_at(hold, "reason") ? ": " : "", text_at(hold, "reason"));
 }

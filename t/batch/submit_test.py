@@ -11,6 +11,7 @@ from pathlib import Path
 
 from stand_in import Pbs, submitter
 
+from lib.server import Server
 from lib.tap import DAMPER, contains, equal, main, test, wait_for
 
 SPARK_SUBMIT = """#!/bin/sh
@@ -33,11 +34,11 @@ class Login:
         self.damper = shutil.copy(DAMPER, folder)  # the user may not reach the build
         shutil.chown(folder, submitter().pw_uid)
 
-    def start(self, *words, then=""):
+    def start(self, *words, then="", **variables):
         env = {"PATH": str(self.pbs.bin), "SPARK_HOME": str(self.folder), "MINE": "it's mine"}
         return subprocess.Popen(
             [self.damper, "submit", *words],
-            env=env | {"THEN": then, "not a name": "x"},
+            env=env | {"THEN": then, "not a name": "x"} | variables,
             cwd=self.folder,
             user=submitter().pw_uid if os.geteuid() == 0 else None,
             stdout=subprocess.PIPE,
@@ -45,8 +46,12 @@ class Login:
             text=True,
         )
 
-    def submit(self, *words, then=""):
-        return finish(self.start(*words, then=then))
+    def submit(self, *words, **variables):
+        return finish(self.start(*words, **variables))
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(text)
 
     def folders(self):
         return list(self.folder.glob("damper-driver-*"))
@@ -98,10 +103,72 @@ def the_job_is_sized_from_sparks_arguments():
 
 
 @test
+def the_job_is_sized_from_sparks_properties_files():
+    files = {
+        "conf/spark-defaults.conf": "# spark.driver.memory 9g \\\nspark.driver.memory\t 10g \r\n",
+        "site/spark-defaults.conf": "spark.driver.memory=2g\nspark.driver.memoryOverhead : 1g",
+        "cores": "spark.driver.cores 2\nspark.x a \\\n  spark.driver.memory 9g\n",
+        "factor": "spark.driver.memory \\\n  4g\nspark.driver.memoryOverheadFactor=0.5\n",
+        "least": "spark.driver.memory 2g\nspark.driver.minMemoryOverhead 3g\n",
+    }
+    with login() as (user, pbs):
+        for name, text in files.items():
+            user.write(name, text)
+        for arguments, variables, select in [
+            ("", {"SPARK_DRIVER_MEMORY": "2g"}, "ncpus=1:mem=11264mb"),
+            ("", {"SPARK_CONF_DIR": "site"}, "ncpus=1:mem=3072mb"),
+            ("--driver-memory 4g", {"SPARK_CONF_DIR": "site"}, "ncpus=1:mem=5120mb"),
+            ("--driver-memory 4g -c spark.driver.memory=2g", {}, "ncpus=1:mem=2432mb"),
+            ("--properties-file cores", {}, "ncpus=2:mem=1408mb"),
+            ("--properties-file cores", {"SPARK_DRIVER_MEMORY": "2g"}, "ncpus=2:mem=2432mb"),
+            ("--load-spark-defaults --properties-file cores", {}, "ncpus=2:mem=11264mb"),
+            ("--properties-file=factor", {}, "ncpus=1:mem=6144mb"),
+            ("--extra-properties-file least --properties-file factor", {}, "ncpus=1:mem=5120mb"),
+        ]:
+            equal(user.submit(*arguments.split(), "app.py", **variables)[0], 0)
+            contains(" ".join(pbs.called("qsub")[-1]), f"select=1:{select} ")
+
+
+@test
+def the_executors_get_the_servers_allocator_of_the_schedulers_type():
+    def submit(names, *words):
+        server = Server()
+        shared = server.folder / "shared"
+        shared.mkdir(mode=0o711)
+        options = f'type = "pbs", bin_dir = "{pbs.bin}", shared_dir = "{shared}"'
+        allocators = "".join(f"{name} = {{ {options} }}, " for name in names)
+        server.configure(
+            f"capacity = {{ cpu = 4 }}, allocators = {{ {allocators} external = {{}} }}"
+        )
+        with server:
+            master = f"spark+damper://127.0.0.1:{server.port}"
+            token = (server.state_dir / "admin.token").read_text()
+            words = ["--wait", "--master", master, *words, "app.py"]
+            status, output = user.submit(*words, DAMPER_TOKEN=token)
+        if status != 0:
+            return status, output
+        log = Path(re.search("log: (.*)", output)[1]).read_text()
+        return status, re.findall(r"spark.damper.allocator=(\w+)", log)[-1]
+
+    with login() as (user, pbs):
+        equal(submit(["big"]), (0, "big"))
+        equal(submit(["big", "pbs"]), (0, "pbs"))
+        for names, saying in [(["big", "small"], "of type pbs: big, small"), ([], "pbs: none")]:
+            status, output = submit(names)
+            equal(status, 2)
+            contains(output, saying)
+        equal(submit(["big", "small"], "--conf", "spark.damper.allocator=small"), (0, "small"))
+        user.write("conf/spark-defaults.conf", "spark.damper.allocator big")
+        equal(submit(["big", "pbs"]), (0, "big"))
+
+
+@test
 def mistakes_and_refusals_are_named_and_leave_nothing():
     with login() as (user, _):
         for words, status, saying in [
             ("--driver-memory 1.5g app.py", 2, '"1.5g" is not a size'),
+            ("-c spark.driver.memoryOverheadFactor=x app.py", 2, '"x" is not a fraction'),
+            ("--properties-file nosuch app.py", 1, "cannot read nosuch"),
             ("--walltime 60 app.py", 2, "--walltime"),
             ("--scheduler slurm app.py", 1, "sbatch was not found"),
             ("--log-dir /no/such app.py", 1, "cannot make a folder in /no/such"),

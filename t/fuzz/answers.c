@@ -1,9 +1,8 @@
+/* Reads answers by hand and not with llhttp, so that it does not share the server's mistakes. */
 #include "answers.h"
 
-#include <stdlib.h>
-
-#include "base/text.h"
 #include <jansson.h>
+#include <stdlib.h>
 
 #define OPENING "HTTP/1.1 "
 
@@ -43,9 +42,9 @@ static const char *check_chunks(const char *at)
     for (size_t size = 1; size > 0 && *at; at += size + 2) {
         char *digits_end;
         size = strtoul(at, &digits_end, 16);
-        REQUIRE(digits_end > at && text_starts_with(digits_end, "\r\n"));
+        REQUIRE(digits_end > at && g_str_has_prefix(digits_end, "\r\n"));
         at = digits_end + 2;
-        REQUIRE(strnlen(at, size) == size && text_starts_with(at + size, "\r\n"));
+        REQUIRE(strnlen(at, size) == size && g_str_has_prefix(at + size, "\r\n"));
         check_events(at, size);
     }
     return at;
@@ -54,11 +53,11 @@ static const char *check_chunks(const char *at)
 static const char *check_answer(const char *head)
 {
     const char *body = strstr(head, "\r\n\r\n");
-    REQUIRE(text_starts_with(head, OPENING) && body);
+    REQUIRE(g_str_has_prefix(head, OPENING) && body);
     long status = strtol(head + strlen(OPENING), NULL, 10);
     REQUIRE(is_known(status));
     body += 4;
-    if (!*body || text_starts_with(body, OPENING))
+    if (!*body || g_str_has_prefix(body, OPENING))
         return body; /* it has none, or answers a HEAD */
 
     char *lines = bytes_to_text((struct bytes){head, (size_t)(body - head)});
@@ -74,10 +73,11 @@ static const char *check_answer(const char *head)
     return next;
 }
 
-void check_answers(const struct buffer *received)
+void check_answers(const TEXT_OUT *bytes)
 {
-    const char *at = text_or_empty(received->data);
-    REQUIRE(strlen(at) == received->size);
+    const GString *received = bytes;
+    const char *at = received->len ? received->str : "";
+    REQUIRE(strlen(at) == received->len);
     while (*at)
         at = check_answer(at);
 }

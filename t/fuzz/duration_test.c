@@ -9,7 +9,7 @@ const int mutation_count = 500000;
 
 static int64_t unit_ms(const char *unit)
 {
-    if (text_starts_with(unit, "ms"))
+    if (g_str_has_prefix(unit, "ms"))
         return 1;
     REQUIRE(*unit && strchr("smhd", *unit));
     return *unit == 's' ? SECOND_MS : *unit == 'm' ? MINUTE_MS : *unit == 'h' ? HOUR_MS : DAY_MS;

@@ -1,3 +1,4 @@
+/* Failures abort, which is how both libFuzzer and replay.c learn of them. */
 #include "fuzz.h"
 
 #include <ctype.h>
@@ -15,11 +16,12 @@ void fuzz_fail(const char *what, const char *file, int line)
     abort();
 }
 
-void fuzz_compare(const struct buffer *a, const struct buffer *b, const char *file, int line)
+void fuzz_compare(const TEXT_OUT *one, const TEXT_OUT *other, const char *file, int line)
 {
-    if (a->size == b->size && memcmp(text_or_empty(a->data), text_or_empty(b->data), a->size) == 0)
+    const GString *a = one, *b = other;
+    if (a->len == b->len && memcmp(text_or_empty(a->str), text_or_empty(b->str), a->len) == 0)
         return;
-    fprintf(stderr, "one:\n%s\nthe other:\n%s\n", text_or_empty(a->data), text_or_empty(b->data));
+    fprintf(stderr, "one:\n%s\nthe other:\n%s\n", text_or_empty(a->str), text_or_empty(b->str));
     fuzz_fail("the same result", file, line);
 }
 
@@ -68,8 +70,7 @@ int bytes_take_number(struct bytes *rest)
 
 char *bytes_to_text(struct bytes bytes)
 {
-    char *text = calloc(bytes.size + 1, 1);
-    REQUIRE(text);
+    char *text = g_malloc0(bytes.size + 1);
     return memcpy(text, bytes.data, bytes.size);
 }
 

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "base/buffer.h"
+#include "base/buffer.h" /* TRANSITIONAL: <string.h> and "base/error.h" */
 
 /* Each target defines these. The count is how many mutations replay.c runs in about a second. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -16,12 +16,12 @@ extern const int mutation_count;
 #define REQUIRE_SAME(a, b) fuzz_compare(a, b, __FILE__, __LINE__)
 
 _Noreturn void fuzz_fail(const char *what, const char *file, int line);
-void fuzz_compare(const struct buffer *a, const struct buffer *b, const char *file, int line);
+void fuzz_compare(const TEXT_OUT *a, const TEXT_OUT *b, const char *file, int line);
 
 /* It must have a kind and words. */
 void require_explained(const struct error *error);
 
-/* The same, and it must not blame the memory or the disk. */
+/* The same, and it must not blame the disk or another system. */
 void require_input_blamed(const struct error *error);
 
 /* Names what is called in place of a function that t/CMakeLists.txt wraps, and checks its type. */

@@ -9,23 +9,22 @@
 
 const int mutation_count = 30000;
 
-/* Twice, as the first write finds the buffer empty and the second may find room in it. */
+/* Twice, so that a comma has to come between them. */
 static void write_as_text(char *text)
 {
-    struct buffer out = {0};
-    put_array(&out, NULL);
-    put_text(&out, NULL, text);
-    put_text(&out, NULL, text);
-    end_array(&out);
-    REQUIRE(!out.failed && strlen(out.data) == out.size);
+    g_autoptr(GString) out = g_string_new("");
+    put_array(out, NULL);
+    put_text(out, NULL, text);
+    put_text(out, NULL, text);
+    end_array(out);
+    REQUIRE(strlen(out->str) == out->len);
 
-    json_t *read = json_loadb(out.data, out.size, 0, NULL);
+    json_t *read = json_loadb(out->str, out->len, 0, NULL);
     text_repair_utf8(text);
     REQUIRE(json_array_size(read) == 2);
     for (size_t i = 0; i < 2; i++)
         REQUIRE(text_equal(json_string_value(json_array_get(read, i)), text));
     json_decref(read);
-    buffer_clear(&out);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,3 +1,4 @@
+/* All choices come from rand_r(), so that a seed repeats a run. */
 #include "mutate.h"
 
 #include <stdlib.h>

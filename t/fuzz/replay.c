@@ -21,11 +21,11 @@ static struct sample *running; /* shared with the child, so that it outlives a c
 
 /* ---- What is kept ---- */
 
-static struct buffer read_whole(const char *path, size_t limit)
+static GString *read_whole(const char *path, size_t limit)
 {
-    struct buffer content = {0};
     struct error error;
-    if (!OLD_file_read(path, limit, &content, &error))
+    GString *content = file_read(path, limit, &error);
+    if (!content)
         fuzz_fail(error.message, __FILE__, __LINE__);
     return content;
 }
@@ -38,11 +38,10 @@ static struct sample *add_sample(struct samples *samples)
 
 static void load_input(const char *path)
 {
-    struct buffer content = read_whole(path, SAMPLE_SIZE_MAX);
+    g_autoptr(GString) content = read_whole(path, SAMPLE_SIZE_MAX);
     struct sample *input = add_sample(&inputs);
-    input->size = content.size;
-    memcpy(input->data, content.data, content.size);
-    buffer_clear(&content);
+    input->size = content->len;
+    memcpy(input->data, content->str, content->len);
 }
 
 static void load_inputs(void)
@@ -61,7 +60,7 @@ static void add_word(const char *quoted)
 {
     struct sample *word = add_sample(&words);
     for (const char *at = quoted + 1; at[0] && at[1]; at++) {
-        if (text_starts_with(at, "\\x") && at[2] && at[3]) {
+        if (g_str_has_prefix(at, "\\x") && at[2] && at[3]) {
             word->data[word->size++] = (char)strtol((char[]){at[2], at[3], 0}, NULL, 16);
             at += 3;
         } else {
@@ -75,11 +74,10 @@ static void load_words(void)
 {
     char path[128];
     text_format(path, sizeof path, "t/fuzz/words/%s.dict", target);
-    struct buffer content = read_whole(path, SAMPLE_SIZE_MAX);
-    for (char *rest = content.data, *line; (line = strsep(&rest, "\n"));)
+    g_autoptr(GString) content = read_whole(path, SAMPLE_SIZE_MAX);
+    for (char *rest = content->str, *line; (line = strsep(&rest, "\n"));)
         if (*line == '"')
             add_word(line);
-    buffer_clear(&content);
 }
 
 /* ---- Running ---- */

@@ -1,3 +1,4 @@
+/* The linker puts each __wrap_ function in the place of libuv's: see t/CMakeLists.txt. */
 #include "wire.h"
 
 static uv_stream_t *listener;
@@ -102,11 +103,11 @@ int __wrap_uv_read_stop(uv_stream_t *stream)
 
 int __wrap_uv_try_write(uv_stream_t *stream, const uv_buf_t pieces[], unsigned count)
 {
-    struct buffer *received = &client_of(stream)->received;
-    size_t before = received->size;
+    GString *received = (TEXT_OUT *)&client_of(stream)->received; /* TRANSITIONAL */
+    size_t before = received->len;
     for (unsigned i = 0; i < count; i++)
-        REQUIRE(buffer_append(received, pieces[i].base, pieces[i].len));
-    return (int)(received->size - before);
+        g_string_append_len(received, pieces[i].base, (gssize)pieces[i].len);
+    return (int)(received->len - before);
 }
 
 void __wrap_uv_close(uv_handle_t *handle, uv_close_cb closed)

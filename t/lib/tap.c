@@ -1,3 +1,4 @@
+/* A failed check is reported and counted, and its case goes on. */
 #include "tap.h"
 
 #include <inttypes.h>

@@ -1,30 +1,17 @@
+/* Each reader checks the type first and the bounds second, and puts the path before its error. */
 #include "base/json/fields.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "base/units.h"
-#include <jansson.h>
 
 enum { KEY_SIZE_MAX = 317 }; /* the longest name that Kubernetes gives a label or a resource */
-
-static size_t count_byte(const char *bytes, size_t size, char byte)
-{
-    size_t count = 0;
-    for (const char *at = bytes; (at = memchr(at, byte, size - (size_t)(at - bytes))); at++)
-        count++;
-    return count;
-}
 
 /* Looks at the bytes, so that a deep document is refused before anything recurses into it. */
 static bool nests_too_deep(const char *bytes, size_t size)
 {
-    if (size <= JSON_DEPTH_MAX ||
-        count_byte(bytes, size, '{') + count_byte(bytes, size, '[') <= JSON_DEPTH_MAX)
-        return false;
     int depth = 0;
     bool in_string = false;
     for (size_t i = 0; i < size && depth <= JSON_DEPTH_MAX; i++) {
@@ -36,13 +23,6 @@ static bool nests_too_deep(const char *bytes, size_t size)
             depth += (bytes[i] == '{' || bytes[i] == '[') - (bytes[i] == '}' || bytes[i] == ']');
     }
     return depth > JSON_DEPTH_MAX;
-}
-
-/* jansson ends its message with a piece of the input, which may be a secret. */
-static int unquoted_length(const char *message)
-{
-    const char *quote = strstr(message, " near '");
-    return (int)(quote ? (size_t)(quote - message) : strlen(message));
 }
 
 /* Out of memory, jansson would drop bytes or blame the text. This makes it abort, as GLib does. */
@@ -65,11 +45,15 @@ json_t *json_parse(const char *bytes, size_t size, struct error *error)
     json_t *value = json_loadb(bytes, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &why);
     if (value)
         return value;
+    /* jansson ends its message with a piece of the input, which may be a secret. */
+    char *quote = strstr(why.text, " near '");
+    if (quote)
+        *quote = '\0';
     if (json_error_code(&why) == json_error_null_character)
         error_set(error, ERROR_INVALID, "a string at line %d holds \\u0000: remove it", why.line);
     else
-        error_set(error, ERROR_INVALID, "malformed JSON at line %d, column %d: %.*s", why.line,
-                  why.column, unquoted_length(why.text), why.text);
+        error_set(error, ERROR_INVALID, "malformed JSON at line %d, column %d: %s", why.line,
+                  why.column, why.text);
     return NULL;
 }
 
@@ -88,6 +72,7 @@ static const char *dot(const struct fields *fields)
     return fields->path[0] ? "." : "";
 }
 
+/* Puts the field's path before the error that is already set. */
 static bool fail_at(const struct fields *fields, const char *key)
 {
     return fail_within(fields->error, "%s%s%s", fields->path, dot(fields), key);
@@ -113,16 +98,15 @@ static bool fail_type(const struct fields *fields, const char *key, const char *
 
 static bool check_key(const struct fields *fields, const char *key, const char *const *keys)
 {
-    for (const char *const *known = keys; *known; known++)
-        if (text_equal(*known, key))
-            return true;
+    if (g_strv_contains(keys, key))
+        return true;
     struct suggestion suggestion = {.word = key};
     for (const char *const *known = keys; *known; known++)
         suggestion_offer(&suggestion, *known);
     return field_fail(fields, key, ERROR_INVALID, "unknown field%s", suggestion_hint(&suggestion));
 }
 
-/* The path and the error are in place. */
+/* The caller has set the path and the error. */
 static bool open_value(struct fields *fields, const json_t *value, const char *const *keys)
 {
     fields->object = NULL;
@@ -132,7 +116,9 @@ static bool open_value(struct fields *fields, const json_t *value, const char *c
         return fail(fields->error, ERROR_INVALID, "%s%sexpected an object, not %s", fields->path,
                     fields->path[0] ? ": " : "", kind_of(value));
     fields->object = (json_t *)value; /* jansson cannot walk a const object */
-    for (void *at = json_object_iter(fields->object); keys && at;
+    if (!keys)
+        return true;
+    for (void *at = json_object_iter(fields->object); at;
          at = json_object_iter_next(fields->object, at))
         if (!check_key(fields, json_object_iter_key(at), keys))
             return false;
@@ -202,10 +188,13 @@ bool field_text(const struct fields *fields, const char *key, size_t size_max, c
 bool field_copy(const struct fields *fields, const char *key, size_t size_max, char **slot)
 {
     const char *text = *slot;
-    return field_text(fields, key, size_max, &text) &&
-           (text_set(slot, text) || fail_memory(fields->error));
+    if (!field_text(fields, key, size_max, &text))
+        return false;
+    text_set(slot, text);
+    return true;
 }
 
+/* Beyond 2^53 a double no longer holds every integer. */
 static bool whole_number(const json_t *value, int64_t *out)
 {
     if (json_is_integer(value)) {
@@ -259,12 +248,10 @@ bool field_choice(const struct fields *fields, const char *key, const char *cons
             return true;
         }
     }
-    char list[256] = "";
-    for (size_t i = 0; i < count; i++) {
-        size_t used = strlen(list);
-        text_format(list + used, sizeof list - used, "%s\"%s\"", i ? ", " : "", names[i]);
-    }
-    return field_fail(fields, key, ERROR_INVALID, "\"%s\" is not one of %s", text, list);
+    g_autoptr(GString) list = g_string_new("");
+    for (size_t i = 0; i < count; i++)
+        g_string_append_printf(list, "%s\"%s\"", i ? ", " : "", text_or_empty(names[i]));
+    return field_fail(fields, key, ERROR_INVALID, "\"%s\" is not one of %s", text, list->str);
 }
 
 bool field_duration(const struct fields *fields, const char *key, int64_t *out_ms)
@@ -309,6 +296,7 @@ bool field_array(const struct fields *fields, const char *key, size_t count_max,
     return true;
 }
 
+/* Opens an object whose keys the user chooses, and checks their number and length. */
 static bool enter_map(const struct fields *fields, const char *key, size_t count_max,
                       struct fields *map)
 {
@@ -340,8 +328,7 @@ bool field_amounts(const struct fields *fields, const char *key, size_t count_ma
         int64_t amount = 0;
         if (!field_quantity(&map, name, name, &amount))
             return false;
-        if (!amounts_set(out, name, amount))
-            return fail_memory(fields->error);
+        amounts_set(out, name, amount);
     }
     return true;
 }
@@ -358,8 +345,7 @@ bool field_pairs(const struct fields *fields, const char *key, size_t count_max,
         const char *text = "";
         if (!field_text(&map, name, size_max, &text))
             return false;
-        if (!pairs_set(out, name, text))
-            return fail_memory(fields->error);
+        pairs_set(out, name, text);
     }
     return true;
 }

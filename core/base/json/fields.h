@@ -13,8 +13,8 @@
 
 enum { JSON_DEPTH_MAX = 64 };
 
-/* Any one value, after a byte-order mark if there is one. Refuses repeated keys and deep nesting.
- */
+/* Reads one value of any type. It skips a byte-order mark, and refuses repeated keys and deep
+ * nesting. */
 json_t *json_parse(const char *bytes, size_t size, struct error *error);
 
 /* An object that is being read. */

@@ -1,12 +1,12 @@
+/* Every answer passes through here, so integers and times are written without printf. */
 #include "base/json/writer.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/text.h"
 
-/* What comes before tells whether a comma is due, so the writer needs no state of its own. White
- * space lets one string hold lines of JSON, or JSON after a prefix such as "data: ". */
+/* The last byte tells whether a comma is needed, so the writer keeps no state. None follows white
+ * space, so a string can hold lines of JSON, or JSON after a prefix such as "data: ". */
 static bool needs_comma(const GString *out)
 {
     int last = out->len ? out->str[out->len - 1] : ' ';
@@ -42,15 +42,15 @@ static void put_key(GString *out, const char *key)
     }
 }
 
-static void put_bytes(GString *out, const char *key, const char *bytes, size_t size)
+static void put_bytes(GString *out, const char *key, const char *bytes, gssize size)
 {
     put_key(out, key);
-    g_string_append_len(out, bytes, (gssize)size);
+    g_string_append_len(out, bytes, size);
 }
 
 void put_json(TEXT_OUT *out, const char *key, const char *json)
 {
-    put_bytes(out, key, json, json ? strlen(json) : 0);
+    put_bytes(out, key, text_or_empty(json), -1);
 }
 
 void put_object(TEXT_OUT *out, const char *key)
@@ -92,7 +92,7 @@ void put_integer(TEXT_OUT *out, const char *key, int64_t value)
     while (rest /= 10);
     if (value < 0)
         *--at = '-';
-    put_bytes(out, key, at, (size_t)(end - at));
+    put_bytes(out, key, at, end - at);
 }
 
 void put_number(TEXT_OUT *out, const char *key, double value)

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#include "base/buffer.h"
+#include "base/buffer.h" /* TRANSITIONAL: <glib.h> */
 #include "base/names.h"
 
 void put_object(TEXT_OUT *out, const char *key);

@@ -1,16 +1,14 @@
+/* GLib's functions for whole files are not used: its reader has no limit, and its writer lets the
+ * umask change the mode. */
 #include "base/os/file.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "base/text.h"
 
 enum { TOKEN_MAX = 16384 };
 
@@ -20,6 +18,7 @@ static bool fail_errno(struct error *error, const char *verb, const char *path)
                 verb, path, strerror(errno));
 }
 
+/* It counts as it reads, because a pipe or a device has no size to check first. */
 static GString *read_all(int fd, const char *path, size_t limit, struct error *error)
 {
     g_autoptr(GString) bytes = g_string_new("");
@@ -38,7 +37,6 @@ static GString *read_all(int fd, const char *path, size_t limit, struct error *e
     return g_steal_pointer(&bytes);
 }
 
-/* Unlike g_file_get_contents(), this stops at the limit, also on a pipe or a device. */
 GString *file_read(const char *path, size_t limit, struct error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -118,7 +116,7 @@ uint64_t files_stamp(const struct names *files)
             file = (struct stat){0};
         const uint64_t parts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
                                   (uint64_t)file.st_ctim.tv_sec, (uint64_t)file.st_ctim.tv_nsec};
-        for (size_t part = 0; part < sizeof parts / sizeof *parts; part++)
+        for (size_t part = 0; part < G_N_ELEMENTS(parts); part++)
             stamp = stamp * UINT64_C(0x100000001b3) + parts[part] + 1;
     }
     return stamp;
@@ -138,8 +136,8 @@ static bool write_all(int fd, const char *bytes, size_t size)
 
 bool file_write(const char *path, const void *bytes, size_t size, mode_t mode, struct error *error)
 {
-    char draft[PATH_MAX];
-    int fd = mkostemp(text_format(draft, sizeof draft, "%s.XXXXXX", path), O_CLOEXEC);
+    g_autofree char *draft = g_strconcat(path, ".XXXXXX", NULL);
+    int fd = mkostemp(draft, O_CLOEXEC);
     if (fd < 0)
         return fail_errno(error, "write", path);
     bool ok = write_all(fd, bytes, size) && fchmod(fd, mode) == 0 && fsync(fd) == 0 &&
@@ -154,13 +152,5 @@ bool file_write(const char *path, const void *bytes, size_t size, mode_t mode, s
 
 bool file_make_folders(const char *path, mode_t mode, struct error *error)
 {
-    char part[PATH_MAX];
-    for (size_t length = 1; length <= strlen(path); length++) {
-        if (path[length] != '/' && path[length] != '\0')
-            continue;
-        text_format(part, sizeof part, "%.*s", (int)length, path);
-        if (mkdir(part, mode) != 0 && errno != EEXIST)
-            return fail_errno(error, "make the folder", part);
-    }
-    return true;
+    return g_mkdir_with_parents(path, (int)mode) == 0 || fail_errno(error, "make the folder", path);
 }

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "base/buffer.h"
+#include "base/buffer.h" /* TRANSITIONAL: "base/error.h" */
 #include "base/names.h"
 
 /* Reads a file of up to `limit` bytes. A missing one gives ERROR_NOT_FOUND. */
@@ -21,16 +21,16 @@ bool OLD_file_read(const char *path, size_t limit, struct buffer *out, struct er
 bool OLD_file_read_text(const char *path, size_t limit, struct buffer *out, struct error *error);
 bool OLD_file_read_token(const char *path, struct buffer *out, struct error *error);
 
-/* Files, and how they stood when they were read. */
+/* Files, and their files_stamp() from when they were read. */
 struct watched {
     struct names files;
     uint64_t stamp;
 };
 
-/* Changes when one of the files does, or a link on the way to it. */
+/* A hash of the files' metadata. It changes when a file does, or a link on the way to it. */
 uint64_t files_stamp(const struct names *files);
 
-/* Replaces the file in one step, and syncs it. */
+/* Replaces the file atomically, and syncs it. The mode is exact, whatever the umask. */
 bool file_write(const char *path, const void *bytes, size_t size, mode_t mode, struct error *error);
 
 /* As `mkdir -p`. */

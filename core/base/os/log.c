@@ -1,3 +1,4 @@
+/* Each line is written by one call of fprintf(), so lines from different threads do not mix. */
 #include "base/os/log.h"
 
 #include <stdatomic.h>
@@ -16,6 +17,7 @@ void log_configure(enum log_level least, enum log_format format)
     line_format = (int)format;
 }
 
+/* Writes up to six bytes for each byte of `text`. C1 controls are U+0080 to U+009F. */
 static void escape(char *out, const char *text, bool json)
 {
     for (const unsigned char *c = (const unsigned char *)text; *c; c++) {

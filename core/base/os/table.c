@@ -1,37 +1,22 @@
+/* Cells are kept until the table is printed, since a column is as wide as its widest cell. */
 #include "base/os/table.h"
-
-#include <assert.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
 
 enum { GAP_COLUMNS = 2, CELL_COLUMNS_MAX = 32, LAST_COLUMNS_MIN = 24 };
 
-struct cell {
+struct table_entry {
     char *text;
     enum style style;
 };
 
 void table_cell(struct table *table, enum style style, const char *format, ...)
 {
-    if (table->count == table->capacity) {
-        size_t capacity = table->capacity ? 2 * table->capacity : 64;
-        struct cell *cells = realloc(table->cells, capacity * sizeof *cells);
-        table->failed |= !cells;
-        if (!cells)
-            return;
-        table->cells = cells;
-        table->capacity = capacity;
-    }
-    struct cell cell = {.style = style};
     va_list arguments;
     va_start(arguments, format);
-    if (vasprintf(&cell.text, format, arguments) < 0)
-        table->failed = true;
-    else
-        table->cells[table->count++] = cell;
+    struct table_entry cell = {g_strdup_vprintf(format, arguments), style};
     va_end(arguments);
+    g_array_append_val(table->cells, cell);
 }
 
 void table_text(struct table *table, const char *text)
@@ -39,30 +24,31 @@ void table_text(struct table *table, const char *text)
     table_cell(table, STYLE_PLAIN, "%s", text_or_empty(text));
 }
 
-static void add_column(struct table *table, const char *heading)
-{
-    assert(table->columns < TABLE_COLUMNS_MAX);
-    table->right[table->columns++] = heading[0] == '>';
-    table_cell(table, STYLE_BOLD, "%s", heading + (heading[0] == '>'));
-}
-
 void table_columns(struct table *table, const char *headings)
 {
-    do {
-        char heading[32];
-        int length = (int)strcspn(headings, "|");
-        add_column(table, text_format(heading, sizeof heading, "%.*s", length, headings));
-        headings += length;
-    } while (*headings++);
+    if (!table->cells)
+        table->cells = g_array_new(false, false, sizeof(struct table_entry));
+    g_auto(GStrv) list = g_strsplit(headings, "|", -1);
+    for (char **heading = list; *heading; heading++) {
+        g_assert(table->columns < TABLE_COLUMNS_MAX);
+        bool right = **heading == '>';
+        table->right[table->columns++] = right;
+        table_cell(table, STYLE_BOLD, "%s", *heading + right);
+    }
+}
+
+static const struct table_entry *cell_at(const struct table *table, size_t index)
+{
+    return &g_array_index(table->cells, struct table_entry, index);
 }
 
 /* How much of a cell is shown. The first column is whole, since it is there to be copied. */
 static int cell_width(const struct table *table, size_t index, int screen)
 {
-    int width = terminal_text_width(table->cells[index].text);
+    int width = terminal_text_width(cell_at(table, index)->text);
     size_t column = index % table->columns;
     bool is_inner = column > 0 && column + 1 < table->columns;
-    return screen && is_inner && width > CELL_COLUMNS_MAX ? CELL_COLUMNS_MAX : width;
+    return screen && is_inner ? MIN(width, CELL_COLUMNS_MAX) : width;
 }
 
 /* Spaces are written only once text follows, so that no line ends in them. Where the screen leaves
@@ -71,7 +57,7 @@ static void print_row(const struct table *table, size_t first, const int *widths
 {
     int column = 0, written = 0;
     for (size_t i = 0; i < table->columns; column += widths[i++] + GAP_COLUMNS) {
-        const struct cell *cell = &table->cells[first + i];
+        const struct table_entry *cell = cell_at(table, first + i);
         int width = cell_width(table, first + i, screen);
         int start = column + (table->right[i] ? widths[i] - width : 0);
         bool overflows = screen && i + 1 == table->columns && start + widths[i] > screen;
@@ -91,28 +77,22 @@ static void print_row(const struct table *table, size_t first, const int *widths
     putchar('\n');
 }
 
-static void print_rows(const struct table *table)
-{
-    int widths[TABLE_COLUMNS_MAX] = {0}, screen = table->cuts ? terminal_columns(stdout) : 0;
-    bool has_headings = false;
-    for (size_t i = 0; i < table->count; i++) {
-        int width = cell_width(table, i, screen), *most = &widths[i % table->columns];
-        *most = width > *most ? width : *most;
-        has_headings |= i < table->columns && width > 0;
-    }
-    for (size_t i = has_headings ? 0 : table->columns; i + table->columns <= table->count;
-         i += table->columns)
-        print_row(table, i, widths, screen);
-}
-
 bool table_print(struct table *table)
 {
-    bool ok = !table->failed;
-    if (ok && table->columns)
-        print_rows(table);
-    for (size_t i = 0; i < table->count; i++)
-        g_free(table->cells[i].text);
-    g_free(table->cells);
+    int widths[TABLE_COLUMNS_MAX] = {0}, screen = table->cuts ? terminal_columns(stdout) : 0;
+    size_t count = table->cells->len, columns = table->columns;
+    bool has_headings = false;
+    for (size_t i = 0; i < count; i++) {
+        int width = cell_width(table, i, screen);
+        widths[i % columns] = MAX(widths[i % columns], width);
+        has_headings |= i < columns && width > 0;
+    }
+    for (size_t i = has_headings ? 0 : columns; i + columns <= count; i += columns)
+        print_row(table, i, widths, screen);
+
+    for (size_t i = 0; i < count; i++)
+        g_free(cell_at(table, i)->text);
+    g_array_unref(table->cells);
     *table = (struct table){0};
-    return ok;
+    return true; /* TRANSITIONAL */
 }

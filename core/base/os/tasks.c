@@ -1,11 +1,13 @@
+/* The loop hands out a task only when a thread is free, so begin() sees the latest state, and an
+ * urgent task can still overtake those that wait. */
 #include "base/os/tasks.h"
 
 #include <signal.h>
 
-static void serve(void *context)
+static void run_thread(void *context)
 {
     struct tasks *tasks = context;
-    sigset_t all;
+    sigset_t all; /* signals are for the loop's thread */
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
 
@@ -93,7 +95,7 @@ bool tasks_open(struct tasks *tasks, uv_loop_t *loop, size_t threads, struct err
     tasks->has_work = (uv_cond_t)PTHREAD_COND_INITIALIZER;
     int status = 0;
     while (status == 0 && tasks->thread_count < threads) {
-        status = uv_thread_create(&tasks->threads[tasks->thread_count], serve, tasks);
+        status = uv_thread_create(&tasks->threads[tasks->thread_count], run_thread, tasks);
         tasks->thread_count += status == 0;
     }
     if (status == 0)

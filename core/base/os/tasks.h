@@ -1,5 +1,5 @@
-/* Blocking work, in order, on a few threads of its own. It does not share libuv's pool, where a
- * hung command or file system would hold up the store's commits. */
+/* A thread pool for blocking work, which it starts in order. It does not share libuv's pool, where
+ * a hung command or file system would hold up the store's commits. */
 #pragma once
 
 #include <stdatomic.h>
@@ -23,12 +23,12 @@ struct tasks {
     atomic_bool stopping; /* long work should watch it */
     void (*closed)(struct tasks *tasks);
     uv_async_t wake;
-    struct list urgent, waiting;
-    size_t busy;
+    struct list urgent, waiting; /* tasks that have not begun */
+    size_t busy;                 /* tasks that have begun and not ended */
     uv_thread_t threads[TASK_THREADS_MAX];
     size_t thread_count;
 
-    uv_mutex_t lock; /* over the rest */
+    uv_mutex_t lock; /* guards the fields below, which the threads share with the loop */
     uv_cond_t has_work;
     struct list ready, done;
     bool finished;

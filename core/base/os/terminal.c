@@ -1,12 +1,10 @@
+/* Damper's text is UTF-8 whatever the user's locale is, so widths come from GLib's Unicode tables.
+ */
 #include "base/os/terminal.h"
 
-#include <limits.h>
-#include <locale.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
-#include <wchar.h>
 
 #include "base/text.h"
 
@@ -16,52 +14,34 @@ struct glyph {
     int width;
 };
 
-/* Damper's text is UTF-8 whatever the user's locale is. This lasts as long as the process. */
-static locale_t utf8_locale(void)
+/* The two ranges are the bidirectional controls, which reorder the text that follows them. */
+static bool needs_escape(gunichar code)
 {
-    static locale_t locale;
-    if (!locale)
-        locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-    return locale;
+    GUnicodeType type = g_unichar_type(code);
+    return type == G_UNICODE_CONTROL || type == G_UNICODE_UNASSIGNED ||
+           type == G_UNICODE_LINE_SEPARATOR || type == G_UNICODE_PARAGRAPH_SEPARATOR ||
+           (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
 
-/* These reorder the text that follows them. */
-static bool is_bidi_control(wchar_t code)
-{
-    return (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-}
-
-static struct glyph next_wide_glyph(const char **text)
-{
-    struct glyph glyph = {.width = -1};
-    wchar_t code = 0;
-    locale_t previous = uselocale(utf8_locale());
-    size_t size = mbrtowc(&code, *text, strnlen(*text, 4), &(mbstate_t){0});
-    if (size <= 4 && !is_bidi_control(code))
-        glyph.width = wcwidth(code);
-    uselocale(previous);
-
-    if (glyph.width >= 0)
-        memcpy(glyph.text, *text, size);
-    else if (size <= 4)
-        glyph.width = snprintf(glyph.text, sizeof glyph.text, "\\u%04x", (unsigned)code);
-    else
-        glyph.width = snprintf(glyph.text, sizeof glyph.text, "\\x%02x", (unsigned char)**text);
-    *text += size <= 4 ? size : 1;
-    return glyph;
-}
-
+/* Moves *text past one character, or past one byte that is not UTF-8. */
 static struct glyph next_glyph(const char **text)
 {
-    unsigned char byte = (unsigned char)**text;
-    if (byte >= 0x80)
-        return next_wide_glyph(text);
-    ++*text;
-    struct glyph glyph = {.text = {(char)byte}, .width = 1};
-    if (byte == '\n' || byte == '\t')
-        glyph = (struct glyph){.text = {'\\', byte == '\n' ? 'n' : 't'}, .width = 2};
-    else if (byte < ' ' || byte == 0x7f)
-        glyph.width = snprintf(glyph.text, sizeof glyph.text, "\\x%02x", byte);
+    const char *start = *text;
+    gunichar code = g_utf8_get_char_validated(start, -1);
+    bool is_valid = g_unichar_validate(code);
+    *text = is_valid ? g_utf8_next_char(start) : start + 1;
+
+    struct glyph glyph = {0};
+    if (is_valid && !needs_escape(code)) {
+        memcpy(glyph.text, start, (size_t)(*text - start));
+        glyph.width = g_unichar_iszerowidth(code) ? 0 : 1 + g_unichar_iswide(code);
+    } else if (code == '\n' || code == '\t') {
+        glyph.width = snprintf(glyph.text, sizeof glyph.text, "\\%c", code == '\n' ? 'n' : 't');
+    } else if (is_valid && code >= 0x80) {
+        glyph.width = snprintf(glyph.text, sizeof glyph.text, "\\u%04x", code);
+    } else {
+        glyph.width = snprintf(glyph.text, sizeof glyph.text, "\\x%02x", (unsigned char)*start);
+    }
     return glyph;
 }
 
@@ -103,7 +83,7 @@ void terminal_write_cut(FILE *stream, enum style style, const char *text, int co
 
 void terminal_write(FILE *stream, enum style style, const char *text)
 {
-    terminal_write_cut(stream, style, text, INT_MAX);
+    terminal_write_cut(stream, style, text, G_MAXINT);
 }
 
 void terminal_line(FILE *stream, enum style style, const char *format, ...)

@@ -1,10 +1,9 @@
+/* Only the reentrant lookups are used, since allocators call them from their threads. */
 #include "base/os/user.h"
 
 #include <errno.h>
 #include <grp.h>
 #include <pwd.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"

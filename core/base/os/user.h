@@ -11,10 +11,10 @@ struct user {
     gid_t gid;
     gid_t groups[1024];
     int group_count;
-    bool is_other; /* than the one that this process runs as */
+    bool is_other; /* it is not the user that this process runs as */
 };
 
-/* NULL names this process's own. Any other is refused unless this process is root's. */
+/* A NULL name means this process's user. Only root may look up another. */
 bool user_find(const char *name, struct user *user, struct error *error);
 
 /* Makes the user the owner of a file of this process. */

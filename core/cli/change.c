@@ -1,0 +1,120 @@
+/* damper scale, resize and finish: the commands that change one application with one request. */
+#include "base/json/writer.h"
+#include "base/text.h"
+#include "cli/show.h"
+
+/* Calls the app's path with an object of one member. An empty value is sent as null. */
+static json_t *send_member(struct client *client, const char *method, const char *pattern,
+                           const char *key, const char *value)
+{
+    g_autoptr(GString) body = g_string_new("");
+    put_object(body, NULL);
+    put_text_or_null(body, key, value);
+    end_object(body);
+    return call_for_app(client, method, pattern, body->str);
+}
+
+/* ---- damper scale ---- */
+
+static void print_counts(json_t *app)
+{
+    print_status(app);
+    const char *id;
+    json_t *profile;
+    json_object_foreach (json_object_get(app, "profiles"), id, profile) {
+        bool overridden = has_number(profile, "override");
+        const char *reason = text_at(profile, "reason");
+        terminal_line(stdout, STYLE_PLAIN, "  profile %s: %.0f requested by %s, %.0f granted%s%s",
+                      id, number_at(profile, "requested"), overridden ? "override" : "its driver",
+                      number_at(profile, "granted"), *reason ? ": " : "", reason);
+    }
+}
+
+static void ask_scale(struct client *client)
+{
+    const char *count = client->invocation->operands.items[1];
+    const char *profile = client_flag(client, "profile");
+    bool automatic = text_equal(count, "auto");
+    if (!automatic && (!*count || count[strspn(count, "0123456789")])) {
+        client_report(client, EXIT_USAGE, "expected a number from 0 or \"auto\", not \"%s\"",
+                      count);
+        return;
+    }
+    g_autoptr(GString) body = g_string_new("");
+    put_object(body, NULL);
+    put_object(body, "executors");
+    put_count(body, profile ? profile : "0", automatic ? -1 : g_ascii_strtoll(count, NULL, 10));
+    end_object(body);
+    end_object(body);
+    bool clears_all = automatic && !profile;
+    print_answer(client,
+                 call_for_app(client, clears_all ? "DELETE" : "PUT", "/v1/apps/*/override",
+                              clears_all ? NULL : body->str),
+                 print_counts);
+}
+
+const struct command scale_command = {
+    .name = "scale",
+    .operands = "APP COUNT|auto",
+    .summary = "Set an application's number of executors, or hand it back",
+    .details =
+        "COUNT stands in for what the driver asks for, until \"auto\" takes it away. Policies "
+        "and quotas still apply.",
+    .min_operands = 2,
+    .max_operands = 2,
+    .flags =
+        (const struct flag[]){
+            {"profile", 'p', "ID", "the resource profile (default: 0, and for auto all)"},
+            OUTPUT_FLAG,
+            {0},
+        },
+    .ask = ask_scale,
+};
+
+/* ---- damper resize ---- */
+
+static void ask_resize(struct client *client)
+{
+    char **operands = client->invocation->operands.items;
+    json_auto_t *app =
+        send_member(client, "POST", "/v1/apps/*/executors/*/resize", "memory", operands[2]);
+    if (app && !wants_json(client))
+        terminal_line(stdout, STYLE_PLAIN,
+                      "executor %s of %s is to have %s; \"damper executors %s\" shows when it has",
+                      operands[1], text_at(app, "id"), operands[2], text_at(app, "id"));
+    else
+        print_answer(client, json_incref(app), NULL);
+}
+
+const struct command resize_command = {
+    .name = "resize",
+    .operands = "APP EXECUTOR MEMORY",
+    .summary = "Give a running executor more memory",
+    .details = "The pod grows in place, which only the direct allocator can do.\n"
+               "  damper resize nightly 3 12Gi",
+    .min_operands = 3,
+    .max_operands = 3,
+    .flags = output_flags,
+    .ask = ask_resize,
+};
+
+/* ---- damper finish ---- */
+
+static void ask_finish(struct client *client)
+{
+    const char *reason = client_flag(client, "reason");
+    print_answer(client, send_member(client, "DELETE", "/v1/apps/*", "reason", reason),
+                 print_status);
+}
+
+const struct command finish_command = {
+    .name = "finish",
+    .operands = "APP",
+    .summary = "End an application and remove its executors",
+    .details = "Running tasks are killed, and the app cannot be resumed. To pause one, hold it.",
+    .min_operands = 1,
+    .max_operands = 1,
+    .flags =
+        (const struct flag[]){{"reason", 'r', "TEXT", "why, for its driver"}, OUTPUT_FLAG, {0}},
+    .ask = ask_finish,
+};

@@ -1,0 +1,121 @@
+/* damper init, types and connector: the commands that hand out files which come with the program.
+ */
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/embedded.h"
+#include "base/os/file.h"
+#include "base/os/terminal.h"
+#include "base/text.h"
+#include "cli/command.h"
+
+/* ---- damper init ---- */
+
+/* It checks all the names before it writes any. `folder` is "" for the working folder. */
+static bool write_starter(const char *folder, struct error *error)
+{
+    const char *const names[] = {"damper.lua", "policy.lua", "policy_test.lua"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *path = g_build_filename(folder, names[i], NULL);
+        if (lstat(path, &(struct stat){0}) == 0)
+            return fail(error, ERROR_CONFLICT,
+                        "%s exists, so nothing was written: name another folder", path);
+    }
+    if (*folder && !file_make_folders(folder, 0777, error))
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *source = g_build_filename("conf/starter", names[i], NULL);
+        g_autofree char *path = g_build_filename(folder, names[i], NULL);
+        const struct embedded_file *file = embedded_find(source);
+        if (!file_write(path, file->data, file->size, 0644, error))
+            return false;
+        terminal_line(stdout, STYLE_PLAIN, "wrote %s", path);
+    }
+    return true;
+}
+
+static int run_init(const struct invocation *invocation)
+{
+    const char *folder = invocation->operands.count ? invocation->operands.items[0] : "";
+    struct error error;
+    if (!write_starter(folder, &error))
+        return command_fail(EXIT_FAILED, "%s", error.message);
+    printf("\nNext%s:\n"
+           "  damper check\n"
+           "  damper test\n"
+           "  damper serve\n",
+           *folder ? ", in that folder" : "");
+    return EXIT_OK;
+}
+
+const struct command init_command = {
+    .name = "init",
+    .operands = "[FOLDER]",
+    .summary = "Write a starter config, policy and test",
+    .details = "It writes into FOLDER (default: this one), and replaces no file.",
+    .max_operands = 1,
+    .run = run_init,
+};
+
+/* ---- damper types ---- */
+
+static int run_types(const struct invocation *invocation)
+{
+    (void)invocation;
+    fputs(embedded_find("bindings/lua/types/damper.lua")->data, stdout);
+    return EXIT_OK;
+}
+
+const struct command types_command = {
+    .name = "types",
+    .summary = "Print the policy API for the Lua language server",
+    .details = "Save it beside your policies, as in `damper types > damper.d.lua`.",
+    .run = run_types,
+};
+
+/* ---- damper connector ---- */
+
+/* The jar is beside the program in a build folder, and under the same prefix once installed. */
+char *connector_find(const char *scala, struct error *error)
+{
+    const char *const folders[] = {".", "../share/damper"};
+    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    if (!program) {
+        error_set(error, ERROR_UNAVAILABLE, "cannot find this program's own file");
+        return NULL;
+    }
+    g_autofree char *home = g_path_get_dirname(program);
+    for (size_t i = 0; i < G_N_ELEMENTS(folders); i++) {
+        g_autofree char *jar =
+            g_strdup_printf("%s/%s/damper-spark_%s.jar", home, folders[i], scala);
+        char *path = realpath(jar, NULL);
+        if (path)
+            return path;
+    }
+    error_set(error, ERROR_NOT_FOUND,
+              "damper-spark_%s.jar is neither in %s nor in ../share/damper from there: run "
+              "\"tools/connector %s\" in the sources, and install again",
+              scala, home, scala);
+    return NULL;
+}
+
+static int run_connector(const struct invocation *invocation)
+{
+    const char *scala = text_equal(invocation_flag(invocation, "spark"), "3") ? "2.12" : "2.13";
+    struct error error;
+    g_autofree char *path = connector_find(scala, &error);
+    if (!path)
+        return command_fail(EXIT_NOT_FOUND, "%s", error.message);
+    puts(path);
+    return EXIT_OK;
+}
+
+const struct command connector_command = {
+    .name = "connector",
+    .summary = "Print the path of the Spark connector's jar",
+    .details = "For Spark's own tools:\n"
+               "  spark-submit --master spark+damper://HOST:7411 \\\n"
+               "      --jars \"$(damper connector)\" job.py",
+    .flags = (const struct flag[]){{"spark", 0, "4|3", "Spark's major version (default: 4)"}, {0}},
+    .run = run_connector,
+};
