@@ -1,4 +1,4 @@
--- Caps apps while a fact, such as a spot price or the grid's carbon, is high, and for a while after.
+-- Caps apps while a fact, such as a spot price or carbon intensity, is high, and for a while after.
 -- While the fact is not set the price may be anything, so no app grows past the cap.
 
 ---@param given table

@@ -20,7 +20,7 @@ return function(given)
   local policy = {}
 
   function policy.admit(app, ctx)
-    if ctx.added_profile then return nil end -- a running app cannot mend its labels
+    if ctx.added_profile then return nil end -- a running app cannot change its labels
     local missing = {}
     for _, label in ipairs(options.labels) do
       local value = app.labels[label] or ""

@@ -81,7 +81,8 @@ return function(given)
 
   if #caps > 0 then
     function policy.scale(_, profile, ctx)
-      -- One answer has one cap. A lower one that only stops growth must not hide one that drains.
+      -- A hook returns only one cap. While the profile is above a cap that drains, that one goes first,
+      -- even if a lower cap that only stops growth is open too.
       local window = first_open(draining_caps, ctx.now)
       if not window or profile.launching + profile.running <= window.cap then window = first_open(caps, ctx.now) end
       return window and { cap = window.cap, drain = window.drain, reason = window.reason }

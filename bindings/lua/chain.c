@@ -1,20 +1,51 @@
-/* The chain's life: loading it, handing on its history, and its counters. */
+/* Each of the engine's questions is put to every policy in turn, and the hook's row in hooks.c says
+ * how their answers merge. A dry_run policy is merged into a copy of the advice instead, and the
+ * listener hears when that copy would have made a difference. */
 #include "bindings/lua/chain.h"
 
 #include <assert.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
-#include "bindings/lua/chain_state.h"
+#include "bindings/lua/policy.h"
 
-struct policy *chain_find(const struct chain *chain, const char *name)
+enum { EXECUTORS_EXPLAINED_MAX = 100, SLICE_APPS_MIN = 16 };
+
+#define SLICE_NS (5 * MS_NS)
+
+/* The part of a pass that periodic calls of hooks may take. */
+struct time_slice {
+    int64_t pass_ms, ends_ns;
+    int apps;
+};
+
+struct chain {
+    struct hook_dispatcher dispatcher; /* first, so that the advisor's context is the chain too */
+    struct world world;
+    bool has_stale_notes; /* it was bound to an engine that may lack some of the apps */
+    bool has_dry_run;
+    struct time_slice slice;
+    opinion_listener *listener;
+    void *listener_context;
+    size_t count;
+    struct chain_link {
+        struct policy *policy;
+
+        /* For a dry_run policy, during a question. */
+        bool was_asked;
+        struct answer answer;
+        void *advice; /* as it would be if the policy were obeyed; it fits any hook's */
+    } links[];
+};
+
+static struct policy *find_policy(const struct chain *chain, const char *name)
 {
     for (size_t i = 0; i < chain->count; i++)
         if (text_equal(chain->links[i].policy->name, name))
             return chain->links[i].policy;
     return NULL;
 }
+
+/* ---- Loading ---- */
 
 static bool is_given_name(const struct policy_spec *specs, size_t count, const char *name)
 {
@@ -24,23 +55,25 @@ static bool is_given_name(const struct policy_spec *specs, size_t count, const c
     return false;
 }
 
-/* A source that is listed twice is "budget", then "budget-2". */
+/* Names the next policy. A source that is listed twice is "budget", then "budget-2". */
 static bool choose_name(const struct chain *chain, const struct policy_spec *specs, size_t count,
                         char name[POLICY_NAME_SIZE], struct error *error)
 {
     const struct policy_spec *spec = &specs[chain->count];
     if (spec->name) {
-        if (!text_equal(text_format(name, POLICY_NAME_SIZE, "%s", spec->name), spec->name))
+        if (g_strlcpy(name, spec->name, POLICY_NAME_SIZE) >= POLICY_NAME_SIZE)
             return fail(error, ERROR_INVALID, "a policy's name has at most %d bytes",
                         POLICY_NAME_SIZE - 1);
-        return !chain_find(chain, name) ||
-               fail(error, ERROR_INVALID, "two policies are named \"%s\": rename one", name);
+        if (find_policy(chain, name))
+            return fail(error, ERROR_INVALID, "two policies are named \"%s\": rename one", name);
+        return true;
     }
-    const char *slash = strrchr(spec->source, '/'), *base = slash ? slash + 1 : spec->source;
-    int length = (int)(strlen(base) - (text_ends_with(base, ".lua") ? strlen(".lua") : 0));
+    g_autofree char *base = g_path_get_basename(spec->source);
+    if (g_str_has_suffix(base, ".lua"))
+        *strrchr(base, '.') = '\0';
     char stem[POLICY_NAME_SIZE - sizeof "-128"];
-    text_format(name, POLICY_NAME_SIZE, "%s", text_format(stem, sizeof stem, "%.*s", length, base));
-    for (int n = 2; chain_find(chain, name) || is_given_name(specs, count, name); n++)
+    g_strlcpy(name, text_format(stem, sizeof stem, "%s", base), POLICY_NAME_SIZE);
+    for (int n = 2; find_policy(chain, name) || is_given_name(specs, count, name); n++)
         text_format(name, POLICY_NAME_SIZE, "%s-%d", stem, n);
     return true;
 }
@@ -59,55 +92,41 @@ static bool add_next_policy(struct chain *chain, const struct policy_spec *specs
     struct policy *policy = policy_load(spec, name, error);
     if (!policy)
         return false;
-    chain->links[chain->count++].policy = policy;
+    size_t advice_size = 0;
+    for (int hook = 0; policy->dry_run && hook < hook_count; hook++)
+        advice_size = MAX(advice_size, hook_table[hook].advice_size);
+    chain->links[chain->count++] = (struct chain_link){policy, .advice = g_malloc(advice_size)};
     chain->has_dry_run |= policy->dry_run;
-    return true;
-}
-
-static bool list_files(const struct policy_spec *specs, size_t count, struct names *files)
-{
-    for (size_t i = 0; files && i < count; i++)
-        if (strchr(specs[i].source, '/') && !names_contain(files, specs[i].source) &&
-            !names_add(files, specs[i].source))
-            return false;
     return true;
 }
 
 struct chain *chain_load(const struct policy_spec *specs, size_t count, struct names *files,
                          struct error *error)
 {
-    struct chain *chain = calloc(1, sizeof *chain + count * sizeof chain->links[0]);
-    bool ok = (list_files(specs, count, files) && chain) || fail_memory(error);
-    while (ok && chain->count < count)
-        ok = add_next_policy(chain, specs, count, error);
-    if (ok)
-        return chain;
-    chain_destroy(chain);
-    return NULL;
+    for (size_t i = 0; files && i < count; i++)
+        if (strchr(specs[i].source, '/') && !names_contain(files, specs[i].source))
+            names_add(files, specs[i].source);
+    struct chain *chain =
+        g_malloc0(sizeof *chain + MIN(count, POLICIES_MAX) * sizeof chain->links[0]);
+    while (chain->count < count) {
+        if (!add_next_policy(chain, specs, count, error)) {
+            chain_destroy(chain);
+            return NULL;
+        }
+    }
+    return chain;
 }
 
 void chain_destroy(struct chain *chain)
 {
     if (!chain)
         return;
-    for (size_t i = 0; i < chain->count; i++)
+    for (size_t i = 0; i < chain->count; i++) {
         policy_destroy(chain->links[i].policy);
+        g_free(chain->links[i].advice);
+    }
     json_decref(chain->world.facts);
     g_free(chain);
-}
-
-static void take_history(struct policy *policy, struct policy *old)
-{
-    struct policy_history *blank = policy->history;
-    policy->history = old->history;
-    old->history = blank;
-    tree_each (note, &policy->history->notes, struct note, by_app) {
-        memset(note->retries, 0, sizeof note->retries); /* the new code gets a fresh start */
-        if (policy->dry_run != old->dry_run) {
-            pairs_clear(&note->dry_runs);
-            note->ranking = (struct rank_answer){0};
-        }
-    }
 }
 
 void chain_inherit(struct chain *chain, struct chain *previous)
@@ -117,17 +136,13 @@ void chain_inherit(struct chain *chain, struct chain *previous)
     chain_on_dry_run(chain, previous->listener, previous->listener_context);
     chain->world.bound_ms = previous->world.bound_ms;
     for (size_t i = 0; i < chain->count; i++) {
-        struct policy *old = chain_find(previous, chain->links[i].policy->name);
+        struct policy *old = find_policy(previous, chain->links[i].policy->name);
         if (old)
-            take_history(chain->links[i].policy, old);
+            policy_inherit(chain->links[i].policy, old);
     }
 }
 
-void chain_on_dry_run(struct chain *chain, opinion_listener *listener, void *context)
-{
-    chain->listener = listener;
-    chain->listener_context = context;
-}
+/* ---- Counters ---- */
 
 void chain_mute_errors(struct chain *chain)
 {
@@ -143,21 +158,240 @@ size_t chain_count(const struct chain *chain)
 struct policy_stats chain_stats(const struct chain *chain, size_t index)
 {
     const struct policy *policy = chain->links[index].policy;
-    const struct policy_history *history = policy->history;
     struct policy_stats stats = {
         .name = policy->name,
         .source = policy->source,
         .dry_run = policy->dry_run,
-        .calls = history->calls,
-        .errors = history->errors,
-        .time_ns = history->time_ns,
-        .last_error = history->last_error,
-        .last_error_ms = history->last_error_ms,
+        .calls = policy->history.calls,
+        .errors = policy->history.errors,
+        .time_ns = policy->history.time_ns,
+        .last_error = policy->history.last_error,
+        .last_error_ms = policy->history.last_error_ms,
         .suspended_until_ms = policy->is_suspended ? policy->backoff.suspension.at_ms : 0,
     };
-    static_assert(G_N_ELEMENTS(stats.hooks) == HOOKS + 1, "every hook has a place");
-    for (int hook = 0, count = 0; hook < HOOKS; hook++)
+    static_assert(G_N_ELEMENTS(stats.hooks) > HOOKS_MAX, "every hook has a place");
+    for (int hook = 0, count = 0; hook < hook_count; hook++)
         if (policy->hooks[hook].reference)
-            stats.hooks[count++] = hook_names[hook];
+            stats.hooks[count++] = hook_table[hook].name;
     return stats;
+}
+
+/* ---- Opinions and dry runs ---- */
+
+/* `text` is what the hook's `describe` made of the answer, or "". This adds the reason to it. */
+static void tell(opinion_listener *listener, void *context, const struct policy *policy,
+                 const struct answer *answer, char text[ANSWER_TEXT_SIZE])
+{
+    const struct question *question = answer->question;
+    size_t length = strlen(text);
+    if (length && answer->reason[0])
+        text_format(text + length, ANSWER_TEXT_SIZE - length, ": %s", answer->reason);
+    const struct opinion opinion = {
+        .policy = policy->name,
+        .hook = hook_table[question->hook].name,
+        .dry_run = policy->dry_run,
+        .app = question->app,
+        .profile = question->profile,
+        .executor = question->executor,
+        .answer = text,
+        .error = answer->error.message,
+    };
+    listener(context, &opinion);
+}
+
+void chain_on_dry_run(struct chain *chain, opinion_listener *listener, void *context)
+{
+    chain->listener = listener;
+    chain->listener_context = context;
+}
+
+/* `advice` is what the policies before this one came to. */
+static void begin_dry_run(struct chain_link *link, const struct question *question,
+                          const void *advice)
+{
+    const struct hook *hook = &hook_table[question->hook];
+    link->was_asked = true;
+    memcpy(link->advice, advice, hook->advice_size);
+    policy_ask(link->policy, question, &link->answer);
+    if (!link->answer.error.kind)
+        hook->merge(link->advice, &link->answer);
+}
+
+/* Tells the listener if the policy's effect has changed. The reason does not count as a change,
+ * since it often holds a number that changes on every tick. */
+static void end_dry_run(const struct chain *chain, struct chain_link *link,
+                        const struct question *question, const void *advice)
+{
+    const struct hook *hook = &hook_table[question->hook];
+    char effect[ANSWER_TEXT_SIZE] = "";
+    if (!link->was_asked)
+        link->answer = (struct answer){.question = question}; /* it may have stopped matching */
+    else if (hook->differ(question, advice, link->advice))
+        hook->describe(&link->answer, effect);
+    link->was_asked = false;
+    bool has_changed =
+        policy_note_dry_run(link->policy, question, *effect ? effect : link->answer.error.message);
+    if (has_changed && chain->listener)
+        tell(chain->listener, chain->listener_context, link->policy, &link->answer, effect);
+}
+
+/* ---- The engine's advisor ---- */
+
+static gboolean is_stale_note(void *id, void *note G_GNUC_UNUSED, void *engine)
+{
+    const struct app *app = engine_app(engine, id);
+    return !app || app_has_ended(app);
+}
+
+static void dispatch(struct hook_dispatcher *dispatcher, struct question question, void *advice)
+{
+    struct chain *chain = container_of(dispatcher, struct chain, dispatcher);
+    const struct hook *hook = &hook_table[question.hook];
+    bool decides = app_is_attached(question.app);
+    question.purpose = decides ? FOR_DECISION : FOR_EVALUATION;
+    question.is_admission = hook->subject == ABOUT_ADMISSION;
+    question.world = &chain->world;
+    question.queue = question.queue ? question.queue : question.app->queue;
+
+    /* A registration that was not stored leaves notes that no forget() will come for. */
+    for (size_t i = 0; chain->has_stale_notes && i < chain->count; i++)
+        g_hash_table_foreach_remove(chain->links[i].policy->history.notes, is_stale_note,
+                                    chain->world.engine);
+    chain->has_stale_notes = false;
+
+    for (size_t i = 0; i < chain->count && !(hook->is_final && hook->is_final(advice)); i++) {
+        struct policy *policy = chain->links[i].policy;
+        if (!policy_applies(policy, &question))
+            continue;
+        if (policy->dry_run) {
+            if (decides)
+                begin_dry_run(&chain->links[i], &question, advice);
+            continue;
+        }
+        struct answer answer;
+        policy_ask(policy, &question, &answer);
+        hook->merge(advice, &answer);
+        /* It would have had its say after the dry runs before it, too. */
+        for (size_t earlier = 0; chain->has_dry_run && earlier < i; earlier++)
+            if (chain->links[earlier].was_asked)
+                hook->merge(chain->links[earlier].advice, &answer);
+    }
+    for (size_t i = 0; decides && chain->has_dry_run && i < chain->count; i++)
+        if (chain->links[i].policy->dry_run)
+            end_dry_run(chain, &chain->links[i], &question, advice);
+}
+
+static void forget(void *context, const struct app *app)
+{
+    struct chain *chain = context;
+    for (size_t i = 0; app_is_attached(app) && i < chain->count; i++)
+        g_hash_table_remove(chain->links[i].policy->history.notes, app->id);
+}
+
+/* A change of the engine's time means a new pass. The first few apps are never put off, so that a
+ * small cluster follows a fact or a reload in one pass even on a busy machine. */
+static bool should_pause(void *context)
+{
+    struct chain *chain = context;
+    struct time_slice *slice = &chain->slice;
+    int64_t pass_ms = engine_now(chain->world.engine), now_ns = sandbox_clock_ns(CLOCK_MONOTONIC);
+    if (slice->pass_ms != pass_ms)
+        *slice = (struct time_slice){.pass_ms = pass_ms, .ends_ns = now_ns + SLICE_NS};
+    if (++slice->apps < SLICE_APPS_MIN || now_ns < slice->ends_ns)
+        return false;
+    *slice = (struct time_slice){0};
+    return true;
+}
+
+struct advisor chain_bind(struct chain *chain, struct engine *engine)
+{
+    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
+        for (size_t i = app->memos.count; i-- > 0;)
+            if (!find_policy(chain, app->memos.items[i].key))
+                engine_keep_memo(engine, app->id, app->memos.items[i].key, "");
+
+    int64_t bound_ms = chain->world.bound_ms ? chain->world.bound_ms : engine_now(engine);
+    json_decref(chain->world.facts);
+    chain->world = (struct world){.engine = engine, .bound_ms = bound_ms};
+    chain->has_stale_notes = true;
+    chain->dispatcher.dispatch = dispatch;
+
+    bool in_use[HOOKS_MAX] = {0};
+    for (size_t i = 0; i < chain->count; i++)
+        for (int hook = 0; hook < hook_count; hook++)
+            in_use[hook] |= chain->links[i].policy->hooks[hook].reference != 0;
+    struct advisor advisor = hooks_advisor(&chain->dispatcher, in_use);
+    advisor.forget = forget;
+    advisor.should_pause = should_pause;
+    return advisor;
+}
+
+/* ---- Explaining ----
+ * The listener of `damper test` may raise a Lua error, so nothing is allocated here. */
+
+struct chain_explanation {
+    struct question question; /* its queue is the one below */
+    char queue[QUEUE_NAME_SIZE];
+    opinion_listener *listener;
+    void *context;
+};
+
+/* Asks each of the policy's hooks that has this subject. */
+static void explain_subject(struct chain_explanation *explanation, struct policy *policy,
+                            enum hook_subject subject, const struct profile *profile,
+                            const struct executor *executor)
+{
+    struct question question = explanation->question;
+    question.is_admission = subject == ABOUT_ADMISSION;
+    question.profile = profile;
+    question.executor = executor;
+    for (question.hook = 0; question.hook < hook_count; question.hook++) {
+        const struct hook *hook = &hook_table[question.hook];
+        if (hook->subject != subject || !policy_applies(policy, &question))
+            continue;
+        struct answer answer;
+        char text[ANSWER_TEXT_SIZE] = "";
+        policy_ask(policy, &question, &answer);
+        hook->describe(&answer, text);
+        if (*text || answer.error.kind)
+            tell(explanation->listener, explanation->context, policy, &answer, text);
+        if (answer.queue[0] && !policy->dry_run && !profile)
+            g_strlcpy(explanation->queue, answer.queue, sizeof explanation->queue);
+    }
+}
+
+static void explain_policy(struct chain_explanation *explanation, struct policy *policy)
+{
+    const struct app *app = explanation->question.app;
+    /* What a dry_run policy says about admission matters most for an app that got in. */
+    if (app->phase != PHASE_ADMITTED || policy->dry_run)
+        explain_subject(explanation, policy, ABOUT_ADMISSION, NULL, NULL);
+    if (app->phase != PHASE_ADMITTED)
+        return;
+    explain_subject(explanation, policy, ABOUT_APP, NULL, NULL);
+    app_each_profile (profile, app) {
+        bool is_admitted = profile->admission == PROFILE_ADMITTED;
+        explain_subject(explanation, policy, is_admitted ? ABOUT_PROFILE : ABOUT_ADMISSION, profile,
+                        NULL);
+    }
+    int explained = 0;
+    app_each_executor (executor, app) {
+        if (executor->state != EXECUTOR_RUNNING)
+            continue;
+        explain_subject(explanation, policy, ABOUT_EXECUTOR, NULL, executor);
+        if (++explained == EXECUTORS_EXPLAINED_MAX)
+            break;
+    }
+}
+
+void chain_explain(struct chain *chain, const struct app *app, opinion_listener *listener,
+                   void *context)
+{
+    struct chain_explanation explanation = {.listener = listener, .context = context};
+    explanation.question = (struct question){
+        .purpose = FOR_EXPLANATION, .world = &chain->world, .app = app, .queue = explanation.queue};
+    const char *queue = app->queue ? app->queue : placement_default(chain->world.engine, app);
+    text_format(explanation.queue, sizeof explanation.queue, "%s", text_or_empty(queue));
+    for (size_t i = 0; app->phase != PHASE_FINISHED && i < chain->count; i++)
+        explain_policy(&explanation, chain->links[i].policy);
 }

@@ -8,31 +8,9 @@
  */
 #pragma once
 
-#include <jansson.h>
-
-#include "engine/engine.h"
+#include "bindings/lua/spec.h"
 
 enum { POLICIES_MAX = 64 };
-
-/* One entry of the config's list. The chain checks `match` and `options`, and keeps no pointer. */
-struct policy_spec {
-    char *source; /* a shipped policy's name, or a file's path: a path has a '/' */
-    char *name;   /* NULL for the source's own: "./rules/mine.lua" is "mine" */
-    bool dry_run;
-    json_t *match;   /* an object, or NULL */
-    json_t *options; /* an object of the entry's other keys, or NULL */
-
-    const struct settings *settings; /* the config's: the names that exist */
-
-    /* For errors. */
-    char *file;    /* the config */
-    int line;      /* of the entry, or 0 */
-    json_t *lines; /* "cpu_hours" or "match.queue" to that key's line, where known; or NULL */
-};
-
-/* Puts the config's file, and the line of the key (such as "match.queue") or else of the entry,
- * before the error. Returns false. */
-bool spec_fail_at(const struct policy_spec *spec, const char *key, struct error *error);
 
 /* All or nothing. Whether it succeeds or not, it adds to `files` (unless NULL) the path of every
  * policy file in the list: those are the files to watch. */
@@ -57,11 +35,11 @@ void chain_mute_errors(struct chain *chain);
 struct policy_stats {
     const char *name, *source;
     bool dry_run;
-    const char *hooks[6]; /* the names of those that it has, then NULL */
+    const char *hooks[16]; /* the names of those that it has, then NULL */
     int64_t calls, errors, time_ns;
     const char *last_error; /* "" if there was none */
     int64_t last_error_ms;
-    int64_t suspended_until_ms; /* it kept running away, and fails uncalled until then; else 0 */
+    int64_t suspended_until_ms; /* if it kept running away, it is not called until then; else 0 */
 };
 
 size_t chain_count(const struct chain *chain);

@@ -2,21 +2,24 @@
 #include "bindings/lua/helpers.h"
 
 #include <math.h>
-#include <string.h>
 
+#include "base/os/file.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "bindings/lua/views/view.h"
-#include "bindings/lua/zone.h"
 
 #define ZONE_TYPE "zone"
 
-/* Far beyond any use, and far from any overflow. */
-#define SECONDS_MAX 1e12
+enum {
+    SUGGESTION_STEPS = 100, /* what comparing two words is charged */
+    ZONES_MAX = 256,        /* for each state: GLib's memory is outside the sandbox's limit */
+    ZONE_FILE_MAX = 1 << 20,
+    DAY_SECONDS = 86400,
+};
 
-enum { SUGGESTION_STEPS = 100 };
-
-static const char zones_key, loading_key;
+/* Their addresses are keys in the registry. The first is for the zones by name. The second is for
+ * how many more of them may be read, which is nil once the policy has loaded. */
+static const char zones_key, zones_left_key;
 
 /* damper.suggest(word, known) */
 static int damper_suggest(lua_State *lua)
@@ -43,9 +46,10 @@ static int64_t amount_argument(lua_State *lua)
     int64_t amount = 0;
     struct error error;
     const char *resource = resource_argument(lua);
-    if (lua_type(lua, 1) == LUA_TNUMBER
-            ? !quantity_from_number(resource, lua_tonumber(lua, 1), &amount, &error)
-            : !quantity_parse(resource, luaL_checkstring(lua, 1), &amount, &error))
+    bool is_valid = lua_type(lua, 1) == LUA_TNUMBER
+                        ? quantity_from_number(resource, lua_tonumber(lua, 1), &amount, &error)
+                        : quantity_parse(resource, luaL_checkstring(lua, 1), &amount, &error);
+    if (!is_valid)
         luaL_error(lua, "%s", error.message);
     return amount;
 }
@@ -90,32 +94,64 @@ static int damper_format_duration(lua_State *lua)
     return 1;
 }
 
-/* ---- Zones ---- */
+/* ---- Time zones ----
+ * A "local time" counts seconds since 1970 as if the wall clock showed UTC. GTimeZone gives the
+ * offsets and the C library the calendar, since a GDateTime would be allocated in every hook. */
 
-static int64_t local_argument(lua_State *lua, const struct zone *zone, int index)
+static GTimeZone *zone_argument(lua_State *lua)
 {
-    int64_t time = (int64_t)floor(seconds_argument(lua, index));
-    return time + zone_offset(zone, time);
+    return *(GTimeZone **)luaL_checkudata(lua, 1, ZONE_TYPE);
+}
+
+static int zone_offset(GTimeZone *zone, int64_t time)
+{
+    return g_time_zone_get_offset(zone,
+                                  g_time_zone_find_interval(zone, G_TIME_TYPE_UNIVERSAL, time));
+}
+
+/* The first time at which the wall clock shows the local time. One that the clock skips is read by
+ * the offset from before the change. g_time_zone_adjust_time() chooses otherwise in both cases. */
+static int64_t zone_time_of(GTimeZone *zone, int64_t local)
+{
+    int before = zone_offset(zone, local - DAY_SECONDS);
+    int after = zone_offset(zone, local + DAY_SECONDS);
+    bool is_after =
+        zone_offset(zone, local - before) != before && zone_offset(zone, local - after) == after;
+    return local - (is_after ? after : before);
+}
+
+/* What the zone's wall clock shows at the time that is at `index`. */
+static struct tm date_argument(lua_State *lua, GTimeZone *zone, int index)
+{
+    time_t time = (time_t)floor(seconds_argument(lua, index));
+    time_t local = time + zone_offset(zone, time);
+    struct tm date;
+    gmtime_r(&local, &date);
+    return date;
+}
+
+static int days_since_monday(const struct tm *date)
+{
+    return (date->tm_wday + 6) % 7;
 }
 
 /* zone:date(time) */
 static int zone_date(lua_State *lua)
 {
-    int64_t local = local_argument(lua, luaL_checkudata(lua, 1, ZONE_TYPE), 2);
-    struct date date = date_of_day(day_of_time(local));
-    int64_t seconds = local - day_of_time(local) * DAY_SECONDS;
-    const struct {
-        const char *name;
-        int64_t value;
-    } fields[] = {
-        {"year", date.year},       {"month", date.month},         {"day", date.day},
-        {"hour", seconds / 3600},  {"minute", seconds / 60 % 60}, {"second", seconds % 60},
-        {"weekday", date.weekday},
-    };
-    lua_createtable(lua, 0, G_N_ELEMENTS(fields));
-    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
-        lua_pushinteger(lua, fields[i].value);
-        lua_setfield(lua, -2, fields[i].name);
+    static const char *const names[] = {"year",   "month",  "day",    "hour",
+                                        "minute", "second", "weekday"};
+    struct tm date = date_argument(lua, zone_argument(lua), 2);
+    const int values[] = {date.tm_year + 1900,
+                          date.tm_mon + 1,
+                          date.tm_mday,
+                          date.tm_hour,
+                          date.tm_min,
+                          date.tm_sec,
+                          days_since_monday(&date) + 1};
+    lua_createtable(lua, 0, G_N_ELEMENTS(names));
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        lua_pushinteger(lua, values[i]);
+        lua_setfield(lua, -2, names[i]);
     }
     return 1;
 }
@@ -124,91 +160,130 @@ static int zone_date(lua_State *lua)
 static int zone_start_of(lua_State *lua)
 {
     static const char *const periods[] = {"day", "week", "month", NULL};
-    const struct zone *zone = luaL_checkudata(lua, 1, ZONE_TYPE);
+    GTimeZone *zone = zone_argument(lua);
     int period = luaL_checkoption(lua, 2, NULL, periods);
-    int64_t day = day_of_time(local_argument(lua, zone, 3));
-    struct date date = date_of_day(day);
-    const int days_gone[] = {0, date.weekday - 1, date.day - 1};
-    lua_pushinteger(lua, zone_time_of(zone, (day - days_gone[period]) * DAY_SECONDS));
+    struct tm date = date_argument(lua, zone, 3);
+    const int days_gone[] = {0, days_since_monday(&date), date.tm_mday - 1};
+    date.tm_mday -= days_gone[period];
+    date.tm_hour = date.tm_min = date.tm_sec = 0;
+    lua_pushinteger(lua, zone_time_of(zone, timegm(&date)));
     return 1;
 }
 
-static int digits_at(const char *text, size_t at, size_t count)
-{
-    int number = 0;
-    for (size_t i = at; i < at + count && i < strlen(text); i++)
-        number = number * 10 + text[i] - '0';
-    return number;
-}
-
-static bool read_local_time(const char *text, int64_t *local)
+/* The seconds, or the whole time of day, may be left out. strptime() also takes "2027-2-30", so
+ * the date is written out again and compared. */
+static bool parse_local_time(const char *text, int64_t *local)
 {
     static const char form[] = "0000-00-00 00:00:00";
+    char whole[sizeof form], written[sizeof form];
     size_t length = strlen(text);
-    if (length != strlen("0000-00-00") && length != strlen(form) - 3 && length != strlen(form))
+    if (length != strlen("0000-00-00") && length != strlen("0000-00-00 00:00") &&
+        length != strlen(form))
         return false;
-    for (size_t i = 0; i < length; i++)
-        if (form[i] == '0' ? text[i] < '0' || text[i] > '9' : text[i] != form[i])
-            return false;
-    int month = digits_at(text, 5, 2), hour = digits_at(text, 11, 2);
-    int minute = digits_at(text, 14, 2), second = digits_at(text, 17, 2);
-    if (month < 1 || month > 12 || hour > 23 || minute > 59 || second > 59)
+    g_snprintf(whole, sizeof whole, "%s%s", text, form + length);
+    struct tm date = {0};
+    if (!strptime(whole, "%F %T", &date))
         return false;
-    int64_t day = day_of_date(digits_at(text, 0, 4), month, digits_at(text, 8, 2));
-    *local = day * DAY_SECONDS + hour * 3600 + minute * 60 + second;
-    return date_of_day(day).month == month;
+    *local = timegm(&date);
+    return strftime(written, sizeof written, "%F %T", &date) && text_equal(written, whole);
 }
 
 /* zone:time("2027-03-28 09:00") */
 static int zone_time(lua_State *lua)
 {
-    const struct zone *zone = luaL_checkudata(lua, 1, ZONE_TYPE);
+    GTimeZone *zone = zone_argument(lua);
     const char *text = luaL_checkstring(lua, 2);
     int64_t local;
-    if (!read_local_time(text, &local))
+    if (!parse_local_time(text, &local))
         return luaL_error(lua, "\"%s\" is not a time such as \"2027-03-28 09:00\"", text);
     lua_pushinteger(lua, zone_time_of(zone, local));
     return 1;
 }
 
+/* Blocks. NULL unless the name is that of a zone file in the system's database. GLib itself would
+ * open any path, and would take a misspelling such as "CET1" for a POSIX rule. */
+static GTimeZone *read_zone(const char *name)
+{
+    const char *folder = g_getenv("TZDIR");
+    g_autofree char *database =
+        g_canonicalize_filename(folder && *folder ? folder : "/usr/share/zoneinfo", NULL);
+    g_autofree char *path = g_build_filename(database, name, NULL);
+    if (strchr(name, '.') || !g_file_test(path, G_FILE_TEST_IS_REGULAR))
+        return NULL;
+    struct error error;
+    g_autoptr(GString) file = file_read(path, ZONE_FILE_MAX, &error);
+    if (!file || !g_str_has_prefix(file->str, "TZif"))
+        return NULL;
+    /* GLib misreads Ireland's rule, whose daylight saving is negative, and is two hours off in
+     * winter. London's clocks have shown the same as Dublin's since 1948. */
+    static const char irish_rule[] = "\nIST-1GMT0,M10.5.0,M3.5.0/1\n";
+    if (memmem(file->str, file->len, irish_rule, strlen(irish_rule))) {
+        g_free(path);
+        path = g_build_filename(database, "Europe/London", NULL);
+    }
+    return g_time_zone_new_identifier(path);
+}
+
+static int zone_collect(lua_State *lua)
+{
+    g_clear_pointer((GTimeZone **)lua_touserdata(lua, 1), g_time_zone_unref);
+    return 0;
+}
+
+/* Counts one more zone file against ZONES_MAX, if files may still be read. */
+static void count_zone_file(lua_State *lua, const char *name)
+{
+    if (lua_rawgetp(lua, LUA_REGISTRYINDEX, &zones_left_key) == LUA_TNIL)
+        luaL_error(lua,
+                   "a hook cannot read files: call damper.zone(\"%s\") at the top of the policy",
+                   name);
+    if (lua_tointeger(lua, -1) == 0)
+        luaL_error(lua, "the file names more than %d time zones: use fewer", ZONES_MAX);
+    lua_pushinteger(lua, lua_tointeger(lua, -1) - 1);
+    lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_left_key);
+    lua_pop(lua, 1);
+}
+
+/* damper.zone(name) */
 static int damper_zone(lua_State *lua)
 {
     const char *name = luaL_checkstring(lua, 1);
     lua_rawgetp(lua, LUA_REGISTRYINDEX, &zones_key);
     if (lua_getfield(lua, -1, name) != LUA_TNIL)
         return 1;
-    if (lua_rawgetp(lua, LUA_REGISTRYINDEX, &loading_key) == LUA_TNIL && !text_equal(name, "UTC"))
-        return luaL_error(
-            lua, "a hook cannot read files: call damper.zone(\"%s\") at the top of the policy",
-            name);
-    lua_pop(lua, 2);
-    struct error error;
-    if (!zone_load(name, lua_newuserdatauv(lua, sizeof(struct zone), 0), &error))
-        return luaL_error(lua, "%s", error.message);
+    bool is_utc = text_equal(name, "UTC");
+    if (!is_utc)
+        count_zone_file(lua, name);
+    /* The userdata is made first and owns the zone, so that an error cannot leak it. */
+    GTimeZone **zone = lua_newuserdatauv(lua, sizeof *zone, 0);
+    *zone = NULL;
     luaL_setmetatable(lua, ZONE_TYPE);
+    *zone = is_utc ? g_time_zone_new_utc() : read_zone(name);
+    if (!*zone)
+        return luaL_error(
+            lua, "\"%s\" is not a time zone such as \"Europe/Berlin\", or tzdata is not installed",
+            name);
     lua_pushvalue(lua, -1);
-    lua_setfield(lua, -3, name);
+    lua_setfield(lua, -4, name);
     return 1;
 }
 
 static void open_zones(lua_State *lua)
 {
     static const luaL_Reg methods[] = {
-        {"date", zone_date},
-        {"start_of", zone_start_of},
-        {"time", zone_time},
-        {NULL, NULL},
-    };
+        {"date", zone_date}, {"start_of", zone_start_of}, {"time", zone_time}, {NULL, NULL}};
     luaL_newmetatable(lua, ZONE_TYPE);
     luaL_newlib(lua, methods);
     lua_setfield(lua, -2, "__index");
+    lua_pushcfunction(lua, zone_collect);
+    lua_setfield(lua, -2, "__gc");
     lua_pushboolean(lua, false);
     lua_setfield(lua, -2, "__metatable");
     lua_pop(lua, 1);
     lua_newtable(lua);
     lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_key);
-    lua_pushboolean(lua, true);
-    lua_rawsetp(lua, LUA_REGISTRYINDEX, &loading_key);
+    lua_pushinteger(lua, ZONES_MAX);
+    lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_left_key);
 }
 
 void helpers_open(lua_State *lua)
@@ -231,5 +306,5 @@ void helpers_open(lua_State *lua)
 void helpers_end_loading(lua_State *lua)
 {
     lua_pushnil(lua);
-    lua_rawsetp(lua, LUA_REGISTRYINDEX, &loading_key);
+    lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_left_key);
 }

@@ -1,7 +1,8 @@
-/* The global `damper`: quantities, durations and time zones. Both functions raise. */
+/* The global `damper` of policies and their tests: quantities, durations and time zones. Both
+ * functions raise. */
 #pragma once
 
-#include "bindings/lua/sandbox.h"
+#include "bindings/lua/sandbox/sandbox.h"
 
 /* Leaves the table on the stack, for more to be added. */
 void helpers_open(lua_State *lua);

@@ -130,7 +130,7 @@ end
 
 local rule_keys = { "above", "at_most", "default", "fields", "list", "one_of", "required", "type" }
 
--- A mistake here is the policy's own, so it is not put down to the config.
+-- A mistake here is the policy's own, so it is not reported at a line of the config.
 ---@param rule damper.Rule|damper.OptionType
 ---@param path string
 ---@return damper.Rule

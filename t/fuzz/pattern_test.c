@@ -3,8 +3,8 @@
 #include <lualib.h>
 
 #include "base/text.h"
-#include "bindings/lua/library/pattern.h"
-#include "bindings/lua/sandbox.h"
+#include "bindings/lua/sandbox/pattern.h"
+#include "bindings/lua/sandbox/sandbox.h"
 #include "fuzz.h"
 
 const int mutation_count = 50000;
@@ -16,23 +16,23 @@ struct trial {
     const char *function;
     struct bytes pattern, replacement, subject;
     int start;
-    struct buffer results;
+    GString *results;
 };
 
-static void note_results(lua_State *lua, int first, struct buffer *results)
+static void note_results(lua_State *lua, int first, GString *results)
 {
     for (int i = first; i <= lua_gettop(lua); i++) {
         size_t size = 0;
-        buffer_printf(results, "%s ", luaL_typename(lua, i));
+        g_string_append_printf(results, "%s ", luaL_typename(lua, i));
         const char *text = lua_tolstring(lua, i, &size);
-        buffer_printf(results, "%zu ", size);
-        buffer_append(results, text, size);
-        buffer_append_text(results, "\n");
+        g_string_append_printf(results, "%zu ", size);
+        g_string_append_len(results, text, (gssize)size);
+        g_string_append(results, "\n");
     }
     lua_settop(lua, first - 1);
 }
 
-static void run_iterator(lua_State *lua, struct buffer *results)
+static void run_iterator(lua_State *lua, GString *results)
 {
     int iterator = lua_gettop(lua);
     for (bool found = true; found;) {
@@ -57,9 +57,9 @@ static void call_function(lua_State *lua, void *context)
         lua_pushinteger(lua, trial->start);
     lua_call(lua, 3, LUA_MULTRET);
     if (text_equal(trial->function, "gmatch"))
-        run_iterator(lua, &trial->results);
+        run_iterator(lua, trial->results);
     else
-        note_results(lua, subject + 1, &trial->results);
+        note_results(lua, subject + 1, trial->results);
 }
 
 static int call_plainly(lua_State *lua)
@@ -81,7 +81,7 @@ static bool ask_lua(struct trial *trial)
     lua_pushlightuserdata(lua, trial);
     if (lua_pcall(lua, 1, 0, 0) == LUA_OK)
         return true;
-    buffer_append_text(&trial->results, "error");
+    g_string_append(trial->results, "error");
     return !strstr(lua_tostring(lua, -1), "pattern too complex");
 }
 
@@ -98,21 +98,24 @@ static bool ask_sandbox(struct trial *trial)
 {
     static struct sandbox *sandbox;
     struct error error = {0};
-    REQUIRE(sandbox || (sandbox = sandbox_create(&limits)));
+    if (!sandbox)
+        sandbox = sandbox_create(&limits);
     if (sandbox_call(sandbox, call_function, trial, &error))
         return true;
     require_input_blamed(&error);
-    buffer_append_text(&trial->results, "error");
+    g_string_append(trial->results, "error");
     return !sandbox_ran_away(sandbox) && !is_malformed(trial);
 }
 
 static void compare(struct trial ours)
 {
+    g_autoptr(GString) our_results = g_string_new("");
+    g_autoptr(GString) their_results = g_string_new("");
     struct trial theirs = ours;
+    ours.results = our_results;
+    theirs.results = their_results;
     if (ask_sandbox(&ours) && ask_lua(&theirs))
-        REQUIRE_SAME(&ours.results, &theirs.results);
-    buffer_clear(&ours.results);
-    buffer_clear(&theirs.results);
+        REQUIRE(g_string_equal(our_results, their_results));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

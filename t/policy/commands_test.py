@@ -202,6 +202,34 @@ def local_time_agrees_with_python():
 
 
 @test
+def a_zone_is_only_a_zone_file_of_the_database():
+    with tempfile.TemporaryDirectory() as folder:
+        outside = Path(folder, "Berlin")
+        outside.write_bytes(Path("/usr/share/zoneinfo/Europe/Berlin").read_bytes())
+        for name in outside, f"../../..{outside}", "leapseconds", "CET1", "+02:00", "":
+            refused(check("'./mine.lua'", f"damper.zone('{name}')"), "is not a time zone such as")
+    many = "for i = 1, %d do damper.zone('Europe' .. ('/'):rep(i) .. 'Berlin') end return {}"
+    equal(check("'./mine.lua'", many % 256)[0], 0)
+    refused(check("'./mine.lua'", many % 257), "mine.lua:1: the file names more than 256 time")
+
+
+@test
+def a_match_takes_an_allocator_by_its_name_and_not_its_type():
+    tests = """test('by name', function()
+      local function cluster(name)
+        return damper.cluster { allocators = { outside = { type = 'external' } },
+          policies = { { './mine.lua', match = { allocator = name } } } }
+      end
+      local app = cluster('outside'):register { allocator = 'outside', demand = 5 }
+      app:expect { granted = 2, reason = contains('on outside') }
+      expect_error('there is no allocator "external"', function() cluster('external') end)
+    end)"""
+    mine = "return { scale = function(a) return { cap = 2, reason = 'on ' .. a.allocator } end }"
+    status, output = run({"a_test.lua": tests, "mine.lua": mine}, "test")
+    assert status == 0, output
+
+
+@test
 def types_prints_the_definitions():
     equal(run({}, "types"), (0, (ROOT / "bindings/lua/types/damper.lua").read_text()))
 

@@ -2,14 +2,13 @@
 #include <lualib.h>
 
 #include "base/os/file.h"
-#include "base/text.h"
-#include "bindings/lua/sandbox.h"
+#include "bindings/lua/sandbox/sandbox.h"
 #include "tap.h"
 
 #define CASES "t/policy/library_cases.lua"
 
 struct comparison {
-    struct buffer text;
+    GString *text;
     lua_State *plain; /* has its lines on top */
     int compared, matched, differences;
 };
@@ -17,13 +16,13 @@ struct comparison {
 /* Lua finds a malformed pattern only if matching gets that far. The sandbox always does. */
 static bool is_only_stricter(const char *ours)
 {
-    return text_starts_with(ours, "junk") && text_ends_with(ours, "-> error");
+    return g_str_has_prefix(ours, "junk") && g_str_has_suffix(ours, "-> error");
 }
 
 static void compare_lines(lua_State *lua, void *context)
 {
     struct comparison *comparison = context;
-    sandbox_run_text(lua, CASES, comparison->text.data, comparison->text.size);
+    sandbox_run_text(lua, CASES, comparison->text->str, comparison->text->len);
     CHECK_INT((int64_t)lua_rawlen(lua, -1), (int64_t)lua_rawlen(comparison->plain, -1));
     for (int i = 1; comparison->differences < 10 && lua_rawgeti(lua, -1, i) != LUA_TNIL; i++) {
         lua_rawgeti(comparison->plain, -1, i);
@@ -31,7 +30,7 @@ static void compare_lines(lua_State *lua, void *context)
         if (!is_only_stricter(ours))
             comparison->differences += !CHECK_TEXT(ours, theirs);
         comparison->compared++;
-        comparison->matched += !text_ends_with(ours, "nil") && !text_ends_with(ours, "error");
+        comparison->matched += !g_str_has_suffix(ours, "nil") && !g_str_has_suffix(ours, "error");
         lua_pop(lua, 1);
         lua_pop(comparison->plain, 1);
     }
@@ -39,19 +38,18 @@ static void compare_lines(lua_State *lua, void *context)
 
 static void seeded_calls_give_what_lua_gives(void)
 {
-    struct comparison comparison = {.plain = luaL_newstate()};
     struct error error = {0};
+    g_autoptr(GString) text = file_read_text(CASES, 1 << 20, &error);
+    struct comparison comparison = {.text = text, .plain = luaL_newstate()};
     struct sandbox *sandbox = sandbox_create(&(struct sandbox_limits){INT64_MAX, 60000, 1 << 28});
     luaL_openlibs(comparison.plain);
-    if (CHECK(OLD_file_read_text(CASES, 1 << 20, &comparison.text, &error)) &&
-        CHECK(!luaL_dofile(comparison.plain, CASES)))
+    if (CHECK(text != NULL) && CHECK(!luaL_dofile(comparison.plain, CASES)))
         sandbox_call(sandbox, compare_lines, &comparison, &error);
     CHECK_TEXT(error.message, "");
     CHECK_INT(comparison.compared, 62000);
     CHECK(comparison.matched > comparison.compared / 2);
     sandbox_destroy(sandbox);
     lua_close(comparison.plain);
-    buffer_clear(&comparison.text);
 }
 
 int main(void)

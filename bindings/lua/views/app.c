@@ -1,7 +1,5 @@
 /* `app`, `profile` and `executor`. Launch values and the driver's details are secret, and are not
  * here. bindings/lua/types/damper.lua lists the same fields for editors. */
-#include <string.h>
-
 #include "base/text.h"
 #include "bindings/lua/views/view.h"
 #include "engine/explain.h"
@@ -9,6 +7,7 @@
 
 /* ---- The resources of one executor of a profile ---- */
 
+/* `pairs` shows these even if the profile does not use them. */
 static const char *const common_resources[] = {"cpu", "memory", "gpu"};
 
 static void push_resource(lua_State *lua, const struct profile *profile, const char *name)
@@ -17,9 +16,10 @@ static void push_resource(lua_State *lua, const struct profile *profile, const c
     push_amount(lua, name, amount ? amount : amounts_get(&profile->resources, name, 0));
 }
 
+/* A resource that the profile does not use is 0, unless its name looks like a misspelling. */
 static void push_named_resource(lua_State *lua, const void *profile, int key)
 {
-    const char *name = text_or_empty(view_key(lua, key));
+    const char *name = text_or_empty(sandbox_to_name(lua, key));
     bool is_named = amounts_get(&((const struct profile *)profile)->resources, name, 0) > 0;
     const char *meant = is_named ? NULL : resource_meant(name);
     if (meant && !pairs_get(&engine_settings(view_engine(lua))->resource_aliases, name))
@@ -42,19 +42,9 @@ static const struct view_type resources_view = {"profile.resources", NULL, push_
 
 /* ---- profile ---- */
 
-static void push_resources(lua_State *lua, const void *profile)
-{
-    view_push(lua, &resources_view, profile);
-}
-
 static void push_requested(lua_State *lua, const void *profile)
 {
     lua_pushinteger(lua, profile_requested(profile));
-}
-
-static void push_admission(lua_State *lua, const void *profile)
-{
-    lua_pushstring(lua, profile_admission_names[((const struct profile *)profile)->admission]);
 }
 
 static void push_source(lua_State *lua, const void *profile)
@@ -85,8 +75,8 @@ static void push_profile_reason(lua_State *lua, const void *item)
 
 static const struct view_field profile_fields[] = {
     {"id", FIELD_TEXT, OF_PROFILE(id)},
-    {"resources", .push = push_resources},
-    {"admission", .push = push_admission},
+    {"resources", FIELD_VIEW, .view = &resources_view},
+    {"admission", FIELD_ENUM, OF_PROFILE(admission), .names = profile_admission_names},
     {"requested", .push = push_requested},
     {"min", FIELD_INTEGER, OF_PROFILE(min)},
     {"max", FIELD_COUNT, OF_PROFILE(max)},
@@ -117,16 +107,12 @@ static void push_executor_profile(lua_State *lua, const void *executor)
     lua_pushstring(lua, ((const struct executor *)executor)->profile->id);
 }
 
-static void push_executor_state(lua_State *lua, const void *executor)
-{
-    lua_pushstring(lua, executor_state_names[((const struct executor *)executor)->state]);
-}
-
 static void push_memory(lua_State *lua, const void *executor)
 {
     lua_pushinteger(lua, executor_memory(executor));
 }
 
+/* The engine keeps each resource's addresses as one text, with commas between them. */
 static void push_addresses(lua_State *lua, const void *executor)
 {
     const struct pairs *lists = &((const struct executor *)executor)->addresses;
@@ -149,7 +135,7 @@ static void push_addresses(lua_State *lua, const void *executor)
 static const struct view_field executor_fields[] = {
     {"id", FIELD_TEXT, OF_EXECUTOR(id)},
     {"profile", .push = push_executor_profile},
-    {"state", .push = push_executor_state},
+    {"state", FIELD_ENUM, OF_EXECUTOR(state), .names = executor_state_names},
     {"memory", .push = push_memory},
     {"memory_used", FIELD_BYTES, OF_EXECUTOR(memory_used)},
     {"idle", FIELD_BOOLEAN, OF_EXECUTOR(idle)},
@@ -171,15 +157,15 @@ const struct view_type executor_view = {"executor", .fields = executor_fields};
 static bool is_shown(lua_State *lua, const struct profile *profile)
 {
     const struct question *question = view_question(lua);
-    return question->hook != HOOK_ADMIT || profile->admission == PROFILE_ADMITTED ||
-           profile == question->added;
+    return !question->is_admission || profile->admission == PROFILE_ADMITTED ||
+           profile == question->profile;
 }
 
 static void push_named_profile(lua_State *lua, const void *app, int key)
 {
     if (lua_type(lua, key) == LUA_TNUMBER)
         luaL_error(lua, "profile ids are strings: write app.profiles[\"0\"], or use pairs");
-    const struct profile *profile = app_profile(app, text_or_empty(view_key(lua, key)));
+    const struct profile *profile = app_profile(app, text_or_empty(sandbox_to_name(lua, key)));
     if (profile && is_shown(lua, profile))
         view_push(lua, &profile_view, profile);
     else
@@ -200,16 +186,11 @@ static void add_profiles(lua_State *lua, const void *item)
 static const struct view_type profiles_view = {"app.profiles", NULL, push_named_profile,
                                                add_profiles};
 
-static void push_shuffle(lua_State *lua, const void *app)
-{
-    lua_pushstring(lua, shuffle_names[((const struct app *)app)->shuffle]);
-}
-
 #define OF_APP(member) .offset = offsetof(struct app, member)
 
 static const struct view_field features_fields[] = {
     {"decommission", FIELD_BOOLEAN, OF_APP(decommission)},
-    {"shuffle", .push = push_shuffle},
+    {"shuffle", FIELD_ENUM, OF_APP(shuffle), .names = shuffle_names},
     {0},
 };
 
@@ -233,20 +214,9 @@ static const struct view_type hold_view = {"a hold", .fields = hold_fields};
 
 /* ---- app ---- */
 
-static void push_queue(lua_State *lua, const void *app)
+static void push_queue(lua_State *lua, const void *app G_GNUC_UNUSED)
 {
-    (void)app;
     push_text_or_nil(lua, view_question(lua)->queue);
-}
-
-static void push_profiles(lua_State *lua, const void *app)
-{
-    view_push(lua, &profiles_view, app);
-}
-
-static void push_features(lua_State *lua, const void *app)
-{
-    view_push(lua, &features_view, app);
 }
 
 static void push_state(lua_State *lua, const void *app)
@@ -303,18 +273,19 @@ static void push_executors(lua_State *lua, const void *item)
     }
 }
 
+/* Fields are searched in order, so those that policies read most come first. */
 static const struct view_field app_fields[] = {
-    {"labels", FIELD_PAIRS, OF_APP(labels)},
+    {"labels", FIELD_VIEW, OF_APP(labels), .view = &pairs_view},
     {"queue", .push = push_queue},
     {"user", FIELD_TEXT, OF_APP(user)},
     {"id", FIELD_TEXT, OF_APP(id)},
     {"name", FIELD_TEXT, OF_APP(name)},
     {"tenant", FIELD_TEXT, OF_APP(tenant)},
-    {"allocator", FIELD_TEXT, OF_APP(allocator)},
+    {"allocator", FIELD_TEXT, OF_APP(allocator)}, /* its name in the config, not its type */
     {"namespace", FIELD_TEXT, OF_APP(namespace)},
     {"priority", FIELD_INTEGER, OF_APP(priority)},
-    {"profiles", .push = push_profiles},
-    {"features", .push = push_features},
+    {"profiles", FIELD_VIEW, .view = &profiles_view},
+    {"features", FIELD_VIEW, .view = &features_view},
     {"state", .push = push_state},
     {"reason", .push = push_reason},
     {"holds", .push = push_holds},

@@ -1,20 +1,19 @@
-/* `ctx`: the time, the queues, the facts, metered usage and the memo. */
+/* `ctx`, the last argument of every hook: the time, the queues, the facts, metered usage and the
+ * memo. Its item is the engine. */
 #include <math.h>
 
 #include "base/text.h"
 #include "base/units.h"
-#include "bindings/lua/policy.h"
 #include "bindings/lua/views/view.h"
 
-enum { USAGE_STEPS = 50 };
-
-static const char memo_key;
+enum { USAGE_STEPS = 50 }; /* what one ctx.usage{} is charged */
 
 /* ---- A queue ---- */
 
 /* A resource without a limit is left out. */
-static void push_room(lua_State *lua, const struct room *room)
+static void push_room(lua_State *lua, const void *member)
 {
+    const struct room *room = member;
     lua_createtable(lua, 0, RESOURCE_GPU + 1);
     for (int slot = 0; slot < RESOURCES_MAX; slot++) {
         const char *name = engine_resource_name(view_engine(lua), slot);
@@ -25,34 +24,16 @@ static void push_room(lua_State *lua, const struct room *room)
     }
 }
 
-static void push_guaranteed(lua_State *lua, const void *queue)
-{
-    push_room(lua, &((const struct queue *)queue)->guaranteed);
-}
-
-static void push_max(lua_State *lua, const void *queue)
-{
-    push_room(lua, &((const struct queue *)queue)->account.limit);
-}
-
-static void push_used(lua_State *lua, const void *queue)
-{
-    push_room(lua, &((const struct queue *)queue)->account.charged);
-}
-
-static void push_wanted(lua_State *lua, const void *queue)
-{
-    push_room(lua, &((const struct queue *)queue)->wanted);
-}
+#define OF_QUEUE(member) .offset = offsetof(struct queue, member)
 
 static const struct view_field queue_fields[] = {
-    {"name", FIELD_TEXT, .offset = offsetof(struct queue, name)},
-    {"weight", FIELD_NUMBER, .offset = offsetof(struct queue, weight)},
-    {"apps", FIELD_INTEGER, .offset = offsetof(struct queue, account.apps)},
-    {"guaranteed", .push = push_guaranteed},
-    {"max", .push = push_max},
-    {"used", .push = push_used},
-    {"wanted", .push = push_wanted},
+    {"name", FIELD_TEXT, OF_QUEUE(name)},
+    {"weight", FIELD_NUMBER, OF_QUEUE(weight)},
+    {"apps", FIELD_INTEGER, OF_QUEUE(account.apps)},
+    {"guaranteed", OF_QUEUE(guaranteed), .push = push_room},
+    {"max", OF_QUEUE(account.limit), .push = push_room},
+    {"used", OF_QUEUE(account.charged), .push = push_room},
+    {"wanted", OF_QUEUE(wanted), .push = push_room},
     {0},
 };
 
@@ -60,7 +41,7 @@ static const struct view_type queue_view = {"a queue", .fields = queue_fields};
 
 static void push_named_queue(lua_State *lua, const void *engine, int key)
 {
-    const char *name = view_key(lua, key);
+    const char *name = sandbox_to_name(lua, key);
     const struct queue *queue = name && *name ? engine_queue(engine, name) : NULL;
     if (queue)
         view_push(lua, &queue_view, queue);
@@ -82,28 +63,6 @@ static const struct view_type queues_view = {"ctx.queues", NULL, push_named_queu
 
 /* ---- ctx.usage{...} ---- */
 
-struct usage_query {
-    struct usage_key key;
-    int64_t since_ms;
-};
-
-/* Reads the entry on top of the stack. Its string stays alive in the table. */
-static void read_query_entry(lua_State *lua, struct usage_query *query)
-{
-    static const char *const names[] = {"queue", "user", "app", "since"};
-    const char **texts[] = {&query->key.queue, &query->key.user, &query->key.app};
-    const char *name = names[key_index(lua, "ctx.usage was given", names, G_N_ELEMENTS(names))];
-    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
-        if (name == names[i] && !(*texts[i] = view_key(lua, -1)))
-            luaL_error(lua, "ctx.usage: %s must be a string", name);
-    if (!text_equal(name, "since"))
-        return;
-    double since = lua_tonumber(lua, -1);
-    if (lua_type(lua, -1) != LUA_TNUMBER || !(fabs(since) < 1e12))
-        luaL_error(lua, "ctx.usage: since must be a time in seconds, such as ctx.now - 3600");
-    query->since_ms = llround(since * SECOND_MS);
-}
-
 static void check_queue(lua_State *lua, const char *name)
 {
     const struct engine *engine = view_engine(lua);
@@ -118,18 +77,32 @@ static void check_queue(lua_State *lua, const char *name)
 
 static int context_usage(lua_State *lua)
 {
+    enum { SINCE = 3 };
+    static const char *const keys[] = {"queue", "user", "app", [SINCE] = "since", NULL};
     static const char *const names[METERED] = {"cpu_hours", "memory_gib_hours", "gpu_hours"};
     if (!lua_istable(lua, 1))
         return luaL_error(lua, "ctx.usage takes a table: ctx.usage { user = app.user, since = 0 }");
-    struct usage_query query = {0};
-    for (lua_pushnil(lua); lua_next(lua, 1); lua_pop(lua, 1))
-        read_query_entry(lua, &query);
-    if (query.key.app && (query.key.queue || query.key.user))
+    /* The strings stay alive in the table. */
+    struct usage_key key = {0};
+    const char **texts[SINCE] = {&key.queue, &key.user, &key.app};
+    double since = 0;
+    for (lua_pushnil(lua); lua_next(lua, 1); lua_pop(lua, 1)) {
+        int index = sandbox_key_index(lua, "ctx.usage", "was given", keys);
+        if (index == SINCE)
+            since = lua_type(lua, -1) == LUA_TNUMBER ? lua_tonumber(lua, -1) : NAN;
+        else if (!(*texts[index] = sandbox_to_name(lua, -1)))
+            return luaL_error(lua, "ctx.usage: %s must be a string", keys[index]);
+    }
+    if (!(fabs(since) < SECONDS_MAX))
+        return luaL_error(lua,
+                          "ctx.usage: since must be a time in seconds, such as ctx.now - 3600");
+    if (key.app && (key.queue || key.user))
         return luaL_error(lua, "ctx.usage: give app alone, or queue, user or both");
-    if (query.key.queue)
-        check_queue(lua, query.key.queue);
+    if (key.queue)
+        check_queue(lua, key.queue);
+
     sandbox_charge(lua, USAGE_STEPS);
-    struct hours hours = engine_usage(view_engine(lua), query.key, query.since_ms);
+    struct hours hours = engine_usage(view_engine(lua), key, llround(since * SECOND_MS));
     lua_createtable(lua, 0, METERED);
     for (int i = 0; i < METERED; i++) {
         lua_pushnumber(lua, hours.of[i]);
@@ -145,60 +118,31 @@ static void push_now(lua_State *lua, const void *engine)
     push_time(lua, engine_now(engine));
 }
 
-static void push_facts(lua_State *lua, const void *engine)
-{
-    view_push(lua, &facts_view, engine);
-}
-
-static void push_queues(lua_State *lua, const void *engine)
-{
-    view_push(lua, &queues_view, engine);
-}
-
 static void push_cluster(lua_State *lua, const void *engine)
 {
     view_push(lua, &queue_view, engine_queue(engine, ""));
 }
 
-static void push_usage(lua_State *lua, const void *engine)
+static void push_usage(lua_State *lua, const void *engine G_GNUC_UNUSED)
 {
-    (void)engine;
     lua_pushcfunction(lua, context_usage);
 }
 
-static void push_added_profile(lua_State *lua, const void *engine)
+static void push_added_profile(lua_State *lua, const void *engine G_GNUC_UNUSED)
 {
-    (void)engine;
-    const struct profile *added = view_question(lua)->added;
-    if (added)
-        view_push(lua, &profile_view, added);
+    const struct question *question = view_question(lua);
+    if (question->is_admission && question->profile)
+        view_push(lua, &profile_view, question->profile);
     else
         lua_pushnil(lua);
 }
 
-void context_push_memo(lua_State *lua)
-{
-    lua_rawgetp(lua, LUA_REGISTRYINDEX, &memo_key);
-}
-
-static void open_memo(lua_State *lua, const void *engine)
-{
-    (void)engine;
-    struct call *call = sandbox_context(lua);
-    if (!call->opened_memo) {
-        memo_unpack(lua, text_or_empty(pairs_get(&call->question->app->memos, call->policy->name)));
-        lua_rawsetp(lua, LUA_REGISTRYINDEX, &memo_key);
-        call->opened_memo = true;
-    }
-    context_push_memo(lua);
-}
-
 static const struct view_field context_fields[] = {
     {"now", .push = push_now},
-    {"facts", .push = push_facts},
-    {"memo", .push = open_memo},
+    {"facts", FIELD_VIEW, .view = &facts_view},
+    {"memo", .push = memo_push},
     {"usage", .push = push_usage},
-    {"queues", .push = push_queues},
+    {"queues", FIELD_VIEW, .view = &queues_view},
     {"cluster", .push = push_cluster},
     {"added_profile", .push = push_added_profile},
     {0},

@@ -1,7 +1,7 @@
-/* `ctx.facts`. A fact is parsed once for all policies and apps, and read in place. */
+/* `ctx.facts`. The engine keeps a fact as JSON text. It is parsed once for all policies and apps,
+ * and read in place through views. */
 #include "base/text.h"
 #include "bindings/lua/views/view.h"
-#include <jansson.h>
 
 static const struct view_type json_view;
 
@@ -57,7 +57,7 @@ static void push_in_place(lua_State *lua, const json_t *value)
 
 static void push_member(lua_State *lua, const void *value, int key)
 {
-    const char *name = view_key(lua, key);
+    const char *name = sandbox_to_name(lua, key);
     if (lua_type(lua, key) == LUA_TNUMBER)
         push_in_place(lua, json_array_get(value, (size_t)lua_tointeger(lua, key) - 1));
     else
@@ -71,32 +71,33 @@ static void add_members_in_place(lua_State *lua, const void *value)
 
 static const struct view_type json_view = {"a fact", NULL, push_member, add_members_in_place};
 
-/* The version cannot change during a call, so no view outlives what it points to. */
-static const json_t *parse_fact(struct world *world, const struct fact *fact)
+/* The version cannot change during a call, so no view outlives the JSON that it points to. */
+static void push_fact(lua_State *lua, const struct fact *fact)
 {
+    struct world *world = view_question(lua)->world;
     int64_t version = engine_facts_version(world->engine);
     if (!world->facts || world->facts_version != version) {
         json_decref(world->facts);
         world->facts = json_object();
         world->facts_version = version;
     }
-    if (!json_object_get(world->facts, fact->name))
-        json_object_set_new(world->facts, fact->name,
-                            json_loads(fact->value, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
-    return json_object_get(world->facts, fact->name);
-}
-
-static void push_fact(lua_State *lua, const struct fact *fact)
-{
-    const json_t *value = fact ? parse_fact(view_question(lua)->world, fact) : NULL;
-    if (fact && !value)
-        luaL_error(lua, "cannot read fact %s: out of memory, or it is not JSON", fact->name);
+    json_t *value = json_object_get(world->facts, fact->name);
+    if (!value) {
+        value = json_loads(fact->value, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        if (!value)
+            luaL_error(lua, "cannot read fact %s: it is not JSON", fact->name);
+        json_object_set_new_nocheck(world->facts, fact->name, value);
+    }
     push_in_place(lua, value);
 }
 
 static void push_named_fact(lua_State *lua, const void *engine, int key)
 {
-    push_fact(lua, engine_fact(engine, text_or_empty(view_key(lua, key))));
+    const struct fact *fact = engine_fact(engine, text_or_empty(sandbox_to_name(lua, key)));
+    if (fact)
+        push_fact(lua, fact);
+    else
+        lua_pushnil(lua);
 }
 
 static void add_facts(lua_State *lua, const void *engine)

@@ -1,7 +1,6 @@
-/* The one metatable that all views share. */
+/* A view is a small userdata that points into the engine. All views share one metatable, which
+ * reads a field by the view's type. */
 #include "bindings/lua/views/view.h"
-
-#include <string.h>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -9,7 +8,7 @@
 struct view {
     const struct view_type *type;
     const void *item;
-    int64_t call_number;
+    int64_t call_number; /* after this call the item may have been freed */
 };
 
 static const char metatable_key;
@@ -24,41 +23,12 @@ const struct engine *view_engine(lua_State *lua)
     return view_question(lua)->world->engine;
 }
 
-const char *view_key(lua_State *lua, int key)
-{
-    size_t size;
-    const char *name = lua_type(lua, key) == LUA_TSTRING ? lua_tolstring(lua, key, &size) : NULL;
-    return name && strlen(name) == size ? name : NULL;
-}
-
-size_t key_index(lua_State *lua, const char *what, const char *const *names, size_t count)
-{
-    const char *name = view_key(lua, -2);
-    for (size_t i = 0; name && i < count; i++)
-        if (strcmp(name, names[i]) == 0)
-            return i;
-    struct suggestion suggestion = {.word = sandbox_to_text(lua, -2, NULL)};
-    char known[REASON_SIZE] = "";
-    for (size_t i = 0; i < count; i++) {
-        suggestion_offer(&suggestion, names[i]);
-        text_format(known + strlen(known), sizeof known - strlen(known), "%s %s",
-                    i ? "," : "; it can have", names[i]);
-    }
-    return (size_t)luaL_error(lua, "%s the unknown key \"%s\"%s", what, suggestion.word,
-                              suggestion.best ? suggestion_hint(&suggestion) : known);
-}
-
 void view_push(lua_State *lua, const struct view_type *type, const void *item)
 {
     struct view *view = lua_newuserdatauv(lua, sizeof *view, 0);
     *view = (struct view){type, item, sandbox_call_number(lua)};
     lua_rawgetp(lua, LUA_REGISTRYINDEX, &metatable_key);
     lua_setmetatable(lua, -2);
-}
-
-void append_item(lua_State *lua)
-{
-    lua_rawseti(lua, -2, (lua_Integer)lua_rawlen(lua, -2) + 1);
 }
 
 void push_text_or_nil(lua_State *lua, const char *text)
@@ -90,7 +60,7 @@ void push_amount(lua_State *lua, const char *resource, int64_t amount)
 
 static void push_pair_value(lua_State *lua, const void *item, int key)
 {
-    const char *name = view_key(lua, key);
+    const char *name = sandbox_to_name(lua, key);
     lua_pushstring(lua, name ? pairs_get(item, name) : NULL);
 }
 
@@ -103,26 +73,38 @@ static void add_pairs(lua_State *lua, const void *item)
     }
 }
 
-static const struct view_type pairs_view = {"this table", NULL, push_pair_value, add_pairs};
+const struct view_type pairs_view = {"this table", NULL, push_pair_value, add_pairs};
 
-static void push_member(lua_State *lua, enum field_type type, const void *member)
+static void push_field(lua_State *lua, const struct view_field *field, const void *item)
 {
-    switch (type) {
+    const void *member = (const char *)item + field->offset;
+    switch (field->type) {
+    case FIELD_COMPUTED:
+        field->push(lua, member);
+        break;
+    case FIELD_VIEW:
+        view_push(lua, field->view, member);
+        break;
+    case FIELD_ENUM:
+        lua_pushstring(lua, field->names[*(const int *)member]);
+        break;
     case FIELD_TEXT:
         push_text_or_nil(lua, *(char *const *)member);
         break;
     case FIELD_BOOLEAN:
         lua_pushboolean(lua, *(const bool *)member);
         break;
-    case FIELD_INTEGER:
     case FIELD_COUNT:
-        push_integer_if(lua, type == FIELD_INTEGER || *(const int *)member != NO_COUNT,
-                        *(const int *)member);
+        push_integer_if(lua, *(const int *)member != NO_COUNT, *(const int *)member);
+        break;
+    case FIELD_INTEGER:
+        lua_pushinteger(lua, *(const int *)member);
+        break;
+    case FIELD_BYTES:
+        push_integer_if(lua, *(const int64_t *)member != 0, *(const int64_t *)member);
         break;
     case FIELD_BIG_INTEGER:
-    case FIELD_BYTES:
-        push_integer_if(lua, type == FIELD_BIG_INTEGER || *(const int64_t *)member,
-                        *(const int64_t *)member);
+        lua_pushinteger(lua, *(const int64_t *)member);
         break;
     case FIELD_NUMBER:
         lua_pushnumber(lua, *(const double *)member);
@@ -130,19 +112,10 @@ static void push_member(lua_State *lua, enum field_type type, const void *member
     case FIELD_TIME:
         push_time(lua, *(const int64_t *)member);
         break;
-    case FIELD_PAIRS:
-        view_push(lua, &pairs_view, member);
-        break;
     }
 }
 
-static void push_field(lua_State *lua, const struct view_field *field, const void *item)
-{
-    if (field->push)
-        field->push(lua, item);
-    else
-        push_member(lua, field->type, (const char *)item + field->offset);
-}
+/* ---- The metatable ---- */
 
 /* Only a view can be the first argument: scripts cannot get at the metatable. */
 static const struct view *live_view(lua_State *lua)
@@ -154,15 +127,6 @@ static const struct view *live_view(lua_State *lua)
     return view;
 }
 
-static int refuse_field(lua_State *lua, const struct view_type *type)
-{
-    struct suggestion suggestion = {.word = sandbox_to_text(lua, 2, NULL)};
-    for (const struct view_field *field = type->fields; field->name; field++)
-        suggestion_offer(&suggestion, field->name);
-    return luaL_error(lua, "%s has no field \"%s\"%s", type->name, suggestion.word,
-                      suggestion_hint(&suggestion));
-}
-
 static int view_index(lua_State *lua)
 {
     const struct view *view = live_view(lua);
@@ -170,14 +134,18 @@ static int view_index(lua_State *lua)
         view->type->push_value(lua, view->item, 2);
         return 1;
     }
-    const char *name = text_or_empty(view_key(lua, 2));
+    const char *name = sandbox_to_name(lua, 2);
     for (const struct view_field *field = view->type->fields; field->name; field++) {
-        if (field->name[0] == name[0] && strcmp(field->name, name) == 0) {
+        if (text_equal(field->name, name)) {
             push_field(lua, field, view->item);
             return 1;
         }
     }
-    return refuse_field(lua, view->type);
+    struct suggestion suggestion = {.word = sandbox_to_text(lua, 2, NULL)};
+    for (const struct view_field *field = view->type->fields; field->name; field++)
+        suggestion_offer(&suggestion, field->name);
+    return luaL_error(lua, "%s has no field \"%s\"%s", view->type->name, suggestion.word,
+                      suggestion_hint(&suggestion));
 }
 
 static int view_entries(lua_State *lua)
@@ -225,6 +193,6 @@ void views_open(lua_State *lua)
     lua_pushboolean(lua, false);
     lua_setfield(lua, -2, "__metatable");
     lua_pushliteral(lua, "table");
-    lua_setfield(lua, -2, "__name");
+    lua_setfield(lua, -2, "__name"); /* what Lua's own errors call it */
     lua_rawsetp(lua, LUA_REGISTRYINDEX, &metatable_key);
 }

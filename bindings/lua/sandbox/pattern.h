@@ -20,15 +20,15 @@ struct pattern {
     } items[PATTERN_SIZE_MAX];
 };
 
-struct span {
+struct pattern_span {
     size_t from, to;
 };
 
-struct match {
+struct pattern_match {
     const char *subject;
     size_t size;
     int64_t steps_left; /* negative once they ran out; nothing matches from then on */
-    struct span whole, captures[CAPTURES_MAX];
+    struct pattern_span whole, captures[CAPTURES_MAX];
 };
 
 /* Returns what is wrong with the pattern, or NULL. Without `may_anchor` a leading ^ is itself. */
@@ -36,4 +36,4 @@ const char *pattern_compile(struct pattern *pattern, const char *text, size_t si
                             bool may_anchor);
 
 /* Whether it matches at exactly this offset. */
-bool pattern_match_at(const struct pattern *pattern, struct match *match, size_t at);
+bool pattern_match_at(const struct pattern *pattern, struct pattern_match *match, size_t at);

@@ -1,6 +1,6 @@
 /* A pattern is compiled to a flat list of items, then matched by backtracking. The depth of the
  * recursion is at most the number of repeated items. */
-#include "bindings/lua/library/pattern.h"
+#include "bindings/lua/sandbox/pattern.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -8,23 +8,23 @@
 enum item_kind {
     ITEM_CHARACTER,
     ITEM_ANY,
-    ITEM_CLASS, /* %a, or an escaped character */
-    ITEM_SET,   /* [...] */
-    ITEM_BALANCED,
-    ITEM_FRONTIER,
-    ITEM_OPEN,
-    ITEM_CLOSE,
-    ITEM_BACKREFERENCE,
-    ITEM_END,
+    ITEM_CLASS,         /* %a, or an escaped character */
+    ITEM_SET,           /* [...] */
+    ITEM_BALANCED,      /* %b() */
+    ITEM_FRONTIER,      /* %f[...] */
+    ITEM_OPEN,          /* ( */
+    ITEM_CLOSE,         /* ) */
+    ITEM_BACKREFERENCE, /* %1 */
+    ITEM_END,           /* $ */
 };
 
-/* ---- Compiling ---- */
+/* ---- Compiling: each function returns what is wrong with the pattern, or NULL ---- */
 
 struct compiler {
     struct pattern *pattern;
     const char *text;
     size_t at, size;
-    int open[CAPTURES_MAX], open_count;
+    int open[CAPTURES_MAX], open_count; /* the captures that are not closed yet */
 };
 
 static void add_item(struct compiler *compiler, enum item_kind kind, size_t from, size_t to)
@@ -101,9 +101,11 @@ static const char *compile_escape(struct compiler *compiler)
 {
     if (compiler->at == compiler->size)
         return "malformed pattern (ends with '%')";
-    if (take(compiler, 'f'))
-        return take(compiler, '[') ? compile_set(compiler, ITEM_FRONTIER)
-                                   : "missing '[' after '%f' in pattern";
+    if (take(compiler, 'f')) {
+        if (!take(compiler, '['))
+            return "missing '[' after '%f' in pattern";
+        return compile_set(compiler, ITEM_FRONTIER);
+    }
     if (take(compiler, 'b')) {
         add_item(compiler, ITEM_BALANCED, compiler->at, compiler->at + 1);
         compiler->at += 2;
@@ -111,7 +113,7 @@ static const char *compile_escape(struct compiler *compiler)
                                              : NULL;
     }
     char letter = compiler->text[compiler->at++];
-    if (letter >= '0' && letter <= '9')
+    if (isdigit((unsigned char)letter))
         return compile_backreference(compiler, letter - '1');
     add_item(compiler, ITEM_CLASS, compiler->at - 1, 0);
     take_repeat(compiler);
@@ -129,12 +131,10 @@ static const char *compile_item(struct compiler *compiler)
     if (take(compiler, '%'))
         return compile_escape(compiler);
     char character = compiler->text[compiler->at++];
-    bool is_end = character == '$' && compiler->at == compiler->size;
-    add_item(compiler,
-             is_end             ? ITEM_END
-             : character == '.' ? ITEM_ANY
-                                : ITEM_CHARACTER,
-             compiler->at - 1, 0);
+    enum item_kind kind = character == '.' ? ITEM_ANY : ITEM_CHARACTER;
+    if (character == '$' && compiler->at == compiler->size)
+        kind = ITEM_END;
+    add_item(compiler, kind, compiler->at - 1, 0);
     take_repeat(compiler);
     return NULL;
 }
@@ -162,6 +162,7 @@ static int is_zero(int character)
     return character == 0;
 }
 
+/* A capital letter stands for the complement, and any other character for itself. */
 static bool class_has(unsigned char letter, unsigned char character)
 {
     static int (*const tests['z' + 1])(int) = {
@@ -177,7 +178,7 @@ static bool class_has(unsigned char letter, unsigned char character)
 }
 
 static bool set_has(const struct pattern *pattern, const struct pattern_item *set,
-                    unsigned char character, struct match *match)
+                    unsigned char character, struct pattern_match *match)
 {
     const unsigned char *text = (const unsigned char *)pattern->text;
     bool is_negated = text[set->from] == '^', found = false;
@@ -197,7 +198,7 @@ static bool set_has(const struct pattern *pattern, const struct pattern_item *se
 
 /* For the items that stand for one character. */
 static bool accepts(const struct pattern *pattern, const struct pattern_item *item,
-                    struct match *match, size_t at)
+                    struct pattern_match *match, size_t at)
 {
     if (--match->steps_left < 0 || at >= match->size)
         return false;
@@ -210,7 +211,7 @@ static bool accepts(const struct pattern *pattern, const struct pattern_item *it
     return item->kind == ITEM_ANY || own == character;
 }
 
-static bool pass_balanced(char open, char close, struct match *match, size_t *at)
+static bool pass_balanced(char open, char close, struct pattern_match *match, size_t *at)
 {
     if (*at >= match->size || match->subject[*at] != open)
         return false;
@@ -225,7 +226,7 @@ static bool pass_balanced(char open, char close, struct match *match, size_t *at
     return depth == 0;
 }
 
-static bool pass_repetition(struct span earlier, struct match *match, size_t *at)
+static bool pass_backreference(struct pattern_span earlier, struct pattern_match *match, size_t *at)
 {
     size_t size = earlier.to - earlier.from, from = *at;
     if (size > match->size - from)
@@ -236,7 +237,7 @@ static bool pass_repetition(struct span earlier, struct match *match, size_t *at
 }
 
 static bool is_frontier(const struct pattern *pattern, const struct pattern_item *set,
-                        struct match *match, size_t at)
+                        struct pattern_match *match, size_t at)
 {
     const unsigned char *subject = (const unsigned char *)match->subject;
     return !set_has(pattern, set, at > 0 ? subject[at - 1] : 0, match) &&
@@ -246,7 +247,7 @@ static bool is_frontier(const struct pattern *pattern, const struct pattern_item
 /* Moves past an item that does not repeat. Nothing is undone on failure: a capture is always set
  * again before it is next read. */
 static bool pass_item(const struct pattern *pattern, const struct pattern_item *item,
-                      struct match *match, size_t *at)
+                      struct pattern_match *match, size_t *at)
 {
     switch (item->kind) {
     case ITEM_OPEN:
@@ -263,15 +264,18 @@ static bool pass_item(const struct pattern *pattern, const struct pattern_item *
         return is_frontier(pattern, item, match, *at);
     case ITEM_BACKREFERENCE:
         return !pattern->is_position[item->from] &&
-               pass_repetition(match->captures[item->from], match, at);
+               pass_backreference(match->captures[item->from], match, at);
     default:
         return accepts(pattern, item, match, (*at)++);
     }
 }
 
-static bool match_from(const struct pattern *pattern, int index, struct match *match, size_t at);
+static bool match_from(const struct pattern *pattern, int index, struct pattern_match *match,
+                       size_t at);
 
-static bool match_fewest(const struct pattern *pattern, int index, struct match *match, size_t at)
+/* For an item with "-". */
+static bool match_fewest(const struct pattern *pattern, int index, struct pattern_match *match,
+                         size_t at)
 {
     while (!match_from(pattern, index + 1, match, at))
         if (!accepts(pattern, &pattern->items[index], match, at++))
@@ -279,7 +283,9 @@ static bool match_fewest(const struct pattern *pattern, int index, struct match 
     return true;
 }
 
-static bool match_most(const struct pattern *pattern, int index, struct match *match, size_t at)
+/* For an item with "*", "+" or "?": takes all that it can, then gives back one at a time. */
+static bool match_most(const struct pattern *pattern, int index, struct pattern_match *match,
+                       size_t at)
 {
     const struct pattern_item *item = &pattern->items[index];
     size_t least = item->repeat == '+', most = item->repeat == '?' ? 1 : SIZE_MAX, count = 0;
@@ -291,7 +297,8 @@ static bool match_most(const struct pattern *pattern, int index, struct match *m
     return false;
 }
 
-static bool match_from(const struct pattern *pattern, int index, struct match *match, size_t at)
+static bool match_from(const struct pattern *pattern, int index, struct pattern_match *match,
+                       size_t at)
 {
     for (; --match->steps_left >= 0; index++) {
         if (index == pattern->item_count) {
@@ -309,7 +316,7 @@ static bool match_from(const struct pattern *pattern, int index, struct match *m
     return false;
 }
 
-bool pattern_match_at(const struct pattern *pattern, struct match *match, size_t at)
+bool pattern_match_at(const struct pattern *pattern, struct pattern_match *match, size_t at)
 {
     match->whole.from = at;
     return match_from(pattern, 0, match, at);

@@ -1,4 +1,6 @@
-/* The text of a memo. It is stored, so what it means must not change.
+/* `ctx.memo`: a table of plain data for each policy and app. Between calls it is text in the app,
+ * outside any Lua state, so that it is stored with the app and a hook that fails cannot leave it
+ * half changed. Since the text is stored, what it means must not change:
  *
  *     t  f            true and false
  *     i42;  d0.5;     an integer and a float
@@ -6,17 +8,19 @@
  *     {...}           a table: its keys and values in turn, in the order of `pairs`
  *
  * The memo's own table has no braces: { count = 3 } is `scount;i3;`. */
-#include "bindings/lua/memo.h"
-
-#include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
-#include "bindings/lua/library/library.h"
+#include "bindings/lua/sandbox/library.h"
+#include "bindings/lua/views/view.h"
 
 /* What values count towards MEMO_SIZE_MAX. Each is at least a third of the value's longest text. */
 enum { BOOLEAN_SIZE = 1, NUMBER_SIZE = 9, EMPTY_STRING_SIZE = 3, EMPTY_TABLE_SIZE = 2 };
+
+enum { MEMO_DEPTH_MAX = 8 };
+
+/* Its address is the registry's key for the memo of the call that is running. */
+static const char memo_key;
 
 /* ---- Packing ---- */
 
@@ -46,20 +50,16 @@ static void pack_number(lua_State *lua, int index, struct packed_memo *memo)
 
 static void pack_string(lua_State *lua, int index, struct packed_memo *memo)
 {
-    static const char hex[] = "0123456789ABCDEF";
     size_t size;
     const char *bytes = lua_tolstring(lua, index, &size);
     count_size(lua, memo, EMPTY_STRING_SIZE + size);
     put(memo, 's');
     for (size_t i = 0; i < size; i++) {
         unsigned char byte = (unsigned char)bytes[i];
-        if (byte >= ' ' && byte <= '~' && byte != '%' && byte != ';') {
+        if (g_ascii_isprint(byte) && byte != '%' && byte != ';')
             put(memo, bytes[i]);
-            continue;
-        }
-        put(memo, '%');
-        put(memo, hex[byte >> 4]);
-        put(memo, hex[byte & 15]);
+        else
+            memo->length += (size_t)g_snprintf(memo->text + memo->length, 4, "%%%02X", byte);
     }
     put(memo, ';');
 }
@@ -104,6 +104,7 @@ static void pack_entries(lua_State *lua, struct packed_memo *memo, int depth)
 
 void memo_pack(lua_State *lua, struct packed_memo *memo)
 {
+    lua_rawgetp(lua, LUA_REGISTRYINDEX, &memo_key);
     memo->size = memo->length = 0;
     pack_entries(lua, memo, 1);
     put(memo, '\0');
@@ -123,9 +124,9 @@ static const char *unpack_string(lua_State *lua, const char *at)
     luaL_Buffer bytes;
     luaL_buffinit(lua, &bytes);
     while (*at && *at != ';') {
-        if (*at == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
-            const char digits[] = {at[1], at[2], '\0'};
-            luaL_addchar(&bytes, (char)strtol(digits, NULL, 16));
+        if (*at == '%' && g_ascii_isxdigit(at[1]) && g_ascii_isxdigit(at[2])) {
+            luaL_addchar(&bytes,
+                         (char)(g_ascii_xdigit_value(at[1]) * 16 + g_ascii_xdigit_value(at[2])));
             at += 3;
         } else {
             luaL_addchar(&bytes, *at++);
@@ -169,7 +170,14 @@ static const char *unpack_entries(lua_State *lua, const char *at, int depth)
     return at;
 }
 
-void memo_unpack(lua_State *lua, const char *text)
+void memo_push(lua_State *lua, const void *engine G_GNUC_UNUSED)
 {
-    skip(lua, unpack_entries(lua, text, 1), '\0');
+    struct call *call = sandbox_context(lua);
+    if (!call->opened_memo) {
+        const char *text = pairs_get(&call->question->app->memos, call->policy_name);
+        skip(lua, unpack_entries(lua, text_or_empty(text), 1), '\0');
+        lua_rawsetp(lua, LUA_REGISTRYINDEX, &memo_key);
+        call->opened_memo = true;
+    }
+    lua_rawgetp(lua, LUA_REGISTRYINDEX, &memo_key);
 }

@@ -3,18 +3,21 @@
 #include <lualib.h>
 #include <string.h>
 
-#include "bindings/lua/library/library.h"
-#include "bindings/lua/library/pattern.h"
+#include "bindings/lua/sandbox/library.h"
+#include "bindings/lua/sandbox/pattern.h"
+#include "bindings/lua/sandbox/state.h"
+#include "bindings/lua/sandbox/values.h"
 
 #define NO_END SIZE_MAX
 
-struct search {
+struct string_search {
     lua_State *lua;
     struct pattern pattern;
-    struct match match;
+    struct pattern_match match;
 };
 
-static void search_begin(struct search *search, lua_State *lua, int subject, int pattern,
+/* `subject` and `pattern` are stack indexes. */
+static void search_begin(struct string_search *search, lua_State *lua, int subject, int pattern,
                          bool may_anchor)
 {
     size_t size;
@@ -28,9 +31,9 @@ static void search_begin(struct search *search, lua_State *lua, int subject, int
 }
 
 /* Finds the first match from an offset on that does not end at `last_end`. */
-static bool search_from(struct search *search, size_t at, size_t last_end)
+static bool search_from(struct string_search *search, size_t at, size_t last_end)
 {
-    struct match *match = &search->match;
+    struct pattern_match *match = &search->match;
     int64_t budget = match->steps_left = sandbox_steps_left(search->lua);
     size_t last = search->pattern.is_anchored && at <= match->size ? at : match->size;
     bool found = false;
@@ -40,14 +43,14 @@ static bool search_from(struct search *search, size_t at, size_t last_end)
     return found;
 }
 
-static void push_span(const struct search *search, struct span span)
+static void push_span(const struct string_search *search, struct pattern_span span)
 {
-    sandbox_charge(search->lua, (int64_t)((span.to - span.from) / BYTES_PER_STEP));
+    sandbox_charge_bytes(search->lua, span.to - span.from);
     lua_pushlstring(search->lua, search->match.subject + span.from, span.to - span.from);
 }
 
 /* In a pattern with no captures, the first is the whole match. */
-static void push_capture(const struct search *search, int number)
+static void push_capture(const struct string_search *search, int number)
 {
     if (search->pattern.capture_count == 0)
         push_span(search, search->match.whole);
@@ -57,7 +60,7 @@ static void push_capture(const struct search *search, int number)
         push_span(search, search->match.captures[number]);
 }
 
-static int push_captures(const struct search *search, int at_least)
+static int push_captures(const struct string_search *search, int at_least)
 {
     int count = search->pattern.capture_count ? search->pattern.capture_count : at_least;
     luaL_checkstack(search->lua, count + LUA_MINSTACK, "too many captures");
@@ -75,7 +78,7 @@ static size_t start_offset(lua_State *lua, size_t size)
     return start == 0 || start < -(lua_Integer)size ? 0 : size - (size_t)-start;
 }
 
-static int push_bounds(lua_State *lua, struct span span)
+static int push_bounds(lua_State *lua, struct pattern_span span)
 {
     lua_pushinteger(lua, (lua_Integer)span.from + 1);
     lua_pushinteger(lua, (lua_Integer)span.to);
@@ -88,6 +91,7 @@ static int push_nil(lua_State *lua)
     return 1;
 }
 
+/* Not memmem(), which cannot be interrupted. */
 static int find_plain(lua_State *lua)
 {
     size_t size, needle_size;
@@ -98,7 +102,7 @@ static int find_plain(lua_State *lua)
         if (may_match || at % BYTES_PER_STEP == 0)
             sandbox_charge(lua, 1 + (int64_t)(may_match ? needle_size / BYTES_PER_STEP : 0));
         if (may_match && memcmp(subject + at, needle, needle_size) == 0)
-            return push_bounds(lua, (struct span){at, at + needle_size});
+            return push_bounds(lua, (struct pattern_span){at, at + needle_size});
     }
     return push_nil(lua);
 }
@@ -118,7 +122,7 @@ static int string_find(lua_State *lua)
     const char *text = luaL_checklstring(lua, 2, &size);
     if (lua_toboolean(lua, 4) || !has_magic(text, size))
         return find_plain(lua);
-    struct search search;
+    struct string_search search;
     search_begin(&search, lua, 1, 2, true);
     if (!search_from(&search, start_offset(lua, search.match.size), NO_END))
         return push_nil(lua);
@@ -128,22 +132,22 @@ static int string_find(lua_State *lua)
 
 static int string_match(lua_State *lua)
 {
-    struct search search;
+    struct string_search search;
     search_begin(&search, lua, 1, 2, true);
     if (!search_from(&search, start_offset(lua, search.match.size), NO_END))
         return push_nil(lua);
     return push_captures(&search, 1);
 }
 
-struct progress {
+struct gmatch_progress {
     size_t at, last_end;
 };
 
-/* Its upvalues are the subject, the pattern and a struct progress. */
+/* Its upvalues are the subject, the pattern and a struct gmatch_progress. */
 static int give_next_match(lua_State *lua)
 {
-    struct progress *progress = lua_touserdata(lua, lua_upvalueindex(3));
-    struct search search;
+    struct gmatch_progress *progress = lua_touserdata(lua, lua_upvalueindex(3));
+    struct string_search search;
     search_begin(&search, lua, lua_upvalueindex(1), lua_upvalueindex(2), false);
     if (!search_from(&search, progress->at, progress->last_end))
         return 0;
@@ -156,16 +160,17 @@ static int string_gmatch(lua_State *lua)
     size_t size;
     luaL_checklstring(lua, 1, &size);
     luaL_checkstring(lua, 2);
-    struct progress progress = {start_offset(lua, size), NO_END};
+    struct gmatch_progress progress = {start_offset(lua, size), NO_END};
     lua_settop(lua, 2);
-    *(struct progress *)lua_newuserdatauv(lua, sizeof progress, 0) = progress;
+    *(struct gmatch_progress *)lua_newuserdatauv(lua, sizeof progress, 0) = progress;
     lua_pushcclosure(lua, give_next_match, 3);
     return 1;
 }
 
 /* ---- gsub, whose third argument is the replacement ---- */
 
-static void add_reference(const struct search *search, char digit, luaL_Buffer *out)
+/* %0 to %9 in a replacement string. */
+static void add_reference(const struct string_search *search, char digit, luaL_Buffer *out)
 {
     if (digit < '0' || digit > '9')
         luaL_error(search->lua, "invalid use of '%%' in replacement string");
@@ -178,7 +183,7 @@ static void add_reference(const struct search *search, char digit, luaL_Buffer *
     luaL_addvalue(out);
 }
 
-static void add_template(const struct search *search, luaL_Buffer *out)
+static void add_template(const struct string_search *search, luaL_Buffer *out)
 {
     size_t size;
     const char *text = lua_tolstring(search->lua, 3, &size);
@@ -191,7 +196,8 @@ static void add_template(const struct search *search, luaL_Buffer *out)
     }
 }
 
-static void add_looked_up(const struct search *search, luaL_Buffer *out)
+/* For a replacement that is a function or a table. */
+static void add_looked_up(const struct string_search *search, luaL_Buffer *out)
 {
     lua_State *lua = search->lua;
     if (lua_isfunction(lua, 3)) {
@@ -207,13 +213,13 @@ static void add_looked_up(const struct search *search, luaL_Buffer *out)
     }
     if (!lua_isstring(lua, -1))
         luaL_error(lua, "invalid replacement value (a %s)", luaL_typename(lua, -1));
-    sandbox_charge(lua, (int64_t)(lua_rawlen(lua, -1) / BYTES_PER_STEP));
+    sandbox_charge_bytes(lua, lua_rawlen(lua, -1));
     luaL_addvalue(out);
 }
 
 static int string_gsub(lua_State *lua)
 {
-    struct search search;
+    struct string_search search;
     search_begin(&search, lua, 1, 2, true);
     luaL_argexpected(lua,
                      lua_isstring(lua, 3) || lua_isfunction(lua, 3) || sandbox_to_table(lua, 3), 3,
@@ -221,7 +227,7 @@ static int string_gsub(lua_State *lua)
     lua_Integer most = luaL_optinteger(lua, 4, LUA_MAXINTEGER), count = 0;
     if (search.pattern.is_anchored && most > 1)
         most = 1;
-    const struct match *match = &search.match;
+    const struct pattern_match *match = &search.match;
     luaL_Buffer out;
     luaL_buffinit(lua, &out);
     size_t copied = 0;
@@ -254,7 +260,7 @@ static int string_rep(lua_State *lua)
     luaL_optlstring(lua, 3, "", &separator_size);
     double times = (double)luaL_checkinteger(lua, 2);
     double steps = times * (double)(1 + size + separator_size) / BYTES_PER_STEP;
-    sandbox_charge(lua, steps < 0 ? 0 : steps < 1e18 ? (int64_t)steps : INT64_MAX);
+    sandbox_charge(lua, (int64_t)CLAMP(steps, 0, 1e18));
     return call_original(lua);
 }
 
@@ -300,6 +306,7 @@ void library_open_strings(lua_State *lua)
     lua_pushnil(lua);
     lua_setfield(lua, -2, "dump");
 
+    /* Hide that metatable from scripts. */
     lua_pushliteral(lua, "");
     lua_getmetatable(lua, -1);
     lua_pushboolean(lua, false);

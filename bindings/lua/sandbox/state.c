@@ -1,15 +1,11 @@
-/* The state, and the bounds on each call into it. */
-#include "bindings/lua/sandbox.h"
+/* Lua calls a hook every hundred instructions, and that is where the bounds are checked. The
+ * library's C functions run no instructions, so they report their work with sandbox_charge(). */
+#include "bindings/lua/sandbox/state.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
 #include "base/text.h"
 #include "base/units.h"
-#include "bindings/lua/clock.h"
-#include "bindings/lua/library/library.h"
 
 enum {
     HOOK_INTERVAL = 100,
@@ -18,10 +14,10 @@ enum {
     LONG_STRING_BYTES = 256 << 10,
     CLOSE_HOOK_INTERVAL = 4,
     FRAMES_SEARCHED = 16,
-    PLACE_SIZE = LUA_IDSIZE + 16,
 };
 
-enum stop { STOP_NONE, STOP_STEPS, STOP_TIME, STOP_MEMORY, STOP_MACHINE };
+/* Why a call was ended. STOP_SYSTEM is no fault of the script: the system refused it memory. */
+enum stop { STOP_NONE, STOP_STEPS, STOP_TIME, STOP_MEMORY, STOP_SYSTEM };
 
 struct sandbox {
     lua_State *lua;
@@ -54,6 +50,13 @@ static struct sandbox *sandbox_of(lua_State *lua)
 
 /* ---- Bounds ---- */
 
+int64_t sandbox_clock_ns(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000 * MS_NS + now.tv_nsec;
+}
+
 /* Finds the innermost line of Lua. It allocates nothing. */
 static bool find_line(lua_State *lua, char out[PLACE_SIZE])
 {
@@ -71,16 +74,16 @@ static bool find_line(lua_State *lua, char out[PLACE_SIZE])
  * call, and is read only once the cheap one shows that the call is a long one. */
 static bool is_out_of_time(struct sandbox *sandbox)
 {
-    int64_t now_ns = clock_ns(CLOCK_MONOTONIC), limit_ns = sandbox->limits.time_ms * MS_NS;
+    int64_t now_ns = sandbox_clock_ns(CLOCK_MONOTONIC), limit_ns = sandbox->limits.time_ms * MS_NS;
     if (!sandbox->started_ns)
         sandbox->started_ns = now_ns;
     int64_t elapsed_ns = now_ns - sandbox->started_ns;
     if (elapsed_ns > MS_NS && !sandbox->started_cpu_ns)
-        sandbox->started_cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+        sandbox->started_cpu_ns = sandbox_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     if (elapsed_ns <= limit_ns)
         return false;
-    int64_t used_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - sandbox->started_cpu_ns;
-    sandbox->started_ns = now_ns - used_ns;
+    int64_t used_ns = sandbox_clock_ns(CLOCK_THREAD_CPUTIME_ID) - sandbox->started_cpu_ns;
+    sandbox->started_ns = now_ns - used_ns; /* time spent descheduled does not count */
     return used_ns > limit_ns;
 }
 
@@ -99,6 +102,7 @@ static void stop_call(struct sandbox *sandbox, enum stop stop)
 {
     if (!sandbox->stop) {
         sandbox->stop = stop;
+        /* After a refused allocation Lua has unwound, so the line that was last seen is better. */
         if (!sandbox->line[0] || stop != STOP_MEMORY)
             find_line(sandbox->lua, sandbox->line);
     }
@@ -114,6 +118,7 @@ void sandbox_charge(lua_State *lua, int64_t steps)
         stop_call(sandbox, STOP_STEPS);
     int64_t before = sandbox->steps_left;
     sandbox->steps_left -= steps;
+    /* Time and memory cost more to check, so they are checked once in each interval. */
     if (before / sandbox->hook_interval == sandbox->steps_left / sandbox->hook_interval)
         return;
     if (is_out_of_time(sandbox))
@@ -122,6 +127,11 @@ void sandbox_charge(lua_State *lua, int64_t steps)
         find_line(lua, sandbox->line);
         stop_call(sandbox, STOP_MEMORY);
     }
+}
+
+void sandbox_charge_bytes(lua_State *lua, size_t bytes)
+{
+    sandbox_charge(lua, (int64_t)(bytes / BYTES_PER_STEP));
 }
 
 static void on_hook(lua_State *lua, lua_Debug *frame)
@@ -136,10 +146,10 @@ static void on_hook(lua_State *lua, lua_Debug *frame)
 
 static enum stop memory_stop(const struct sandbox *sandbox)
 {
-    return sandbox->malloc_failed ? STOP_MACHINE : STOP_MEMORY;
+    return sandbox->malloc_failed ? STOP_SYSTEM : STOP_MEMORY;
 }
 
-void sandbox_pass_on_stop(lua_State *lua, int status)
+void sandbox_rethrow_stop(lua_State *lua, int status)
 {
     struct sandbox *sandbox = sandbox_of(lua);
     if (sandbox->stop || status == LUA_ERRMEM)
@@ -151,12 +161,13 @@ int64_t sandbox_steps_left(lua_State *lua)
     return sandbox_of(lua)->steps_left;
 }
 
-/* The limit is enforced between instructions, where the line is known and garbage can be collected
- * first. This refuses only what would take the state past twice the limit. */
+/* Lua's allocator. The limit is enforced between instructions, where the line is known and garbage
+ * can be collected first, so this refuses only what would take the state past twice the limit.
+ * Unlike the rest of the program it survives a refusal by the system: the call fails instead. */
 static void *allocate(void *context, void *block, size_t old_size, size_t size)
 {
     struct sandbox *sandbox = context;
-    bool is_string = !block && old_size == LUA_TSTRING;
+    bool is_string = !block && old_size == LUA_TSTRING; /* a new block has its type there */
     old_size = block ? old_size : 0;
     if (size == 0) {
         sandbox->used_bytes -= old_size;
@@ -166,7 +177,7 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size)
     if (size > old_size &&
         sandbox->used_bytes + (size - old_size) > 2 * sandbox->limits.memory_bytes)
         return NULL;
-    void *moved = realloc(block, size);
+    void *moved = g_try_realloc(block, size);
     if (!moved) {
         sandbox->malloc_failed = true;
         return NULL;
@@ -185,7 +196,7 @@ static bool names_a_line(const char *message)
 {
     const char *colon = strchr(message, ':');
     size_t digits = colon ? strspn(colon + 1, "0123456789") : 0;
-    return digits > 0 && text_starts_with(colon + 1 + digits, ": ");
+    return digits > 0 && g_str_has_prefix(colon + 1 + digits, ": ");
 }
 
 /* The message handler: it gives every error a line, assert("...") and error({}) too. */
@@ -204,12 +215,12 @@ static int locate_error(lua_State *lua)
     return 1;
 }
 
-static bool describe_stop(const struct sandbox *sandbox, struct error *error)
+static void describe_stop(const struct sandbox *sandbox, struct error *error)
 {
     const struct sandbox_limits *limits = &sandbox->limits;
-    if (sandbox->stop == STOP_MACHINE)
-        return fail_memory(error);
-    if (sandbox->stop == STOP_STEPS)
+    if (sandbox->stop == STOP_SYSTEM)
+        error_set(error, ERROR_UNAVAILABLE, "out of memory; try again");
+    else if (sandbox->stop == STOP_STEPS)
         error_set(error, ERROR_INVALID, "stopped after %" PRId64 " steps; look for an endless loop",
                   limits->steps);
     else if (sandbox->stop == STOP_TIME)
@@ -220,7 +231,8 @@ static bool describe_stop(const struct sandbox *sandbox, struct error *error)
                   "stopped at %s of memory; look for a table or string that keeps growing",
                   quantity_format("memory", (int64_t)limits->memory_bytes).text);
     const char *place = sandbox->line[0] ? sandbox->line : sandbox->place;
-    return place ? fail_within(error, "%s", place) : false;
+    if (place && sandbox->stop != STOP_SYSTEM)
+        error_prefix(error, "%s", place);
 }
 
 /* ---- Calls ---- */
@@ -232,8 +244,9 @@ static int run_body(lua_State *lua)
     return 0;
 }
 
-static void begin_call(struct sandbox *sandbox, sandbox_body *body, void *context)
+bool sandbox_call(struct sandbox *sandbox, sandbox_body *body, void *context, struct error *error)
 {
+    lua_State *lua = sandbox->lua;
     sandbox->call_number++;
     sandbox->body = body;
     sandbox->context = context;
@@ -243,13 +256,8 @@ static void begin_call(struct sandbox *sandbox, sandbox_body *body, void *contex
     sandbox->malloc_failed = false;
     sandbox->place = NULL;
     sandbox->line[0] = '\0';
-    lua_sethook(sandbox->lua, on_hook, LUA_MASKCOUNT, sandbox->hook_interval);
-}
+    lua_sethook(lua, on_hook, LUA_MASKCOUNT, sandbox->hook_interval);
 
-bool sandbox_call(struct sandbox *sandbox, sandbox_body *body, void *context, struct error *error)
-{
-    lua_State *lua = sandbox->lua;
-    begin_call(sandbox, body, context);
     lua_pushcfunction(lua, locate_error);
     lua_pushcfunction(lua, run_body);
     int status = lua_pcall(lua, 0, 0, 1);
@@ -270,7 +278,7 @@ bool sandbox_call(struct sandbox *sandbox, sandbox_body *body, void *context, st
 
 bool sandbox_ran_away(const struct sandbox *sandbox)
 {
-    return sandbox->stop && sandbox->stop != STOP_MACHINE;
+    return sandbox->stop && sandbox->stop != STOP_SYSTEM;
 }
 
 void sandbox_run_text(lua_State *lua, const char *name, const char *text, size_t size)
@@ -279,7 +287,7 @@ void sandbox_run_text(lua_State *lua, const char *name, const char *text, size_t
     if (size > 0 && text[0] == LUA_SIGNATURE[0])
         luaL_error(lua, "%s:1: this is compiled Lua; give the source text", name);
     int status = luaL_loadbufferx(lua, text, size, lua_pushfstring(lua, "@%s", name), "t");
-    sandbox_pass_on_stop(lua, status);
+    sandbox_rethrow_stop(lua, status);
     if (status != LUA_OK)
         lua_error(lua);
     lua_remove(lua, -2);
@@ -306,34 +314,21 @@ int64_t sandbox_call_number(lua_State *lua)
 
 /* ---- The state ---- */
 
-static void open_library(lua_State *lua, void *context)
+struct sandbox *sandbox_create_empty(const struct sandbox_limits *limits)
 {
-    (void)context;
-    library_open_base(lua);
-    library_open_strings(lua);
-    library_open_tables(lua);
-}
-
-struct sandbox *sandbox_create(const struct sandbox_limits *limits)
-{
-    struct sandbox *sandbox = calloc(1, sizeof *sandbox);
-    if (!sandbox)
-        return NULL;
+    struct sandbox *sandbox = g_new0(struct sandbox, 1);
     sandbox->limits = *limits;
     sandbox->hook_interval = HOOK_INTERVAL;
     sandbox->lua = lua_newstate(allocate, sandbox);
-    if (sandbox->lua)
-        *(struct sandbox **)lua_getextraspace(sandbox->lua) = sandbox;
-    struct error error;
-    if (sandbox->lua && sandbox_call(sandbox, open_library, NULL, &error))
-        return sandbox;
-    sandbox_destroy(sandbox);
-    return NULL;
+    if (!sandbox->lua)
+        g_error("cannot create a Lua state: out of memory");
+    *(struct sandbox **)lua_getextraspace(sandbox->lua) = sandbox;
+    return sandbox;
 }
 
 void sandbox_destroy(struct sandbox *sandbox)
 {
-    if (sandbox && sandbox->lua)
+    if (sandbox)
         lua_close(sandbox->lua);
     g_free(sandbox);
 }
