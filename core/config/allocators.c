@@ -1,62 +1,40 @@
-/* The config's `allocators`: each has a name, a type, and the options that its type declares. */
-#include "base/text.h"
-#include "config/loader.h"
+/* The config's `allocators`: each has a name, a type, and the options that its type declares. One
+ * type may have several allocators, so queues, tenants and apps refer to them by name. */
+#include "config/internal.h"
 #include "host/allocator.h"
 
-static const struct allocator_type *find_type(const struct loader *loader, const char *name,
-                                              struct suggestion *suggestion)
+/* The type is the entry's `type`, or else its name. */
+static bool read_type(const struct loader *loader, const struct place *place, const json_t *table,
+                      const struct allocator_type **found)
 {
-    *suggestion = (struct suggestion){.word = name};
+    const json_t *given = json_object_get(table, "type");
+    if (given && !json_is_string(given))
+        return fail_at(loader, KEY_AT(place, "type"), "expected a type's name in quotes");
+    struct suggestion suggestion = {.word = given ? json_string_value(given) : place->key};
+    g_autoptr(GString) known = g_string_new("");
+    bool is_misnamed = false;
     for (const struct allocator_type *const *type = loader->source->plugins->allocators; *type;
          type++) {
-        if (text_equal((*type)->name, name))
-            return *type;
-        suggestion_offer(suggestion, (*type)->name);
-    }
-    return NULL;
-}
-
-static void refuse_type(const struct loader *loader, const struct place *place, bool is_given,
-                        struct suggestion *suggestion)
-{
-    g_autoptr(GString) known = g_string_new("");
-    for (const struct allocator_type *const *type = loader->source->plugins->allocators; *type;
-         type++)
+        if (text_equal((*type)->name, suggestion.word))
+            *found = *type;
+        else if (text_equal((*type)->name, place->key))
+            is_misnamed = true;
+        suggestion_offer(&suggestion, (*type)->name);
         g_string_append_printf(known, "%s%s", known->len ? ", " : "", (*type)->name);
-    if (is_given) {
-        loader_error(loader, KEY_AT(place, "type"), "there is no type \"%s\"%s; the types are %s",
-                     suggestion->word, suggestion_hint(suggestion), known->str);
-        return;
     }
+    if (*found && is_misnamed)
+        return fail_at(loader, place, "%s is the name of another type: choose another name",
+                       place->key);
+    if (*found)
+        return true;
+    if (given)
+        return fail_at(loader, KEY_AT(place, "type"), "there is no type \"%s\"%s; the types are %s",
+                       suggestion.word, suggestion_hint(&suggestion), known->str);
     error_set(loader->error, ERROR_INVALID,
               "unknown key \"%s\" in allocators%s; name it after its type, or give it a `type`: %s",
-              place->key, suggestion_hint(suggestion), known->str);
+              place->key, suggestion_hint(&suggestion), known->str);
     loader_locate(loader, place);
-}
-
-/* The type defaults to the name. */
-static const struct allocator_type *read_type(const struct loader *loader,
-                                              const struct place *place, const json_t *table)
-{
-    struct suggestion suggestion;
-    const struct allocator_type *namesake = find_type(loader, place->key, &suggestion);
-    const json_t *given = json_object_get(table, "type");
-    if (given && !json_is_string(given)) {
-        loader_error(loader, KEY_AT(place, "type"), "expected a type's name in quotes");
-        return NULL;
-    }
-    const struct allocator_type *type =
-        given ? find_type(loader, json_string_value(given), &suggestion) : namesake;
-    if (!type) {
-        refuse_type(loader, place, given != NULL, &suggestion);
-        return NULL;
-    }
-    if (namesake && namesake != type) {
-        loader_error(loader, place, "%s is the name of another type: choose another name",
-                     place->key);
-        return NULL;
-    }
-    return type;
+    return false;
 }
 
 /* Puts the checked options in place of those that were given. */
@@ -65,9 +43,10 @@ static bool load_allocator(const struct loader *loader, json_t *allocators, cons
     struct config *config = loader->config;
     const struct place *place = KEY_AT(KEY_AT(NULL, "allocators"), name);
     json_t *given = json_object_get(allocators, name);
-    const struct allocator_type *type = read_type(loader, place, given);
-    if (!type)
+    const struct allocator_type *type = NULL;
+    if (!read_type(loader, place, given, &type))
         return false;
+    /* The name goes into a label of each pod. */
     if (!text_is_dns_label(name))
         return fail_at(loader, place,
                        "a name is up to 63 lower-case letters, digits and inner hyphens");
@@ -102,18 +81,20 @@ bool load_allocators(const struct loader *loader)
     return true;
 }
 
-bool check_allocator_names(const struct loader *loader, const struct place *place,
-                           const struct names *names)
+bool load_allocator_names(const struct loader *loader, const struct place *place, json_t *table,
+                          struct names *names)
 {
     const struct settings *settings = &loader->config->settings;
+    load_names(json_object_get(table, "allocators"), names);
     for (size_t i = 0; i < names->count; i++) {
         struct suggestion suggestion = {.word = names->items[i]};
         if (text_equal(suggestion.word, "*") || settings_allocator(settings, suggestion.word))
             continue;
         for (size_t known = 0; known < settings->allocator_count; known++)
             suggestion_offer(&suggestion, settings->allocators[known].name);
-        return fail_at(loader, ITEM_AT(place, i), "\"%s\" is not in the top-level allocators%s",
-                       suggestion.word, suggestion_hint(&suggestion));
+        return fail_at(loader, ITEM_AT(KEY_AT(place, "allocators"), i),
+                       "\"%s\" is not in the top-level allocators%s", suggestion.word,
+                       suggestion_hint(&suggestion));
     }
     return true;
 }

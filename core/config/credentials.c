@@ -1,67 +1,29 @@
-/* Lists who may call, and checks the token files that the config names. The server reads the tokens
- * that count into its keyring. */
-#include <stdlib.h>
-
+/* Lists who may call with a token. The token files are read here only so that a mistake in one is
+ * reported with its line in the config; the tokens in force are in the host's keyring. */
 #include "base/os/file.h"
-#include "base/text.h"
-#include "config/loader.h"
+#include "config/internal.h"
 
 static const char *const sections[] = {
     [ROLE_TENANT] = "tenants", [ROLE_VIEWER] = "viewers", [ROLE_FACT_WRITER] = "fact_writers"};
 
-/* `owners` gives each token so far the name of its credential. */
-static bool check_token(const struct loader *loader, const struct place *place,
-                        const struct credential *credential, struct pairs *owners)
-{
-    struct buffer token = {0};
-    if (!loader_watch(loader, credential->file))
-        return false;
-    if (!OLD_file_read_token(credential->file, &token, loader->error))
-        return fail_here(loader, place);
-    const char *other = pairs_get(owners, token.data);
-    bool ok = other ? fail_at(loader, place, "%s has the same token: give each its own", other)
-                    : pairs_set(owners, token.data, text_or_empty(credential->name)) ||
-                          fail_memory(loader->error);
-    buffer_clear(&token);
-    return ok;
-}
-
+/* `file` is NULL for a tenant with no token. `owners` maps each token so far to its owner. */
 static bool add_credential(const struct loader *loader, const struct place *place, json_t *file,
-                           enum role role, const char *name, struct pairs *owners)
+                           enum role role, const char *name, GHashTable *owners)
 {
     struct config *config = loader->config;
-    if (!file)
+    const char *path = json_string_value(file);
+    if (!path)
         return true;
-    struct credential *credential = &config->credentials[config->credential_count++];
-    credential->role = role;
-    if (!text_set(&credential->name, name) || !text_set(&credential->file, json_string_value(file)))
-        return fail_memory(loader->error);
-    return check_token(loader, place, credential, owners);
-}
-
-static bool load_admin(const struct loader *loader, struct pairs *owners)
-{
-    struct config *config = loader->config;
-    json_t *file = config_value(config, "admin_token_file", NULL);
-    if (file)
-        return add_credential(loader, KEY_AT(NULL, "admin_token_file"), file, ROLE_ADMIN, "admin",
-                              owners);
-    struct credential *admin = &config->credentials[config->credential_count++];
-    *admin = (struct credential){.role = ROLE_ADMIN,
-                                 .file = path_from(config->state_dir, "admin.token"),
-                                 .is_generated = true};
-    return (admin->file && text_set(&admin->name, "admin")) || fail_memory(loader->error);
-}
-
-static bool load_section(const struct loader *loader, enum role role, struct pairs *owners)
-{
-    const char *name;
-    json_t *table;
-    json_object_foreach (config_value(loader->config, sections[role], NULL), name, table)
-        if (!add_credential(loader,
-                            KEY_AT(KEY_AT(KEY_AT(NULL, sections[role]), name), "token_file"),
-                            json_object_get(table, "token_file"), role, name, owners))
-            return false;
+    config->credentials[config->credential_count++] =
+        (struct credential){.role = role, .name = g_strdup(name), .file = g_strdup(path)};
+    loader_watch(loader, path);
+    g_autofree char *token = file_read_token(path, loader->error);
+    if (!token)
+        return fail_here(loader, place);
+    const char *other = g_hash_table_lookup(owners, token);
+    if (other)
+        return fail_at(loader, place, "%s has the same token: give each its own", other);
+    g_hash_table_insert(owners, g_steal_pointer(&token), (char *)name);
     return true;
 }
 
@@ -73,13 +35,26 @@ bool load_credentials(const struct loader *loader)
     size_t count = 1;
     for (enum role role = ROLE_TENANT; role <= ROLE_FACT_WRITER; role++)
         count += json_object_size(config_value(config, sections[role], NULL));
-    config->credentials = calloc(count, sizeof *config->credentials);
-    if (!config->credentials)
-        return fail_memory(loader->error);
-    struct pairs owners = {0};
-    bool ok = load_admin(loader, &owners);
-    for (enum role role = ROLE_TENANT; ok && role <= ROLE_FACT_WRITER; role++)
-        ok = load_section(loader, role, &owners);
-    pairs_clear(&owners);
-    return ok;
+    config->credentials = g_new0(struct credential, count);
+    g_autoptr(GHashTable) owners = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+    json_t *file = config_value(config, "admin_token_file", NULL);
+    if (!file)
+        config->credentials[config->credential_count++] = (struct credential){
+            ROLE_ADMIN, g_strdup("admin"), path_from(config->state_dir, "admin.token"), true};
+    if (!add_credential(loader, KEY_AT(NULL, "admin_token_file"), file, ROLE_ADMIN, "admin",
+                        owners))
+        return false;
+
+    for (enum role role = ROLE_TENANT; role <= ROLE_FACT_WRITER; role++) {
+        const char *name;
+        json_t *table;
+        json_object_foreach (config_value(config, sections[role], NULL), name, table) {
+            const struct place *owner = KEY_AT(KEY_AT(NULL, sections[role]), name);
+            file = json_object_get(table, "token_file");
+            if (!add_credential(loader, KEY_AT(owner, "token_file"), file, role, name, owners))
+                return false;
+        }
+    }
+    return true;
 }

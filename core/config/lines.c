@@ -1,16 +1,14 @@
-#include "config/lines.h"
-
-#include <ctype.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/text.h"
+/* Finds the line where each key stands in the config's text, and writes the errors that name it.
+ *
+ * A Lua table does not remember its lines, so the text is scanned for table constructors and
+ * assignments. For a table that code built, the answer is the key whose parents match best. */
+#include "config/internal.h"
 
 enum { NESTING_MAX = 256 }; /* more than Lua's parser allows */
 
 enum token_kind { TOKEN_END, TOKEN_WORD, TOKEN_STRING, TOKEN_SIGN, TOKEN_OPERATOR };
 
-struct token {
+struct lua_token {
     enum token_kind kind;
     const char *text; /* a string's is without its quotes */
     size_t size;
@@ -22,24 +20,20 @@ struct scanner {
     int line;
 };
 
-/* A key, or an item of a list. Entries name each other by number, from 1. */
-struct entry {
-    struct token key;
+/* A key, or an item of a list. Entries refer to each other by their index in loader->lines, where
+ * the first is unused so that 0 can mean none. */
+struct key_site {
+    struct lua_token key;
     size_t index;    /* of an item, from 1; else 0 */
     size_t parent;   /* or 0 */
     size_t previous; /* the key before it in the same constructor, or 0 */
     bool returned;   /* its constructor follows `return` */
 };
 
-struct lines {
-    struct entry *entries;
-    size_t count, capacity;
-    bool failed;
-    struct repeated_key repeated;
-};
+#define entry_at(lines, at) (&g_array_index(lines, struct key_site, at))
 
 /* An open bracket, or the file itself. */
-struct frame {
+struct bracket {
     bool is_table, returned, at_item;
     size_t owner;   /* the entry that this table is the value of */
     size_t current; /* the entry whose value is being read */
@@ -71,7 +65,7 @@ static void skip_space(struct scanner *scanner)
 {
     for (;;) {
         skip_to(scanner, scanner->at + strspn(scanner->at, " \t\r\n\f\v"));
-        if (!text_starts_with(scanner->at, "--"))
+        if (!g_str_has_prefix(scanner->at, "--"))
             return;
         scanner->at += 2;
         if (!skip_long_brackets(scanner))
@@ -79,20 +73,21 @@ static void skip_space(struct scanner *scanner)
     }
 }
 
-static struct token next_token(struct scanner *scanner)
+/* Only as much of Lua's syntax as it takes to tell keys from strings, comments and comparisons. */
+static struct lua_token next_token(struct scanner *scanner)
 {
     skip_space(scanner);
     const char *start = scanner->at, *end = start;
-    struct token token = {.text = start, .line = scanner->line};
+    struct lua_token token = {.text = start, .line = scanner->line};
     if (skip_long_brackets(scanner)) {
         token.kind = TOKEN_STRING;
     } else if (*start == '"' || *start == '\'') {
         for (end++; *end && *end != *start; end++)
             end += end[0] == '\\' && end[1];
-        token = (struct token){TOKEN_STRING, start + 1, (size_t)(end - start - 1), token.line};
+        token = (struct lua_token){TOKEN_STRING, start + 1, (size_t)(end - start - 1), token.line};
         skip_to(scanner, end + (*end != '\0'));
-    } else if (isalnum((unsigned char)*start) || *start == '_') {
-        while (isalnum((unsigned char)start[token.size]) || start[token.size] == '_')
+    } else if (g_ascii_isalnum(*start) || *start == '_') {
+        while (g_ascii_isalnum(start[token.size]) || start[token.size] == '_')
             token.size++;
         token.kind = TOKEN_WORD;
         scanner->at += token.size;
@@ -104,132 +99,107 @@ static struct token next_token(struct scanner *scanner)
     return token;
 }
 
-static bool is_sign(struct token token, const char *signs)
+static bool is_sign(struct lua_token token, const char *signs)
 {
     return token.kind == TOKEN_SIGN && strchr(signs, token.text[0]);
 }
 
-static bool token_is(struct token token, const char *text, size_t size)
+static bool token_is(struct lua_token token, const char *text, size_t size)
 {
     return token.size == size && memcmp(token.text, text, size) == 0;
 }
 
 /* ---- Scanning ---- */
 
-static size_t add_entry(struct lines *lines, struct entry entry)
+static size_t add_entry(GArray *lines, struct key_site entry)
 {
-    if (lines->count + 1 >= lines->capacity) {
-        size_t capacity = lines->capacity ? 2 * lines->capacity : 64;
-        struct entry *entries = realloc(lines->entries, capacity * sizeof *entries);
-        if (!entries) {
-            lines->failed = true;
-            return 0;
-        }
-        lines->entries = entries;
-        lines->capacity = capacity;
-    }
-    lines->entries[++lines->count] = entry;
-    return lines->count;
-}
-
-static void note_repeat(struct lines *lines, const struct frame *frame, struct token key)
-{
-    for (size_t i = frame->last_key; i && !lines->repeated.line; i = lines->entries[i].previous) {
-        if (!token_is(lines->entries[i].key, key.text, key.size))
-            continue;
-        struct repeated_key *repeated = &lines->repeated;
-        text_format(repeated->key, sizeof repeated->key, "%.*s", (int)key.size, key.text);
-        repeated->line = key.line;
-        repeated->first_line = lines->entries[i].key.line;
-    }
+    g_array_append_val(lines, entry);
+    return lines->len - 1;
 }
 
 /* Reads the rest of `name =` or `["name"] =`, if the token starts one. */
-static bool read_key(struct scanner *scanner, struct token *token)
+static bool read_key(struct scanner *scanner, struct lua_token *token)
 {
     struct scanner ahead = *scanner;
-    struct token key = is_sign(*token, "[") ? next_token(&ahead) : *token;
-    bool is_name = is_sign(*token, "[")
-                       ? key.kind == TOKEN_STRING && key.size && is_sign(next_token(&ahead), "]")
-                       : key.kind == TOKEN_WORD;
-    if (!is_name || !is_sign(next_token(&ahead), "="))
+    struct lua_token key = *token;
+    if (is_sign(*token, "[")) {
+        key = next_token(&ahead);
+        if (key.kind != TOKEN_STRING || !key.size || !is_sign(next_token(&ahead), "]"))
+            return false;
+    } else if (key.kind != TOKEN_WORD) {
+        return false;
+    }
+    if (!is_sign(next_token(&ahead), "="))
         return false;
     *scanner = ahead;
     *token = key;
     return true;
 }
 
-static void start_item(struct lines *lines, struct frame *frame, struct scanner *scanner,
-                       struct token *token)
+/* At the start of an item in a table constructor. It fails if the item's key is a repeated one. */
+static bool start_item(const struct loader *loader, struct bracket *bracket,
+                       struct scanner *scanner, struct lua_token *token)
 {
-    struct entry entry = {.parent = frame->owner, .returned = frame->returned};
+    GArray *lines = loader->lines;
     bool has_key = read_key(scanner, token);
+    for (size_t at = bracket->last_key; has_key && at; at = entry_at(lines, at)->previous) {
+        struct lua_token first = entry_at(lines, at)->key;
+        if (token_is(first, token->text, token->size))
+            return fail(loader->error, ERROR_INVALID,
+                        "%s:%d: the key \"%.*s\" is already set on line %d", loader->source->file,
+                        token->line, (int)MIN(token->size, 63), token->text, first.line);
+    }
+    size_t index = has_key ? 0 : ++bracket->items;
+    bracket->current = add_entry(lines, (struct key_site){*token, index, bracket->owner,
+                                                          bracket->last_key, bracket->returned});
     if (has_key)
-        note_repeat(lines, frame, *token);
-    entry.key = *token;
-    entry.index = has_key ? 0 : ++frame->items;
-    entry.previous = frame->last_key;
-    frame->current = add_entry(lines, entry);
-    frame->last_key = has_key ? frame->current : frame->last_key;
+        bracket->last_key = bracket->current;
+    return true;
 }
 
 /* In a statement such as `config.queues.etl = {`, each name is the parent of the next. */
-static void read_assignment(struct lines *lines, struct frame *frame, struct scanner *scanner,
-                            struct token token, struct token before)
+static void read_assignment(GArray *lines, struct bracket *bracket, struct scanner *scanner,
+                            struct lua_token token, struct lua_token before)
 {
     struct scanner ahead = *scanner;
-    size_t parent = is_sign(before, ".") ? frame->current : 0;
+    size_t parent = is_sign(before, ".") ? bracket->current : 0;
     bool is_target = token.kind == TOKEN_WORD && is_sign(next_token(&ahead), "=.");
     if (is_target)
-        frame->current = add_entry(lines, (struct entry){.key = token, .parent = parent});
+        bracket->current = add_entry(lines, (struct key_site){.key = token, .parent = parent});
     else if (!is_sign(token, "=.{"))
-        frame->current = 0;
+        bracket->current = 0;
 }
 
-struct lines *lines_scan(const char *text)
+bool lines_scan(struct loader *loader, const char *text)
 {
-    struct lines *lines = calloc(1, sizeof *lines);
+    loader->lines = g_array_set_size(g_array_new(false, true, sizeof(struct key_site)), 1);
     struct scanner scanner = {text, 1};
-    struct frame frames[NESTING_MAX] = {0}, *frame = frames;
-    struct token token, before = {0};
-    for (; lines && !lines->failed && (token = next_token(&scanner)).kind; before = token) {
-        if (!frame->is_table)
-            read_assignment(lines, frame, &scanner, token, before);
-        else if (frame->at_item && !is_sign(token, "}"))
-            start_item(lines, frame, &scanner, &token);
-        frame->at_item = is_sign(token, ",;");
+    struct bracket brackets[NESTING_MAX] = {0}, *bracket = brackets;
+    for (struct lua_token token, before = {0}; (token = next_token(&scanner)).kind;
+         before = token) {
+        bool starts_item = bracket->at_item && !is_sign(token, "}");
+        if (!bracket->is_table)
+            read_assignment(loader->lines, bracket, &scanner, token, before);
+        else if (starts_item && !start_item(loader, bracket, &scanner, &token))
+            return false;
+        bracket->at_item = is_sign(token, ",;");
 
-        if (is_sign(token, "{([") && frame + 1 < frames + NESTING_MAX) {
-            frame[1] = (struct frame){.is_table = is_sign(token, "{"),
-                                      .returned = token_is(before, "return", 6),
-                                      .at_item = true,
-                                      .owner = frame->current};
-            frame++;
-        } else if (is_sign(token, "})]") && frame > frames) {
-            frame--;
+        if (is_sign(token, "{([") && bracket + 1 < brackets + NESTING_MAX) {
+            bracket[1] = (struct bracket){.is_table = is_sign(token, "{"),
+                                          .returned = token_is(before, "return", 6),
+                                          .at_item = true,
+                                          .owner = bracket->current};
+            bracket++;
+        } else if (is_sign(token, "})]") && bracket > brackets) {
+            bracket--;
         }
     }
-    if (lines && !lines->failed)
-        return lines;
-    lines_destroy(lines);
-    return NULL;
-}
-
-void lines_destroy(struct lines *lines)
-{
-    if (lines)
-        g_free(lines->entries);
-    g_free(lines);
-}
-
-struct repeated_key lines_repeated_key(const struct lines *lines)
-{
-    return lines->repeated;
+    return true;
 }
 
 /* ---- Finding ---- */
 
-static bool entry_names(const struct entry *entry, const struct place *place)
+static bool entry_names(const struct key_site *entry, const struct place *place)
 {
     if (!place->key)
         return entry->index == place->index;
@@ -237,32 +207,35 @@ static bool entry_names(const struct entry *entry, const struct place *place)
 }
 
 /* How well the entry and its parents fit the place and its parents; 0 for not at all. */
-static int fit(const struct lines *lines, size_t at, const struct place *place)
+static int fit(const GArray *lines, size_t at, const struct place *place)
 {
     int names = 0, depth = 0;
-    for (; at && place && entry_names(&lines->entries[at], place); place = place->parent) {
+    for (; at && place && entry_names(entry_at(lines, at), place); place = place->parent) {
         names += place->key != NULL;
         depth++;
-        at = lines->entries[at].parent;
+        at = entry_at(lines, at)->parent;
     }
-    if (names == 0 || at == 0)
-        return names ? 2 * depth + !place : 0;
-    /* They part ways. That is no matter below a variable, but inside the returned table it shows
-     * that this is some other value. */
-    while (lines->entries[at].parent)
-        at = lines->entries[at].parent;
-    return lines->entries[at].returned ? 0 : 2 * depth;
+    if (names == 0)
+        return 0;
+    if (at == 0) /* all its parents match; it is best if the place has no more either */
+        return 2 * depth + !place;
+    /* The parents differ from here up. Below a variable that says nothing, as the variable can be
+     * used anywhere. Inside the returned table it shows that this is some other value. */
+    while (entry_at(lines, at)->parent)
+        at = entry_at(lines, at)->parent;
+    return entry_at(lines, at)->returned ? 0 : 2 * depth;
 }
 
-int lines_find(const struct lines *lines, const struct place *place)
+int lines_find(const struct loader *loader, const struct place *place)
 {
+    const GArray *lines = loader->lines;
     for (; lines && place; place = place->parent) {
         int best = 0, line = 0;
-        for (size_t at = 1; at <= lines->count; at++) {
+        for (size_t at = 1; at < lines->len; at++) {
             int score = fit(lines, at, place);
             if (score > best) {
                 best = score;
-                line = lines->entries[at].key.line;
+                line = entry_at(lines, at)->key.line;
             }
         }
         if (line)
@@ -270,6 +243,8 @@ int lines_find(const struct lines *lines, const struct place *place)
     }
     return 0;
 }
+
+/* ---- Errors ---- */
 
 struct place_text place_format(const struct place *place)
 {
@@ -283,4 +258,25 @@ struct place_text place_format(const struct place *place)
     else
         text_format(out.text, sizeof out.text, "%s[%zu]", parent.text, place->index);
     return out;
+}
+
+void loader_locate(const struct loader *loader, const struct place *place)
+{
+    const char *file = loader->source->file;
+    int line = lines_find(loader, place);
+    if (file && line)
+        error_prefix(loader->error, "%s:%d", file, line);
+    else if (file && !loader->source->table)
+        error_prefix(loader->error, "%s", file);
+}
+
+void loader_error(const struct loader *loader, const struct place *place, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    error_set(loader->error, ERROR_INVALID, "%s%s%s", place_format(place).text, place ? ": " : "",
+              message);
+    loader_locate(loader, place);
 }

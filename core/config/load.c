@@ -1,73 +1,77 @@
-/* Runs the config file, and has each part read from what it returns. */
-#include "config/load.h"
-
+/* Runs the config file, has each section read from the table that it returns, and reads the keys
+ * that belong to no section. */
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/os/file.h"
-#include "base/text.h"
 #include "bindings/lua/sandbox.h"
-#include "config/loader.h"
+#include "config/internal.h"
 #include "host/store.h"
 
-enum { CONFIG_BYTES_MAX = 4 << 20 };
+enum { CONFIG_BYTES_MAX = 4 << 20, PENDING_JOBS_DEFAULT = 32768 };
 
-struct run {
+void loader_watch(const struct loader *loader, const char *path)
+{
+    if (!names_contain(&loader->config->files, path))
+        names_add(&loader->config->files, path);
+    if (loader->source->files && !names_contain(loader->source->files, path))
+        names_add(loader->source->files, path);
+}
+
+/* It drops "." but keeps "..", which g_canonicalize_filename() would get wrong after a link. */
+char *path_from(const char *folder, const char *path)
+{
+    g_autofree char *whole = g_build_filename(path[0] == '/' ? "/" : folder, path, NULL);
+    g_auto(GStrv) parts = g_strsplit(whole, "/", -1);
+    GString *out = g_string_new("");
+    for (char **part = parts; *part; part++)
+        if (**part && !text_equal(*part, "."))
+            g_string_append_printf(out, "/%s", *part);
+    return g_string_free(g_string_append(out, out->len ? "" : "/"), false);
+}
+
+void load_names(const json_t *list, struct names *out)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        names_add(out, json_string_value(json_array_get(list, i)));
+}
+
+/* ---- Running the file ---- */
+
+/* A Lua error leaves run_text() by longjmp, so all that must be freed is in here. */
+struct config_run {
     struct loader *loader;
-    struct buffer text;
+    GString *text;
     json_t *table;
 };
 
-static bool check_result(struct run *run, lua_State *lua)
-{
-    struct loader *loader = run->loader;
-    if (!lua_istable(lua, -1))
-        return fail_at(loader, NULL, "a config must return a table: write return { ... }");
-    loader->lines = lines_scan(run->text.data);
-    if (!loader->lines)
-        return fail_memory(loader->error);
-    struct repeated_key repeated = lines_repeated_key(loader->lines);
-    return !repeated.line ||
-           fail(loader->error, ERROR_INVALID, "%s:%d: the key \"%s\" is already set on line %d",
-                loader->source->file, repeated.line, repeated.key, repeated.first_line);
-}
-
 static void run_text(lua_State *lua, void *context)
 {
-    struct run *run = context;
-    sandbox_run_text(lua, run->loader->source->file, run->text.data, run->text.size);
-    if (check_result(run, lua))
-        run->table = table_to_json(run->loader, lua, -1);
+    struct config_run *run = context;
+    sandbox_run_text(lua, run->loader->source->file, run->text->str, run->text->len);
+    if (!lua_istable(lua, -1))
+        loader_error(run->loader, NULL, "a config must return a table: write return { ... }");
+    else if (lines_scan(run->loader, run->text->str))
+        run->table = table_to_json(run->loader, lua);
 }
 
-static bool run_file(struct run *run)
+static bool load_values(struct loader *loader, struct config_run *run)
 {
-    struct error *error = run->loader->error;
-    if (!OLD_file_read_text(run->loader->source->file, CONFIG_BYTES_MAX, &run->text, error))
-        return false;
-    struct sandbox *sandbox = sandbox_create(&sandbox_load_limits);
-    if (!sandbox)
-        return fail_memory(error);
-    struct error raised;
-    bool ok = sandbox_call(sandbox, run_text, run, &raised);
-    if (!ok)
-        *error = raised;
-    sandbox_destroy(sandbox);
-    return ok && run->table;
-}
-
-static bool load_values(struct run *run)
-{
-    struct loader *loader = run->loader;
     const struct config_source *source = loader->source;
     if (source->table || !source->file) {
         run->table = source->table ? json_deep_copy(source->table) : json_object();
-        if (!run->table)
-            return fail_memory(loader->error);
-    } else if (!run_file(run)) {
-        return false;
+    } else {
+        run->text = file_read_text(source->file, CONFIG_BYTES_MAX, loader->error);
+        if (!run->text)
+            return false;
+        struct sandbox *sandbox = sandbox_create(&sandbox_load_limits);
+        struct error raised;
+        bool ran = sandbox_call(sandbox, run_text, run, &raised);
+        sandbox_destroy(sandbox);
+        if (!ran)
+            *loader->error = raised;
+        if (!ran || !run->table)
+            return false;
     }
     loader->config->values = options_check(loader, NULL, config_options, run->table);
     return loader->config->values;
@@ -82,28 +86,19 @@ static bool find_folders(const struct loader *loader)
     if (!getcwd(here, sizeof here))
         return fail(loader->error, ERROR_UNAVAILABLE, "cannot find the working folder: %s",
                     strerror(errno));
-    config->folder = path_from(here, source->file ? source->file : ".");
-    if (!config->folder || !text_set(&config->file, source->file) ||
-        (source->state_dir && !(config->state_dir = path_from(here, source->state_dir))))
-        return fail_memory(loader->error);
-    if (!source->file)
-        return true;
-    if (!loader_watch(loader, config->folder))
-        return false;
-    char *slash = strrchr(config->folder, '/');
-    slash[slash == config->folder] = '\0';
+    if (source->state_dir)
+        config->state_dir = path_from(here, source->state_dir);
+    g_autofree char *file = source->file ? path_from(here, source->file) : NULL;
+    if (file)
+        loader_watch(loader, file);
+    text_set(&config->file, source->file);
+    config->folder = file ? g_path_get_dirname(file) : g_strdup(here);
     return true;
 }
 
-static bool load_state_dir(const struct loader *loader)
-{
-    struct config *config = loader->config;
-    const char *given = json_string_value(config_value(config, "state_dir", NULL));
-    if (!config->state_dir)
-        config->state_dir = given ? g_strdup(given) : config_default_state_dir();
-    return config->state_dir || fail_memory(loader->error);
-}
+/* ---- The keys that belong to no section ---- */
 
+/* The choices are the names of the plug-ins, and the first is the default. */
 static bool load_store(const struct loader *loader)
 {
     const struct store_type *const *stores = loader->source->plugins->stores;
@@ -125,14 +120,15 @@ static void load_log(struct config *config)
     static const char *const levels[] = {
         [LOG_DEBUG] = "debug", [LOG_INFO] = "info", [LOG_WARN] = "warn", [LOG_ERROR] = "error"};
     const char *format = json_string_value(config_value(config, "log", "format", NULL));
+    const char *given = json_string_value(config_value(config, "log", "level", NULL));
     config->log_format = text_equal(format, "json") ? LOG_JSON : LOG_TEXT;
     config->log_level = LOG_INFO;
     for (enum log_level level = LOG_DEBUG; level <= LOG_ERROR; level++)
-        if (text_equal(json_string_value(config_value(config, "log", "level", NULL)),
-                       levels[level]))
+        if (text_equal(given, levels[level]))
             config->log_level = level;
 }
 
+/* A key that is not set keeps its value from settings_defaults(). */
 static bool load_timing(const struct loader *loader)
 {
     struct timing *timing = &loader->config->settings.timing;
@@ -164,51 +160,57 @@ static bool load_timing(const struct loader *loader)
 
 static bool load_bounds(const struct loader *loader)
 {
-    struct settings *settings = &loader->config->settings;
-    json_t *apps = config_value(loader->config, "max_apps", NULL);
-    json_t *ended = config_value(loader->config, "max_ended_apps", NULL);
+    struct config *config = loader->config;
+    json_t *apps = config_value(config, "max_apps", NULL);
+    json_t *ended = config_value(config, "max_ended_apps", NULL);
+    json_t *pending = config_value(config, "max_pending_requests", NULL);
     if (apps)
-        settings->max_apps = (size_t)json_integer_value(apps);
+        config->settings.max_apps = (size_t)json_integer_value(apps);
     if (ended)
-        settings->max_ended_apps = (size_t)json_integer_value(ended);
-    json_t *pending = config_value(loader->config, "max_pending_requests", NULL);
-    if (pending && json_integer_value(pending) == 0)
+        config->settings.max_ended_apps = (size_t)json_integer_value(ended);
+    config->max_pending_jobs = pending ? (size_t)json_integer_value(pending) : PENDING_JOBS_DEFAULT;
+    if (config->max_pending_jobs == 0)
         return fail_at(loader, KEY_AT(NULL, "max_pending_requests"), "it must be above 0");
-    return settings->max_apps > 0 ||
-           fail_at(loader, KEY_AT(NULL, "max_apps"), "it must be above 0");
+    if (config->settings.max_apps == 0)
+        return fail_at(loader, KEY_AT(NULL, "max_apps"), "it must be above 0");
+    return true;
+}
+
+static bool load_sections(const struct loader *loader)
+{
+    struct config *config = loader->config;
+    const char *state_dir = json_string_value(config_value(config, "state_dir", NULL));
+    if (!config->state_dir)
+        config->state_dir = state_dir ? g_strdup(state_dir) : config_default_state_dir();
+    load_log(config);
+    return load_store(loader) && load_timing(loader) && load_bounds(loader) &&
+           load_network(loader) && load_allocators(loader) && load_resources(loader) &&
+           load_queues(loader) && load_tenants(loader) && load_credentials(loader) &&
+           load_policies(loader);
 }
 
 struct config *config_load(const struct config_source *source, struct error *error)
 {
-    struct config *config = calloc(1, sizeof *config);
-    if (!config) {
-        (void)fail_memory(error);
-        return NULL;
-    }
+    struct config *config = g_new0(struct config, 1);
     config->settings = settings_defaults();
     struct loader loader = {.source = source, .config = config, .error = error};
-    struct run run = {.loader = &loader};
-    bool ok = find_folders(&loader) && load_values(&run) && load_state_dir(&loader) &&
-              load_store(&loader) && load_timing(&loader) && load_bounds(&loader) &&
-              load_network(&loader) && load_allocators(&loader) && load_resources(&loader) &&
-              load_queues(&loader) && load_tenants(&loader) && load_credentials(&loader) &&
-              load_policies(&loader);
-    load_log(config);
-    lines_destroy(loader.lines);
+    struct config_run run = {.loader = &loader};
+    if (!find_folders(&loader) || !load_values(&loader, &run) || !load_sections(&loader))
+        g_clear_pointer(&config, config_free);
+    g_clear_pointer(&loader.lines, g_array_unref);
     json_decref(run.table);
-    buffer_clear(&run.text);
-    if (ok)
-        return config;
-    config_free(config);
-    return NULL;
+    if (run.text)
+        g_string_free(run.text, true);
+    return config;
 }
 
+/* Not g_get_user_state_dir(), which has no answer for a service whose home is missing or is "/". */
 char *config_default_state_dir(void)
 {
-    const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
-    if (text_starts_with(state, "/"))
+    const char *state = g_getenv("XDG_STATE_HOME"), *home = g_getenv("HOME");
+    if (state && g_path_is_absolute(state))
         return path_from(state, "damper");
-    if (text_starts_with(home, "/") && !text_equal(home, "/"))
+    if (home && g_path_is_absolute(home) && !text_equal(home, "/"))
         return path_from(home, ".local/state/damper");
     return g_strdup(SYSTEM_STATE_DIR);
 }

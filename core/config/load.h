@@ -25,11 +25,11 @@ struct config *config_load(const struct config_source *source, struct error *err
 struct lua_State;
 
 /* The Lua table at `index` as JSON: a sequence is an array, and any other table an object, in which
- * the key [1] is "1". An empty table is an empty object. It raises no Lua error. */
+ * the key [1] is "1". An empty table is an empty object. It raises no Lua error, and needs one
+ * free slot on the stack. */
 json_t *config_table_to_json(struct lua_State *lua, int index, struct error *error);
 
-/* ${XDG_STATE_HOME:-~/.local/state}/damper, or SYSTEM_STATE_DIR with no home. The caller frees it.
- */
+/* ${XDG_STATE_HOME:-~/.local/state}/damper, or SYSTEM_STATE_DIR with no home. Free it. */
 char *config_default_state_dir(void);
 
 #define SYSTEM_STATE_DIR "/var/lib/damper"

@@ -1,11 +1,10 @@
-/* The config's `listen`, `tls`, `insecure` and `http`. */
+/* The config's `listen`, `tls`, `insecure` and `http`. Plain HTTP beyond loopback would expose the
+ * tokens, so the operator has to ask for it. */
 #include <arpa/inet.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "base/text.h"
-#include "config/loader.h"
+#include "config/internal.h"
 
+/* An IPv4 address, an IPv6 address in brackets, "localhost", or nothing for all addresses. */
 static bool parse_host(const char *text, size_t length, struct listen_address *out)
 {
     bool bracketed = length >= 2 && text[0] == '[' && text[length - 1] == ']';
@@ -18,18 +17,18 @@ static bool parse_host(const char *text, size_t length, struct listen_address *o
     }
     if (length == 0 || text_equal(out->host, "localhost"))
         text_format(out->host, sizeof out->host, "%s", length ? "127.0.0.1" : "0.0.0.0");
-    out->is_loopback = text_starts_with(out->host, "127.");
+    out->is_loopback = g_str_has_prefix(out->host, "127.");
     return inet_pton(AF_INET, out->host, &(struct in_addr){0}) == 1;
 }
 
 static bool parse_address(const char *text, struct listen_address *out)
 {
     const char *colon = strrchr(text, ':');
-    if (!colon || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
+    guint64 port;
+    if (!colon || !g_ascii_string_to_unsigned(colon + 1, 10, 0, UINT16_MAX, &port, NULL))
         return false;
-    long port = strtol(colon + 1, NULL, 10);
     out->port = (int)port;
-    return port <= UINT16_MAX && parse_host(text, (size_t)(colon - text), out);
+    return parse_host(text, (size_t)(colon - text), out);
 }
 
 static bool check_listen(const struct loader *loader, const char *text)
@@ -47,16 +46,6 @@ static bool check_listen(const struct loader *loader, const char *text)
                 "on %s tokens would cross the network in the clear: set tls = { cert_file = ..., "
                 "key_file = ... } in the config, or insecure = true",
                 text);
-}
-
-static bool load_listen(const struct loader *loader)
-{
-    if (loader->source->listen)
-        return check_listen(loader, loader->source->listen) ||
-               fail_within(loader->error, "--listen");
-    const char *text = json_string_value(config_value(loader->config, "listen", NULL));
-    return check_listen(loader, text ? text : DEFAULT_LISTEN) ||
-           fail_here(loader, KEY_AT(NULL, "listen"));
 }
 
 static bool load_limits(const struct loader *loader)
@@ -87,8 +76,9 @@ static bool load_limits(const struct loader *loader)
         else if (value)
             *slots[i].ms = json_integer_value(value);
     }
-    return limits->max_body_bytes <= limits->max_buffered_bytes ||
-           fail_at(loader, http, "max_buffered_size must be at least max_body_size");
+    if (limits->max_body_bytes > limits->max_buffered_bytes)
+        return fail_at(loader, http, "max_buffered_size must be at least max_body_size");
+    return true;
 }
 
 bool load_network(const struct loader *loader)
@@ -96,8 +86,15 @@ bool load_network(const struct loader *loader)
     struct config *config = loader->config;
     config->cert_file = json_string_value(config_value(config, "tls", "cert_file", NULL));
     config->key_file = json_string_value(config_value(config, "tls", "key_file", NULL));
-    if (config->cert_file &&
-        !(loader_watch(loader, config->cert_file) && loader_watch(loader, config->key_file)))
-        return false;
-    return load_listen(loader) && load_limits(loader);
+    if (config->cert_file) {
+        loader_watch(loader, config->cert_file);
+        loader_watch(loader, config->key_file);
+    }
+    const char *flag = loader->source->listen;
+    const char *key = json_string_value(config_value(config, "listen", NULL));
+    if (flag && !check_listen(loader, flag))
+        return fail_within(loader->error, "--listen");
+    if (!flag && !check_listen(loader, key ? key : DEFAULT_LISTEN))
+        return fail_here(loader, KEY_AT(NULL, "listen"));
+    return load_limits(loader);
 }

@@ -1,10 +1,7 @@
-/* The config's `queues`: the tree, flattened with parents first. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/text.h"
+/* The config's `queues`: the tree, flattened with parents first. A queue's name is its whole path,
+ * such as "ml.research". */
 #include "base/units.h"
-#include "config/loader.h"
+#include "config/internal.h"
 #include "host/allocator.h"
 #include "host/quota.h"
 #include "net/kube/kube.h"
@@ -49,14 +46,7 @@ static bool check_guarantee(const struct loader *loader, const struct place *pla
     return true;
 }
 
-static bool makes_own_pods(const struct config *config)
-{
-    for (size_t i = 0; i < config->allocator_count; i++)
-        if (config->allocators[i].type->completes_pods)
-            return true;
-    return false;
-}
-
+/* The quota plug-in declares the options, and later reads them from config->values. */
 static bool load_kueue(const struct loader *loader, const struct place *place, json_t *table,
                        struct queue_settings *queue)
 {
@@ -71,11 +61,10 @@ static bool load_kueue(const struct loader *loader, const struct place *place, j
     queue->outside_quota = true;
     if (!kube_name_is_valid(kube_text(kueue, "local_queue")))
         return fail_at(loader, KEY_AT(place, "local_queue"), "expected the name of a LocalQueue");
-    json_int_t priority = json_integer_value(json_object_get(kueue, "priority"));
-    if (priority < INT32_MIN || priority > INT32_MAX)
-        return fail_at(loader, KEY_AT(place, "priority"), "it must fit in 32 bits");
-    return makes_own_pods(loader->config) ||
-           fail_at(loader, place, "Kueue admits the direct allocator's pods: add it to allocators");
+    for (size_t i = 0; i < loader->config->allocator_count; i++)
+        if (loader->config->allocators[i].type->completes_pods)
+            return true;
+    return fail_at(loader, place, "Kueue admits the direct allocator's pods: add it to allocators");
 }
 
 static unsigned reasons_in(const json_t *list)
@@ -93,6 +82,7 @@ static unsigned reasons_in(const json_t *list)
     return reasons;
 }
 
+/* Each key is inherited on its own, so this also notes which of them are set. */
 static struct reclaim_settings read_reclaim(const json_t *table)
 {
     const json_t *reclaim = json_object_get(table, "reclaim");
@@ -122,8 +112,7 @@ static bool load_queue(const struct loader *loader, const struct place *place, j
            load_amounts(loader, place, table, "per_user", &queue->user_max) &&
            check_guarantee(loader, place, queue) &&
            load_kueue(loader, KEY_AT(place, "kueue"), table, queue) &&
-           load_names(loader, json_object_get(table, "allocators"), &queue->allocators) &&
-           check_allocator_names(loader, KEY_AT(place, "allocators"), &queue->allocators);
+           load_allocator_names(loader, place, table, &queue->allocators);
 }
 
 static bool load_children(const struct loader *loader, const struct place *parent, json_t *table,
@@ -139,8 +128,7 @@ static bool load_children(const struct loader *loader, const struct place *paren
         char name[QUEUE_DEPTH_MAX * (QUEUE_NAME_MAX + 1)];
         text_format(name, sizeof name, "%s%s%s", parent_name, parent ? "." : "", key);
         struct queue_settings *queue = &settings->queues[settings->queue_count++];
-        if (!text_set(&queue->name, name))
-            return fail_memory(loader->error);
+        queue->name = g_strdup(name);
         if (!check_name(loader, place) || !load_queue(loader, place, child, queue) ||
             !load_children(loader, place, child, name, depth + 1))
             return false;
@@ -148,31 +136,22 @@ static bool load_children(const struct loader *loader, const struct place *paren
     return true;
 }
 
-/* The engine knows which limits contradict each other. */
-static bool check_with_engine(const struct loader *loader)
-{
-    struct engine *engine = engine_create(0);
-    if (!engine)
-        return fail_memory(loader->error);
-    bool ok = engine_configure(engine, &loader->config->settings, loader->error);
-    engine_destroy(engine);
-    if (!ok)
-        loader_locate(loader,
-                      KEY_AT(NULL, loader->config->settings.queues ? "queues" : "capacity"));
-    return ok;
-}
-
 bool load_queues(const struct loader *loader)
 {
     struct config *config = loader->config;
     size_t count = count_queues(config->values);
-    config->settings.reclaim = read_reclaim(config->values);
-    if (count == 0)
-        return check_with_engine(loader);
     if (count > QUEUES_MAX)
         return fail_at(loader, KEY_AT(NULL, "queues"), "there may be at most %d", QUEUES_MAX);
-    config->settings.queues = calloc(count, sizeof *config->settings.queues);
-    if (!config->settings.queues)
-        return fail_memory(loader->error);
-    return load_children(loader, NULL, config->values, "", 1) && check_with_engine(loader);
+    config->settings.reclaim = read_reclaim(config->values);
+    config->settings.queues = g_new0(struct queue_settings, count);
+    if (!load_children(loader, NULL, config->values, "", 1))
+        return false;
+
+    /* The engine knows which limits contradict each other, so an empty one is asked. */
+    struct engine *engine = engine_create(0);
+    bool ok = engine_configure(engine, &config->settings, loader->error);
+    engine_destroy(engine);
+    if (!ok)
+        loader_locate(loader, KEY_AT(NULL, count ? "queues" : "capacity"));
+    return ok;
 }

@@ -1,10 +1,9 @@
-/* The config's `capacity` and `resource_aliases`, and tables of amounts wherever they stand. */
+/* The config's `capacity` and `resource_aliases`, and tables of amounts wherever they stand. With
+ * no `capacity`, a server that runs all its executors itself offers what its machine has. */
 #include <sched.h>
-#include <stdlib.h>
 
 #include "base/os/file.h"
-#include "base/text.h"
-#include "config/loader.h"
+#include "config/internal.h"
 #include "engine/spelling.h"
 #include "host/allocator.h"
 
@@ -38,8 +37,8 @@ bool load_amounts(const struct loader *loader, const struct place *place, json_t
         if (amounts_get(out, name, -1) >= 0)
             return fail_at(loader, KEY_AT(amounts, given), "this counts as %s, which is set too",
                            name);
-        if (!text_equal(name, "apps") && !amounts_set(out, name, json_integer_value(value)))
-            return fail_memory(loader->error);
+        if (!text_equal(name, "apps")) /* it is no resource, and queues.c reads it */
+            amounts_set(out, name, json_integer_value(value));
     }
     return true;
 }
@@ -51,14 +50,13 @@ static bool load_aliases(const struct loader *loader)
     struct pairs *aliases = &loader->config->settings.resource_aliases;
     json_t *given = config_value(loader->config, "resource_aliases", NULL), *value;
     for (size_t i = 0; i < G_N_ELEMENTS(usual_gpus); i++)
-        if (!pairs_set(aliases, usual_gpus[i], "gpu"))
-            return fail_memory(loader->error);
+        pairs_set(aliases, usual_gpus[i], "gpu");
     const char *name;
     json_object_foreach (given, name, value) {
         if (text_equal(name, json_string_value(value)))
             pairs_remove(aliases, name);
-        else if (!pairs_set(aliases, name, json_string_value(value)))
-            return fail_memory(loader->error);
+        else
+            pairs_set(aliases, name, json_string_value(value));
     }
     json_object_foreach (given, name, value) {
         const struct place *place = KEY_AT(KEY_AT(NULL, "resource_aliases"), name);
@@ -83,16 +81,16 @@ static int64_t machine_cpu(void)
 {
     cpu_set_t set;
     int64_t cpu = 1000L * (sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1);
-    struct buffer text = {0};
     struct error ignored;
-    if (!OLD_file_read("/sys/fs/cgroup/cpu.max", 64, &text, &ignored))
+    g_autoptr(GString) text = file_read("/sys/fs/cgroup/cpu.max", 64, &ignored);
+    if (!text)
         return cpu;
-    char *rest;
-    int64_t quota = strtoll(text.data, &rest, 10), period = strtoll(rest, NULL, 10);
-    buffer_clear(&text);
-    return quota > 0 && period > 0 && 1000 * quota / period < cpu ? 1000 * quota / period : cpu;
+    char *rest; /* the file holds "QUOTA PERIOD", where the quota may be "max" */
+    int64_t quota = g_ascii_strtoll(text->str, &rest, 10), period = g_ascii_strtoll(rest, NULL, 10);
+    return quota > 0 && period > 0 ? MIN(cpu, 1000 * quota / period) : cpu;
 }
 
+/* In whole mebibytes, within a container's limit. */
 static int64_t machine_memory(void)
 {
     const uint64_t mebibyte = 1 << 20;
@@ -113,27 +111,22 @@ static bool runs_locally(const struct config *config)
     return launches;
 }
 
-static bool load_machine(const struct loader *loader)
+bool load_resources(const struct loader *loader)
 {
     struct config *config = loader->config;
     struct amounts *capacity = &config->settings.capacity;
+    if (!load_aliases(loader))
+        return false;
+    if (config_value(config, "capacity", NULL) || loader->source->offline || !runs_locally(config))
+        return load_amounts(loader, NULL, config->values, "capacity", capacity);
+
     for (size_t i = 0; i < config->allocator_count; i++) {
         const struct allocator_config *allocator = &config->allocators[i];
         if (allocator->type->add_capacity &&
             !allocator->type->add_capacity(allocator->options, capacity, loader->error))
             return false;
     }
-    return (amounts_set(capacity, "cpu", machine_cpu()) &&
-            amounts_set(capacity, "memory", machine_memory())) ||
-           fail_memory(loader->error);
-}
-
-bool load_resources(const struct loader *loader)
-{
-    struct config *config = loader->config;
-    if (!load_aliases(loader))
-        return false;
-    if (!config_value(config, "capacity", NULL) && !loader->source->offline && runs_locally(config))
-        return load_machine(loader);
-    return load_amounts(loader, NULL, config->values, "capacity", &config->settings.capacity);
+    amounts_set(capacity, "cpu", machine_cpu());
+    amounts_set(capacity, "memory", machine_memory());
+    return true;
 }

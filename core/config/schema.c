@@ -1,6 +1,6 @@
 /* Every key of the config. docs/config.md says what each means. What a plug-in decides is
  * OPTION_ANY here, and is checked against that plug-in's list when it is read. */
-#include "config/loader.h"
+#include "config/internal.h"
 #include "net/kube/kube.h"
 
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})

@@ -1,11 +1,9 @@
-/* The config's `tenants`: what each may use. */
+/* The config's `tenants`: what each may use. A misspelt name in a tenant's lists would lock it out
+ * silently, so each is checked here. */
 #include <pwd.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "base/text.h"
-#include "config/loader.h"
+#include "config/internal.h"
 #include "host/allocator.h"
 
 static bool check_queue(const struct loader *loader, const struct place *place, const char *name)
@@ -34,7 +32,7 @@ static bool check_scope(const struct loader *loader, const struct place *place,
             return fail_at(loader, ITEM_AT(KEY_AT(place, "namespaces"), i),
                            "\"%s\" cannot be the name of a namespace", name);
     }
-    return check_allocator_names(loader, KEY_AT(place, "allocators"), &tenant->allocators);
+    return true;
 }
 
 static bool check_service_accounts(const struct loader *loader, const struct place *place,
@@ -51,7 +49,8 @@ static bool check_service_accounts(const struct loader *loader, const struct pla
 }
 
 /* An allocator of the tenant's whose executors run as a user of the machine, or NULL. */
-static const char *host_allocator(const struct config *config, const struct tenant_settings *tenant)
+static const char *allocator_with_user(const struct config *config,
+                                       const struct tenant_settings *tenant)
 {
     for (size_t i = 0; i < config->allocator_count; i++) {
         const struct allocator_config *allocator = &config->allocators[i];
@@ -67,7 +66,7 @@ static const char *host_allocator(const struct config *config, const struct tena
 static bool check_run_as(const struct loader *loader, const struct place *place,
                          const struct tenant_settings *tenant)
 {
-    const char *allocator = host_allocator(loader->config, tenant);
+    const char *allocator = allocator_with_user(loader->config, tenant);
     if (!allocator || loader->source->offline)
         return true;
     if (!tenant->run_as)
@@ -97,14 +96,13 @@ static bool load_tenant(const struct loader *loader, const struct place *place, 
     tenant->priority_cap = max_priority;
     tenant->may_set_user = json_is_true(json_object_get(table, "may_set_user"));
     tenant->host_access = json_is_true(json_object_get(table, "host_access"));
-    if (!text_set(&tenant->name, place->key) ||
-        !text_set(&tenant->run_as, json_string_value(json_object_get(table, "run_as"))))
-        return fail_memory(loader->error);
+    text_set(&tenant->name, place->key);
+    text_set(&tenant->run_as, json_string_value(json_object_get(table, "run_as")));
     if (!tenant->name)
         return fail_at(loader, place->parent, "a tenant needs a name");
-    return load_names(loader, json_object_get(table, "queues"), &tenant->queues) &&
-           load_names(loader, json_object_get(table, "namespaces"), &tenant->namespaces) &&
-           load_names(loader, json_object_get(table, "allocators"), &tenant->allocators) &&
+    load_names(json_object_get(table, "queues"), &tenant->queues);
+    load_names(json_object_get(table, "namespaces"), &tenant->namespaces);
+    return load_allocator_names(loader, place, table, &tenant->allocators) &&
            check_scope(loader, place, tenant) && check_run_as(loader, place, tenant) &&
            check_service_accounts(loader, KEY_AT(place, "service_accounts"),
                                   json_object_get(table, "service_accounts"));
@@ -114,9 +112,7 @@ bool load_tenants(const struct loader *loader)
 {
     struct settings *settings = &loader->config->settings;
     json_t *tenants = config_value(loader->config, "tenants", NULL), *table;
-    settings->tenants = calloc(json_object_size(tenants) + 1, sizeof *settings->tenants);
-    if (!settings->tenants)
-        return fail_memory(loader->error);
+    settings->tenants = g_new0(struct tenant_settings, json_object_size(tenants));
     const char *name;
     json_object_foreach (tenants, name, table)
         if (!load_tenant(loader, KEY_AT(KEY_AT(NULL, "tenants"), name), table,

@@ -1,13 +1,11 @@
 /* The port for allocators, which start and end executors.
  *
  * An allocator lives on the loop and never blocks it. It is told what is wanted, only once that is
- * stored, and reports what it sees. It finds its executors again by name, retries what may pass,
- * and never reports an executor gone unless it knows so. */
+ * stored, and reports what it sees. It finds its executors again by name, retries temporary
+ * failures, and never reports an executor gone unless it knows so. */
 #pragma once
 
-#include <jansson.h>
 #include <stdatomic.h>
-#include <uv.h>
 
 #include "base/option.h"
 #include "host/host.h"
@@ -22,7 +20,7 @@ struct preparation {
     const json_t *profiles;               /* the request's, for each "template" or "launch" */
 };
 
-/* For a server that has no store, and must know whether there was one. */
+/* When a server finds no store, it searches for what the executors of an earlier one left. */
 struct leftover_search {
     const json_t *options;
     const char *state_dir;
@@ -54,7 +52,8 @@ struct allocator_type {
     void (*close)(struct allocator *allocator);
 
     /* Refuses what it cannot launch. Sets app->driver, each profile's `launch`, and for a template
-     * the profile's `resources`. Changes nothing else and does no I/O. */
+     * the profile's `resources`. Changes nothing else and does no I/O. When an app registers again,
+     * this is called with no profile, and then with one at a time. */
     bool (*prepare)(struct allocator *allocator, const struct preparation *preparation,
                     struct error *error);
 
@@ -64,7 +63,7 @@ struct allocator_type {
     bool (*add_capacity)(const json_t *options, struct amounts *capacity, struct error *error);
 
     /* Fills `found` if an earlier store left executors. It blocks, and needs no allocator. The
-     * server looks for pods itself. */
+     * host looks for pods itself. */
     void (*find_leftover)(const struct leftover_search *search, struct leftover *found);
 
     /* Takes new options on a reload. Without it, changed options need a restart. */
@@ -84,7 +83,7 @@ struct allocator_type {
     void (*app_changed)(struct allocator *allocator, const struct app *app);
 };
 
-/* The first member of each allocator's own struct. The server fills it in after create(). */
+/* The first member of each allocator's own struct. The host fills it in after create(). */
 struct allocator {
     const struct allocator_type *type;
     struct host *host;

@@ -2,94 +2,97 @@
  * observe for the next pass. */
 #include "host/internal.h"
 
-#include <stdlib.h>
-#include <string.h>
+enum { OBSERVATIONS_MAX = 1 << 20 };
 
-#include "base/text.h"
-
-enum { NEWS_MAX = 1 << 20 };
-
-/* An observation that owns its strings. */
-struct news {
-    struct allocator *allocator;
-    enum observation_kind kind;
-    char *app, *executor, *profile, *message, *host, *log, *taken_by;
+/* An observation that waits for a pass, and so owns its strings. */
+struct queued_observation {
+    struct observation seen;
     struct pairs addresses;
-    int64_t memory;
+    struct allocator *allocator;
     struct link link;
     struct node by_subject;
 };
 
-static void news_destroy(struct news *news)
+static char *copy_text(const char *text)
 {
-    if (!news)
-        return;
-    list_remove(&news->link);
-    tree_remove(&news->by_subject);
-    g_free(news->app);
-    g_free(news->executor);
-    g_free(news->profile);
-    g_free(news->message);
-    g_free(news->host);
-    g_free(news->log);
-    g_free(news->taken_by);
-    pairs_clear(&news->addresses);
-    g_free(news);
+    return text && *text ? g_strdup(text) : NULL;
 }
 
-static struct news *news_create(struct allocator *allocator, const struct observation *seen)
+static struct queued_observation *queued_new(struct allocator *allocator,
+                                             const struct observation *seen)
 {
-    struct news *news = calloc(1, sizeof *news);
-    if (!news || !text_set(&news->app, seen->app) || !text_set(&news->executor, seen->executor) ||
-        !text_set(&news->profile, seen->profile) || !text_set(&news->message, seen->message) ||
-        !text_set(&news->host, seen->host) || !text_set(&news->log, seen->log) ||
-        !text_set(&news->taken_by, seen->taken_by) ||
-        (seen->addresses && !pairs_copy(&news->addresses, seen->addresses))) {
-        news_destroy(news);
-        return NULL;
-    }
-    text_repair_utf8(news->message);
-    text_repair_utf8(news->log);
-    news->allocator = allocator;
-    news->kind = seen->kind;
-    news->memory = seen->memory;
-    return news;
+    struct queued_observation *queued = g_new0(struct queued_observation, 1);
+    char *message = copy_text(seen->message), *log = copy_text(seen->log);
+    text_repair_utf8(message); /* these two quote other programs */
+    text_repair_utf8(log);
+    if (seen->addresses)
+        pairs_copy(&queued->addresses, seen->addresses);
+    queued->allocator = allocator;
+    queued->seen = (struct observation){
+        .kind = seen->kind,
+        .app = copy_text(seen->app),
+        .executor = g_strdup(text_or_empty(seen->executor)),
+        .profile = copy_text(seen->profile),
+        .message = message,
+        .host = copy_text(seen->host),
+        .log = log,
+        .taken_by = copy_text(seen->taken_by),
+        .addresses = queued->addresses.count ? &queued->addresses : NULL,
+        .memory = seen->memory,
+    };
+    return queued;
+}
+
+static void queued_free(struct queued_observation *queued)
+{
+    const struct observation *seen = &queued->seen;
+    const char *texts[] = {seen->app,  seen->executor, seen->profile, seen->message,
+                           seen->host, seen->log,      seen->taken_by};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        g_free((char *)texts[i]);
+    pairs_clear(&queued->addresses);
+    list_remove(&queued->link);
+    tree_remove(&queued->by_subject);
+    g_free(queued);
 }
 
 static int compare_subject(const void *key, const struct node *node)
 {
-    const struct news *a = key, *b = container_of(node, struct news, by_subject);
-    int order = strcmp(text_or_empty(a->app), text_or_empty(b->app));
-    order = order ? order : strcmp(text_or_empty(a->executor), text_or_empty(b->executor));
-    order = order ? order : strcmp(text_or_empty(a->profile), text_or_empty(b->profile));
+    const struct queued_observation *a = key;
+    const struct queued_observation *b = container_of(node, struct queued_observation, by_subject);
+    int order = g_strcmp0(a->seen.app, b->seen.app);
+    order = order ? order : g_strcmp0(a->seen.executor, b->seen.executor);
+    order = order ? order : g_strcmp0(a->seen.profile, b->seen.profile);
     order = order ? order : strcmp(a->allocator->name, b->allocator->name);
-    return order ? order : COMPARE(a->kind, b->kind);
+    return order ? order : COMPARE(a->seen.kind, b->seen.kind);
 }
 
 /* ---- What the allocators call ---- */
 
-/* What comes while there is no engine, or cannot be kept, is made up for by the next listing. */
+/* An observation is dropped when there is no engine or no room. Either way the state is loaded
+ * again, and the listing that follows makes up for it. */
 void allocator_observe(struct allocator *allocator, const struct observation *observation)
 {
-    struct hosting *hosting = &allocator->host->hosting;
+    struct allocator_set *set = &allocator->host->allocators;
     if (!host_engine(allocator->host))
         return;
-    struct news *news = hosting->news.count < NEWS_MAX ? news_create(allocator, observation) : NULL;
-    if (!news) {
+    if (set->observed.count >= OBSERVATIONS_MAX) {
         store_outdated(allocator->host, "there was no room for what an allocator observed");
         return;
     }
-    news_destroy(
-        owner_of(tree_find(&hosting->latest, news, compare_subject), struct news, by_subject));
-    tree_insert(&hosting->latest, &news->by_subject, news, compare_subject);
-    list_append(&hosting->news, &news->link);
-    cycle_wake(allocator->host);
+    struct queued_observation *queued = queued_new(allocator, observation);
+    struct node *older = tree_find(&set->by_subject, queued, compare_subject);
+    if (older)
+        queued_free(container_of(older, struct queued_observation, by_subject));
+    tree_insert(&set->by_subject, &queued->by_subject, queued, compare_subject);
+    list_append(&set->observed, &queued->link);
+    passes_wake(allocator->host);
 }
 
 void allocator_listed(struct allocator *allocator)
 {
     allocator->has_listed = true;
-    cycle_wake(allocator->host);
+    passes_wake(allocator->host);
 }
 
 bool allocator_complete_pod(struct allocator *allocator, const struct executor *executor,
@@ -109,11 +112,11 @@ bool executor_is_unwanted(const struct executor *executor)
 
 /* ---- Making and changing them ---- */
 
-bool hosting_start(struct host *host, struct error *error)
+bool allocators_start(struct host *host, struct error *error)
 {
-    const struct config *config = host->setup.config;
-    struct hosting *hosting = &host->hosting;
-    hosting->all = g_new0(struct allocator *, config->allocator_count);
+    const struct config *config = host->config;
+    struct allocator_set *set = &host->allocators;
+    set->all = g_new0(struct allocator *, config->allocator_count);
     for (size_t i = 0; i < config->allocator_count; i++) {
         const struct allocator_config *wanted = &config->allocators[i];
         struct allocator *allocator =
@@ -122,29 +125,30 @@ bool hosting_start(struct host *host, struct error *error)
             return fail_within(error, "allocator %s", wanted->name);
         *allocator = (struct allocator){.type = wanted->type, .host = host};
         g_strlcpy(allocator->name, wanted->name, sizeof allocator->name);
-        hosting->all[hosting->count++] = allocator;
+        set->all[set->count++] = allocator;
     }
     return true;
 }
 
-void hosting_close(struct hosting *hosting)
+void allocators_close(struct allocator_set *set)
 {
-    while (hosting->count) {
-        struct allocator *allocator = hosting->all[--hosting->count];
+    while (set->count) {
+        struct allocator *allocator = set->all[--set->count];
         allocator->type->close(allocator);
     }
-    g_free(hosting->all);
+    g_free(set->all);
 }
 
-struct allocator *hosting_find(const struct hosting *hosting, const char *name)
+struct allocator *allocators_find(const struct allocator_set *set, const char *name)
 {
-    for (size_t i = 0; i < hosting->count; i++)
-        if (text_equal(hosting->all[i]->name, name))
-            return hosting->all[i];
+    for (size_t i = 0; i < set->count; i++)
+        if (text_equal(set->all[i]->name, name))
+            return set->all[i];
     return NULL;
 }
 
-bool hosting_can_change(const struct config *from, const struct config *to, struct error *error)
+bool allocators_check_reload(const struct config *from, const struct config *to,
+                             struct error *error)
 {
     for (size_t i = 0; i < from->allocator_count; i++)
         if (!config_allocator(to, from->allocators[i].name))
@@ -163,10 +167,11 @@ bool hosting_can_change(const struct config *from, const struct config *to, stru
     return true;
 }
 
-void hosting_change(struct hosting *hosting, const struct config *from, const struct config *to)
+void allocators_reload(struct allocator_set *set, const struct config *from,
+                       const struct config *to)
 {
-    for (size_t i = 0; i < hosting->count; i++) {
-        struct allocator *allocator = hosting->all[i];
+    for (size_t i = 0; i < set->count; i++) {
+        struct allocator *allocator = set->all[i];
         json_t *options = config_allocator(to, allocator->name)->options;
         if (!json_equal(config_allocator(from, allocator->name)->options, options))
             allocator->type->configure(allocator, options);
@@ -175,84 +180,68 @@ void hosting_change(struct hosting *hosting, const struct config *from, const st
 
 /* ---- From the allocators to the engine ---- */
 
-void hosting_list(struct hosting *hosting)
+void allocators_list(struct allocator_set *set)
 {
-    for (size_t i = 0; i < hosting->count; i++) {
-        struct allocator *allocator = hosting->all[i];
-        hosting->all[i]->has_listed = !allocator->type->list;
+    for (size_t i = 0; i < set->count; i++) {
+        struct allocator *allocator = set->all[i];
+        allocator->has_listed = !allocator->type->list;
         if (allocator->type->list)
             allocator->type->list(allocator);
     }
 }
 
-const char *hosting_unlisted(const struct hosting *hosting)
+const char *allocators_unlisted(const struct allocator_set *set)
 {
-    for (size_t i = 0; i < hosting->count; i++)
-        if (!hosting->all[i]->has_listed)
-            return hosting->all[i]->name;
+    for (size_t i = 0; i < set->count; i++)
+        if (!set->all[i]->has_listed)
+            return set->all[i]->name;
     return NULL;
 }
 
-bool hosting_has_news(const struct hosting *hosting)
+void allocators_report(struct allocator_set *set, struct engine *engine, bool complete)
 {
-    return hosting->news.count > 0;
-}
-
-void hosting_report(struct hosting *hosting, struct engine *engine, bool complete)
-{
-    list_each (news, &hosting->news, struct news, link) {
-        const struct observation observation = {
-            .kind = news->kind,
-            .app = news->app,
-            .executor = text_or_empty(news->executor),
-            .profile = news->profile,
-            .message = news->message,
-            .host = news->host,
-            .log = news->log,
-            .taken_by = news->taken_by,
-            .addresses = news->addresses.count ? &news->addresses : NULL,
-            .memory = news->memory,
-        };
-        tree_remove(&news->by_subject);
-        if (engine_observe(engine, news->allocator->name, &observation))
-            news_destroy(news);
+    list_each (queued, &set->observed, struct queued_observation, link) {
+        tree_remove(&queued->by_subject);
+        if (engine_observe(engine, queued->allocator->name, &queued->seen))
+            queued_free(queued);
         else
-            list_append(&hosting->strays, &news->link);
+            list_append(&set->strays, &queued->link);
     }
-    for (size_t i = 0; complete && i < hosting->count; i++)
-        engine_listed(engine, hosting->all[i]->name);
+    for (size_t i = 0; complete && i < set->count; i++)
+        engine_listed(engine, set->all[i]->name);
 }
 
-void hosting_forget(struct hosting *hosting)
+void allocators_drop_observations(struct allocator_set *set)
 {
-    list_each (news, &hosting->news, struct news, link)
-        news_destroy(news);
-    list_each (news, &hosting->strays, struct news, link)
-        news_destroy(news);
+    list_each (queued, &set->observed, struct queued_observation, link)
+        queued_free(queued);
+    list_each (stray, &set->strays, struct queued_observation, link)
+        queued_free(stray);
 }
 
 /* ---- From the engine to the allocators ---- */
 
-void hosting_act(void *context, const struct action *action)
+void allocators_act(void *set, const struct action *action)
 {
-    struct allocator *allocator = hosting_find(context, action->executor->app->allocator);
+    struct allocator *allocator = allocators_find(set, action->executor->app->allocator);
     if (allocator && allocator->type->act)
         allocator->type->act(allocator, action);
 }
 
-void hosting_app_changed(struct hosting *hosting, const struct app *app)
+void allocators_app_changed(struct allocator_set *set, const struct app *app)
 {
-    struct allocator *allocator = hosting_find(hosting, app->allocator);
+    struct allocator *allocator = allocators_find(set, app->allocator);
     if (allocator && allocator->type->app_changed)
         allocator->type->app_changed(allocator, app);
 }
 
-void hosting_remove_strays(struct hosting *hosting)
+void allocators_remove_strays(struct allocator_set *set)
 {
-    list_each (news, &hosting->strays, struct news, link) {
-        if (news->allocator->type->remove_stray)
-            news->allocator->type->remove_stray(news->allocator, text_or_empty(news->app),
-                                                text_or_empty(news->executor));
-        news_destroy(news);
+    list_each (stray, &set->strays, struct queued_observation, link) {
+        struct allocator *allocator = stray->allocator;
+        if (allocator->type->remove_stray)
+            allocator->type->remove_stray(allocator, text_or_empty(stray->seen.app),
+                                          stray->seen.executor);
+        queued_free(stray);
     }
 }

@@ -1,33 +1,30 @@
-#include "host/caller.h"
-
+/* Finds a token's owner in the keyring, and decides what each role may see. */
 #include <openssl/crypto.h>
-#include <string.h>
-#include <strings.h>
 
-#include "base/text.h"
 #include "host/internal.h"
 
 const char *const role_names[] = {"admin", "tenant", "viewer", "fact_writer"};
 
+/* In constant time. `known` is NULL for a revoked token. */
 static bool same_token(const char *given, const char *known)
 {
-    size_t size = strlen(known);
-    return strlen(given) == size && CRYPTO_memcmp(given, known, size) == 0;
+    size_t size = strlen(given);
+    return known && strlen(known) == size && CRYPTO_memcmp(given, known, size) == 0;
 }
 
 bool caller_from_token(const struct host *host, const char *token, struct caller *caller)
 {
-    const struct config *config = host->setup.config;
+    const struct config *config = host->config;
     const struct credential *found = NULL;
     for (size_t i = 0; i < config->credential_count; i++)
-        if (same_token(token, host->keyring.tokens.items[i]))
+        if (same_token(token, host->keyring->tokens[i].text))
             found = &config->credentials[i];
     if (!found)
         return false;
     caller->role = found->role;
-    text_format(caller->user, sizeof caller->user, "%s", found->name);
+    text_format(caller->user, sizeof caller->user, "%s", text_or_empty(found->name));
     text_format(caller->tenant, sizeof caller->tenant, "%s",
-                found->role == ROLE_TENANT ? found->name : "");
+                found->role == ROLE_TENANT ? caller->user : "");
     return true;
 }
 

@@ -15,7 +15,7 @@ struct caller {
 
 extern const char *const role_names[ROLE_FACT_WRITER + 1];
 
-/* False for a token that the config does not know. Its time tells nothing of a near miss. */
+/* False for an unknown token. The time that it takes does not show how much of a guess is right. */
 bool caller_from_token(const struct host *host, const char *token, struct caller *caller);
 
 /* Whether the caller may know of an app of this tenant, which is NULL for an admin's app. */
@@ -24,7 +24,7 @@ bool caller_sees(const struct caller *caller, const char *tenant);
 /* Whether it may read text from the executors' logs of the apps that it sees. */
 bool caller_sees_logs(const struct caller *caller);
 
-/* Another tenant's app is not found, just as one that does not exist. */
+/* Another tenant's app gives the same error as one that does not exist. */
 struct app *caller_find_app(const struct caller *caller, const struct engine *engine,
                             const char *id, struct error *error);
 

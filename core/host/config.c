@@ -1,17 +1,5 @@
 /* Looking things up in a loaded config, and freeing it. */
-#include "host/config.h"
-
-#include "base/text.h"
-
-static void policy_spec_clear(struct policy_spec *policy)
-{
-    g_free(policy->source);
-    g_free(policy->name);
-    g_free(policy->file);
-    json_decref(policy->match);
-    json_decref(policy->options);
-    json_decref(policy->lines);
-}
+#include "host/internal.h"
 
 void config_free(struct config *config)
 {
@@ -21,8 +9,15 @@ void config_free(struct config *config)
         g_free(config->credentials[i].name);
         g_free(config->credentials[i].file);
     }
-    for (size_t i = 0; i < config->policy_count; i++)
-        policy_spec_clear(&config->policies[i]);
+    for (size_t i = 0; i < config->policy_count; i++) {
+        struct policy_spec *policy = &config->policies[i];
+        g_free(policy->source);
+        g_free(policy->name);
+        g_free(policy->file);
+        json_decref(policy->match);
+        json_decref(policy->options);
+        json_decref(policy->lines);
+    }
     settings_clear(&config->settings);
     names_clear(&config->files);
     json_decref(config->values);
@@ -52,4 +47,12 @@ const struct allocator_config *config_allocator(const struct config *config, con
         if (text_equal(config->allocators[i].name, name))
             return &config->allocators[i];
     return NULL;
+}
+
+bool config_makes_pods(const struct config *config)
+{
+    for (size_t i = 0; i < config->allocator_count; i++)
+        if (config->allocators[i].type->needs_kube)
+            return true;
+    return false;
 }

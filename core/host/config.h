@@ -6,8 +6,16 @@
 #include "base/os/log.h"
 #include "bindings/lua/chain.h"
 #include "engine/settings.h"
-#include "host/plugins.h"
 #include "net/http/http.h"
+
+/* The plug-ins that a program is built with. The host and the config's loader are handed them, and
+ * so know none by name. Each list ends with NULL. */
+struct plugins {
+    const struct source_type *const *sources;
+    const struct allocator_type *const *allocators;
+    const struct store_type *const *stores; /* the first is the default */
+    const struct quota_type *quota;
+};
 
 enum role { ROLE_ADMIN, ROLE_TENANT, ROLE_VIEWER, ROLE_FACT_WRITER };
 
@@ -39,10 +47,11 @@ struct config {
     struct listen_address listen;
     const char *cert_file, *key_file; /* both NULL without TLS */
     struct http_limits http;
+    size_t max_pending_jobs; /* max_pending_requests */
     enum log_level log_level;
     enum log_format log_format;
 
-    /* To hand it to an owner, copy the struct and zero this one. */
+    /* What the engine needs. To take it over, copy the struct and zero this one. */
     struct settings settings;
 
     const struct store_type *store;

@@ -1,13 +1,11 @@
-#include "host/decision_log.h"
-
+/* The decision log's file, which is appended to and rotated off the loop. A slow or full disk costs
+ * lines, which are counted, and never holds up a decision. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "host/internal.h"
 
 enum {
@@ -32,7 +30,8 @@ static off_t cut_torn_line(int file)
     return end == size || ftruncate(file, end) == 0 ? end : -1;
 }
 
-static bool rotate(const struct log_batch *batch)
+/* Renames FILE.1 to FILE.2 and so on, which drops the oldest, and then FILE to FILE.1. */
+static bool rotate(const struct decision_log_batch *batch)
 {
     char from[PATH_MAX], to[PATH_MAX];
     if (batch->keep == 0)
@@ -50,10 +49,10 @@ static int open_log(const char *path)
     return open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
 }
 
-static bool write_all(int file, const struct buffer *text)
+static bool write_all(int file, const GString *text)
 {
-    for (size_t done = 0; done < text->size;) {
-        ssize_t written = write(file, text->data + done, text->size - done);
+    for (size_t done = 0; done < text->len;) {
+        ssize_t written = write(file, text->str + done, text->len - done);
         if (written < 0 && errno != EINTR)
             return false;
         done += written > 0 ? (size_t)written : 0;
@@ -64,14 +63,14 @@ static bool write_all(int file, const struct buffer *text)
 /* The file is opened for each batch, so that it may be moved or deleted at any time. */
 static void write_in_worker(uv_work_t *work)
 {
-    struct log_batch *batch = container_of(work, struct log_batch, work);
+    struct decision_log_batch *batch = container_of(work, struct decision_log_batch, work);
     int file = open_log(batch->path);
     off_t size = file < 0 ? -1 : cut_torn_line(file);
-    if (size > 0 && size + (off_t)batch->text.size > batch->max_bytes) {
+    if (size > 0 && size + (off_t)batch->text->len > batch->max_bytes) {
         close(file);
         file = rotate(batch) ? open_log(batch->path) : -1;
     }
-    if (size < 0 || file < 0 || !write_all(file, &batch->text))
+    if (size < 0 || file < 0 || !write_all(file, batch->text))
         error_set(&batch->error, ERROR_UNAVAILABLE, "%s: %s", batch->path, strerror(errno));
     if (file >= 0)
         close(file);
@@ -79,67 +78,60 @@ static void write_in_worker(uv_work_t *work)
 
 /* ---- On the loop ---- */
 
-static const json_t *option(const struct decision_log *log, const char *key)
+static const json_t *option(const struct host *host, const char *key)
 {
-    return config_value(log->host->setup.config, "decision_log", key, NULL);
+    return config_value(host->config, "decision_log", key, NULL);
 }
 
-static void written(uv_work_t *work, int status)
+static void on_written(uv_work_t *work, G_GNUC_UNUSED int status)
 {
-    (void)status; /* it is never cancelled */
-    struct decision_log *log = container_of(work, struct decision_log, batch.work);
+    struct host *host = work->data;
+    struct decision_log *log = &host->decision_log;
     bool failing = log->batch.error.kind != ERROR_NONE;
     if (failing && !log->failing)
         log_error("decisions are not being logged: %s", log->batch.error.message);
     if (!failing && log->failing)
         log_info("decisions are being logged again");
     log->failing = failing;
-    log->lost += failing ? log->batch.lines : 0;
-    log->busy = false;
-    buffer_clear(&log->batch.text);
-    decision_log_flush(log);
+    host->stats.lost_events += failing ? log->batch.lines : 0;
+    g_string_free(g_steal_pointer(&log->batch.text), true);
+    g_free(log->batch.path);
+    decision_log_flush(host);
 }
 
-static void prepare_batch(struct decision_log *log)
+/* One batch is written at a time. The options are read for each, so a reload applies at once. */
+void decision_log_flush(struct host *host)
 {
-    struct log_batch *batch = &log->batch;
-    const json_t *file = option(log, "file"), *size = option(log, "max_size"),
-                 *keep = option(log, "keep");
-    *batch = (struct log_batch){
-        .text = log->waiting,
+    struct decision_log *log = &host->decision_log;
+    if (log->batch.text || !log->waiting)
+        return;
+    const json_t *file = option(host, "file"), *size = option(host, "max_size");
+    const json_t *keep = option(host, "keep");
+    log->batch = (struct decision_log_batch){
+        .work.data = host,
+        .text = g_steal_pointer(&log->waiting),
         .lines = log->waiting_lines,
+        .path = file ? g_strdup(json_string_value(file))
+                     : g_build_filename(host->state_dir.path, "decisions.jsonl", NULL),
         .max_bytes = size ? json_integer_value(size) : FILE_BYTES_DEFAULT,
-        .keep = keep ? json_integer_value(keep) : KEEP_DEFAULT,
+        .keep = keep ? MIN(json_integer_value(keep), KEEP_MAX) : KEEP_DEFAULT,
     };
-    batch->keep = batch->keep < KEEP_MAX ? batch->keep : KEEP_MAX;
-    if (file)
-        text_format(batch->path, sizeof batch->path, "%s", json_string_value(file));
-    else
-        text_format(batch->path, sizeof batch->path, "%s/decisions.jsonl",
-                    log->host->state_dir.path);
-}
-
-void decision_log_flush(struct decision_log *log)
-{
-    if (log->busy || (!log->waiting.size && !log->waiting.failed))
-        return;
-    prepare_batch(log);
-    log->waiting = (struct buffer){0};
     log->waiting_lines = 0;
-    log->busy = true;
-    uv_queue_work(log->host->loop, &log->batch.work, write_in_worker, written);
+    uv_queue_work(host->loop, &log->batch.work, write_in_worker, on_written);
 }
 
-void decision_log_add(struct decision_log *log, const char *line)
+void decision_log_add(struct host *host, const char *line)
 {
-    if (json_is_false(option(log, "enabled")))
+    struct decision_log *log = &host->decision_log;
+    if (json_is_false(option(host, "enabled")))
         return;
-    size_t whole = log->waiting.size;
-    log->waiting.limit = WAITING_BYTES_MAX;
-    if (buffer_append_text(&log->waiting, line) && buffer_append(&log->waiting, "\n", 1)) {
-        log->waiting_lines++;
-    } else {
-        log->waiting.size = whole;
-        log->lost++;
+    if (!log->waiting)
+        log->waiting = g_string_new("");
+    if (log->waiting->len + strlen(line) >= WAITING_BYTES_MAX) {
+        host->stats.lost_events++;
+        return;
     }
+    g_string_append(log->waiting, line);
+    g_string_append_c(log->waiting, '\n');
+    log->waiting_lines++;
 }

@@ -1,14 +1,11 @@
-#include "host/history.h"
-
-#include <stdlib.h>
-#include <string.h>
-
+/* Keeps a timeline for each app, and the totals over all apps. When an app changes, its old share
+ * is taken out of the totals and its new one is added. */
 #include "host/internal.h"
 
 enum { SAMPLE_GAP_MS = 250 }; /* changes closer than this make one sample */
 
-/* What an app adds to the census. */
-struct tally {
+/* What one app adds to the totals. */
+struct app_share {
     enum app_state state;
     int executors[EXECUTOR_GONE];
     int requested, granted;
@@ -16,106 +13,64 @@ struct tally {
 };
 
 struct timeline {
-    struct node by_app;
-    struct link link;
-    struct tally tally;
+    struct history *history;
+    struct app_share share;
     struct sample *samples;
     size_t count;
-    char app[];
 };
 
-static int compare_app(const void *app, const struct node *node)
+static struct app_share share_of(const struct app *app)
 {
-    return strcmp(app, container_of(node, struct timeline, by_app)->app);
-}
-
-static struct timeline *find_timeline(const struct history *history, const char *app)
-{
-    const struct tree *bucket = &history->timelines[text_bucket(app)];
-    return owner_of(tree_find(bucket, app, compare_app), struct timeline, by_app);
-}
-
-static struct tally tally_of(const struct app *app)
-{
-    struct tally tally = {.state = app_state(app)};
+    struct app_share share = {.state = app_state(app)};
     app_each_profile (profile, app) {
-        tally.executors[EXECUTOR_LAUNCHING] += profile->launching;
-        tally.executors[EXECUTOR_RUNNING] += profile->running;
-        tally.executors[EXECUTOR_DRAINING] += profile->draining;
-        tally.requested += app_has_ended(app) ? 0 : profile_requested(profile);
-        tally.granted += profile->granted;
-        tally.starved |= profile->granted < profile->target;
+        share.executors[EXECUTOR_LAUNCHING] += profile->launching;
+        share.executors[EXECUTOR_RUNNING] += profile->running;
+        share.executors[EXECUTOR_DRAINING] += profile->draining;
+        share.requested += app_has_ended(app) ? 0 : profile_requested(profile);
+        share.granted += profile->granted;
+        share.starved |= profile->granted < profile->target;
     }
-    return tally;
+    return share;
 }
 
-static void census_add(struct census *census, const struct tally *tally, int64_t times)
+/* `sign` is 1 to add the share, and -1 to take it out. */
+static void totals_add(struct app_totals *totals, const struct app_share *share, int64_t sign)
 {
-    census->apps[tally->state] += times;
+    totals->apps[share->state] += sign;
     for (int state = 0; state < EXECUTOR_GONE; state++)
-        census->executors[state] += times * tally->executors[state];
-    census->requested += times * tally->requested;
-    census->granted += times * tally->granted;
-    census->starved_apps += times * tally->starved;
+        totals->executors[state] += sign * share->executors[state];
+    totals->requested += sign * share->requested;
+    totals->granted += sign * share->granted;
+    totals->starved_apps += sign * share->starved;
 }
 
-/* Drops every second sample of the older half, so that the recent past stays exact. */
-static void thin_out(struct timeline *timeline)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < timeline->count; i++)
-        if (i % 2 == 0 || i >= timeline->count / 2)
-            timeline->samples[kept++] = timeline->samples[i];
-    timeline->count = kept;
-}
-
-static bool same_counts(const struct sample *a, const struct sample *b)
-{
-    return a->requested == b->requested && a->granted == b->granted && a->running == b->running;
-}
-
-/* Without memory the chart misses a sample. */
 static void add_sample(struct timeline *timeline, struct sample sample)
 {
-    if (timeline->samples) {
+    if (timeline->count) {
         struct sample *last = &timeline->samples[timeline->count - 1];
-        if (same_counts(last, &sample) || sample.at_ms - last->at_ms < SAMPLE_GAP_MS) {
+        bool is_same = last->requested == sample.requested && last->granted == sample.granted &&
+                       last->running == sample.running;
+        if (is_same || sample.at_ms - last->at_ms < SAMPLE_GAP_MS) {
             sample.at_ms = last->at_ms;
             *last = sample;
             return;
         }
-        if (timeline->count == SAMPLES_MAX)
-            thin_out(timeline);
     }
-    struct sample *samples = realloc(timeline->samples, (timeline->count + 1) * sizeof *samples);
-    if (!samples)
-        return;
-    samples[timeline->count++] = sample;
-    timeline->samples = samples;
+    /* When it is full, every second sample of the older half goes. The recent past stays exact. */
+    if (timeline->count == SAMPLES_MAX) {
+        timeline->count = 0;
+        for (size_t i = 0; i < SAMPLES_MAX; i++)
+            if (i % 2 == 0 || i >= SAMPLES_MAX / 2)
+                timeline->samples[timeline->count++] = timeline->samples[i];
+    }
+    timeline->samples = g_renew(struct sample, timeline->samples, timeline->count + 1);
+    timeline->samples[timeline->count++] = sample;
 }
 
-static struct timeline *timeline_create(struct history *history, const char *app,
-                                        const struct tally *tally)
+static void timeline_free(void *data)
 {
-    size_t size = strlen(app) + 1;
-    struct timeline *timeline = calloc(1, sizeof *timeline + size);
-    if (!timeline)
-        return NULL;
-    memcpy(timeline->app, app, size);
-    timeline->tally = *tally;
-    census_add(&history->census, tally, 1);
-    tree_insert(&history->timelines[text_bucket(app)], &timeline->by_app, app, compare_app);
-    list_append(&history->all, &timeline->link);
-    return timeline;
-}
-
-static void timeline_destroy(struct history *history, struct timeline *timeline)
-{
-    if (!timeline)
-        return;
-    census_add(&history->census, &timeline->tally, -1);
-    tree_remove(&timeline->by_app);
-    list_remove(&timeline->link);
+    struct timeline *timeline = data;
+    totals_add(&timeline->history->totals, &timeline->share, -1);
     g_free(timeline->samples);
     g_free(timeline);
 }
@@ -123,56 +78,69 @@ static void timeline_destroy(struct history *history, struct timeline *timeline)
 static void on_app_stored(struct observer *observer, const struct app *app)
 {
     struct history *history = container_of(observer, struct history, observer);
-    struct timeline *timeline = find_timeline(history, app->id);
     if (app_is_forgotten(app)) {
-        timeline_destroy(history, timeline);
+        g_hash_table_remove(history->timelines, app->id);
         return;
     }
-    struct tally tally = tally_of(app);
-    if (!timeline && !(timeline = timeline_create(history, app->id, &tally)))
-        return;
-    int before = timeline->tally.executors[EXECUTOR_RUNNING];
-    int running = tally.executors[EXECUTOR_RUNNING];
-    if (before != running)
-        journal_running(history->journal, app, before, running);
-    census_add(&history->census, &timeline->tally, -1);
-    census_add(&history->census, &tally, 1);
-    timeline->tally = tally;
-    add_sample(timeline, (struct sample){engine_now(history->journal->host->engine),
-                                         tally.requested, tally.granted, running});
+    struct app_share share = share_of(app);
+    int running = share.executors[EXECUTOR_RUNNING];
+    struct timeline *timeline = g_hash_table_lookup(history->timelines, app->id);
+    if (timeline) {
+        int before = timeline->share.executors[EXECUTOR_RUNNING];
+        if (before != running)
+            event_log_running(history->events, app, before, running);
+        totals_add(&history->totals, &timeline->share, -1);
+    } else {
+        timeline = g_new0(struct timeline, 1);
+        timeline->history = history;
+        g_hash_table_insert(history->timelines, g_strdup(app->id), timeline);
+    }
+    timeline->share = share;
+    totals_add(&history->totals, &share, 1);
+    int64_t now_ms = engine_now(history->events->host->engine);
+    add_sample(timeline, (struct sample){now_ms, share.requested, share.granted, running});
 }
 
-/* With no engine, drops all. */
-static void drop_unknown(struct history *history, const struct engine *engine)
+static gboolean is_unknown(void *app, G_GNUC_UNUSED void *timeline, void *engine)
 {
-    list_each (timeline, &history->all, struct timeline, link)
-        if (!engine || !engine_app(engine, timeline->app))
-            timeline_destroy(history, timeline);
+    return !engine_app(engine, app);
 }
 
 /* Another server may have forgotten apps while this one stood by. */
 static void on_state_loaded(struct observer *observer)
 {
     struct history *history = container_of(observer, struct history, observer);
-    drop_unknown(history, history->journal->host->engine);
+    g_hash_table_foreach_remove(history->timelines, is_unknown, history->events->host->engine);
 }
 
-void history_start(struct history *history, struct journal *journal)
+void history_start(struct history *history, struct event_log *events)
 {
-    history->journal = journal;
-    history->observer =
-        (struct observer){.state_loaded = on_state_loaded, .app_stored = on_app_stored};
-    host_observe(journal->host, &history->observer);
+    *history = (struct history){
+        .observer = {.state_loaded = on_state_loaded, .app_stored = on_app_stored},
+        .events = events,
+        .timelines = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, timeline_free),
+    };
+    host_observe(events->host, &history->observer);
 }
 
 void history_clear(struct history *history)
 {
-    drop_unknown(history, NULL);
+    g_clear_pointer(&history->timelines, g_hash_table_destroy);
+}
+
+const struct history *host_history(const struct host *host)
+{
+    return &host->history;
+}
+
+const struct app_totals *history_totals(const struct history *history)
+{
+    return &history->totals;
 }
 
 const struct sample *history_samples(const struct history *history, const char *app, size_t *count)
 {
-    const struct timeline *timeline = find_timeline(history, app);
+    const struct timeline *timeline = g_hash_table_lookup(history->timelines, app);
     *count = timeline ? timeline->count : 0;
     return timeline ? timeline->samples : NULL;
 }

@@ -36,7 +36,10 @@ void host_stop(struct host *host, const struct error *failure);
 /* Once the loop has ended. It fails with the failure that stopped the host, if one did. */
 bool host_destroy(struct host *host, struct error *error);
 
-/* ---- What it lends. The config, the policies and the certificate hold until the loop goes on. */
+/* ---- What plug-ins may see ----
+ *
+ * A reload frees the config, the policies and the certificate, so keep no pointer into them beyond
+ * the current turn of the loop. */
 
 uv_loop_t *host_loop(const struct host *host);
 const struct config *host_config(const struct host *host);
@@ -90,7 +93,7 @@ void host_request_pass(struct host *host);
  * with the error; else it is submitted. */
 void host_reload(struct host *host, struct job *job);
 
-/* Hears of what was stored. It may read the engine and submit jobs. Each member may be NULL. */
+/* Is told of what was stored. It may read the engine and submit jobs. Each member may be NULL. */
 struct observer {
     /* There is a new engine, which has decided nothing yet. */
     void (*state_loaded)(struct observer *observer);
@@ -123,7 +126,9 @@ struct host_stats {
     uint64_t pass_ns, commit_ns;
     size_t pending_jobs;
     uint64_t refused_jobs;
-    bool is_as_stored; /* the engine is loaded, and no commit is under way */
+    uint64_t decisions[DECISION_KINDS]; /* those that were stored, by kind */
+    uint64_t lost_events;               /* that the decision log had to leave out */
+    bool is_as_stored;                  /* the engine is loaded, and no commit is under way */
 
     uint64_t reloads, failed_reloads;
     int64_t last_reload_ms, loaded_ms; /* the start counts as the first reload */

@@ -1,20 +1,18 @@
-/* The inside of the host, which no other layer can include. */
+/* The inside of the host, which no other layer can include. Each section belongs to one file. */
 #pragma once
 
 #include <stdatomic.h>
 
+#include "base/os/file.h"
+#include "base/text.h"
 #include "host/allocator.h"
-#include "host/keyring.h"
+#include "host/events.h"
+#include "host/history.h"
 #include "host/quota.h"
-#include "host/source.h"
 #include "host/state_dir.h"
 #include "host/store.h"
 
-/* The config and its policies: what a reload replaces in one step. */
-struct setup {
-    struct config *config;
-    struct chain *chain;
-};
+/* ---- pass.c ---- */
 
 enum stage {
     STAGE_EMPTY,   /* no engine: before a load, or backing off from a failure */
@@ -25,156 +23,231 @@ enum stage {
     STAGE_CLOSED,
 };
 
-struct cycle {
+struct passes {
     enum stage stage;
-    struct list reads, writes; /* the inbox */
+    struct list reads, writes; /* the inbox: jobs that wait for a pass */
     struct list applied;       /* writes that wait for the commit */
-    struct list observers;
-    uv_idle_t soon;
+    uv_idle_t wake;
     uv_timer_t timer;
 
-    bool has_loaded;  /* ever */
-    bool just_loaded; /* until the first pass on this engine is stored */
-    bool outdated;    /* the engine is to be dropped as soon as the store lets go of it */
-    bool requested;   /* by host_request_pass() */
-    int gathering;    /* turns of the loop that the next pass has waited for more writes */
-    size_t gathered;  /* the writes in the inbox at the last such turn */
-    int failures;     /* of the store, in a row */
-    int64_t retry_ms; /* on the loop's clock */
-    struct error failure;
+    bool has_loaded;      /* ever */
+    bool just_loaded;     /* until the first pass on this engine is stored */
+    bool outdated;        /* the engine is to be dropped as soon as the store lets go of it */
+    bool requested;       /* by host_request_pass() */
+    int batch_turns;      /* turns of the loop that the next pass has waited for more writes */
+    size_t batch_size;    /* the writes in the inbox at the last such turn */
+    int failures;         /* of the store, in a row */
+    struct error failure; /* the last of them */
+    int64_t retry_ms;     /* when the next load may begin, on the loop's clock */
     uint64_t commit_began_ns;
 };
 
-/* The allocators, and what they observed since the last pass. */
-struct hosting {
+void passes_start(struct host *host);
+void passes_close(struct host *host);
+
+/* Has the next turn of the loop do whatever is due. */
+void passes_wake(struct host *host);
+
+/* Ends lost_store_check(). With no error this is a first start, and the store may be made. */
+void passes_store_checked(struct host *host, const struct error *error);
+
+/* ---- allocators.c ---- */
+
+struct allocator_set {
     struct allocator **all;
     size_t count;
-    struct list news;   /* observations, oldest first */
-    struct tree latest; /* the same by subject, so that a repeat replaces its forerunner */
-    struct list strays; /* observations of what belongs to nobody */
+    struct list observed;   /* observations since the last pass, oldest first */
+    struct tree by_subject; /* the same, so that a repeated one replaces the older */
+    struct list strays;     /* observations of what belongs to no app */
 };
 
-struct leftovers {
+/* Makes the config's allocators, once the store has named the instance. */
+bool allocators_start(struct host *host, struct error *error);
+void allocators_close(struct allocator_set *set);
+struct allocator *allocators_find(const struct allocator_set *set, const char *name);
+
+/* Whether a reload can take the allocators from one config to the other; and doing so. */
+bool allocators_check_reload(const struct config *from, const struct config *to,
+                             struct error *error);
+void allocators_reload(struct allocator_set *set, const struct config *from,
+                       const struct config *to);
+
+/* Asks each to list its executors. The second gives the name of one that has not yet, or NULL. */
+void allocators_list(struct allocator_set *set);
+const char *allocators_unlisted(const struct allocator_set *set);
+
+/* Hands the engine what was observed. With `complete`, that includes the listings. */
+void allocators_report(struct allocator_set *set, struct engine *engine, bool complete);
+void allocators_drop_observations(struct allocator_set *set);
+
+/* These three follow a commit. */
+void allocators_act(void *set, const struct action *action);
+void allocators_app_changed(struct allocator_set *set, const struct app *app);
+void allocators_remove_strays(struct allocator_set *set);
+
+/* ---- lost_store.c ---- */
+
+struct lost_store_check {
     struct kube_watches *pods;
     bool closed;
 
     /* The worker's, while it runs. They are copies, since a reload may replace the config. */
     uv_work_t work;
-    struct allocator_config *allocators;
-    size_t allocator_count;
+    GArray *allocators; /* of struct allocator_config, without the names */
     struct names users;
     atomic_bool stop;
     struct leftover found;
 };
 
+/* After a load that found no store. It ends in passes_store_checked(), unless it is closed. */
+void lost_store_check(struct host *host);
+void lost_store_close(struct lost_store_check *check);
+
+/* ---- keyring.c ---- */
+
+struct keyring {
+    struct keyring_token {
+        char *text;           /* NULL once it is revoked */
+        int64_t revoke_at_us; /* monotonic; 0 unless its file is missing or empty */
+    } * tokens;               /* one for each of the config's credentials, in their order */
+    size_t count;
+    struct http_tls *tls; /* or NULL */
+    struct watched watched;
+};
+
+/* Reads the config's token files and certificate. It blocks, and may run on any thread. Given
+ * `old`, a keyring of the same config, it cannot fail: it logs what is wrong and keeps the old
+ * value. */
+struct keyring *keyring_load(const struct config *config, const struct keyring *old,
+                             struct error *error);
+void keyring_free(struct keyring *keyring);
+
+/* Whether a token's grace period is over, so that loading the keyring again would revoke it. */
+bool keyring_is_due(const struct keyring *keyring);
+
+/* ---- reload.c ---- */
+
 struct reload {
     enum { RELOAD_IDLE, RELOAD_WORKING, RELOAD_CLOSED } step;
-    bool wanted;
-    bool loaded;                 /* `next`, or its error, waits for reload_install() */
+    bool requested;
+    bool loaded;                 /* what is below waits for reload_install() */
     struct list waiting, served; /* jobs for the next load, and for this one */
     uv_timer_t timer;
 
     /* The worker's, while it runs. It also reads the host's config and keyring. */
     uv_work_t work;
     struct watched watched;
-    uint64_t last_stamp, last_keyring_stamp;
-    bool loads, renews;
-    struct keyring renewed; /* for the config in force */
-    struct setup next;
-    struct keyring next_keyring;
-    struct error next_error;
+    uint64_t last_stamp, last_keyring_stamp; /* of the files, at the previous poll */
+    bool should_load;
+    struct keyring *renewed; /* for the config in force; NULL if its files have not changed */
+    struct config *config;   /* these three are all there, or else the error says why not */
+    struct chain *policies;
+    struct keyring *keyring;
+    struct error error;
 };
+
+/* Loads the first config and its policies, and starts to watch their files. */
+bool reload_start(struct host *host, struct error *error);
+void reload_close(struct reload *reload);
+void reload_clear(struct reload *reload); /* once the loop has ended */
+
+/* Puts a loaded config in force. The store must not be using the engine. */
+void reload_install(struct host *host);
+
+/* ---- decision_log.c ---- */
+
+/* Zeroed, it is ready. It holds no memory once the loop has ended. */
+struct decision_log {
+    GString *waiting; /* lines for the next batch, or NULL */
+    uint64_t waiting_lines;
+    bool failing;
+
+    struct decision_log_batch { /* the worker's, while `text` is not NULL */
+        uv_work_t work;
+        GString *text;
+        uint64_t lines;
+        char *path;
+        int64_t max_bytes, keep;
+        struct error error;
+    } batch;
+};
+
+/* The first collects a line, and the second starts writing those that were collected. */
+void decision_log_add(struct host *host, const char *line);
+void decision_log_flush(struct host *host);
+
+/* ---- events.c ---- */
+
+enum { EVENTS_KEPT_MAX = 16384 };
+
+struct event_log {
+    struct observer observer;
+    struct host *host;
+    GString *line;       /* the event that is being written */
+    struct list pending; /* events whose pass is not stored yet */
+    size_t pending_bytes, kept_bytes;
+    struct event_record *kept[EVENTS_KEPT_MAX]; /* the ring, indexed by id */
+    struct event_ids ids;
+};
+#define journal event_log /* TRANSITIONAL: for t/api/clocked_test.c */
+
+/* Observers that are added after this call find each pass's events published. */
+void event_log_start(struct event_log *log, struct host *host);
+void event_log_clear(struct event_log *log); /* once the loop has ended */
+
+/* Records a change in the number of an app's running executors. */
+void event_log_running(struct event_log *log, const struct app *app, int from, int to);
+
+/* ---- history.c ---- */
+
+struct history {
+    struct observer observer;
+    struct event_log *events;
+    GHashTable *timelines; /* by app id */
+    struct app_totals totals;
+};
+
+void history_start(struct history *history, struct event_log *events);
+void history_clear(struct history *history);
+
+/* ---- config.c ---- */
+
+/* Whether one of its allocators works on Kubernetes. */
+bool config_makes_pods(const struct config *config);
+
+/* ---- host.c ---- */
 
 struct host {
     struct host_options options;
     uv_loop_t *loop;
-    struct setup setup;
-    struct keyring keyring; /* of setup.config */
+    struct config *config; /* a reload replaces these three in one step */
+    struct chain *policies;
+    struct keyring *keyring;
     struct state_dir state_dir;
     struct kube *kube;
     struct engine *engine;
 
-    struct list sources;
-    struct hosting hosting;
+    struct list sources, observers;
+    struct allocator_set allocators;
     struct store *store;
     struct quota *quota;
     int port;
 
-    struct cycle cycle;
-    struct leftovers leftovers;
+    struct passes passes;
+    struct lost_store_check lost_store;
     struct reload reload;
-    struct journal journal;
+    struct event_log events;
+    struct decision_log decision_log;
     struct history history;
     struct host_stats stats;
     bool stopping;
     struct error failure; /* what stopped it; ERROR_NONE for a clean stop */
 };
 
-/* ---- host.c ---- */
+/* Goes through the observers that have this hook. */
+#define each_observer(item, host, hook)                                                            \
+    list_each (item, &(host)->observers, struct observer, link)                                    \
+        if ((item)->hook)
 
 /* Closes the host if it is stopping and its sources have stopped. Nothing may be under way. */
 bool host_close_if_stopped(struct host *host);
-
-/* ---- pass.c ---- */
-
-void cycle_start(struct host *host);
-void cycle_close(struct host *host);
-
-/* Asks for a look at what is due, from the loop. */
-void cycle_wake(struct host *host);
-
-/* For leftovers_search(): the store is new and may be made, or with an error it may not. */
-void cycle_store_checked(struct host *host, const struct error *error);
-
-/* ---- allocators.c ---- */
-
-/* Makes the config's allocators, once the store has named the instance. */
-bool hosting_start(struct host *host, struct error *error);
-void hosting_close(struct hosting *hosting);
-struct allocator *hosting_find(const struct hosting *hosting, const char *name);
-
-/* Whether a reload can take the allocators from one config to the other; and doing so. */
-bool hosting_can_change(const struct config *from, const struct config *to, struct error *error);
-void hosting_change(struct hosting *hosting, const struct config *from, const struct config *to);
-
-void hosting_list(struct hosting *hosting);
-
-/* The name of an allocator that has not answered hosting_list(), or NULL. */
-const char *hosting_unlisted(const struct hosting *hosting);
-bool hosting_has_news(const struct hosting *hosting);
-
-/* Hands the engine what was observed. With `complete`, that holds the listings. */
-void hosting_report(struct hosting *hosting, struct engine *engine, bool complete);
-
-/* Drops what was observed, for an engine that is gone. */
-void hosting_forget(struct hosting *hosting);
-
-/* These three follow a commit. The context is the hosting. */
-void hosting_act(void *context, const struct action *action);
-void hosting_app_changed(struct hosting *hosting, const struct app *app);
-void hosting_remove_strays(struct hosting *hosting);
-
-/* ---- leftovers.c ---- */
-
-/* After a load that found no store. It ends in cycle_store_checked(). */
-void leftovers_search(struct host *host);
-
-/* No callback follows. */
-void leftovers_close(struct leftovers *leftovers);
-
-/* ---- setup.c, reload.c ---- */
-
-/* It blocks, and may run on any thread. It brings `watched` up to date whether it succeeds or not.
- * After a failure the setup is empty. */
-bool setup_load(struct setup *setup, const struct host_options *options, struct watched *watched,
-                struct error *error);
-void setup_clear(struct setup *setup);
-
-void reload_start(struct host *host);
-void reload_close(struct host *host);
-
-/* Once the loop has ended. */
-void reload_clear(struct reload *reload);
-
-/* While the store has no hand on the engine: puts a loaded setup in force. */
-void reload_install(struct host *host);

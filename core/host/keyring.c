@@ -1,156 +1,162 @@
-#include "host/keyring.h"
-
+/* The keyring: the tokens that the server accepts and the certificate that it shows.
+ *
+ * It is read apart from the config and the policies, so that a mistake in one of those holds back
+ * neither a renewed certificate nor a replaced or revoked token. */
 #include <openssl/rand.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/os/file.h"
-#include "base/text.h"
+#include "host/internal.h"
 #include "net/http/tls.h"
 
-enum { TOKEN_BYTES = 24 };
+/* A token outlives its file by the grace period, because an editor's save or the update of a
+ * mounted Secret can leave the file missing or empty for a moment. */
+enum { GRACE_SECONDS = 5, TOKEN_BYTES = 24, TOKEN_FILE_MAX = 16384 };
 
-struct reading {
-    struct keyring *keyring;
-    const struct config *config;
-    const struct keyring *old; /* or NULL */
-    struct error *error;
-};
-
-void keyring_clear(struct keyring *keyring)
+void keyring_free(struct keyring *keyring)
 {
-    names_clear(&keyring->tokens);
+    if (!keyring)
+        return;
+    for (size_t i = 0; i < keyring->count; i++)
+        g_free(keyring->tokens[i].text);
+    g_free(keyring->tokens);
     names_clear(&keyring->watched.files);
     http_tls_free(keyring->tls);
-    *keyring = (struct keyring){0};
+    g_free(keyring);
 }
 
-/* After a failure: whether the old keyring can stand in. */
-static bool may_keep_old(const struct reading *reading, const char *what)
+/* After a failure: true if there is an old keyring to fall back on, and then it logs the error. */
+static bool keep_old(const struct keyring *old, const char *what, const struct error *error)
 {
-    if (reading->old)
-        log_error("%s; the last good %s stays", reading->error->message, what);
-    return reading->old;
+    if (old)
+        log_error("%s; the last good %s stays", error->message, what);
+    return old;
 }
 
-static bool write_token(const char *path, struct error *error)
+static bool generate_token(const char *path, struct error *error)
 {
     unsigned char random[TOKEN_BYTES];
-    char text[2 * TOKEN_BYTES + 1];
     if (RAND_bytes(random, sizeof random) != 1)
         return fail(error, ERROR_UNAVAILABLE, "the system gave no random bytes for %s", path);
+    g_autoptr(GString) text = g_string_new("");
     for (size_t i = 0; i < sizeof random; i++)
-        text_format(text + 2 * i, 3, "%02x", random[i]);
-    text[sizeof text - 1] = '\n';
-    if (!file_write(path, text, sizeof text, 0600, error))
+        g_string_append_printf(text, "%02x", random[i]);
+    g_string_append_c(text, '\n');
+    if (!file_write(path, text->str, text->len, 0600, error))
         return false;
     log_info("wrote the admin's token to %s", path);
     return true;
 }
 
-static bool make_admin_token(const struct reading *reading)
+/* A file that cannot be opened just now, as when no descriptor is left, is neither. */
+static bool is_missing_or_empty(const char *path)
 {
-    const struct credential *admin = &reading->config->credentials[0];
-    if (!admin->is_generated || access(admin->file, F_OK) == 0)
-        return true;
-    return write_token(admin->file, reading->error) || may_keep_old(reading, "token");
+    struct stat file;
+    struct error ignored;
+    if (stat(path, &file) != 0)
+        return errno == ENOENT || errno == ENOTDIR;
+    g_autoptr(GString) text = file_read_text(path, TOKEN_FILE_MAX, &ignored);
+    return file.st_size == 0 || (text && !*g_strstrip(text->str));
 }
 
-/* The stamp is taken before the files are read, so that a change meanwhile is noticed later. */
-static bool watch_files(const struct reading *reading)
+static bool is_due(const struct keyring_token *token)
 {
-    const struct config *config = reading->config;
-    struct watched *watched = &reading->keyring->watched;
-    for (size_t i = 0; i < config->credential_count; i++)
-        if (!names_add(&watched->files, config->credentials[i].file))
-            return fail_memory(reading->error);
-    if (config->cert_file && !(names_add(&watched->files, config->cert_file) &&
-                               names_add(&watched->files, config->key_file)))
-        return fail_memory(reading->error);
-    watched->stamp = files_stamp(&watched->files);
-    return true;
+    return token->revoke_at_us && token->revoke_at_us <= g_get_monotonic_time();
 }
 
-static bool read_tokens(const struct reading *reading)
+bool keyring_is_due(const struct keyring *keyring)
 {
-    for (size_t i = 0; i < reading->config->credential_count; i++) {
-        struct buffer text = {0};
-        bool is_read =
-            OLD_file_read_token(reading->config->credentials[i].file, &text, reading->error);
-        if (!is_read && !may_keep_old(reading, "token"))
-            return false;
-        const char *token = is_read ? text.data : reading->old->tokens.items[i];
-        bool is_added = names_add(&reading->keyring->tokens, token);
-        buffer_clear(&text);
-        if (!is_added)
-            return fail_memory(reading->error);
+    for (size_t i = 0; i < keyring->count; i++)
+        if (is_due(&keyring->tokens[i]))
+            return true;
+    return false;
+}
+
+/* What becomes of a token whose file cannot be used, for the reason in `error`. */
+static struct keyring_token keep_or_revoke(const struct keyring_token *old, const char *path,
+                                           const struct error *error)
+{
+    if (!old->text)
+        return *old;
+    if (is_due(old)) {
+        log_warn("%s; its token is revoked", error->message);
+        return (struct keyring_token){0};
     }
-    return true;
+    struct keyring_token kept = {g_strdup(old->text), old->revoke_at_us};
+    if (!kept.revoke_at_us && is_missing_or_empty(path))
+        kept.revoke_at_us = g_get_monotonic_time() + (int64_t)GRACE_SECONDS * G_USEC_PER_SEC;
+    log_error("%s; the last good token stays%s", error->message,
+              kept.revoke_at_us ? " for a few seconds, and is then revoked" : "");
+    return kept;
 }
 
-/* Finds a token that is new and that another credential has too. */
-static bool find_duplicate(const struct reading *reading, size_t *changed, size_t *other)
+/* Finds a token that has changed, and that another credential has too. */
+static bool find_duplicate(const struct keyring *keyring, const struct keyring *old,
+                           size_t *changed, size_t *other)
 {
-    const struct names *tokens = &reading->keyring->tokens;
-    for (*changed = 0; *changed < tokens->count; ++*changed) {
-        const char *token = tokens->items[*changed];
-        if (reading->old && text_equal(token, reading->old->tokens.items[*changed]))
+    for (*changed = 0; *changed < keyring->count; ++*changed) {
+        const char *token = keyring->tokens[*changed].text;
+        if (!token || (old && text_equal(token, old->tokens[*changed].text)))
             continue;
-        for (*other = 0; *other < tokens->count; ++*other)
-            if (*other != *changed && text_equal(token, tokens->items[*other]))
+        for (*other = 0; *other < keyring->count; ++*other)
+            if (*other != *changed && text_equal(token, keyring->tokens[*other].text))
                 return true;
     }
     return false;
 }
 
-/* A token must name one caller. Going back to an old one can make another duplicate, so it looks
- * again each time. That ends, since the old tokens all differ. */
-static bool refuse_duplicates(const struct reading *reading)
+static bool read_files(struct keyring *keyring, const struct config *config,
+                       const struct keyring *old, struct error *error)
 {
-    const struct credential *credentials = reading->config->credentials;
-    size_t changed, other;
-    while (find_duplicate(reading, &changed, &other)) {
-        error_set(reading->error, ERROR_INVALID, "%s and %s hold the same token: give each its own",
-                  credentials[changed].file, credentials[other].file);
-        if (!may_keep_old(reading, "token"))
+    const struct credential *credentials = config->credentials;
+    for (size_t i = 0; i < keyring->count; i++) {
+        keyring->tokens[i].text = file_read_token(credentials[i].file, error);
+        if (keyring->tokens[i].text)
+            continue;
+        if (!old)
             return false;
-        if (!text_set(&reading->keyring->tokens.items[changed],
-                      reading->old->tokens.items[changed]))
-            return fail_memory(reading->error);
+        keyring->tokens[i] = keep_or_revoke(&old->tokens[i], credentials[i].file, error);
     }
-    return true;
-}
 
-static bool read_certificate(const struct reading *reading)
-{
-    const struct config *config = reading->config;
+    /* A token must name one caller. Going back to an old one can make another duplicate, so this
+     * searches again each time. It ends, since the old tokens all differ. */
+    for (size_t changed, other; find_duplicate(keyring, old, &changed, &other);) {
+        error_set(error, ERROR_INVALID, "%s and %s hold the same token: give each its own",
+                  credentials[changed].file, credentials[other].file);
+        if (!keep_old(old, "token", error))
+            return false;
+        text_set(&keyring->tokens[changed].text, old->tokens[changed].text);
+    }
+
     if (!config->cert_file)
         return true;
-    reading->keyring->tls = http_tls_load(config->cert_file, config->key_file, reading->error);
-    if (reading->keyring->tls)
-        return true;
-    if (!may_keep_old(reading, "certificate"))
-        return false;
-    reading->keyring->tls = tls_share(reading->old->tls);
-    return true;
+    keyring->tls = http_tls_load(config->cert_file, config->key_file, error);
+    if (!keyring->tls && keep_old(old, "certificate", error))
+        keyring->tls = tls_share(old->tls);
+    return keyring->tls;
 }
 
-static bool read_all(const struct reading *reading)
+struct keyring *keyring_load(const struct config *config, const struct keyring *old,
+                             struct error *error)
 {
-    *reading->keyring = (struct keyring){0};
-    if (make_admin_token(reading) && watch_files(reading) && read_tokens(reading) &&
-        refuse_duplicates(reading) && read_certificate(reading))
-        return true;
-    keyring_clear(reading->keyring);
-    return false;
-}
+    const struct credential *admin = &config->credentials[0];
+    bool needs_token = admin->is_generated && access(admin->file, F_OK) != 0;
+    if (needs_token && !generate_token(admin->file, error) && !keep_old(old, "token", error))
+        return NULL;
 
-bool keyring_load(struct keyring *keyring, const struct config *config, struct error *error)
-{
-    return read_all(&(struct reading){keyring, config, NULL, error});
-}
-
-bool keyring_renew(struct keyring *keyring, const struct config *config, const struct keyring *old)
-{
-    struct error error;
-    return read_all(&(struct reading){keyring, config, old, &error});
+    struct keyring *keyring = g_new0(struct keyring, 1);
+    keyring->count = config->credential_count;
+    keyring->tokens = g_new0(struct keyring_token, keyring->count);
+    for (size_t i = 0; i < keyring->count; i++)
+        names_add(&keyring->watched.files, config->credentials[i].file);
+    if (config->cert_file) {
+        names_add(&keyring->watched.files, config->cert_file);
+        names_add(&keyring->watched.files, config->key_file);
+    }
+    /* The stamp is taken before the files are read, so that a change meanwhile is noticed later. */
+    keyring->watched.stamp = files_stamp(&keyring->watched.files);
+    if (read_files(keyring, config, old, error))
+        return keyring;
+    keyring_free(keyring);
+    return NULL;
 }

@@ -1,53 +1,46 @@
-/* The pass: loading the state, the inbox of jobs, deciding, committing, and what follows. */
+/* The host's state machine: it loads the state, and then runs one pass after another.
+ *
+ *     EMPTY -> LOADING -> LISTING -> IDLE <-> COMMITTING
+ *
+ * A pass hands the engine the observations and the writes that have arrived, lets it decide, and
+ * has the store commit the changes. Only then does it act and answer. When the store fails, the
+ * engine may be ahead of it, so the engine is dropped and the host starts again from EMPTY. */
+#include "base/units.h"
 #include "host/internal.h"
 
-#include "base/os/log.h"
-#include "base/text.h"
-#include "base/units.h"
-
 enum {
-    PENDING_DEFAULT = 32768,
-    PATIENCE_MS = 10000, /* of a job, while the state is not loaded */
-    GATHER_TURNS = 16,
+    JOB_WAIT_MS = 10000, /* how long a job waits for the state to be loaded */
+    BATCH_TURNS_MAX = 16,
     RETRY_FIRST_MS = 50,
     RETRY_MAX_MS = 5000,
     SLEEP_MIN_MS = 10,   /* so that the ticks of many apps share a pass */
     SLEEP_MAX_MS = 1000, /* so that a jump of the wall clock is noticed */
 };
 
-#define each_observer(item, host, hook)                                                            \
-    list_each (item, &(host)->cycle.observers, struct observer, link)                              \
-        if ((item)->hook)
-
 /* ---- The inbox ---- */
-
-static size_t pending_max(const struct host *host)
-{
-    const json_t *most = config_value(host->setup.config, "max_pending_requests", NULL);
-    return most ? (size_t)json_integer_value(most) : PENDING_DEFAULT;
-}
 
 bool host_submit(struct host *host, struct job *job, struct error *error)
 {
-    struct cycle *cycle = &host->cycle;
-    if (cycle->stage == STAGE_CLOSED)
+    struct passes *passes = &host->passes;
+    if (passes->stage == STAGE_CLOSED)
         return fail(error, ERROR_UNAVAILABLE, "the server is stopping");
-    if (cycle->reads.count + cycle->writes.count >= pending_max(host)) {
+    if (passes->reads.count + passes->writes.count >= host->config->max_pending_jobs) {
         host->stats.refused_jobs++;
         return fail(error, ERROR_BUSY, "%zu requests are waiting already: try again shortly",
-                    pending_max(host));
+                    host->config->max_pending_jobs);
     }
     job->error.kind = ERROR_NONE;
     job->submitted_ms = (int64_t)uv_now(host->loop);
-    list_append(job->apply ? &cycle->writes : &cycle->reads, &job->waiting);
-    cycle_wake(host);
+    list_append(job->apply ? &passes->writes : &passes->reads, &job->waiting);
+    passes_wake(host);
     return true;
 }
 
 bool host_read_now(struct host *host)
 {
-    const struct cycle *cycle = &host->cycle;
-    if (cycle->stage != STAGE_IDLE || cycle->just_loaded || cycle->outdated || cycle->reads.count)
+    const struct passes *passes = &host->passes;
+    if (passes->stage != STAGE_IDLE || passes->just_loaded || passes->outdated ||
+        passes->reads.count)
         return false;
     engine_set_time(host->engine, host_now_ms());
     return true;
@@ -55,33 +48,35 @@ bool host_read_now(struct host *host)
 
 void host_request_pass(struct host *host)
 {
-    host->cycle.requested = true;
-    cycle_wake(host);
+    host->passes.requested = true;
+    passes_wake(host);
 }
 
 void host_observe(struct host *host, struct observer *observer)
 {
-    list_append(&host->cycle.observers, &observer->link);
+    list_append(&host->observers, &observer->link);
 }
 
 bool host_is_ready(const struct host *host, struct error *error)
 {
-    const struct cycle *cycle = &host->cycle;
-    if (cycle->stage == STAGE_IDLE || cycle->stage == STAGE_COMMITTING)
+    const struct passes *passes = &host->passes;
+    if (passes->stage == STAGE_IDLE || passes->stage == STAGE_COMMITTING)
         return true;
     if (host->stopping)
         return fail(error, ERROR_UNAVAILABLE, "the server is stopping");
-    if (cycle->stage == STAGE_LISTING)
+    const char *unlisted = allocators_unlisted(&host->allocators);
+    if (passes->stage == STAGE_LISTING && unlisted)
         return fail(error, ERROR_UNAVAILABLE, "allocator %s has not listed its executors yet",
-                    hosting_unlisted(&host->hosting));
-    if (cycle->failures)
-        return fail(error, ERROR_UNAVAILABLE, "the store is failing: %s", cycle->failure.message);
-    if (host->leftovers.pods)
+                    unlisted);
+    if (passes->failures)
+        return fail(error, ERROR_UNAVAILABLE, "the store is failing: %s", passes->failure.message);
+    if (host->lost_store.pods)
         return fail(error, ERROR_UNAVAILABLE, "the cluster has not listed its pods yet");
     return fail(error, ERROR_UNAVAILABLE, "the state is not loaded yet");
 }
 
-/* Those that a finish() submits stay for the next pass. */
+/* Finishes the jobs that were submitted by that time, with `error` or else each with its own. Those
+ * that a finish() submits stay for the next pass. */
 static void finish_jobs(struct list *jobs, int64_t submitted_by_ms, const struct error *error)
 {
     for (size_t left = jobs->count; left > 0 && jobs->first; left--) {
@@ -89,26 +84,27 @@ static void finish_jobs(struct list *jobs, int64_t submitted_by_ms, const struct
         if (job->submitted_ms > submitted_by_ms)
             return;
         list_remove(&job->waiting);
-        job->finish(job, error || job->error.kind == ERROR_NONE ? error : &job->error);
+        const struct error *own = job->error.kind == ERROR_NONE ? NULL : &job->error;
+        job->finish(job, error ? error : own);
     }
 }
 
-static void turn_away(struct host *host, int64_t submitted_by_ms)
+static void refuse_if_not_ready(struct host *host, int64_t submitted_by_ms)
 {
     struct error why;
     if (host_is_ready(host, &why))
         return;
-    finish_jobs(&host->cycle.reads, submitted_by_ms, &why);
-    finish_jobs(&host->cycle.writes, submitted_by_ms, &why);
+    finish_jobs(&host->passes.reads, submitted_by_ms, &why);
+    finish_jobs(&host->passes.writes, submitted_by_ms, &why);
 }
 
 /* ---- Loading ---- */
 
 static void drop_state(struct host *host)
 {
-    host->cycle.stage = STAGE_EMPTY;
-    host->cycle.outdated = false;
-    hosting_forget(&host->hosting);
+    host->passes.stage = STAGE_EMPTY;
+    host->passes.outdated = false;
+    allocators_drop_observations(&host->allocators);
     each_observer (observer, host, state_dropped)
         observer->state_dropped(observer);
     engine_destroy(host->engine);
@@ -117,60 +113,59 @@ static void drop_state(struct host *host)
 
 static void back_off(struct host *host, const struct error *error)
 {
-    struct cycle *cycle = &host->cycle;
-    int64_t pause_ms = cycle->failures < 8 ? RETRY_FIRST_MS << cycle->failures : RETRY_MAX_MS;
-    pause_ms = pause_ms < RETRY_MAX_MS ? pause_ms : RETRY_MAX_MS;
-    cycle->failures++;
+    struct passes *passes = &host->passes;
+    int64_t pause_ms = MIN(RETRY_FIRST_MS << MIN(passes->failures, 8), RETRY_MAX_MS);
+    passes->failures++;
     host->stats.store_errors++;
-    cycle->failure = *error;
-    cycle->retry_ms = (int64_t)uv_now(host->loop) + pause_ms;
+    passes->failure = *error;
+    passes->retry_ms = (int64_t)uv_now(host->loop) + pause_ms;
     if (!host->stopping)
         log_error("the store failed: %s; loading it again in %s", error->message,
                   duration_format(pause_ms).text);
     drop_state(host);
 }
 
+/* A first load that no retry can mend, as of a damaged store, stops the server. */
 static void load_failed(struct host *host, const struct error *error)
 {
-    if (host->cycle.has_loaded || error->kind == ERROR_UNAVAILABLE) {
+    if (host->passes.has_loaded || error->kind == ERROR_UNAVAILABLE) {
         back_off(host, error);
     } else {
         drop_state(host);
         host_stop(host, error);
     }
-    turn_away(host, NEVER);
+    refuse_if_not_ready(host, NEVER);
 }
 
-/* No load begins until the search has ended. */
+/* No load begins until the check has ended. */
 static void check_missing_store(struct host *host)
 {
     drop_state(host);
-    host->cycle.retry_ms = NEVER;
-    leftovers_search(host);
+    host->passes.retry_ms = NEVER;
+    lost_store_check(host);
 }
 
-void cycle_store_checked(struct host *host, const struct error *error)
+void passes_store_checked(struct host *host, const struct error *error)
 {
-    host->cycle.retry_ms = 0;
+    host->passes.retry_ms = 0;
     host->store->may_create = !error;
     if (error)
         load_failed(host, error);
-    cycle_wake(host);
+    passes_wake(host);
 }
 
 static void begin_load(struct host *host)
 {
     struct error error;
     host->engine = engine_create(host_now_ms());
-    if (host->engine ? engine_configure(host->engine, &host->setup.config->settings, &error)
-                     : fail_memory(&error)) {
-        host->cycle.stage = STAGE_LOADING;
-        host->store->is_missing = false;
-        *host->store->sign = '\0';
-        host->store->type->load(host->store, host->engine);
-    } else {
+    if (!engine_configure(host->engine, &host->config->settings, &error)) {
         load_failed(host, &error);
+        return;
     }
+    host->passes.stage = STAGE_LOADING;
+    host->store->is_missing = false;
+    *host->store->sign = '\0';
+    host->store->type->load(host->store, host->engine);
 }
 
 static void begin_listing(struct host *host)
@@ -179,66 +174,67 @@ static void begin_listing(struct host *host)
     host->store->may_create = false;
     if (host->stopping) {
         drop_state(host);
-    } else if (!host->cycle.has_loaded && !hosting_start(host, &error)) {
+    } else if (!host->passes.has_loaded && !allocators_start(host, &error)) {
         drop_state(host);
         host_stop(host, &error);
     } else {
-        host->cycle.has_loaded = true;
-        host->cycle.stage = STAGE_LISTING;
-        hosting_list(&host->hosting);
+        host->passes.has_loaded = true;
+        host->passes.stage = STAGE_LISTING;
+        allocators_list(&host->allocators);
     }
 }
 
-/* Drivers count as heard from only now, since none could be served before. */
+/* The engine starts only now, so that no driver counts as silent while it could not be served. */
 static void begin_serving(struct host *host)
 {
-    struct advisor advisor = chain_bind(host->setup.chain, host->engine);
+    struct advisor advisor = chain_bind(host->policies, host->engine);
     engine_set_time(host->engine, host_now_ms());
     engine_set_advisor(host->engine, &advisor);
     engine_start(host->engine);
     each_observer (observer, host, state_loaded)
         observer->state_loaded(observer);
-    host->cycle.stage = STAGE_IDLE;
-    host->cycle.just_loaded = true;
+    host->passes.stage = STAGE_IDLE;
+    host->passes.just_loaded = true;
     log_info("ready");
 }
 
 /* ---- A pass ---- */
 
-static void announce(struct host *host, const struct app *app)
+static void notify_stored(struct host *host, const struct app *app)
 {
     if (!app_is_forgotten(app))
-        hosting_app_changed(&host->hosting, app);
+        allocators_app_changed(&host->allocators, app);
     each_observer (observer, host, app_stored)
         observer->app_stored(observer, app);
 }
 
+/* The pass is stored, so it may be acted on and shown. After a load, all apps count as changed. */
 static void end_pass(struct host *host)
 {
-    struct cycle *cycle = &host->cycle;
+    struct passes *passes = &host->passes;
     struct engine *engine = host->engine;
-    cycle->stage = STAGE_IDLE;
+    passes->stage = STAGE_IDLE;
     list_each (app, &engine_changes(engine)->apps, struct app, work.changed)
-        if (!cycle->just_loaded || app_is_forgotten(app))
-            announce(host, app);
-    if (cycle->just_loaded)
+        if (!passes->just_loaded || app_is_forgotten(app))
+            notify_stored(host, app);
+    if (passes->just_loaded)
         for (const struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
-            announce(host, app);
-    cycle->just_loaded = false;
-    engine_committed(engine, hosting_act, &host->hosting);
-    hosting_remove_strays(&host->hosting);
+            notify_stored(host, app);
+    passes->just_loaded = false;
+    engine_committed(engine, allocators_act, &host->allocators);
+    allocators_remove_strays(&host->allocators);
     each_observer (observer, host, pass_stored)
         observer->pass_stored(observer);
-    finish_jobs(&cycle->applied, NEVER, NULL);
+    finish_jobs(&passes->applied, NEVER, NULL);
 }
 
-/* Even a refusal waits for the commit: it may rest on a write that is not stored yet. */
+/* Even a refusal waits for the commit, because its reason may be a write that is not stored yet. */
 static void apply_writes(struct host *host)
 {
-    struct cycle *cycle = &host->cycle;
-    while (cycle->writes.first) {
-        struct job *job = container_of(cycle->writes.first, struct job, waiting);
-        list_append(&cycle->applied, &job->waiting);
+    struct passes *passes = &host->passes;
+    while (passes->writes.first) {
+        struct job *job = container_of(passes->writes.first, struct job, waiting);
+        list_append(&passes->applied, &job->waiting);
         if (job->apply(job, host->engine, &job->error))
             job->error.kind = ERROR_NONE;
     }
@@ -246,43 +242,43 @@ static void apply_writes(struct host *host)
 
 static void begin_pass(struct host *host)
 {
-    struct cycle *cycle = &host->cycle;
+    struct passes *passes = &host->passes;
     uint64_t began_ns = uv_hrtime();
-    hosting_report(&host->hosting, host->engine, cycle->just_loaded);
+    allocators_report(&host->allocators, host->engine, passes->just_loaded);
     apply_writes(host);
     host->options.plugins->quota->plan(host->quota, host->engine);
-    cycle->requested = false;
+    passes->requested = false;
     engine_decide(host->engine);
     host->stats.passes++;
-    cycle->commit_began_ns = uv_hrtime();
-    host->stats.pass_ns += cycle->commit_began_ns - began_ns;
+    passes->commit_began_ns = uv_hrtime();
+    host->stats.pass_ns += passes->commit_began_ns - began_ns;
     if (changes_are_empty(engine_changes(host->engine))) {
         end_pass(host);
         return;
     }
-    cycle->stage = STAGE_COMMITTING;
+    passes->stage = STAGE_COMMITTING;
     host->store->type->commit(host->store, host->engine);
 }
 
 static void end_commit(struct host *host, const struct error *error)
 {
-    struct cycle *cycle = &host->cycle;
+    struct passes *passes = &host->passes;
     if (error) {
         struct error answer;
         error_set(&answer, ERROR_UNAVAILABLE, "not stored (%s): try again", error->message);
         back_off(host, error);
-        finish_jobs(&cycle->applied, NEVER, &answer);
+        finish_jobs(&passes->applied, NEVER, &answer);
         return;
     }
-    cycle->failures = 0;
+    passes->failures = 0;
     host->stats.commits++;
-    host->stats.commit_ns += uv_hrtime() - cycle->commit_began_ns;
+    host->stats.commit_ns += uv_hrtime() - passes->commit_began_ns;
     end_pass(host);
 }
 
 void store_done(struct host *host, const struct error *error)
 {
-    if (host->cycle.stage == STAGE_COMMITTING)
+    if (host->passes.stage == STAGE_COMMITTING)
         end_commit(host, error);
     else if (error && host->store->is_missing)
         check_missing_store(host);
@@ -290,38 +286,38 @@ void store_done(struct host *host, const struct error *error)
         load_failed(host, error);
     else
         begin_listing(host);
-    cycle_wake(host);
+    passes_wake(host);
 }
 
 void store_outdated(struct host *host, const char *reason)
 {
-    enum stage stage = host->cycle.stage;
-    if (host->cycle.outdated || stage == STAGE_EMPTY || stage == STAGE_CLOSED)
+    enum stage stage = host->passes.stage;
+    if (host->passes.outdated || stage == STAGE_EMPTY || stage == STAGE_CLOSED)
         return;
     log_warn("loading the state again: %s", reason);
-    host->cycle.outdated = true;
-    cycle_wake(host);
+    host->passes.outdated = true;
+    passes_wake(host);
 }
 
 /* ---- What to do next ---- */
 
 static bool pass_is_due(const struct host *host)
 {
-    const struct cycle *cycle = &host->cycle;
-    if (cycle->writes.count)
+    const struct passes *passes = &host->passes;
+    if (passes->writes.count)
         return true;
     return !host->stopping &&
-           (cycle->just_loaded || hosting_has_news(&host->hosting) || cycle->requested ||
+           (passes->just_loaded || host->allocators.observed.count || passes->requested ||
             engine_next_due(host->engine) <= engine_now(host->engine));
 }
 
 /* While each turn of the loop brings more writes the pass waits, so that they share its planning
  * and its commit. A lone write waits for one turn, which does not sleep. */
-static bool is_gathering(struct cycle *cycle)
+static bool is_batching(struct passes *passes)
 {
-    bool grows = cycle->writes.count > cycle->gathered && cycle->gathering < GATHER_TURNS;
-    cycle->gathering = grows ? cycle->gathering + 1 : 0;
-    cycle->gathered = grows ? cycle->writes.count : 0;
+    bool grows = passes->writes.count > passes->batch_size && passes->batch_turns < BATCH_TURNS_MAX;
+    passes->batch_turns = grows ? passes->batch_turns + 1 : 0;
+    passes->batch_size = grows ? passes->writes.count : 0;
     return grows;
 }
 
@@ -329,88 +325,90 @@ static bool is_gathering(struct cycle *cycle)
 static void serve(struct host *host)
 {
     engine_set_time(host->engine, host_now_ms());
-    if (!host->cycle.just_loaded || host->stopping)
-        finish_jobs(&host->cycle.reads, NEVER, NULL);
-    if (!is_gathering(&host->cycle) && pass_is_due(host))
+    if (!host->passes.just_loaded || host->stopping)
+        finish_jobs(&host->passes.reads, NEVER, NULL);
+    if (!is_batching(&host->passes) && pass_is_due(host))
         begin_pass(host);
 }
 
-static bool store_is_busy(const struct cycle *cycle)
+static bool store_is_busy(const struct passes *passes)
 {
-    return cycle->stage == STAGE_LOADING || cycle->stage == STAGE_COMMITTING;
+    return passes->stage == STAGE_LOADING || passes->stage == STAGE_COMMITTING;
 }
 
+/* Does all that is due. Each step may lead to the stage that the next one needs. */
 static void advance(struct host *host)
 {
-    struct cycle *cycle = &host->cycle;
+    struct passes *passes = &host->passes;
     int64_t loop_ms = (int64_t)uv_now(host->loop);
-    if (cycle->outdated && !store_is_busy(cycle))
+    if (passes->outdated && !store_is_busy(passes))
         drop_state(host);
-    if (!store_is_busy(cycle) || (cycle->stage == STAGE_LOADING && host->store->standby))
+    if (!store_is_busy(passes) || (passes->stage == STAGE_LOADING && host->store->standby))
         reload_install(host);
-    if (cycle->stage == STAGE_EMPTY && loop_ms >= cycle->retry_ms && !host->stopping)
+    if (passes->stage == STAGE_EMPTY && loop_ms >= passes->retry_ms && !host->stopping)
         begin_load(host);
-    if (cycle->stage == STAGE_LISTING && !hosting_unlisted(&host->hosting))
+    if (passes->stage == STAGE_LISTING && !allocators_unlisted(&host->allocators))
         begin_serving(host);
-    if (cycle->stage == STAGE_IDLE)
+    if (passes->stage == STAGE_IDLE)
         serve(host);
-    turn_away(host, host->stopping ? NEVER : loop_ms - PATIENCE_MS);
+    refuse_if_not_ready(host, host->stopping ? NEVER : loop_ms - JOB_WAIT_MS);
 }
 
+/* How long to sleep until something is due; 0 if something is due now. */
 static int64_t sleep_ms(const struct host *host)
 {
-    const struct cycle *cycle = &host->cycle;
+    const struct passes *passes = &host->passes;
     int64_t ms = SLEEP_MAX_MS;
-    if (cycle->stage == STAGE_IDLE && (cycle->reads.count || pass_is_due(host)))
+    if (passes->stage == STAGE_IDLE && (passes->reads.count || pass_is_due(host)))
         return 0;
     if (host->stopping)
         return ms;
-    if (cycle->stage == STAGE_IDLE)
+    if (passes->stage == STAGE_IDLE)
         ms = engine_next_due(host->engine) - host_now_ms();
-    else if (cycle->stage == STAGE_EMPTY)
-        ms = cycle->retry_ms - (int64_t)uv_now(host->loop);
-    return ms < SLEEP_MIN_MS ? SLEEP_MIN_MS : ms < SLEEP_MAX_MS ? ms : SLEEP_MAX_MS;
+    else if (passes->stage == STAGE_EMPTY)
+        ms = passes->retry_ms - (int64_t)uv_now(host->loop);
+    return CLAMP(ms, SLEEP_MIN_MS, SLEEP_MAX_MS);
 }
 
 static void on_timer(uv_timer_t *timer)
 {
-    cycle_wake(timer->data);
+    passes_wake(timer->data);
 }
 
-static void on_soon(uv_idle_t *soon)
+static void on_wake(uv_idle_t *wake)
 {
-    struct host *host = soon->data;
-    struct cycle *cycle = &host->cycle;
-    uv_idle_stop(soon);
+    struct host *host = wake->data;
+    struct passes *passes = &host->passes;
+    uv_idle_stop(wake);
     advance(host);
-    bool is_quiet = !store_is_busy(cycle) && !cycle->reads.count && !cycle->writes.count;
+    bool is_quiet = !store_is_busy(passes) && !passes->reads.count && !passes->writes.count;
     if (is_quiet && host_close_if_stopped(host))
         return;
     int64_t ms = sleep_ms(host);
     if (ms == 0)
-        cycle_wake(host);
+        passes_wake(host);
     else
-        uv_timer_start(&cycle->timer, on_timer, (uint64_t)ms, 0);
+        uv_timer_start(&passes->timer, on_timer, (uint64_t)ms, 0);
 }
 
-void cycle_wake(struct host *host)
+void passes_wake(struct host *host)
 {
-    if (host->cycle.stage != STAGE_CLOSED)
-        uv_idle_start(&host->cycle.soon, on_soon);
+    if (host->passes.stage != STAGE_CLOSED)
+        uv_idle_start(&host->passes.wake, on_wake);
 }
 
-void cycle_start(struct host *host)
+void passes_start(struct host *host)
 {
-    uv_idle_init(host->loop, &host->cycle.soon);
-    uv_timer_init(host->loop, &host->cycle.timer);
-    host->cycle.soon.data = host->cycle.timer.data = host;
-    cycle_wake(host);
+    uv_idle_init(host->loop, &host->passes.wake);
+    uv_timer_init(host->loop, &host->passes.timer);
+    host->passes.wake.data = host->passes.timer.data = host;
+    passes_wake(host);
 }
 
-void cycle_close(struct host *host)
+void passes_close(struct host *host)
 {
     drop_state(host);
-    host->cycle.stage = STAGE_CLOSED;
-    uv_close((uv_handle_t *)&host->cycle.soon, NULL);
-    uv_close((uv_handle_t *)&host->cycle.timer, NULL);
+    host->passes.stage = STAGE_CLOSED;
+    uv_close((uv_handle_t *)&host->passes.wake, NULL);
+    uv_close((uv_handle_t *)&host->passes.timer, NULL);
 }

@@ -1,128 +1,211 @@
-/* Registering an app, from whichever source: who may, with which allocator, and what may change. */
-#include "base/text.h"
-#include "codec/request.h"
+/* Registering an app, from whichever source: who owns it, which allocator it gets, and what
+ * registering again may change. The engine checks the rest, in engine/register.c. */
 #include "host/internal.h"
 
-static bool read_owner(const struct fields *fields, const struct caller *caller,
-                       const struct tenant_settings *tenant, struct app *app)
-{
-    const char *user = "";
-    if (!field_text(fields, "user", USER_SIZE - 1, &user))
-        return false;
-    if (*user && !text_equal(user, caller->user) && tenant && !tenant->may_set_user)
-        return field_fail(fields, "user", ERROR_FORBIDDEN,
-                          "tenant %s may not name a user: leave it out, or ask for may_set_user",
-                          tenant->name);
-    return (text_set(&app->user, *user ? user : caller->user) &&
-            text_set(&app->tenant, caller->tenant)) ||
-           fail_memory(fields->error);
-}
+/* ---- The allocator ---- */
 
-static struct allocator *find_allocator(const struct host *host, const struct fields *fields,
-                                        struct app *app)
+/* The only allocator; else the one that leaves launching to the driver. Of several such it is the
+ * one that is named after its type, so that adding another does not move anybody's apps. */
+static const char *default_allocator(const struct config *config)
 {
-    const struct settings *settings = &host->setup.config->settings;
-    const char *name = settings->allocator_count == 1 ? settings->allocators[0].name : "external";
-    if (!field_text(fields, "allocator", NAME_SIZE_MAX, &name))
-        return NULL;
-    struct allocator *allocator = hosting_find(&host->hosting, name);
-    if (allocator)
-        return text_set(&app->allocator, name) || fail_memory(fields->error) ? allocator : NULL;
-    char known[256] = "";
-    for (size_t i = 0; i < settings->allocator_count; i++)
-        text_format(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
-                    settings->allocators[i].name);
-    field_error(fields, "allocator", ERROR_UNSUPPORTED,
-                "\"%s\" is not in the server's config, which has %s", name, known);
-    return NULL;
-}
-
-static bool read_app(const struct host *host, const struct caller *caller,
-                     const struct fields *fields, struct app *app)
-{
-    const struct tenant_settings *tenant = NULL;
-    if (caller->role == ROLE_TENANT &&
-        !(tenant = settings_tenant(&host->setup.config->settings, caller->tenant)))
-        return fail(fields->error, ERROR_FORBIDDEN, "tenant %s is not in the config",
-                    caller->tenant);
-    struct allocator *allocator = find_allocator(host, fields, app);
-    const struct preparation preparation = {app, tenant, field_value(fields, "driver"),
-                                            field_value(fields, "profiles")};
-    struct fields unread;
-    return allocator && read_owner(fields, caller, tenant, app) && description_read(fields, app) &&
-           fields_enter(fields, "driver", NULL, &unread) &&
-           allocator->type->prepare(allocator, &preparation, fields->error);
-}
-
-/* A detached app that its allocator has prepared. The body may also have the key `extra`. */
-static struct app *registration_read(const struct host *host, const struct caller *caller,
-                                     const char *id, const json_t *body, const char *extra,
-                                     struct error *error)
-{
-    struct fields fields;
-    if (!text_is_dns_label(id)) {
-        error_set(error, ERROR_INVALID,
-                  "app id \"%.80s\" must be up to 63 lower-case letters, digits and inner hyphens",
-                  id);
-        return NULL;
+    if (config->allocator_count == 1)
+        return config->allocators[0].name;
+    const char *found = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < config->allocator_count; i++) {
+        const struct allocator_config *allocator = &config->allocators[i];
+        if (allocator->type->can.launches)
+            continue;
+        if (text_equal(allocator->name, allocator->type->name))
+            return allocator->name;
+        found = allocator->name;
+        count++;
     }
-    if (!fields_open(&fields, body, "",
-                     KEYS("name", "user", "allocator", "queue", "labels", "priority", "namespace",
-                          "features", "profiles", "driver", extra),
-                     error))
-        return NULL;
-    struct app *app = app_create(id);
-    const struct store_type *store = host->store->type;
-    if ((app ? read_app(host, caller, &fields, app) : fail_memory(error)) &&
-        (!store->check || store->check(app, engine_app(host->engine, id), error)))
-        return app;
-    app_destroy(app);
-    return NULL;
+    return count == 1 ? found : NULL;
 }
+
+static bool read_allocator(const struct config *config, const struct fields *fields,
+                           struct app *app)
+{
+    const char *name = default_allocator(config);
+    if (!field_text(fields, "allocator", NAME_SIZE_MAX, &name))
+        return false;
+    text_set(&app->allocator, name);
+    if (config_allocator(config, name))
+        return true;
+    g_autoptr(GString) known = g_string_new("");
+    for (size_t i = 0; i < config->allocator_count; i++)
+        g_string_append_printf(known, "%s%s", i ? ", " : "", config->allocators[i].name);
+    if (!name)
+        return field_fail(fields, "allocator", ERROR_UNSUPPORTED,
+                          "this server has no default, so name one of %s", known->str);
+    return field_fail(fields, "allocator", ERROR_UNSUPPORTED,
+                      "\"%s\" is not in the server's config, which has %s", name, known->str);
+}
+
+/* ---- Registering again ----
+ *
+ * A driver sends its whole registration again when it retries, and when it adds a profile. By then
+ * an upgrade or a reload may have changed what the allocator allows or fills in. That applies to
+ * new profiles only: one that is sent as before stays as it is stored. */
 
 /* JSON texts that differ only in the order of their keys are the same. */
 static bool is_same_json(const char *a, const char *b)
 {
-    if (text_equal(a, b))
-        return true;
-    json_auto_t *first = json_loads(a, 0, NULL);
-    json_auto_t *second = json_loads(b, 0, NULL);
-    return json_equal(first, second);
+    json_auto_t *first = json_loads(text_or_empty(a), 0, NULL);
+    json_auto_t *second = json_loads(text_or_empty(b), 0, NULL);
+    return text_equal(a, b) || json_equal(first, second);
 }
 
-/* What only the allocator can read. The engine compares the rest. */
-static bool check_unchanged(const struct app *known, const struct app *again, struct error *error)
+/* Whether `old` can have been made from these resources and launch values. An allocator stores them
+ * as given, except that it turns sizes into numbers and fills in those that are missing. */
+static bool is_stored_as(const struct amounts *resources, json_t *launch, const struct profile *old)
 {
-    if (!text_equal(known->tenant, again->tenant) || app_has_ended(known))
-        return true; /* the engine refuses these, and tells nothing about the known app */
-    if (!is_same_json(known->driver, again->driver))
-        return fail(error, ERROR_CONFLICT, "driver cannot change: give a new driver a new app id");
-    app_each_profile (profile, again) {
-        const struct profile *old = app_profile(known, profile->id);
-        if (old && old->launch && !is_same_json(old->launch, profile->launch))
-            return fail(error, ERROR_CONFLICT,
-                        "profiles.%s.%s cannot change: give a new profile a new id", profile->id,
-                        known->namespace ? "template" : "launch");
+    for (size_t i = 0; i < resources->count; i++) {
+        const struct amount *given = &resources->items[i];
+        if (given->value && given->value != amounts_get(&old->resources, given->name, 0))
+            return false;
+    }
+    json_auto_t *stored = json_loads(text_or_empty(old->launch), 0, NULL);
+    const char *key;
+    json_t *value;
+    struct error ignored;
+    json_object_foreach (launch, key, value)
+        if (!json_is_null(value) && !json_object_get(stored, key))
+            return false;
+    json_object_foreach (stored, key, value) {
+        int64_t size = json_integer_value(value);
+        if (!json_is_integer(value) && !json_equal(value, json_object_get(launch, key)))
+            return false;
+        if (json_is_integer(value) &&
+            (!field_quantity(&(struct fields){launch, &ignored, ""}, key, "memory", &size) ||
+             size != json_integer_value(value)))
+            return false;
+    }
+    return stored;
+}
+
+/* Has the allocator prepare the app as if it had only this profile, or with NULL none. */
+static bool prepare_only(struct allocator *allocator, const struct preparation *preparation,
+                         struct profile *profile, struct error *error)
+{
+    struct app *app = preparation->app;
+    struct profile **all = app->profiles, *only[] = {profile, NULL};
+    size_t count = app->profile_count;
+    app->profiles = only;
+    app->profile_count = profile ? 1 : 0;
+    bool ok = allocator->type->prepare(allocator, preparation, error);
+    app->profiles = all;
+    app->profile_count = count;
+    return ok;
+}
+
+static bool prepare_known_profile(struct allocator *allocator,
+                                  const struct preparation *preparation, struct profile *profile,
+                                  const struct profile *old, struct error *error)
+{
+    json_t *given = json_object_get(preparation->profiles, profile->id);
+    json_t *launch = json_object_get(given, "launch");
+    bool is_as_before = amounts_equal(&profile->resources, &old->resources);
+    if (!prepare_only(allocator, preparation, profile, error)) {
+        /* Today's rules refuse it. That does not matter if it was accepted under earlier ones. */
+        is_as_before = is_stored_as(&profile->resources, launch, old);
+        if (!is_as_before)
+            return false;
+    } else if (old->launch && !is_same_json(old->launch, profile->launch)) {
+        return fail(error, ERROR_CONFLICT,
+                    "profiles.%s.%s cannot change: give a new profile a new id", profile->id,
+                    json_is_object(launch) ? "launch" : "template");
+    }
+    if (is_as_before) { /* the engine compares the resources next */
+        amounts_clear(&profile->resources);
+        for (size_t i = 0; i < old->resources.count; i++)
+            amounts_set(&profile->resources, old->resources.items[i].name,
+                        old->resources.items[i].value);
     }
     return true;
+}
+
+/* `known` is the app that stands under the same id, or NULL. */
+static bool prepare(struct allocator *allocator, const struct preparation *preparation,
+                    const struct app *known, struct error *error)
+{
+    /* The engine refuses an id that is finished, or is another tenant's or allocator's. Comparing
+     * first would let a stranger test guesses at the known app's secrets. */
+    struct app *app = preparation->app;
+    if (!known || app_state(known) == APP_FINISHED || !text_equal(known->tenant, app->tenant) ||
+        !text_equal(known->allocator, app->allocator))
+        return allocator->type->prepare(allocator, preparation, error);
+
+    if (!prepare_only(allocator, preparation, NULL, error))
+        return false;
+    if (!is_same_json(known->driver, app->driver))
+        return fail(error, ERROR_CONFLICT, "driver cannot change: give a new driver a new app id");
+    app_each_profile (profile, app) {
+        const struct profile *old = app_profile(known, profile->id);
+        bool ok = old ? prepare_known_profile(allocator, preparation, profile, old, error)
+                      : prepare_only(allocator, preparation, profile, error);
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+/* ---- Reading a registration ---- */
+
+/* Fills in a detached app. The body may also have the key `extra`. */
+static bool read_app(const struct host *host, const struct caller *caller, const json_t *body,
+                     const char *extra, const struct app *known, struct app *app,
+                     struct error *error)
+{
+    struct fields fields, driver;
+    if (!fields_open(&fields, body, "",
+                     KEYS("name", "user", "allocator", "queue", "labels", "priority", "namespace",
+                          "features", "profiles", "driver", extra),
+                     error))
+        return false;
+    const struct tenant_settings *tenant = settings_tenant(&host->config->settings, caller->tenant);
+    if (caller->role == ROLE_TENANT && !tenant)
+        return fail(error, ERROR_FORBIDDEN, "tenant %s is not in the config", caller->tenant);
+
+    const char *user = "";
+    if (!read_allocator(host->config, &fields, app) ||
+        !field_text(&fields, "user", USER_SIZE - 1, &user))
+        return false;
+    if (*user && !text_equal(user, caller->user) && tenant && !tenant->may_set_user)
+        return field_fail(&fields, "user", ERROR_FORBIDDEN,
+                          "tenant %s may not name a user: leave it out, or ask for may_set_user",
+                          tenant->name);
+    text_set(&app->user, *user ? user : caller->user);
+    text_set(&app->tenant, caller->tenant);
+
+    const struct store_type *store = host->store->type;
+    const struct preparation preparation = {app, tenant, field_value(&fields, "driver"),
+                                            field_value(&fields, "profiles")};
+    return description_read(&fields, app) && fields_enter(&fields, "driver", NULL, &driver) &&
+           prepare(allocators_find(&host->allocators, app->allocator), &preparation, known,
+                   error) &&
+           (!store->check || store->check(app, known, error));
 }
 
 struct app *host_register(struct host *host, const struct caller *caller,
                           const struct app_spec *spec, struct error *error)
 {
-    struct app *app = registration_read(host, caller, spec->id, spec->body, NULL, error);
-    if (!app)
-        return NULL;
-    const struct app *known = engine_app(host->engine, spec->id);
-    if (known && !check_unchanged(known, app, error)) {
-        app_destroy(app);
+    if (!text_is_dns_label(spec->id)) {
+        error_set(error, ERROR_INVALID,
+                  "app id \"%.80s\" must be up to 63 lower-case letters, digits and inner hyphens",
+                  spec->id);
         return NULL;
     }
+    struct app *app = app_create(spec->id);
     app->unattended = spec->unattended;
-    return engine_register(host->engine, app, error);
+    if (read_app(host, caller, spec->body, NULL, engine_app(host->engine, spec->id), app, error))
+        return engine_register(host->engine, app, error);
+    app_destroy(app);
+    return NULL;
 }
 
-static bool set_demand(struct app *app, const json_t *value, struct error *error)
+static bool read_demand(struct app *app, const json_t *value, struct error *error)
 {
     struct demand demand;
     if (!value || json_is_null(value))
@@ -135,8 +218,10 @@ static bool set_demand(struct app *app, const json_t *value, struct error *error
         if (!profile)
             return fail(error, ERROR_INVALID, "demand.executors: \"%s\" is not among the profiles",
                         demand.counts[i].profile);
-        *(demand.source == SOURCE_EXPLICIT ? &profile->explicit : &profile->inferred) =
-            demand.counts[i].count;
+        if (demand.source == SOURCE_EXPLICIT)
+            profile->explicit = demand.counts[i].count;
+        else
+            profile->inferred = demand.counts[i].count;
     }
     return true;
 }
@@ -144,8 +229,9 @@ static bool set_demand(struct app *app, const json_t *value, struct error *error
 struct app *host_evaluate(struct host *host, const struct caller *caller, const json_t *body,
                           struct error *error)
 {
-    struct app *app = registration_read(host, caller, "evaluation", body, "demand", error);
-    if (app && set_demand(app, json_object_get(body, "demand"), error) &&
+    struct app *app = app_create("evaluation");
+    if (read_app(host, caller, body, "demand", NULL, app, error) &&
+        read_demand(app, json_object_get(body, "demand"), error) &&
         engine_evaluate(host->engine, app, error))
         return app;
     app_destroy(app);

@@ -1,12 +1,46 @@
-/* Hot reload: on request and when a file changes, a new setup is loaded off the loop, and then
- * replaces the old one whole or not at all. The keyring is renewed even when that fails. */
+/* Loading the config and its policies: at the start, on request, and when a file changes.
+ *
+ * A reload runs off the loop, and then replaces the old config, policies and keyring together or
+ * not at all. Even when it fails, the keyring of the config in force is read again. */
 #include "host/internal.h"
 
-#include "base/text.h"
+enum { POLL_EVERY_MS = 400, LOAD_TRIES = 3 };
 
-enum { LOOK_EVERY_MS = 400 };
+/* ---- On the worker ---- */
 
-static const char *fixed_key_changed(const struct config *from, const struct config *to)
+static void drop_loaded(struct reload *reload)
+{
+    g_clear_pointer(&reload->policies, chain_destroy);
+    g_clear_pointer(&reload->config, config_free);
+    g_clear_pointer(&reload->keyring, keyring_free);
+}
+
+/* The files' stamp must be taken before they are read, but only reading them tells which files they
+ * are. So this loads until the stamp is the same before and after. That also keeps a mix of old and
+ * new files from going live. */
+static bool load_files(struct reload *reload, const struct host_options *options)
+{
+    struct watched *watched = &reload->watched;
+    for (int try = 0; try < LOAD_TRIES; try++) {
+        struct names files = {0};
+        drop_loaded(reload);
+        watched->stamp = files_stamp(&watched->files);
+        reload->config = options->load_config(options->context, &files, &reload->error);
+        if (reload->config)
+            reload->policies = chain_load(reload->config->policies, reload->config->policy_count,
+                                          &files, &reload->error);
+        if (files.count) {
+            names_clear(&watched->files);
+            watched->files = files;
+        }
+        if (files_stamp(&watched->files) == watched->stamp)
+            break;
+    }
+    return reload->policies;
+}
+
+/* The first setting that differs and that only a restart can change, or NULL. */
+static const char *needs_restart(const struct config *from, const struct config *to)
 {
     if (!text_equal(from->listen.host, to->listen.host) || from->listen.port != to->listen.port)
         return "listen";
@@ -14,196 +48,189 @@ static const char *fixed_key_changed(const struct config *from, const struct con
         return "state_dir";
     if (!from->cert_file != !to->cert_file)
         return "whether there is tls";
-    static const char *const keys[] = {"store", "kubernetes"};
-    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
-        const json_t *before = config_value(from, keys[i], NULL);
-        const json_t *after = config_value(to, keys[i], NULL);
+    for (const char *const *key = KEYS("store", "kubernetes"); *key; key++) {
+        const json_t *before = config_value(from, *key, NULL);
+        const json_t *after = config_value(to, *key, NULL);
         if ((before || after) && !json_equal(before, after))
-            return keys[i];
+            return *key;
     }
     return NULL;
 }
 
-/* The engine has the last word, since nothing can be taken back after it agrees. */
-static bool accept_config(struct host *host, const struct config *next, struct error *error)
-{
-    return hosting_can_change(host->setup.config, next, error) &&
-           (!host->engine || engine_configure(host->engine, &next->settings, error));
-}
-
-/* Takes over a keyring of the config in force. */
-static void swap_keyring(struct host *host, struct keyring *next)
-{
-    keyring_clear(&host->keyring);
-    host->keyring = *next;
-    *next = (struct keyring){0};
-    list_each (observer, &host->cycle.observers, struct observer, link)
-        if (observer->keyring_changed)
-            observer->keyring_changed(observer);
-}
-
-static void swap_setup(struct host *host, struct setup *next, struct keyring *keyring)
-{
-    struct setup old = host->setup;
-    host->setup = *next;
-    *next = (struct setup){0};
-    const struct config *config = host->setup.config;
-    chain_inherit(host->setup.chain, old.chain);
-    if (host->cycle.stage == STAGE_IDLE) {
-        struct advisor advisor = chain_bind(host->setup.chain, host->engine);
-        engine_set_advisor(host->engine, &advisor);
-    }
-    hosting_change(&host->hosting, old.config, config);
-    log_configure(config->log_level, config->log_format);
-    swap_keyring(host, keyring);
-    list_each (observer, &host->cycle.observers, struct observer, link)
-        if (observer->reloaded)
-            observer->reloaded(observer, old.config);
-    setup_clear(&old);
-}
-
-static void answer_jobs(struct host *host, const struct error *failure)
-{
-    for (struct link *link; (link = list_shift(&host->reload.served));) {
-        struct job *job = container_of(link, struct job, waiting);
-        struct error error;
-        if (failure)
-            error_set(&error, ERROR_UNSUPPORTED, "%s", failure->message);
-        if (failure || !host_submit(host, job, &error))
-            job->finish(job, &error);
-    }
-}
-
-static void clear_next(struct reload *reload)
-{
-    setup_clear(&reload->next);
-    keyring_clear(&reload->next_keyring);
-}
-
-static bool load_next(struct host *host, struct error *error)
+static bool load_next(struct host *host)
 {
     struct reload *reload = &host->reload;
-    if (!setup_load(&reload->next, &host->options, &reload->watched, error))
+    if (!load_files(reload, &host->options))
         return false;
-    const char *key = fixed_key_changed(host->setup.config, reload->next.config);
+    const char *key = needs_restart(host->config, reload->config);
     if (key)
-        return fail(error, ERROR_CONFLICT, "changing %s needs a restart", key);
-    return keyring_load(&reload->next_keyring, reload->next.config, error);
+        return fail(&reload->error, ERROR_CONFLICT, "changing %s needs a restart", key);
+    reload->keyring = keyring_load(reload->config, NULL, &reload->error);
+    return reload->keyring;
 }
 
-/* A changed file is read once it has stood still for one look, so that an editor can finish. */
+/* A changed file is read once it has stayed the same for one poll, so that an editor can finish. */
 static bool has_changed(const struct watched *watched, uint64_t *last_stamp)
 {
     uint64_t stamp = files_stamp(&watched->files);
-    bool stood_still = stamp == *last_stamp;
+    bool is_stable = stamp == *last_stamp;
     *last_stamp = stamp;
-    return stamp != watched->stamp && stood_still;
+    return stamp != watched->stamp && is_stable;
 }
 
-static void look_in_worker(uv_work_t *work)
+static void poll_in_worker(uv_work_t *work)
 {
     struct host *host = work->data;
     struct reload *reload = &host->reload;
-    const struct watched *keyring_files = &host->keyring.watched;
-    reload->loads |= has_changed(&reload->watched, &reload->last_stamp);
-    reload->loads |= has_changed(keyring_files, &reload->last_keyring_stamp);
-    reload->renews = reload->loads && reload->last_keyring_stamp != keyring_files->stamp &&
-                     keyring_renew(&reload->renewed, host->setup.config, &host->keyring);
-    if (!reload->loads)
-        return;
-    clear_next(reload);
-    if (!load_next(host, &reload->next_error))
-        clear_next(reload);
+    const struct keyring *keyring = host->keyring;
+    struct error logged;
+    reload->should_load |= has_changed(&reload->watched, &reload->last_stamp);
+    reload->should_load |= has_changed(&keyring->watched, &reload->last_keyring_stamp);
+    bool keyring_is_stale = reload->last_keyring_stamp != keyring->watched.stamp;
+    if ((reload->should_load && keyring_is_stale) || keyring_is_due(keyring))
+        reload->renewed = keyring_load(host->config, keyring, &logged);
+    if (reload->should_load && !load_next(host))
+        drop_loaded(reload);
 }
 
-static void look(struct host *host);
+/* ---- On the loop ---- */
 
-static void looked(uv_work_t *work, int status)
+static void install_keyring(struct host *host, struct keyring **next)
 {
-    (void)status; /* it is never cancelled */
+    keyring_free(host->keyring);
+    host->keyring = g_steal_pointer(next);
+    each_observer (observer, host, keyring_changed)
+        observer->keyring_changed(observer);
+}
+
+static void start_poll(struct host *host);
+
+static void on_polled(uv_work_t *work, G_GNUC_UNUSED int status)
+{
     struct host *host = work->data;
     struct reload *reload = &host->reload;
     if (reload->step == RELOAD_CLOSED)
         return;
     reload->step = RELOAD_IDLE;
-    if (reload->renews)
-        swap_keyring(host, &reload->renewed);
-    reload->loaded |= reload->loads;
+    if (reload->renewed)
+        install_keyring(host, &reload->renewed);
+    reload->loaded |= reload->should_load;
     if (reload->loaded)
-        cycle_wake(host);
-    else if (reload->wanted)
-        look(host);
+        passes_wake(host);
+    else if (reload->requested)
+        start_poll(host);
 }
 
-static void look(struct host *host)
+static void start_poll(struct host *host)
 {
     struct reload *reload = &host->reload;
-    if (reload->step != RELOAD_IDLE || !host->setup.config)
+    if (reload->step != RELOAD_IDLE || !host->keyring)
         return;
     while (reload->waiting.first)
         list_append(&reload->served, reload->waiting.first);
     reload->step = RELOAD_WORKING;
-    reload->loads = reload->wanted;
-    reload->wanted = false;
-    uv_queue_work(host->loop, &reload->work, look_in_worker, looked);
+    reload->should_load = reload->requested;
+    reload->requested = false;
+    uv_queue_work(host->loop, &reload->work, poll_in_worker, on_polled);
+}
+
+static bool install_config(struct host *host)
+{
+    struct reload *reload = &host->reload;
+    if (!reload->config || !allocators_check_reload(host->config, reload->config, &reload->error))
+        return false;
+    /* The engine is asked last, because its consent cannot be taken back. */
+    if (host->engine && !engine_configure(host->engine, &reload->config->settings, &reload->error))
+        return false;
+
+    struct config *old_config = host->config;
+    struct chain *old_policies = host->policies;
+    host->config = g_steal_pointer(&reload->config);
+    host->policies = g_steal_pointer(&reload->policies);
+    chain_inherit(host->policies, old_policies);
+    if (host->passes.stage == STAGE_IDLE) {
+        struct advisor advisor = chain_bind(host->policies, host->engine);
+        engine_set_advisor(host->engine, &advisor);
+    }
+    allocators_reload(&host->allocators, old_config, host->config);
+    log_configure(host->config->log_level, host->config->log_format);
+    install_keyring(host, &reload->keyring);
+    each_observer (observer, host, reloaded)
+        observer->reloaded(observer, old_config);
+    chain_destroy(old_policies);
+    config_free(old_config);
+    return true;
 }
 
 void reload_install(struct host *host)
 {
     struct reload *reload = &host->reload;
+    struct host_stats *stats = &host->stats;
     if (!reload->loaded || reload->step != RELOAD_IDLE)
         return;
-    bool ok = reload->next.config && accept_config(host, reload->next.config, &reload->next_error);
-    host->stats.last_reload_ms = host_now_ms();
+    stats->last_reload_ms = host_now_ms();
+    bool ok = install_config(host);
     if (ok) {
-        swap_setup(host, &reload->next, &reload->next_keyring);
-        host->stats.loaded_ms = host->stats.last_reload_ms;
-        host->stats.reload_error = (struct error){0};
-        host->stats.reloads++;
-        log_info("reloaded the config and %zu policies", chain_count(host->setup.chain));
+        stats->loaded_ms = stats->last_reload_ms;
+        stats->reload_error = (struct error){0};
+        stats->reloads++;
+        log_info("reloaded the config and %zu policies", chain_count(host->policies));
     } else {
-        clear_next(reload);
-        host->stats.reload_error = reload->next_error;
-        host->stats.failed_reloads++;
+        drop_loaded(reload);
+        stats->reload_error = reload->error;
+        stats->failed_reloads++;
         log_error("the reload failed, and the old config and policies stay: %s",
-                  host->stats.reload_error.message);
+                  reload->error.message);
     }
-    answer_jobs(host, ok ? NULL : &host->stats.reload_error);
+    for (struct link *link; (link = list_shift(&reload->served));) {
+        struct job *job = container_of(link, struct job, waiting);
+        struct error error = stats->reload_error;
+        error.kind = ERROR_UNSUPPORTED;
+        if (!ok || !host_submit(host, job, &error))
+            job->finish(job, &error);
+    }
     reload->loaded = false;
-    if (reload->wanted)
-        look(host);
+    if (reload->requested)
+        start_poll(host);
 }
 
 void host_reload(struct host *host, struct job *job)
 {
     if (job)
         list_append(&host->reload.waiting, &job->waiting);
-    host->reload.wanted = true;
-    look(host);
+    host->reload.requested = true;
+    start_poll(host);
 }
 
 static void on_timer(uv_timer_t *timer)
 {
-    look(timer->data);
+    start_poll(timer->data);
 }
 
-void reload_start(struct host *host)
+bool reload_start(struct host *host, struct error *error)
 {
     struct reload *reload = &host->reload;
     reload->timer.data = reload->work.data = host;
     uv_timer_init(host->loop, &reload->timer);
-    uv_timer_start(&reload->timer, on_timer, LOOK_EVERY_MS, LOOK_EVERY_MS);
+    uv_timer_start(&reload->timer, on_timer, POLL_EVERY_MS, POLL_EVERY_MS);
+    if (!load_files(reload, &host->options)) {
+        *error = reload->error;
+        return false;
+    }
+    host->config = g_steal_pointer(&reload->config);
+    host->policies = g_steal_pointer(&reload->policies);
+    return true;
 }
 
-void reload_close(struct host *host)
+void reload_close(struct reload *reload)
 {
-    host->reload.step = RELOAD_CLOSED;
-    uv_close((uv_handle_t *)&host->reload.timer, NULL);
+    reload->step = RELOAD_CLOSED;
+    uv_close((uv_handle_t *)&reload->timer, NULL);
 }
 
 void reload_clear(struct reload *reload)
 {
-    clear_next(reload);
-    keyring_clear(&reload->renewed);
+    drop_loaded(reload);
+    keyring_free(reload->renewed);
     names_clear(&reload->watched.files);
 }

@@ -4,9 +4,8 @@
  * this file, so that every source checks them in the same way. */
 #pragma once
 
+#include "base/text.h" /* TRANSITIONAL: others may count on it */
 #include "host/caller.h"
-#include "host/events.h"
-#include "host/history.h"
 #include "host/host.h"
 
 struct source;
@@ -52,17 +51,12 @@ struct app *host_register(struct host *host, const struct caller *caller,
 struct app *host_evaluate(struct host *host, const struct caller *caller, const json_t *body,
                           struct error *error);
 
-/* ---- What a source may show ---- */
-
-struct journal *host_journal(struct host *host);
-const struct history *host_history(const struct host *host);
-
 /* The least time between two writes of inferred demand for one app; 0 for none. */
 int64_t host_demand_interval_ms(const struct host *host);
 
 /* ---- Leadership ---- */
 
-/* Where a standby sends its requests. The strings hold until the loop goes on. */
+/* Where a standby sends its requests. The strings last for this turn of the loop. */
 struct leader {
     const char *url; /* NULL while there is none */
     const char *key; /* as http_tls_pin() gives it */
@@ -71,5 +65,5 @@ struct leader {
 /* Whether another server leads, or this one waits to. */
 bool host_is_standby(const struct host *host);
 
-/* Ask before serving each request: a leader whose time is up stops inside this call. */
+/* Call it before serving each request: a leader whose lease has expired steps down inside it. */
 struct leader host_leader(struct host *host);

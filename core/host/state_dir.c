@@ -1,3 +1,4 @@
+/* Makes and locks the state folder. Two servers on one store would both launch each executor. */
 #include "host/state_dir.h"
 
 #include <errno.h>
@@ -11,8 +12,7 @@
 /* A record lock, since a forked executor does not inherit one, and it ends with the process. */
 static bool take_lock(struct state_dir *dir, struct error *error)
 {
-    char path[PATH_MAX];
-    text_format(path, sizeof path, "%s/lock", dir->path);
+    g_autofree char *path = g_build_filename(dir->path, "lock", NULL);
     dir->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (dir->lock < 0)
         return fail(error, ERROR_UNAVAILABLE, "cannot write %s: %s; choose another state_dir", path,
@@ -27,8 +27,8 @@ static bool take_lock(struct state_dir *dir, struct error *error)
                 (int)lock.l_pid, dir->path);
 }
 
-/* Others may pass through the folder, since a tenant's executors work below it. Each file in it
- * guards itself. */
+/* Other users may enter the folder, since a tenant's executors work below it. So each file in it
+ * has a strict mode of its own. */
 bool state_dir_open(struct state_dir *dir, const char *path, struct error *error)
 {
     if (strlen(path) >= sizeof dir->path)

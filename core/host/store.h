@@ -5,9 +5,6 @@
  * nobody else changes the engine, so the store may work on it from another thread. */
 #pragma once
 
-#include <jansson.h>
-#include <uv.h>
-
 #include "host/source.h"
 
 enum { INSTANCE_SIZE = 64 };
@@ -41,7 +38,7 @@ struct store_type {
      * `instance`. A standby ends this call only when it leads. */
     void (*load)(struct store *store, struct engine *engine);
 
-    /* Words the refusal to start on a lost store, with the ways out. */
+    /* Writes the error that refuses a start on a lost store, with the ways out. */
     void (*describe_loss)(const struct store *store, const struct loss *loss, struct error *error);
 
     /* Stores engine_changes(), which are not empty. */
@@ -52,7 +49,7 @@ struct store_type {
     bool (*check)(const struct app *app, const struct app *known, struct error *error);
 
     /* NULL for a store with no standbys. Asked before each request is served, so that a leader
-     * whose time is up can stop. */
+     * whose lease has expired can step down. */
     struct leader (*leader)(struct store *store);
 
     /* May be NULL. Makes the app's stored form the owner of one of its pods. */
@@ -72,7 +69,7 @@ struct store {
     int64_t demand_interval_ms;   /* the least between two writes of inferred demand for one app */
     bool standby; /* its load() waits for the lead, and leaves the engine alone meanwhile */
 
-    /* Where there is no store, a load makes one only if the server has set `may_create`. Otherwise
+    /* Where there is no store, a load makes one only if the host has set `may_create`. Otherwise
      * it fails and sets `is_missing`; also `sign` and `instance`, if it knows of an earlier one. */
     bool may_create, is_missing;
     char sign[200];

@@ -1,4 +1,5 @@
-/* The plug-ins of this program. A new one takes one line here. */
+/* The plug-ins of this program. A new one takes one line here: each list is expanded twice, once to
+ * declare its members and once to take their addresses. */
 #include "host/allocator.h"
 #include "host/quota.h"
 #include "host/store.h"

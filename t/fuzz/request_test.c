@@ -39,30 +39,29 @@ static struct visit {
 
 /* ---- The clients ---- */
 
-static void expand_short_form(struct bytes line, struct buffer *out)
+static void expand_short_form(struct bytes line, GString *out)
 {
     bytes_take(&line, '@');
     struct bytes token = bytes_take(&line, ' '), method = bytes_take(&line, ' ');
     struct bytes target = bytes_take(&line, ' ');
-    buffer_printf(out, "%.*s %.*s HTTP/1.1\r\n", (int)method.size, method.data, (int)target.size,
-                  target.data);
-    buffer_printf(out, "Authorization: Bearer %.*s\r\nContent-Length: %zu\r\n\r\n", (int)token.size,
-                  token.data, line.size);
-    buffer_append(out, line.data, line.size);
+    g_string_append_printf(out, "%.*s %.*s HTTP/1.1\r\n", (int)method.size, method.data,
+                           (int)target.size, target.data);
+    g_string_append_printf(out, "Authorization: Bearer %.*s\r\nContent-Length: %zu\r\n\r\n",
+                           (int)token.size, token.data, line.size);
+    g_string_append_len(out, line.data, (gssize)line.size);
 }
 
 static void send_lines(struct client *client, struct bytes lines)
 {
-    struct buffer out = {0};
+    g_autoptr(GString) out = g_string_new("");
     while (lines.size) {
         struct bytes line = bytes_take(&lines, '\n');
         if (line.size && line.data[0] == '@')
-            expand_short_form(line, &out);
+            expand_short_form(line, out);
         else
-            buffer_append(&out, line.data, (size_t)(lines.data - line.data));
+            g_string_append_len(out, line.data, lines.data - line.data);
     }
-    wire_send(client, (struct bytes){out.data, out.size});
-    buffer_clear(&out);
+    wire_send(client, (struct bytes){out->str, out->len});
 }
 
 /* Connections stay open to the end, so that long polls and streams hear of later writes. */
@@ -88,12 +87,12 @@ static void on_turn(uv_prepare_t *turn)
     size_t received_bytes = 0;
     for (size_t i = 0; i < visit.connected; i++)
         received_bytes += visit.clients[i].received.size;
-    bool is_idle = host->cycle.stage == STAGE_IDLE;
+    bool is_idle = host->passes.stage == STAGE_IDLE;
     visit.calm_turns = is_idle && received_bytes == visit.received_bytes ? visit.calm_turns + 1 : 0;
     visit.received_bytes = received_bytes;
     REQUIRE(!host->stopping && host->stats.store_errors == 0);
     if (is_idle)
-        cycle_wake(host); /* or the loop would sleep */
+        passes_wake(host); /* or the loop would sleep */
     if (visit.calm_turns == CALM_TURNS) {
         visit.calm_turns = 0;
         take_step(host);

@@ -1,4 +1,4 @@
-/* Preloaded into the server, this makes chosen allocations and syncs fail, its libraries' too.
+/* Preloaded into the server, this makes syncs fail on demand, SQLite's too.
  * A test steers it through the file that FAULTS_FILE names, which both have mapped. */
 #include <dlfcn.h>
 #include <errno.h>
@@ -7,13 +7,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 struct faults {
-    _Atomic int64_t allocations; /* counted only while last_failing is set */
-    _Atomic int64_t first_failing, last_failing;
     _Atomic int64_t syncs_fail, failed_syncs;
 };
 
@@ -34,43 +31,6 @@ __attribute__((constructor)) static void faults_map(void)
         abort();
     close(file);
     faults = shared;
-}
-
-static bool allocation_fails(void)
-{
-    if (!faults || !faults->last_failing)
-        return false;
-    int64_t number = ++faults->allocations;
-    if (number < faults->first_failing || number > faults->last_failing)
-        return false;
-    errno = ENOMEM;
-    return true;
-}
-
-void *malloc(size_t size)
-{
-    FIND_NEXT(malloc);
-    return allocation_fails() ? NULL : next(size);
-}
-
-void *calloc(size_t nmemb, size_t size)
-{
-    FIND_NEXT(calloc);
-    return allocation_fails() ? NULL : next(nmemb, size);
-}
-
-void *realloc(void *ptr, size_t size)
-{
-    FIND_NEXT(realloc);
-    return size && allocation_fails() ? NULL : next(ptr, size);
-}
-
-/* AddressSanitizer's own would not call malloc(). */
-char *strdup(const char *s)
-{
-    size_t size = strlen(s) + 1;
-    char *copy = malloc(size);
-    return copy ? memcpy(copy, s, size) : NULL;
 }
 
 static bool sync_fails(void)

@@ -1,4 +1,4 @@
-"""Too many requests, slow clients and no descriptors: quick refusals, and /healthz answers."""
+"""Too many requests, slow clients, no descriptors, little memory: refusals, and it stays up."""
 
 import contextlib
 import json
@@ -7,11 +7,11 @@ import resource
 import sqlite3
 from collections import Counter
 
-from support import LONG, connect, note, read_answer, request_bytes
+from support import LONG, SANITIZED, connect, note, read_answer, request_bytes
 
 from lib.executors import Site
 from lib.server import Server, counts
-from lib.tap import contains, equal, eventually, main, test, wait_for
+from lib.tap import Skip, contains, equal, eventually, main, test, wait_for
 
 ROUNDS = 20 if LONG else 1
 CLIENTS = 300
@@ -22,6 +22,13 @@ class Cramped(Server):
 
     def command(self):
         return ["prlimit", "--nofile=128", *super().command()]
+
+
+class Confined(Server):
+    """As under `ulimit -v`, with 2 GiB. An allocation beyond that would abort it."""
+
+    def command(self):
+        return ["prlimit", f"--as={2 << 30}", *super().command()]
 
 
 def send(server, stack, data):
@@ -126,6 +133,40 @@ def with_no_descriptor_left_it_serves_those_it_has_and_recovers():
             site.join("a", count)
             site.reload()
         equal((first.is_running(), site.launched("a")), (True, 2 * ROUNDS + 1))
+
+
+@test
+def each_bound_gives_its_error_before_memory_runs_out():
+    if SANITIZED:
+        raise Skip("the sanitizers need terabytes of address space")
+    eat = "local text = 'x' while true do text = text .. text end"
+    config = "policies = { { './greedy.lua', match = { user = 'greedy' } } }"
+    files = {"greedy.lua": f"return {{ scale = function() {eat} end }}"}
+    with Confined(config, files) as server:
+        server.expect_error("stopped at 16Mi of memory|the reload failed")
+        server.register("a", user="greedy")
+        equal(counts(server.demand("a", 1))["granted"], 0)
+        (policy,) = server.get("/v1/policies")["policies"]
+        contains(policy["last_error"], "stopped at 16Mi of memory")
+
+        with contextlib.ExitStack() as stack:
+            head = f"PUT /v1/facts/f HTTP/1.1\r\nContent-Length: {8 << 30}\r\n\r\n"
+            answer = read_answer(send(server, stack, head.encode() + bytes(1 << 16)))
+            equal((answer.status, json.loads(answer.body)["error"]["code"]), (413, "too_large"))
+        server.refused(400, "PUT", "/v1/facts/f", b"[" * (4 << 20), "nested more than 64 deep")
+
+        server.register("big", labels={f"l{n}": "x" * 4096 for n in range(256)})
+        ten_gigabytes = {"apps": ["big"] * 10000}
+        server.refused(503, "POST", "/v1/resume", ten_gigabytes, "would be over 256 MiB")
+
+        os.truncate(server.config_file, 8 << 30)
+        server.refused(422, "POST", "/v1/reload", saying="is over the limit of 4194304 bytes")
+        server.write("damper.lua", eat)
+        server.refused(422, "POST", "/v1/reload", saying="stopped at 64Mi of memory")
+        server.configure(config)
+        server.reload()
+        server.register("b")
+        equal(counts(server.demand("b", 1))["granted"], 1)
 
 
 main()

@@ -7,9 +7,7 @@ import mmap
 import os
 import socket
 import sys
-import threading
 import time
-from contextlib import contextmanager
 
 from lib.server import Answer, Server
 from lib.tap import BUILD, ROOT, equal, wait_for
@@ -92,10 +90,7 @@ def request_bytes(token, method, path, body=None):
 class Faults(ctypes.Structure):
     """struct faults of faults.c."""
 
-    _fields_ = [
-        (name, ctypes.c_int64)
-        for name in ("allocations", "first_failing", "last_failing", "syncs_fail", "failed_syncs")
-    ]
+    _fields_ = [("syncs_fail", ctypes.c_int64), ("failed_syncs", ctypes.c_int64)]
 
 
 class FaultyServer(Server):
@@ -111,17 +106,3 @@ class FaultyServer(Server):
             "FAULTS_FILE": str(path),
             "ASAN_OPTIONS": "verify_asan_link_order=0",
         }
-
-    @contextmanager
-    def failing_allocations(self, first, count):
-        """Afterwards `faults.allocations` says whether the first was reached."""
-        self.faults.allocations, self.faults.first_failing = 0, first
-        self.faults.last_failing = first + count - 1
-        # A server with no memory to accept a connection waits for some.
-        relief = threading.Timer(1, setattr, [self.faults, "last_failing", 0])
-        relief.start()
-        try:
-            yield
-        finally:
-            relief.cancel()
-            self.faults.last_failing = 0

@@ -1,14 +1,13 @@
-/* The routes of an app as a whole: register, demand, hold, finish, list and evaluate. */
-#include <string.h>
-
-#include "base/text.h"
+/* The routes of an app as a whole: register, demand, override, finish, history, evaluate and list.
+ * Most writes have no answer step of their own, since they answer with the app. */
 #include "codec/answer.h"
 #include "codec/request.h"
-#include "sources/http/call.h"
+#include "host/history.h"
+#include "sources/http/internal.h"
 
 enum { PAGE_DEFAULT = 100, PAGE_MAX = 1000, PAGE_SCAN_MAX = 20000 };
 
-bool answer_app(struct call *call, struct buffer *out, struct error *error)
+bool answer_app(struct api_call *call, GString *out, struct error *error)
 {
     const struct app *app = call_app(call, error);
     if (app)
@@ -16,14 +15,13 @@ bool answer_app(struct call *call, struct buffer *out, struct error *error)
     return app;
 }
 
-bool apply_register(struct call *call, struct engine *engine, struct error *error)
+bool apply_register(struct api_call *call, G_GNUC_UNUSED struct engine *engine, struct error *error)
 {
-    (void)engine;
     const struct app_spec spec = {.id = call->id, .body = call->body};
     return host_register(call->host, &call->caller, &spec, error);
 }
 
-bool apply_demand(struct call *call, struct engine *engine, struct error *error)
+bool apply_demand(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct demand demand = {.by = call->caller.user};
     struct app *app = call_app(call, error);
@@ -34,7 +32,7 @@ bool apply_demand(struct call *call, struct engine *engine, struct error *error)
     return true;
 }
 
-bool apply_override(struct call *call, struct engine *engine, struct error *error)
+bool apply_override(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct demand demand = {.by = call->caller.user};
     struct app *app = call_app(call, error);
@@ -42,7 +40,8 @@ bool apply_override(struct call *call, struct engine *engine, struct error *erro
            engine_demand(engine, app, &demand, error);
 }
 
-bool apply_automatic(struct call *call, struct engine *engine, struct error *error)
+/* Takes the override away, so that the driver's number applies again. */
+bool apply_automatic(struct api_call *call, struct engine *engine, struct error *error)
 {
     const struct demand demand = {.source = SOURCE_OVERRIDE,
                                   .clear_others = true,
@@ -53,7 +52,7 @@ bool apply_automatic(struct call *call, struct engine *engine, struct error *err
     return app && engine_demand(engine, app, &demand, error);
 }
 
-bool apply_finish(struct call *call, struct engine *engine, struct error *error)
+bool apply_finish(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct fields fields;
     char usual[USER_SIZE + 16];
@@ -66,12 +65,12 @@ bool apply_finish(struct call *call, struct engine *engine, struct error *error)
     return true;
 }
 
-bool answer_history(struct call *call, struct buffer *out, struct error *error)
+bool answer_history(struct api_call *call, GString *out, struct error *error)
 {
     size_t count;
     if (!call_app(call, error))
         return false;
-    const struct sample *samples = history_samples(host_history(call->api->host), call->id, &count);
+    const struct sample *samples = history_samples(host_history(call->host), call->id, &count);
     put_object(out, NULL);
     put_array(out, "samples");
     for (size_t i = 0; i < count; i++) {
@@ -87,9 +86,7 @@ bool answer_history(struct call *call, struct buffer *out, struct error *error)
     return true;
 }
 
-/* ---- Evaluating ---- */
-
-bool answer_evaluate(struct call *call, struct buffer *out, struct error *error)
+bool answer_evaluate(struct api_call *call, GString *out, struct error *error)
 {
     struct app *app = host_evaluate(call->host, &call->caller, call->body, error);
     if (!app)
@@ -100,25 +97,6 @@ bool answer_evaluate(struct call *call, struct buffer *out, struct error *error)
 }
 
 /* ---- Listing ---- */
-
-struct filter {
-    const struct call *call;
-    unsigned states; /* a bit for each; 0 for any */
-    const char *queue, *user, *name, *search;
-};
-
-static bool read_filter(const struct call *call, struct filter *filter, struct error *error)
-{
-    const struct http_request *request = call->request;
-    *filter = (struct filter){
-        .call = call,
-        .queue = http_request_query(request, "queue"),
-        .user = http_request_query(request, "user"),
-        .name = http_request_query(request, "name"),
-        .search = http_request_query(request, "search"),
-    };
-    return query_choices(call, "state", app_state_names, APP_STATES, &filter->states, error);
-}
 
 /* "team=ml", or "team" for any value. */
 static bool has_label(const struct app *app, const char *wanted)
@@ -144,36 +122,40 @@ static bool mentions(const struct app *app, const char *part)
     return false;
 }
 
-static bool passes(const struct filter *filter, const struct app *app)
+/* Whether the app passes each filter of the query. `states` has a bit for each; 0 for any. */
+static bool is_selected(const struct app *app, const struct http_request *request, unsigned states)
 {
-    const struct http_request *request = filter->call->request;
     for (size_t i = 0; i < request->query_count; i++)
         if (text_equal(request->query[i].name, "label") && !has_label(app, request->query[i].value))
             return false;
-    return (!filter->states || filter->states & 1U << app_state(app)) &&
-           (!filter->queue || queue_name_within(text_or_empty(app->queue), filter->queue)) &&
-           (!filter->user || text_equal(app->user, filter->user)) &&
-           (!filter->name || text_equal(app->name, filter->name)) &&
-           (!filter->search || mentions(app, filter->search));
+    const char *queue = http_request_query(request, "queue");
+    const char *user = http_request_query(request, "user");
+    const char *name = http_request_query(request, "name");
+    const char *search = http_request_query(request, "search");
+    return (!states || states & 1U << app_state(app)) &&
+           (!queue || queue_name_within(text_or_empty(app->queue), queue)) &&
+           (!user || text_equal(app->user, user)) && (!name || text_equal(app->name, name)) &&
+           (!search || mentions(app, search));
 }
 
-/* A page ends only at an app that the caller may see, since `next` names it. */
-bool answer_apps(struct call *call, struct buffer *out, struct error *error)
+/* A page is bounded in the apps that it shows, and in those that it looks at, so that a rare filter
+ * does not hold up the loop. It ends at an app that the caller may see, since `next` names it. */
+bool answer_apps(struct api_call *call, GString *out, struct error *error)
 {
     const struct engine *engine = host_engine(call->host);
-    struct filter filter;
+    unsigned states = 0;
     int64_t room = PAGE_DEFAULT, scans = PAGE_SCAN_MAX;
-    if (!read_filter(call, &filter, error) ||
+    if (!query_choices(call, "state", app_state_names, APP_STATES, &states, error) ||
         !query_integer(call, "limit", 1, PAGE_MAX, &room, error))
         return false;
     put_object(out, NULL);
     put_array(out, "apps");
     const struct app *last = NULL,
                      *app = engine_app_after(engine, http_request_query(call->request, "after"));
-    for (; app; app = engine_next_app(app)) {
+    for (; app && out->len < ANSWER_SIZE_MAX; app = engine_next_app(app)) {
         if (!caller_sees(&call->caller, app->tenant))
             continue;
-        bool wanted = passes(&filter, app);
+        bool wanted = is_selected(app, call->request, states);
         if (scans-- == 0 || (wanted && room-- == 0))
             break;
         if (wanted)

@@ -1,204 +1,143 @@
-/* GET /v1/events: the journal as server-sent events. A stream is only a place in the journal's
+/* GET /v1/events: the event log as server-sent events. A stream is only a position in the log's
  * ring, so a slow reader costs nothing, and is dropped once the ring has moved past it. */
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "base/text.h"
-#include "sources/http/call.h"
+#include "host/events.h"
+#include "sources/http/internal.h"
 
 enum { STREAMS_MAX = 1024, PIECE_BYTES = 64 << 10, HEARTBEAT_MS = 15000 };
 
-struct stream {
+struct event_stream {
     struct link link;
-    struct call *call;
+    struct api_call *call;
     const char *app; /* or NULL for all */
     int64_t next_id;
     bool follows;
     bool blocked; /* its reader has not made room for the last piece */
 };
 
-struct events {
-    struct observer observer;
-    struct list streams;
-    uv_timer_t heartbeat;
-};
-
 static void stream_destroy(void *context)
 {
-    struct stream *stream = context;
+    struct event_stream *stream = context;
     list_remove(&stream->link);
     call_destroy(stream->call);
     g_free(stream);
 }
 
-static void stream_end(struct stream *stream)
+static void stream_end(struct event_stream *stream)
 {
     http_stream_end(stream->call->request);
     stream_destroy(stream);
 }
 
-static void put_entry(struct buffer *out, const struct stream *stream, int64_t id)
+/* Whether its position is outside the ring: it is too far behind, or is another server's. */
+static bool has_gap(const struct event_stream *stream)
 {
-    const struct entry *entry = journal_entry(host_journal(stream->call->api->host), id);
-    const struct caller *caller = &stream->call->caller;
-    if (caller_sees(caller, entry->tenant) && (!stream->app || text_equal(stream->app, entry->app)))
-        buffer_printf(out, "id: %" PRId64 "\ndata: %s\n\n", id, entry->line);
+    struct event_ids ids = host_event_ids(stream->call->host);
+    return stream->next_id < ids.first || stream->next_id > ids.next;
 }
 
-static bool has_gap(const struct stream *stream)
+static void put_gap(GString *out, int64_t id)
 {
-    const struct journal *journal = host_journal(stream->call->api->host);
-    return stream->next_id < journal->first_id || stream->next_id > journal->next_id;
-}
-
-static void put_gap(struct buffer *out, int64_t id)
-{
-    buffer_printf(out, "id: %" PRId64 "\ndata: ", id);
+    g_string_append_printf(out, "id: %" PRId64 "\ndata: ", id);
     put_object(out, NULL);
     put_time(out, "time", host_now_ms());
     put_text(out, "kind", "gap");
     put_text(out, "reason", "some events are no longer kept: read the state again");
     end_object(out);
-    buffer_append_text(out, "\n\n");
+    g_string_append(out, "\n\n");
 }
 
-/* False for want of memory. */
-static bool send_piece(struct stream *stream)
+/* Sends the next events that the reader may see, or else marks the stream as blocked. */
+static void send_piece(struct event_stream *stream)
 {
-    const struct journal *journal = host_journal(stream->call->api->host);
-    struct buffer piece = {0};
+    const struct api_call *call = stream->call;
+    struct event_ids ids = host_event_ids(call->host);
+    g_autoptr(GString) piece = g_string_new("");
     int64_t id = stream->next_id;
     if (has_gap(stream)) {
-        id = journal->first_id;
-        put_gap(&piece, id - 1);
+        id = ids.first;
+        put_gap(piece, id - 1);
     }
-    for (; id < journal->next_id && piece.size < PIECE_BYTES; id++)
-        put_entry(&piece, stream, id);
-    bool ok = !piece.failed;
-    stream->blocked =
-        ok && piece.size && !http_stream_write(stream->call->request, piece.data, piece.size);
+    for (; id < ids.next && piece->len < PIECE_BYTES; id++) {
+        const struct event *event = host_event(call->host, id);
+        if (caller_sees(&call->caller, event->tenant) &&
+            (!stream->app || text_equal(stream->app, event->app)))
+            g_string_append_printf(piece, "id: %" PRId64 "\ndata: %s\n\n", id, event->line);
+    }
+    stream->blocked = piece->len && !http_stream_write(call->request, piece->str, piece->len);
     if (!stream->blocked)
         stream->next_id = id;
-    buffer_clear(&piece);
-    return ok;
 }
 
-static void stream_pump(struct stream *stream)
+static void stream_pump(struct event_stream *stream)
 {
     struct api *api = stream->call->api;
     bool left_behind = stream->blocked && has_gap(stream);
     api->dropped_readers += left_behind;
-    while (!stream->blocked && stream->next_id != host_journal(api->host)->next_id) {
-        if (!send_piece(stream)) {
-            http_stream_break(stream->call->request);
-            stream_destroy(stream);
-            return;
-        }
-    }
+    while (!stream->blocked && stream->next_id != host_event_ids(api->host).next)
+        send_piece(stream);
     if (left_behind || (!stream->follows && !stream->blocked))
         stream_end(stream);
 }
 
 static void on_drained(void *context)
 {
-    struct stream *stream = context;
+    struct event_stream *stream = context;
     stream->blocked = false;
     stream_pump(stream);
 }
 
-static void on_pass_stored(struct observer *observer)
+void streams_send(struct api *api)
 {
-    list_each (stream, &container_of(observer, struct events, observer)->streams, struct stream,
-               link)
+    list_each (stream, &api->streams, struct event_stream, link)
         stream_pump(stream);
 }
 
-/* A stream must not outlive the token that opened it. */
-static void on_keyring_changed(struct observer *observer)
+void streams_end_stale(struct api *api)
 {
-    list_each (stream, &container_of(observer, struct events, observer)->streams, struct stream,
-               link) {
-        if (!call_token_holds(stream->call))
+    list_each (stream, &api->streams, struct event_stream, link)
+        if (host_is_stopping(api->host) || !call_token_holds(stream->call))
             stream_end(stream);
-    }
 }
 
-/* Keeps proxies from closing a quiet stream. */
+/* An empty comment keeps proxies from closing a quiet stream. */
 static void on_heartbeat(uv_timer_t *timer)
 {
-    list_each (stream, &((struct events *)timer->data)->streams, struct stream, link)
+    list_each (stream, &((struct api *)timer->data)->streams, struct event_stream, link)
         http_stream_write(stream->call->request, ":\n\n", 3);
 }
 
-static bool read_stream(struct call *call, struct stream *stream, struct error *error)
+bool start_events(struct api_call *call, struct error *error)
 {
-    const struct journal *journal = host_journal(call->api->host);
+    static const struct http_field headers[] = {
+        {"Cache-Control", "no-store"}, {"X-Accel-Buffering", "no"}, {0}};
+    struct api *api = call->api;
+    if (api->streams.count >= STREAMS_MAX)
+        return fail(error, ERROR_BUSY, "%d readers follow the events already: try again later",
+                    STREAMS_MAX);
+    struct event_ids ids = host_event_ids(call->host);
     const char *follow = http_request_query(call->request, "follow");
     const char *last = http_request_header(call->request, "last-event-id");
-    int64_t after = journal->next_id - 1;
+    int64_t after = ids.next - 1;
     if (!query_integer(call, "after", 0, INT64_MAX - 1, &after, error) ||
         (last && *last && !parse_integer("Last-Event-ID", last, 0, INT64_MAX - 1, &after, error)))
         return false;
     if (follow && !text_equal(follow, "true") && !text_equal(follow, "false"))
         return fail(error, ERROR_INVALID, "follow: expected true or false, not \"%s\"", follow);
-    *stream = (struct stream){
-        .call = call,
-        .app = http_request_query(call->request, "app"),
-        .next_id = after ? after + 1 : journal->first_id,
-        .follows = !text_equal(follow, "false") && !host_is_stopping(call->host),
-    };
-    return true;
-}
 
-bool start_events(struct call *call, struct error *error)
-{
-    static const struct http_field headers[] = {
-        {"Cache-Control", "no-store"}, {"X-Accel-Buffering", "no"}, {0}};
-    struct list *streams = &call->api->events->streams;
-    if (streams->count >= STREAMS_MAX)
-        return fail(error, ERROR_BUSY, "%d readers follow the events already: try again later",
-                    STREAMS_MAX);
-    struct stream *stream = malloc(sizeof *stream);
-    if (!(stream ? read_stream(call, stream, error) : fail_memory(error))) {
-        g_free(stream);
-        return false;
-    }
-    list_append(streams, &stream->link);
+    struct event_stream *stream = g_new0(struct event_stream, 1);
+    stream->call = call;
+    stream->app = http_request_query(call->request, "app");
+    stream->next_id = after ? after + 1 : ids.first;
+    stream->follows = !text_equal(follow, "false") && !host_is_stopping(call->host);
+    list_append(&api->streams, &stream->link);
+    if (!uv_is_active((uv_handle_t *)&api->heartbeat_timer))
+        uv_timer_start(&api->heartbeat_timer, on_heartbeat, HEARTBEAT_MS, HEARTBEAT_MS);
     http_request_on_abandon(call->request, stream_destroy, stream);
     http_stream_start(call->request,
                       &(struct http_response){200, "text/event-stream", headers, ":\n\n", 3});
     http_stream_on_drain(call->request, on_drained);
     stream_pump(stream);
     return true;
-}
-
-struct events *events_create(struct host *host)
-{
-    struct events *events = calloc(1, sizeof *events);
-    if (!events)
-        return NULL;
-    events->observer =
-        (struct observer){.pass_stored = on_pass_stored, .keyring_changed = on_keyring_changed};
-    host_observe(host, &events->observer);
-    uv_timer_init(host_loop(host), &events->heartbeat);
-    events->heartbeat.data = events;
-    uv_timer_start(&events->heartbeat, on_heartbeat, HEARTBEAT_MS, HEARTBEAT_MS);
-    return events;
-}
-
-void events_stop(struct events *events)
-{
-    list_each (stream, &events->streams, struct stream, link)
-        stream_end(stream);
-}
-
-void events_close(struct events *events)
-{
-    list_remove(&events->observer.link);
-    uv_close((uv_handle_t *)&events->heartbeat, free_handle_data);
-}
-
-size_t events_count(const struct events *events)
-{
-    return events->streams.count;
 }

@@ -1,17 +1,15 @@
-/* The routes of an app's executors: report, release, list and resize. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/text.h"
+/* The routes of an app's executors: report, release, list and resize. The engine takes all the
+ * reports of one request, or none of them. */
 #include "codec/answer.h"
 #include "codec/request.h"
-#include "sources/http/call.h"
+#include "sources/http/internal.h"
 
 enum { HOST_SIZE_MAX = 255, ADDRESS_KINDS_MAX = 16, ADDRESSES_MAX = 64, ADDRESS_SIZE_MAX = 128 };
 
 #define REPORT_KEYS                                                                                \
     KEYS("id", "profile", "state", "idle", "pinned", "cached", "addresses", "memory_used", "host")
 
+/* The engine keeps the addresses of one kind as one string, with commas between. */
 static bool read_address_list(const struct fields *kinds, const char *kind, struct pairs *out)
 {
     json_t *list = NULL, *item;
@@ -30,7 +28,9 @@ static bool read_address_list(const struct fields *kinds, const char *kind, stru
                               ADDRESS_SIZE_MAX);
         end = stpcpy(stpcpy(end, index ? "," : ""), address);
     }
-    return end == joined || pairs_set(out, kind, joined) || fail_memory(kinds->error);
+    if (end != joined)
+        pairs_set(out, kind, joined);
+    return true;
 }
 
 static bool read_addresses(const struct fields *fields, struct pairs *out)
@@ -82,17 +82,18 @@ static bool send_reports(struct engine *engine, struct app *app, const struct re
     return ok;
 }
 
-bool apply_report(struct call *call, struct engine *engine, struct error *error)
+bool apply_report(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct fields fields;
     struct report report = {.id = call->executor};
     struct pairs addresses = {0};
     struct app *app = call_app(call, error);
-    bool ok = app && fields_open(&fields, call->body, "", REPORT_KEYS, error) &&
-              read_report(&fields, &report, &addresses) &&
-              (text_equal(report.id, call->executor) ||
-               field_fail(&fields, "id", ERROR_INVALID, "differs from the one in the path")) &&
-              send_reports(engine, app, &report, 1, false, error);
+    if (!app || !fields_open(&fields, call->body, "", REPORT_KEYS, error))
+        return false;
+    bool ok = read_report(&fields, &report, &addresses);
+    if (ok && !text_equal(report.id, call->executor))
+        ok = field_fail(&fields, "id", ERROR_INVALID, "differs from the one in the path");
+    ok = ok && send_reports(engine, app, &report, 1, false, error);
     pairs_clear(&addresses);
     return ok;
 }
@@ -100,22 +101,19 @@ bool apply_report(struct call *call, struct engine *engine, struct error *error)
 static bool read_reports(const struct fields *fields, size_t count, struct report *reports,
                          struct pairs *addresses)
 {
-    json_t *seen = json_object();
-    bool ok = seen || fail_memory(fields->error);
-    for (size_t i = 0; ok && i < count; i++) {
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < count; i++) {
         struct fields item;
-        ok = fields_enter_item(fields, "executors", i, REPORT_KEYS, &item) &&
-             field_required(&item, "id") && read_report(&item, &reports[i], &addresses[i]);
-        if (ok && json_object_get(seen, reports[i].id))
-            ok = field_fail(&item, "id", ERROR_INVALID, "%s is reported twice", reports[i].id);
-        if (ok && json_object_set(seen, reports[i].id, json_true()) != 0)
-            ok = fail_memory(fields->error);
+        if (!fields_enter_item(fields, "executors", i, REPORT_KEYS, &item) ||
+            !field_required(&item, "id") || !read_report(&item, &reports[i], &addresses[i]))
+            return false;
+        if (!g_hash_table_add(seen, (char *)reports[i].id))
+            return field_fail(&item, "id", ERROR_INVALID, "%s is reported twice", reports[i].id);
     }
-    json_decref(seen);
-    return ok;
+    return true;
 }
 
-bool apply_reports(struct call *call, struct engine *engine, struct error *error)
+bool apply_reports(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct fields fields;
     json_t *list = NULL;
@@ -127,19 +125,16 @@ bool apply_reports(struct call *call, struct engine *engine, struct error *error
         !field_boolean(&fields, "complete", &complete))
         return false;
     size_t count = json_array_size(list);
-    struct report *reports = calloc(count + 1, sizeof *reports);
-    struct pairs *addresses = calloc(count + 1, sizeof *addresses);
-    bool ok = ((reports && addresses) || fail_memory(error)) &&
-              read_reports(&fields, count, reports, addresses) &&
+    g_autofree struct report *reports = g_new0(struct report, count + 1);
+    g_autofree struct pairs *addresses = g_new0(struct pairs, count + 1);
+    bool ok = read_reports(&fields, count, reports, addresses) &&
               send_reports(engine, app, reports, count, complete, error);
-    for (size_t i = 0; addresses && i < count; i++)
+    for (size_t i = 0; i < count; i++)
         pairs_clear(&addresses[i]);
-    g_free(addresses);
-    g_free(reports);
     return ok;
 }
 
-bool apply_release(struct call *call, struct engine *engine, struct error *error)
+bool apply_release(struct api_call *call, struct engine *engine, struct error *error)
 {
     const struct report report = {.id = call->executor, .has_state = true, .state = EXECUTOR_GONE};
     struct app *app = call_app(call, error);
@@ -147,7 +142,7 @@ bool apply_release(struct call *call, struct engine *engine, struct error *error
            send_reports(engine, app, &report, 1, false, error);
 }
 
-bool apply_resize(struct call *call, struct engine *engine, struct error *error)
+bool apply_resize(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct fields fields;
     int64_t memory = 0;
@@ -161,7 +156,7 @@ bool apply_resize(struct call *call, struct engine *engine, struct error *error)
     return engine_resize(engine, executor, memory, call->caller.user, error);
 }
 
-bool answer_executors(struct call *call, struct buffer *out, struct error *error)
+bool answer_executors(struct api_call *call, GString *out, struct error *error)
 {
     unsigned states = 0;
     const struct app *app = call_app(call, error);
@@ -171,7 +166,7 @@ bool answer_executors(struct call *call, struct buffer *out, struct error *error
     put_object(out, NULL);
     put_array(out, "executors");
     app_each_executor (executor, app)
-        if (!states || states & 1U << executor->state)
+        if ((!states || states & 1U << executor->state) && out->len < ANSWER_SIZE_MAX)
             put_executor(out, executor, caller_sees_logs(&call->caller));
     end_array(out);
     end_object(out);

@@ -1,16 +1,17 @@
-/* GET /v1/apps/ID/explain: each step from requested to running, and what each policy says. */
+/* GET /v1/apps/ID/explain: each step from requested to running, and what each policy says. The
+ * engine and the policies work it out; this file writes it, and hides other tenants' apps. */
 #include "engine/explain.h"
-#include "base/text.h"
 #include "codec/answer.h"
-#include "sources/http/call.h"
+#include "sources/http/internal.h"
 
-static void put_steps(struct buffer *out, const struct explanation *explanation,
+static void put_steps(GString *out, const struct explanation *explanation,
                       const struct profile *profile, const struct caller *caller)
 {
     put_array(out, "steps");
     for (size_t i = 0; i < G_N_ELEMENTS(explanation->steps); i++) {
         const char *reason = explanation->steps[i].reason;
-        bool quotes_error = profile->last_error && text_ends_with(reason, profile->last_error);
+        bool quotes_error =
+            profile->last_error && g_str_has_suffix(text_or_empty(reason), profile->last_error);
         put_object(out, NULL);
         put_text(out, "name", explanation->steps[i].name);
         put_integer(out, "count", explanation->steps[i].count);
@@ -21,7 +22,7 @@ static void put_steps(struct buffer *out, const struct explanation *explanation,
     end_array(out);
 }
 
-static void put_limit(struct buffer *out, const struct explanation *explanation)
+static void put_limit(GString *out, const struct explanation *explanation)
 {
     if (!explanation->limit) {
         put_null(out, "limit");
@@ -35,7 +36,7 @@ static void put_limit(struct buffer *out, const struct explanation *explanation)
 }
 
 /* A tenant hears of another's app only by its queue. */
-static void put_unkillable(struct buffer *out, const struct explanation *explanation,
+static void put_unkillable(GString *out, const struct explanation *explanation,
                            const struct caller *caller)
 {
     put_array(out, "cannot_kill");
@@ -49,7 +50,7 @@ static void put_unkillable(struct buffer *out, const struct explanation *explana
     end_array(out);
 }
 
-static void put_explanation(struct buffer *out, const struct call *call,
+static void put_explanation(GString *out, const struct api_call *call,
                             const struct profile *profile)
 {
     struct explanation explanation;
@@ -80,7 +81,7 @@ static void put_opinion(void *out, const struct opinion *opinion)
     end_object(out);
 }
 
-bool answer_explain(struct call *call, struct buffer *out, struct error *error)
+bool answer_explain(struct api_call *call, GString *out, struct error *error)
 {
     const struct app *app = call_app(call, error);
     if (!app)

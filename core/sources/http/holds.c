@@ -1,12 +1,12 @@
-/* The routes that hold and resume apps. */
-#include "base/text.h"
+/* The routes that hold and resume apps. A hold has an owner, who alone can lift it: an admin acts
+ * as the operator unless it says otherwise, and a tenant as the driver. */
 #include "codec/answer.h"
 #include "codec/request.h"
-#include "sources/http/call.h"
+#include "sources/http/internal.h"
 
 enum { RESUMED_APPS_MAX = 10000 };
 
-static bool read_hold(const struct call *call, const char *const *keys,
+static bool read_hold(const struct api_call *call, const char *const *keys,
                       struct hold_request *request, struct error *error)
 {
     struct fields fields;
@@ -20,11 +20,12 @@ static bool read_hold(const struct call *call, const char *const *keys,
         !field_choice(&fields, "owner", hold_owner_names, HOLD_OWNERS, &owner))
         return false;
     request->owner = (enum hold_owner)owner;
-    return is_admin || owner == HOLD_DRIVER ||
-           field_fail(&fields, "owner", ERROR_FORBIDDEN, "a tenant acts only as the driver");
+    if (!is_admin && owner != HOLD_DRIVER)
+        return field_fail(&fields, "owner", ERROR_FORBIDDEN, "a tenant acts only as the driver");
+    return true;
 }
 
-bool apply_hold(struct call *call, struct engine *engine, struct error *error)
+bool apply_hold(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct hold_request request;
     struct app *app = call_app(call, error);
@@ -33,7 +34,7 @@ bool apply_hold(struct call *call, struct engine *engine, struct error *error)
            engine_hold(engine, app, &request, error);
 }
 
-bool apply_resume(struct call *call, struct engine *engine, struct error *error)
+bool apply_resume(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct hold_request request;
     struct app *app = call_app(call, error);
@@ -41,7 +42,7 @@ bool apply_resume(struct call *call, struct engine *engine, struct error *error)
            engine_resume(engine, app, &request, error);
 }
 
-static bool check_ids(const struct call *call, struct error *error)
+static bool check_ids(const struct api_call *call, struct error *error)
 {
     struct fields fields;
     json_t *ids = NULL, *id;
@@ -57,15 +58,13 @@ static bool check_ids(const struct call *call, struct error *error)
 
 /* Apps that are resumed in one pass share the free room. One by one, the first would get it all,
  * and its new executors would be drained for the next. */
-bool apply_resume_many(struct call *call, struct engine *engine, struct error *error)
+bool apply_resume_many(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct hold_request request;
     if (!read_hold(call, KEYS("apps", "reason", "owner"), &request, error) ||
         !check_ids(call, error))
         return false;
     call->refusals = json_object();
-    if (!call->refusals)
-        return fail_memory(error);
     size_t index;
     json_t *id;
     json_array_foreach (json_object_get(call->body, "apps"), index, id) {
@@ -79,9 +78,8 @@ bool apply_resume_many(struct call *call, struct engine *engine, struct error *e
     return true;
 }
 
-bool answer_resumed(struct call *call, struct buffer *out, struct error *error)
+bool answer_resumed(struct api_call *call, GString *out, G_GNUC_UNUSED struct error *error)
 {
-    (void)error;
     const struct engine *engine = host_engine(call->host);
     size_t index;
     json_t *id, *message;
@@ -90,7 +88,7 @@ bool answer_resumed(struct call *call, struct buffer *out, struct error *error)
     json_array_foreach (json_object_get(call->body, "apps"), index, id) {
         const struct app *app = engine_app(engine, json_string_value(id));
         if (app && caller_sees(&call->caller, app->tenant) &&
-            !json_object_get(call->refusals, app->id))
+            !json_object_get(call->refusals, app->id) && out->len < ANSWER_SIZE_MAX)
             put_app(out, engine, app, caller_sees_logs(&call->caller));
     }
     end_array(out);

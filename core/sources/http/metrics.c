@@ -1,45 +1,45 @@
 /* GET /metrics, in Prometheus's text format. Label values come only from the config and from fixed
  * lists, so their number is bounded and no app or user is named. */
-#include <stddef.h>
 #include <sys/resource.h>
 
-#include "base/text.h"
 #include "base/units.h"
-#include "sources/http/call.h"
+#include "host/history.h"
+#include "sources/http/internal.h"
 
 /* The metric that is being written. */
-struct family {
-    struct buffer *out;
+struct metric {
+    GString *out;
     const char *name;
 };
 
-static struct family begin(struct buffer *out, const char *name, const char *help)
+/* Writes the HELP and TYPE lines. A name that ends in _total is a counter. */
+static struct metric begin(GString *out, const char *name, const char *help)
 {
-    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
-                  text_ends_with(name, "_total") ? "counter" : "gauge");
-    return (struct family){out, name};
+    g_string_append_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
+                           g_str_has_suffix(name, "_total") ? "counter" : "gauge");
+    return (struct metric){out, name};
 }
 
 /* `labels` has names and values in turn. */
-static void sample(struct family family, const char *const *labels, double value)
+static void sample(struct metric metric, const char *const *labels, double value)
 {
-    buffer_append_text(family.out, family.name);
+    g_string_append(metric.out, metric.name);
     for (const char *const *label = labels; label && *label; label += 2) {
-        buffer_printf(family.out, "%s%s=\"", label == labels ? "{" : ",", label[0]);
+        g_string_append_printf(metric.out, "%s%s=\"", label == labels ? "{" : ",", label[0]);
         for (const char *c = label[1]; *c; c++) {
             if (*c == '"' || *c == '\\' || *c == '\n')
-                buffer_append(family.out, "\\", 1);
-            buffer_append(family.out, *c == '\n' ? "n" : c, 1);
+                g_string_append_c(metric.out, '\\');
+            g_string_append_c(metric.out, *c == '\n' ? 'n' : *c);
         }
-        buffer_append_text(family.out, label[2] ? "\"" : "\"}");
+        g_string_append(metric.out, label[2] ? "\"" : "\"}");
     }
-    buffer_printf(family.out, " %.15g\n", value);
+    g_string_append_printf(metric.out, " %.15g\n", value);
 }
 
 #define LABELS(...) KEYS(__VA_ARGS__)
 #define single(out, name, help, value) sample(begin(out, name, help), NULL, (double)(value))
 
-static void put_process(struct buffer *out, const struct host_stats *stats)
+static void put_process(GString *out, const struct host_stats *stats)
 {
     struct rusage usage = {0};
     size_t resident = 0;
@@ -55,7 +55,7 @@ static void put_process(struct buffer *out, const struct host_stats *stats)
     single(out, "process_resident_memory_bytes", "Memory that it holds.", resident);
 }
 
-static void put_passes(struct buffer *out, const struct host_stats *stats)
+static void put_passes(GString *out, const struct host_stats *stats)
 {
     single(out, "damper_passes_total", "Passes of the engine.", stats->passes);
     single(out, "damper_pass_seconds_total", "Time in passes, policies included.",
@@ -69,10 +69,10 @@ static void put_passes(struct buffer *out, const struct host_stats *stats)
            stats->refused_jobs);
 }
 
-static void put_http(struct buffer *out, const struct api *api)
+static void put_http(GString *out, const struct api *api)
 {
     struct http_counts counts = http_server_counts(api->http);
-    struct family answers =
+    struct metric answers =
         begin(out, "damper_http_answers_total", "Answers of the API, by class of status.");
     sample(answers, LABELS("class", "2xx"), (double)api->answers[2]);
     sample(answers, LABELS("class", "4xx"), (double)api->answers[4]);
@@ -80,82 +80,76 @@ static void put_http(struct buffer *out, const struct api *api)
     single(out, "damper_http_refusals_total",
            "Requests that were malformed, too large, too slow or too many.", counts.refused);
     single(out, "damper_http_connections", "Open connections.", counts.connections);
-    single(out, "damper_long_polls", "Long polls that are waiting.", polls_count(api->polls));
-    single(out, "damper_event_readers", "Open event streams.", events_count(api->events));
+    single(out, "damper_long_polls", "Long polls that are waiting.", api->polls_by_time.count);
+    single(out, "damper_event_readers", "Open event streams.", api->streams.count);
     single(out, "damper_event_readers_dropped_total", "Event readers that fell too far behind.",
            api->dropped_readers);
 }
 
-static void put_decisions(struct buffer *out, const struct journal *journal)
+static void put_decisions(GString *out, const struct host_stats *stats)
 {
-    struct family family = begin(out, "damper_decisions_total", "Stored decisions, by kind.");
+    struct metric metric = begin(out, "damper_decisions_total", "Stored decisions, by kind.");
     for (int kind = 0; kind < DECISION_KINDS; kind++)
-        sample(family, LABELS("kind", decision_names[kind]), (double)journal->decisions[kind]);
+        sample(metric, LABELS("kind", decision_names[kind]), (double)stats->decisions[kind]);
     single(out, "damper_decisions_unlogged_total", "Lines that the decision log had to leave out.",
-           journal->lost + journal->log.lost);
+           stats->lost_events);
 }
 
-static void put_policies(struct buffer *out, const struct chain *chain)
+static void put_policies(GString *out, const struct chain *chain)
 {
-    static const struct {
-        const char *name, *help;
-        size_t offset;
-        double unit;
-    } metrics[] = {
-        {"damper_policy_calls_total", "Calls of a policy's hooks.",
-         offsetof(struct policy_stats, calls), 1},
-        {"damper_policy_errors_total", "Calls that failed.", offsetof(struct policy_stats, errors),
-         1},
-        {"damper_policy_seconds_total", "Time in a policy's hooks.",
-         offsetof(struct policy_stats, time_ns), 1e9},
-    };
-    for (size_t m = 0; m < G_N_ELEMENTS(metrics); m++) {
-        struct family family = begin(out, metrics[m].name, metrics[m].help);
-        for (size_t i = 0; i < chain_count(chain); i++) {
-            struct policy_stats stats = chain_stats(chain, i);
-            const int64_t *count = (const void *)((const char *)&stats + metrics[m].offset);
-            sample(family, LABELS("policy", stats.name), (double)*count / metrics[m].unit);
-        }
-    }
+    struct policy_stats all[POLICIES_MAX];
+    size_t count = chain_count(chain);
+    for (size_t i = 0; i < count; i++)
+        all[i] = chain_stats(chain, i);
+    struct metric metric = begin(out, "damper_policy_calls_total", "Calls of a policy's hooks.");
+    for (size_t i = 0; i < count; i++)
+        sample(metric, LABELS("policy", all[i].name), (double)all[i].calls);
+    metric = begin(out, "damper_policy_errors_total", "Calls that failed.");
+    for (size_t i = 0; i < count; i++)
+        sample(metric, LABELS("policy", all[i].name), (double)all[i].errors);
+    metric = begin(out, "damper_policy_seconds_total", "Time in a policy's hooks.");
+    for (size_t i = 0; i < count; i++)
+        sample(metric, LABELS("policy", all[i].name), (double)all[i].time_ns / 1e9);
 }
 
-static void put_reloads(struct buffer *out, const struct host_stats *stats)
+static void put_reloads(GString *out, const struct host_stats *stats)
 {
-    struct family family = begin(out, "damper_reloads_total", "Reloads, by result.");
-    sample(family, LABELS("result", "ok"), (double)stats->reloads);
-    sample(family, LABELS("result", "failed"), (double)stats->failed_reloads);
+    struct metric metric = begin(out, "damper_reloads_total", "Reloads, by result.");
+    sample(metric, LABELS("result", "ok"), (double)stats->reloads);
+    sample(metric, LABELS("result", "failed"), (double)stats->failed_reloads);
     single(out, "damper_last_reload_ok", "0 while the files differ from what is in force.",
            stats->reload_error.kind == ERROR_NONE);
 }
 
-static void put_census(struct buffer *out, const struct census *census)
+static void put_totals(GString *out, const struct app_totals *totals)
 {
-    struct family family = begin(out, "damper_apps", "Apps, by state.");
+    struct metric metric = begin(out, "damper_apps", "Apps, by state.");
     for (int state = 0; state < APP_STATES; state++)
-        sample(family, LABELS("state", app_state_names[state]), (double)census->apps[state]);
+        sample(metric, LABELS("state", app_state_names[state]), (double)totals->apps[state]);
     single(out, "damper_starved_apps", "Apps that are granted less than their target.",
-           census->starved_apps);
-    family = begin(out, "damper_executors", "Live executors, by state.");
+           totals->starved_apps);
+    metric = begin(out, "damper_executors", "Live executors, by state.");
     for (int state = 0; state < EXECUTOR_GONE; state++)
-        sample(family, LABELS("state", executor_state_names[state]),
-               (double)census->executors[state]);
-    single(out, "damper_requested_executors", "Executors that apps ask for.", census->requested);
-    single(out, "damper_granted_executors", "Executors that apps are granted.", census->granted);
+        sample(metric, LABELS("state", executor_state_names[state]),
+               (double)totals->executors[state]);
+    single(out, "damper_requested_executors", "Executors that apps ask for.", totals->requested);
+    single(out, "damper_granted_executors", "Executors that apps are granted.", totals->granted);
 }
 
-static void put_room(struct family family, const struct engine *engine, const struct queue *queue,
+/* Writes the struct room at that offset in the queue. The root is the cluster, and has no label. */
+static void put_room(struct metric metric, const struct engine *engine, const struct queue *queue,
                      size_t offset)
 {
     const struct room *room = (const void *)((const char *)queue + offset);
     for (int r = 0; r < RESOURCES_MAX; r++) {
         const char *name = engine_resource_name(engine, r);
         if (name && room->of[r] < UNLIMITED)
-            sample(family, LABELS("resource", name, queue->parent ? "queue" : NULL, queue->name),
+            sample(metric, LABELS("resource", name, queue->parent ? "queue" : NULL, queue->name),
                    quantity_to_number(name, room->of[r]));
     }
 }
 
-static void put_queues(struct buffer *out, const struct engine *engine)
+static void put_queues(GString *out, const struct engine *engine)
 {
     static const struct {
         const char *of_queue, *of_cluster, *help;
@@ -174,16 +168,16 @@ static void put_queues(struct buffer *out, const struct engine *engine)
     for (size_t m = 0; m < G_N_ELEMENTS(metrics); m++) {
         put_room(begin(out, metrics[m].of_cluster, metrics[m].help), engine, root,
                  metrics[m].offset);
-        struct family family = begin(out, metrics[m].of_queue, metrics[m].help);
+        struct metric metric = begin(out, metrics[m].of_queue, metrics[m].help);
         for (const struct queue *queue = root; (queue = queue_next(queue, root));)
-            put_room(family, engine, queue, metrics[m].offset);
+            put_room(metric, engine, queue, metrics[m].offset);
     }
-    struct family family = begin(out, "damper_queue_apps", "Admitted apps that have not ended.");
+    struct metric metric = begin(out, "damper_queue_apps", "Admitted apps that have not ended.");
     for (const struct queue *queue = root; (queue = queue_next(queue, root));)
-        sample(family, LABELS("queue", queue->name), queue->account.apps);
+        sample(metric, LABELS("queue", queue->name), queue->account.apps);
 }
 
-bool answer_metrics(struct call *call, struct buffer *out, struct error *error)
+bool answer_metrics(struct api_call *call, GString *out, struct error *error)
 {
     const struct host *host = call->host;
     const struct host_stats stats = host_stats(host);
@@ -193,34 +187,31 @@ bool answer_metrics(struct call *call, struct buffer *out, struct error *error)
     single(out, "damper_standby", "1 while another server leads.", host_is_standby(host));
     put_passes(out, &stats);
     put_http(out, call->api);
-    put_decisions(out, host_journal(call->api->host));
+    put_decisions(out, &stats);
     put_policies(out, host_policies(host));
     put_reloads(out, &stats);
     if (stats.is_as_stored) {
-        put_census(out, &host_history(call->api->host)->census);
+        put_totals(out, history_totals(host_history(host)));
         put_queues(out, host_engine(host));
     }
     return true;
 }
 
-static void respond_anyway(struct job *job, const struct error *error)
+static void respond_anyway(struct job *job, G_GNUC_UNUSED const struct error *error)
 {
-    (void)error;
     call_finish(job, NULL);
 }
 
 /* The metrics show every queue and its use, which a tenant may not see. */
-static bool may_scrape(struct call *call)
+static bool may_scrape(struct api_call *call)
 {
-    const char *token = bearer_token(call->request);
     if (json_is_true(config_value(host_config(call->host), "metrics", "public", NULL)))
         return true;
-    return token && caller_from_token(call->host, token, &call->caller) &&
-           FOR_OVERSEERS & 1U << call->caller.role;
+    return call_find_caller(call, &call->caller) && FOR_OVERSEERS & 1U << call->caller.role;
 }
 
 /* A scrape matters most when something is wrong: then it goes without the apps and the queues. */
-bool start_metrics(struct call *call, struct error *error)
+bool start_metrics(struct api_call *call, struct error *error)
 {
     if (!may_scrape(call))
         return fail(error, ERROR_UNAUTHORIZED,

@@ -1,23 +1,16 @@
-/* Long polls: GET /v1/apps/ID?after=VERSION&wait=30s waits here for the app to change. */
-#include <stdlib.h>
-#include <string.h>
-
+/* Long polls: GET /v1/apps/ID?after=VERSION&wait=30s waits here for the app to change.
+ *
+ * A poll first goes through a pass, where it counts as contact from the driver. If the app is still
+ * at that version, the call is kept in two trees: by app for changes, and by time for expiry. */
 #include "base/units.h"
-#include "sources/http/call.h"
+#include "sources/http/internal.h"
 
 #define WAIT_DEFAULT_MS (30 * SECOND_MS)
 #define WAIT_MAX_MS (5 * MINUTE_MS)
 
-struct polls {
-    struct observer observer;
-    struct host *host;
-    struct tree by_app, by_time; /* of struct call */
-    uv_timer_t timer;
-};
-
 static int compare_app(const void *id, const struct node *node)
 {
-    return strcmp(id, container_of(node, struct call, poll.by_app)->id);
+    return strcmp(id, container_of(node, struct api_call, poll.by_app)->id);
 }
 
 /* With this, tree_after() finds the first poll of the app. */
@@ -29,16 +22,16 @@ static int compare_before_app(const void *id, const struct node *node)
 static int compare_time(const void *until_ms, const struct node *node)
 {
     return COMPARE(*(const int64_t *)until_ms,
-                   container_of(node, struct call, poll.by_time)->poll.until_ms);
+                   container_of(node, struct api_call, poll.by_time)->poll.until_ms);
 }
 
-static struct call *first_to_end(const struct polls *polls)
+static struct api_call *first_to_end(const struct api *api)
 {
-    return owner_of(tree_first(&polls->by_time), struct call, poll.by_time);
+    return owner_of(tree_first(&api->polls_by_time), struct api_call, poll.by_time);
 }
 
 /* A commit may be under way, so the answer takes its turn as any other read. */
-static void end_wait(struct call *call)
+static void end_wait(struct api_call *call)
 {
     struct error error;
     tree_remove(&call->poll.by_app);
@@ -51,10 +44,10 @@ static void end_wait(struct call *call)
 
 static void on_timer(uv_timer_t *timer)
 {
-    struct polls *polls = timer->data;
+    struct api *api = timer->data;
     int64_t now_ms = (int64_t)uv_now(timer->loop);
-    struct call *call;
-    while ((call = first_to_end(polls)) && call->poll.until_ms <= now_ms)
+    struct api_call *call;
+    while ((call = first_to_end(api)) && call->poll.until_ms <= now_ms)
         end_wait(call);
     if (call)
         uv_timer_start(timer, on_timer, (uint64_t)(call->poll.until_ms - now_ms), 0);
@@ -65,24 +58,23 @@ static void on_abandon(void *call)
     call_destroy(call);
 }
 
-static void begin_wait(struct call *call)
+static void begin_wait(struct api_call *call)
 {
-    struct polls *polls = call->api->polls;
+    struct api *api = call->api;
     call->poll.until_ms = (int64_t)uv_now(host_loop(call->host)) + call->poll.wait_ms;
-    tree_insert(&polls->by_app, &call->poll.by_app, call->id, compare_app);
-    tree_insert(&polls->by_time, &call->poll.by_time, &call->poll.until_ms, compare_time);
+    tree_insert(&api->polls_by_app, &call->poll.by_app, call->id, compare_app);
+    tree_insert(&api->polls_by_time, &call->poll.by_time, &call->poll.until_ms, compare_time);
     http_request_drop_body(call->request);
     http_request_on_abandon(call->request, on_abandon, call);
-    if (first_to_end(polls) == call)
-        uv_timer_start(&polls->timer, on_timer, (uint64_t)call->poll.wait_ms, 0);
+    if (first_to_end(api) == call)
+        uv_timer_start(&api->poll_timer, on_timer, (uint64_t)call->poll.wait_ms, 0);
 }
 
-static void on_app_stored(struct observer *observer, const struct app *app)
+void polls_app_stored(struct api *api, const struct app *app)
 {
-    struct polls *polls = container_of(observer, struct polls, observer);
-    struct node *node = tree_after(&polls->by_app, app->id, compare_before_app);
+    struct node *node = tree_after(&api->polls_by_app, app->id, compare_before_app);
     while (node && compare_app(app->id, node) == 0) {
-        struct call *call = container_of(node, struct call, poll.by_app);
+        struct api_call *call = container_of(node, struct api_call, poll.by_app);
         node = tree_next(node);
         if (app->version != call->poll.after)
             call_respond(call);
@@ -90,17 +82,16 @@ static void on_app_stored(struct observer *observer, const struct app *app)
 }
 
 /* A poll must not tell of what happens after its token was replaced. */
-static void on_keyring_changed(struct observer *observer)
+void polls_end_stale(struct api *api)
 {
-    struct polls *polls = container_of(observer, struct polls, observer);
-    tree_each (call, &polls->by_time, struct call, poll.by_time)
-        if (!call->caller.is_account && !call_token_holds(call))
+    tree_each (call, &api->polls_by_time, struct api_call, poll.by_time)
+        if (host_is_stopping(api->host) || (!call->caller.is_account && !call_token_holds(call)))
             end_wait(call);
 }
 
 static bool apply_contact(struct job *job, struct engine *engine, struct error *error)
 {
-    struct call *call = container_of(job, struct call, job);
+    struct api_call *call = container_of(job, struct api_call, job);
     struct app *app = call_app(call, error);
     if (app && call->caller.role != ROLE_VIEWER)
         engine_contact(engine, app);
@@ -109,7 +100,7 @@ static bool apply_contact(struct job *job, struct engine *engine, struct error *
 
 static void answer_or_wait(struct job *job, const struct error *error)
 {
-    struct call *call = container_of(job, struct call, job);
+    struct api_call *call = container_of(job, struct api_call, job);
     const struct app *app = error ? NULL : engine_app(host_engine(call->host), call->id);
     if (app && call->poll.after < 0)
         call->poll.after = app->version;
@@ -121,57 +112,25 @@ static void answer_or_wait(struct job *job, const struct error *error)
 }
 
 /* A poll counts as contact when it arrives, so it must end well within driver_timeout. */
-static bool read_wait(struct call *call, struct error *error)
+static bool read_wait(struct api_call *call, struct error *error)
 {
     const char *wait = http_request_query(call->request, "wait");
     int64_t wait_ms = WAIT_DEFAULT_MS;
     if (wait && !duration_parse(wait, &wait_ms, error))
         return fail_within(error, "wait");
     int64_t most_ms = host_config(call->host)->settings.timing.driver_timeout_ms / 2;
-    most_ms = most_ms < WAIT_MAX_MS ? most_ms : WAIT_MAX_MS;
-    call->poll.wait_ms = wait_ms < most_ms ? wait_ms : most_ms;
+    call->poll.wait_ms = MIN(wait_ms, MIN(most_ms, WAIT_MAX_MS));
     return true;
 }
 
-bool start_get_app(struct call *call, struct error *error)
+bool start_get_app(struct api_call *call, struct error *error)
 {
     if (call->request->query_count) {
-        call->poll.after = -1;
+        call->poll.after = -1; /* the version that it has when the pass ends */
         if (!query_integer(call, "after", 0, INT64_MAX, &call->poll.after, error) ||
             !read_wait(call, error))
             return false;
         call->job = (struct job){.apply = apply_contact, .finish = answer_or_wait};
     }
     return host_submit(call->host, &call->job, error);
-}
-
-struct polls *polls_create(struct host *host)
-{
-    struct polls *polls = calloc(1, sizeof *polls);
-    if (!polls)
-        return NULL;
-    polls->host = host;
-    polls->observer.app_stored = on_app_stored;
-    polls->observer.keyring_changed = on_keyring_changed;
-    host_observe(host, &polls->observer);
-    uv_timer_init(host_loop(host), &polls->timer);
-    polls->timer.data = polls;
-    return polls;
-}
-
-void polls_stop(struct polls *polls)
-{
-    for (struct call *call; (call = first_to_end(polls));)
-        end_wait(call);
-}
-
-void polls_close(struct polls *polls)
-{
-    list_remove(&polls->observer.link);
-    uv_close((uv_handle_t *)&polls->timer, free_handle_data);
-}
-
-size_t polls_count(const struct polls *polls)
-{
-    return polls->by_time.count;
 }

@@ -1,11 +1,12 @@
-/* GET /v1/queues: the tree, parents first, with each queue's limits and use. */
+/* GET /v1/queues: the tree, parents first, with each queue's limits and use. The root stands for
+ * the whole cluster. A tenant sees only its own queues. */
 #include "base/units.h"
-#include "sources/http/call.h"
+#include "sources/http/internal.h"
 
 enum zeros { WITH_ZEROS, WITHOUT_ZEROS };
 
 /* What is not limited is left out. */
-static void put_room(struct buffer *out, const char *key, const struct engine *engine,
+static void put_room(GString *out, const char *key, const struct engine *engine,
                      const struct room *room, enum zeros zeros)
 {
     put_object(out, key);
@@ -17,7 +18,7 @@ static void put_room(struct buffer *out, const char *key, const struct engine *e
     end_object(out);
 }
 
-static void put_per_user(struct buffer *out, const struct queue_settings *settings)
+static void put_per_user(GString *out, const struct queue_settings *settings)
 {
     put_object(out, "per_user");
     for (size_t i = 0; i < settings->user_max.count; i++) {
@@ -29,7 +30,7 @@ static void put_per_user(struct buffer *out, const struct queue_settings *settin
     end_object(out);
 }
 
-static void put_queue(struct buffer *out, const struct engine *engine, const struct queue *queue)
+static void put_queue(GString *out, const struct engine *engine, const struct queue *queue)
 {
     static const struct queue_settings none;
     const struct queue_settings *settings = queue->settings ? queue->settings : &none;
@@ -51,9 +52,8 @@ static void put_queue(struct buffer *out, const struct engine *engine, const str
     end_object(out);
 }
 
-bool answer_queues(struct call *call, struct buffer *out, struct error *error)
+bool answer_queues(struct api_call *call, GString *out, G_GNUC_UNUSED struct error *error)
 {
-    (void)error;
     const struct engine *engine = host_engine(call->host);
     const struct queue *root = engine_queue(engine, "");
     put_object(out, NULL);

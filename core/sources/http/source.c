@@ -1,12 +1,18 @@
 /* The HTTP API as a source: it listens, and starts and stops the parts that keep requests waiting.
  * docs/api.md is its manual. */
-#include "sources/http/call.h"
+#include "net/kube/transfer.h"
+#include "sources/http/internal.h"
 
 enum { STOP_GRACE_MS = 5000 };
 
-static void on_request(struct http_request *request, void *api)
+static void on_app_stored(struct observer *observer, const struct app *app)
 {
-    api_handle(api, request);
+    polls_app_stored(container_of(observer, struct api, observer), app);
+}
+
+static void on_pass_stored(struct observer *observer)
+{
+    streams_send(container_of(observer, struct api, observer));
 }
 
 /* A reload also counts as a change of the keyring, so this follows the limits too. */
@@ -15,6 +21,8 @@ static void on_keyring_changed(struct observer *observer)
     struct api *api = container_of(observer, struct api, observer);
     if (!host_is_stopping(api->host))
         http_server_configure(api->http, &host_config(api->host)->http, host_tls(api->host));
+    polls_end_stale(api);
+    streams_end_stale(api);
 }
 
 static bool start_listening(struct api *api, struct error *error)
@@ -26,7 +34,7 @@ static bool start_listening(struct api *api, struct error *error)
         .limits = config->http,
         .tls = host_tls(api->host),
         .probe = "GET /healthz ",
-        .handle = on_request,
+        .handle = api_handle,
         .context = api,
     };
     api->http = http_server_start(host_loop(api->host), &options, error);
@@ -40,6 +48,13 @@ static bool start_listening(struct api *api, struct error *error)
     return true;
 }
 
+static void open_timer(struct api *api, uv_timer_t *timer)
+{
+    uv_timer_init(host_loop(api->host), timer);
+    timer->data = api;
+    api->open_timers++;
+}
+
 static struct source *api_open(struct host *host, struct error *error)
 {
     struct api *api = g_new0(struct api, 1);
@@ -48,12 +63,15 @@ static struct source *api_open(struct host *host, struct error *error)
         g_free(api);
         return NULL;
     }
-    api->observer.keyring_changed = on_keyring_changed;
+    api->observer = (struct observer){.app_stored = on_app_stored,
+                                      .pass_stored = on_pass_stored,
+                                      .keyring_changed = on_keyring_changed};
     host_observe(host, &api->observer);
-    api->polls = polls_create(host);
-    api->events = events_create(host);
-    api->pacer = pacer_create(host);
-    api->forwarder = forwarder_create(host);
+    api->throttles_by_key = g_hash_table_new(g_str_hash, g_str_equal);
+    open_timer(api, &api->poll_timer);
+    open_timer(api, &api->heartbeat_timer);
+    open_timer(api, &api->throttle_timer);
+    open_timer(api, &api->leader_timer);
     return &api->source;
 }
 
@@ -67,27 +85,32 @@ static void on_http_closed(void *context)
 static void api_stop(struct source *source)
 {
     struct api *api = container_of(source, struct api, source);
-    polls_stop(api->polls);
-    events_stop(api->events);
-    forwarder_stop(api->forwarder);
+    polls_end_stale(api);
+    streams_end_stale(api);
+    forwards_stop(api);
     http_server_close(api->http, STOP_GRACE_MS, on_http_closed);
 }
 
-void free_handle_data(uv_handle_t *handle)
+static void on_timer_closed(uv_handle_t *timer)
 {
-    g_free(handle->data);
+    struct api *api = timer->data;
+    if (--api->open_timers == 0)
+        g_free(api);
 }
 
 static void api_close(struct source *source)
 {
     struct api *api = container_of(source, struct api, source);
     list_remove(&api->observer.link);
-    polls_close(api->polls);
-    events_close(api->events);
-    pacer_close(api->pacer);
-    forwarder_close(api->forwarder);
+    throttles_end(api);
+    g_hash_table_destroy(api->throttles_by_key);
+    g_clear_pointer(&api->transfers, transfers_close);
+    g_free(api->leader_url);
     reviews_destroy(api->reviews);
-    g_free(api);
+    uv_close((uv_handle_t *)&api->poll_timer, on_timer_closed);
+    uv_close((uv_handle_t *)&api->heartbeat_timer, on_timer_closed);
+    uv_close((uv_handle_t *)&api->throttle_timer, on_timer_closed);
+    uv_close((uv_handle_t *)&api->leader_timer, on_timer_closed);
 }
 
 const struct source_type http_source = {.open = api_open, .stop = api_stop, .close = api_close};

@@ -1,8 +1,8 @@
 /* The routes about the server itself: health, the caller, the policies and reloading them. */
 #include "host/allocator.h"
-#include "sources/http/call.h"
+#include "sources/http/internal.h"
 
-static bool put_status(struct buffer *out, const char *status)
+static bool put_status(GString *out, const char *status)
 {
     put_object(out, NULL);
     put_text(out, "status", status);
@@ -11,23 +11,22 @@ static bool put_status(struct buffer *out, const char *status)
     return true;
 }
 
-bool answer_health(struct call *call, struct buffer *out, struct error *error)
+bool answer_health(G_GNUC_UNUSED struct api_call *call, GString *out,
+                   G_GNUC_UNUSED struct error *error)
 {
-    (void)call;
-    (void)error;
     return put_status(out, "ok");
 }
 
-bool answer_ready(struct call *call, struct buffer *out, struct error *error)
+/* A standby counts as ready, because it forwards requests to the leader. */
+bool answer_ready(struct api_call *call, GString *out, struct error *error)
 {
     if (host_is_standby(call->host))
         return put_status(out, "standby");
     return host_is_ready(call->host, error) && put_status(out, "ready");
 }
 
-bool answer_whoami(struct call *call, struct buffer *out, struct error *error)
+bool answer_whoami(struct api_call *call, GString *out, G_GNUC_UNUSED struct error *error)
 {
-    (void)error;
     put_object(out, NULL);
     put_text(out, "role", role_names[call->caller.role]);
     put_text(out, "user", call->caller.user);
@@ -44,7 +43,7 @@ bool answer_whoami(struct call *call, struct buffer *out, struct error *error)
     return true;
 }
 
-static void put_policy(struct buffer *out, struct policy_stats policy)
+static void put_policy(GString *out, struct policy_stats policy)
 {
     put_object(out, NULL);
     put_text(out, "name", policy.name);
@@ -63,9 +62,8 @@ static void put_policy(struct buffer *out, struct policy_stats policy)
     end_object(out);
 }
 
-bool answer_policies(struct call *call, struct buffer *out, struct error *error)
+bool answer_policies(struct api_call *call, GString *out, G_GNUC_UNUSED struct error *error)
 {
-    (void)error;
     const struct chain *chain = host_policies(call->host);
     const struct host_stats stats = host_stats(call->host);
     put_object(out, NULL);
@@ -82,18 +80,16 @@ bool answer_policies(struct call *call, struct buffer *out, struct error *error)
     return true;
 }
 
-bool start_reload(struct call *call, struct error *error)
+static bool apply_nothing(G_GNUC_UNUSED struct job *job, G_GNUC_UNUSED struct engine *engine,
+                          G_GNUC_UNUSED struct error *error)
 {
-    (void)error;
-    host_reload(call->host, &call->job);
     return true;
 }
 
-/* The answer to a reload waits for a pass under the new config. */
-bool apply_nothing(struct call *call, struct engine *engine, struct error *error)
+/* The job counts as a write, so that the answer waits for a pass under the new config. */
+bool start_reload(struct api_call *call, G_GNUC_UNUSED struct error *error)
 {
-    (void)call;
-    (void)engine;
-    (void)error;
+    call->job.apply = apply_nothing;
+    host_reload(call->host, &call->job);
     return true;
 }

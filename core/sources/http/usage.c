@@ -1,12 +1,9 @@
-/* GET /v1/usage: resource-hours by queue, user or app. */
+/* GET /v1/usage: resource-hours by queue, user or app. The engine's meter has a series for each
+ * of those, so this only selects series, and reads each between two times. */
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
-#include "base/text.h"
 #include "base/units.h"
-#include "sources/http/call.h"
+#include "sources/http/internal.h"
 
 enum { PAGE_ROWS_MAX = 10000 };
 
@@ -14,7 +11,7 @@ enum grouping { BY_QUEUE, BY_USER, BY_APP, GROUPINGS };
 
 static const char *const grouping_names[GROUPINGS] = {"queue", "user", "app"};
 
-struct question {
+struct usage_query {
     const struct caller *caller;
     const struct engine *engine;
     enum grouping by;
@@ -25,25 +22,21 @@ struct question {
 /* "2026-03-01", or "2026-03-01T08:00:00" and then "Z" or an offset. */
 static bool parse_date(const char *text, int64_t *ms)
 {
-    struct tm date = {0};
-    const char *rest = strptime(text, "%Y-%m-%d", &date);
-    if (rest && *rest)
-        rest = strptime(rest, "T%H:%M:%S%z", &date);
-    if (!rest || *rest)
-        return false;
-    int day = date.tm_mday;
-    long offset = date.tm_gmtoff;
-    *ms = (timegm(&date) - offset) * SECOND_MS;
-    return date.tm_mday == day; /* timegm() makes March of February 30 */
+    g_autofree char *whole = g_strconcat(text, strchr(text, 'T') ? "" : "T00:00:00Z", NULL);
+    g_autoptr(GDateTime) date = g_date_time_new_from_iso8601(whole, NULL);
+    if (date)
+        *ms = g_date_time_to_unix(date) * SECOND_MS;
+    return date;
 }
 
-static bool read_time(const struct call *call, const char *name, int64_t *ms, struct error *error)
+static bool read_time(const struct api_call *call, const char *name, int64_t *ms,
+                      struct error *error)
 {
     const char *text = http_request_query(call->request, name);
     if (!text)
         return true;
     char *end;
-    double seconds = strtod(text, &end);
+    double seconds = g_ascii_strtod(text, &end);
     int64_t ago_ms;
     if (*text && !*end && seconds >= 0 && seconds < 1e11)
         *ms = llround(seconds * SECOND_MS);
@@ -57,7 +50,7 @@ static bool read_time(const struct call *call, const char *name, int64_t *ms, st
     return true;
 }
 
-static bool read_grouping(const struct call *call, enum grouping *by, struct error *error)
+static bool read_grouping(const struct api_call *call, enum grouping *by, struct error *error)
 {
     const char *name = http_request_query(call->request, "by");
     for (*by = BY_QUEUE; *by < GROUPINGS; ++*by)
@@ -66,11 +59,11 @@ static bool read_grouping(const struct call *call, enum grouping *by, struct err
     return fail(error, ERROR_INVALID, "by: \"%s\" is not one of queue, user, app", name);
 }
 
-static bool read_question(const struct call *call, struct question *question, struct error *error)
+static bool read_query(const struct api_call *call, struct usage_query *query, struct error *error)
 {
     const struct engine *engine = host_engine(call->host);
     int64_t now_ms = engine_now(engine);
-    *question = (struct question){
+    *query = (struct usage_query){
         .caller = &call->caller,
         .engine = engine,
         .queue = http_request_query(call->request, "queue"),
@@ -79,43 +72,45 @@ static bool read_question(const struct call *call, struct question *question, st
         .since_ms = now_ms - engine_settings(engine)->timing.usage_retention_ms,
         .until_ms = now_ms,
     };
-    if (!read_grouping(call, &question->by, error) ||
-        !read_time(call, "since", &question->since_ms, error) ||
-        !read_time(call, "until", &question->until_ms, error))
+    if (!read_grouping(call, &query->by, error) ||
+        !read_time(call, "since", &query->since_ms, error) ||
+        !read_time(call, "until", &query->until_ms, error))
         return false;
-    if (http_request_query(call->request, "since") && question->since_ms > question->until_ms)
+    if (http_request_query(call->request, "since") && query->since_ms > query->until_ms)
         return fail(error, ERROR_INVALID, "since must not be after until, which defaults to now");
-    question->until_ms = question->until_ms < now_ms ? question->until_ms : now_ms;
-    bool shows_users = question->by == BY_USER || (question->by == BY_QUEUE && question->user);
-    return !shows_users || call->caller.role != ROLE_TENANT ||
-           fail(error, ERROR_FORBIDDEN,
-                "users' totals can span tenants: ask by=app, or with an admin's or viewer's token");
+    query->until_ms = MIN(query->until_ms, now_ms);
+    bool shows_users = query->by == BY_USER || (query->by == BY_QUEUE && query->user);
+    if (shows_users && call->caller.role == ROLE_TENANT)
+        return fail(
+            error, ERROR_FORBIDDEN,
+            "users' totals can span tenants: ask by=app, or with an admin's or viewer's token");
+    return true;
 }
 
-static bool may_see_app(const struct question *question, const char *id)
+static bool may_see_app(const struct usage_query *query, const char *id)
 {
-    const struct app *app = engine_app(question->engine, id);
-    return caller_sees(question->caller, app ? app->tenant : NULL);
+    const struct app *app = engine_app(query->engine, id);
+    return caller_sees(query->caller, app ? app->tenant : NULL);
 }
 
 /* Besides each app's series there is one for each queue, and one for each user in each queue. */
-static bool is_asked_for(const struct question *question, const struct series *series)
+static bool is_asked_for(const struct usage_query *query, const struct series *series)
 {
-    bool in_queue = !question->queue || !*question->queue ||
-                    queue_name_within(text_or_empty(series->queue), question->queue);
-    bool of_user = !question->user || text_equal(series->user, question->user);
-    if (question->by == BY_APP)
-        return series->app && in_queue && of_user && may_see_app(question, series->app);
-    if (question->by == BY_USER)
-        return series->user && of_user && text_equal(series->queue, question->queue);
-    return series->queue && in_queue && text_equal(series->user, question->user) &&
-           caller_sees_queue(question->caller, question->engine, series->queue);
+    bool in_queue = !query->queue || !*query->queue ||
+                    queue_name_within(text_or_empty(series->queue), query->queue);
+    bool of_user = !query->user || text_equal(series->user, query->user);
+    if (query->by == BY_APP)
+        return series->app && in_queue && of_user && may_see_app(query, series->app);
+    if (query->by == BY_USER)
+        return series->user && of_user && text_equal(series->queue, query->queue);
+    return series->queue && in_queue && text_equal(series->user, query->user) &&
+           caller_sees_queue(query->caller, query->engine, series->queue);
 }
 
-static bool put_row(struct buffer *out, const struct question *question,
-                    const struct series *series)
+/* False for a series with no use in that time, which gets no row. */
+static bool put_row(GString *out, const struct usage_query *query, const struct series *series)
 {
-    struct hours hours = series_between(series, question->since_ms, question->until_ms);
+    struct hours hours = series_between(series, query->since_ms, query->until_ms);
     if (hours.of[RESOURCE_CPU] + hours.of[RESOURCE_MEMORY] + hours.of[RESOURCE_GPU] <= 0)
         return false;
     put_object(out, NULL);
@@ -136,34 +131,34 @@ static int compare_app(const void *app, const struct node *node)
 }
 
 /* Returns the app to go on after, or NULL. */
-static const char *put_rows(struct buffer *out, const struct question *question)
+static const char *put_rows(GString *out, const struct usage_query *query)
 {
-    const struct tree *all = engine_series(question->engine);
-    bool by_app = question->by == BY_APP;
+    const struct tree *all = engine_series(query->engine);
+    bool by_app = query->by == BY_APP;
     const struct node *node =
-        by_app ? tree_after(all, text_or_empty(question->after), compare_app) : tree_first(all);
-    for (size_t rows = 0; node; node = tree_next(node)) {
+        by_app ? tree_after(all, text_or_empty(query->after), compare_app) : tree_first(all);
+    for (size_t rows = 0; node && out->len < ANSWER_SIZE_MAX; node = tree_next(node)) {
         const struct series *series = container_of(node, struct series, by_key);
         if (series->app && !by_app)
             break;
-        if (is_asked_for(question, series) && put_row(out, question, series) && by_app &&
+        if (is_asked_for(query, series) && put_row(out, query, series) && by_app &&
             ++rows == PAGE_ROWS_MAX)
             return series->app;
     }
     return NULL;
 }
 
-bool answer_usage(struct call *call, struct buffer *out, struct error *error)
+bool answer_usage(struct api_call *call, GString *out, struct error *error)
 {
-    struct question question;
-    if (!read_question(call, &question, error))
+    struct usage_query query;
+    if (!read_query(call, &query, error))
         return false;
     put_object(out, NULL);
-    put_text(out, "by", grouping_names[question.by]);
-    put_number(out, "since", (double)question.since_ms / SECOND_MS);
-    put_number(out, "until", (double)question.until_ms / SECOND_MS);
+    put_text(out, "by", grouping_names[query.by]);
+    put_number(out, "since", (double)query.since_ms / SECOND_MS);
+    put_number(out, "until", (double)query.until_ms / SECOND_MS);
     put_array(out, "usage");
-    const char *next = put_rows(out, &question);
+    const char *next = put_rows(out, &query);
     end_array(out);
     put_text_or_null(out, "next", next);
     end_object(out);

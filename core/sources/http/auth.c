@@ -1,0 +1,123 @@
+/* Who is calling. A bearer token is either in the host's keyring, or it is a ServiceAccount's. Then
+ * Kubernetes is asked about it with a TokenReview, and the config maps the account to a tenant. */
+#include "sources/http/internal.h"
+
+/* NULL if the request has none. */
+static const char *bearer_token(const struct http_request *request)
+{
+    static const char scheme[] = "Bearer ";
+    const char *value = http_request_header(request, "authorization");
+    if (!value || g_ascii_strncasecmp(value, scheme, strlen(scheme)) != 0)
+        return NULL;
+    value += strlen(scheme);
+    return value + strspn(value, " ");
+}
+
+bool call_find_caller(const struct api_call *call, struct caller *caller)
+{
+    const char *token = bearer_token(call->request);
+    return token && caller_from_token(call->host, token, caller);
+}
+
+bool call_token_holds(const struct api_call *call)
+{
+    struct caller now;
+    return call_find_caller(call, &now) && now.role == call->caller.role &&
+           text_equal(now.user, call->caller.user);
+}
+
+/* ---- ServiceAccounts ---- */
+
+/* The tenant that has this entry in its service_accounts; for NULL, one that has any entry. */
+static const char *tenant_listing(const struct config *config, const char *entry)
+{
+    const char *name;
+    size_t index;
+    json_t *tenant, *account;
+    json_object_foreach (config_value(config, "tenants", NULL), name, tenant)
+        json_array_foreach (json_object_get(tenant, "service_accounts"), index, account)
+            if (!entry || text_equal(json_string_value(account), entry))
+                return name;
+    return NULL;
+}
+
+/* `account` is "NAMESPACE/NAME", or "" for a token that Kubernetes has refused. */
+static bool caller_from_account(const struct config *config, const char *account,
+                                struct caller *caller, struct error *error)
+{
+    if (!*account)
+        return fail(
+            error, ERROR_UNAUTHORIZED,
+            "Kubernetes does not know the token as a ServiceAccount's; it may have expired");
+    char any[USER_SIZE];
+    text_format(any, sizeof any, "%.*s/*", (int)strcspn(account, "/"), account);
+    const char *tenant = tenant_listing(config, account);
+    if (!tenant)
+        tenant = tenant_listing(config, any);
+    if (!tenant)
+        return fail(error, ERROR_FORBIDDEN,
+                    "no tenant has the ServiceAccount %s: add it to one's service_accounts",
+                    account);
+    caller->role = ROLE_TENANT;
+    caller->is_account = true;
+    text_format(caller->user, sizeof caller->user, "%s", account);
+    text_format(caller->tenant, sizeof caller->tenant, "%s", tenant);
+    return true;
+}
+
+static void on_abandoned(void *context)
+{
+    struct api_call *call = context;
+    list_remove(&call->review.link);
+    call_destroy(call);
+}
+
+static void on_reviewed(struct review_waiter *waiter, const struct error *error)
+{
+    struct api_call *call = container_of(waiter, struct api_call, review);
+    http_request_on_abandon(call->request, NULL, NULL);
+    if (error)
+        call_fail(call, error);
+    else
+        call_authenticate(call); /* which now finds the review's result */
+}
+
+/* Unless it fails, the call goes on: at once, or when its token has been reviewed. */
+static bool authenticate(struct api_call *call, struct error *error)
+{
+    struct api *api = call->api;
+    struct host *host = call->host;
+    if (call->route->access == FOR_ANYONE || call_find_caller(call, &call->caller)) {
+        call_proceed(call);
+        return true;
+    }
+    const char *token = bearer_token(call->request);
+    if (!token)
+        return fail(error, ERROR_UNAUTHORIZED,
+                    "send a token as \"Authorization: Bearer TOKEN\"; the admin's is in "
+                    "the server's admin_token_file, by default admin.token in its state_dir");
+    if (!host_kube(host) || !token_is_reviewable(token) || !tenant_listing(host_config(host), NULL))
+        return fail(error, ERROR_UNAUTHORIZED, "the token is not one that this server knows");
+
+    if (!api->reviews)
+        api->reviews = reviews_create(host_loop(host), host_kube(host));
+    const char *account = reviews_account(api->reviews, token);
+    if (account) {
+        if (!caller_from_account(host_config(host), account, &call->caller, error))
+            return false;
+        call_proceed(call);
+        return true;
+    }
+    call->review.done = on_reviewed;
+    if (!reviews_ask(api->reviews, token, &call->review, error))
+        return false;
+    http_request_on_abandon(call->request, on_abandoned, call);
+    return true;
+}
+
+void call_authenticate(struct api_call *call)
+{
+    struct error error;
+    if (!authenticate(call, &error))
+        call_fail(call, &error);
+}

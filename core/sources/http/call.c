@@ -1,0 +1,174 @@
+/* What all routes share: checking a call's role and input, reading its query, and answering it. */
+#include <inttypes.h>
+
+#include "sources/http/internal.h"
+
+enum { ANSWER_SIZE_USUAL = 1000 };
+
+/* ---- Answering ---- */
+
+void call_destroy(struct api_call *call)
+{
+    tree_remove(&call->poll.by_app);
+    tree_remove(&call->poll.by_time);
+    json_decref(call->body);
+    json_decref(call->refusals);
+    g_free(call);
+}
+
+void call_fail(struct api_call *call, const struct error *error)
+{
+    struct error shown = *error;
+    text_repair_utf8(shown.message); /* it may quote the path or the query */
+    call->api->answers[error->kind == ERROR_UNAVAILABLE ? 5 : 4]++;
+    http_respond_error(call->request, &shown);
+    call_destroy(call);
+}
+
+void call_respond(struct api_call *call)
+{
+    static const struct http_field headers[] = {
+        {"Cache-Control", "no-store"}, {"X-Content-Type-Options", "nosniff"}, {0}};
+    const char *type = call->route->content_type;
+    g_autoptr(GString) out = g_string_sized_new(ANSWER_SIZE_USUAL);
+    struct error error;
+    if (!call->route->answer(call, out, &error)) {
+        call_fail(call, &error);
+        return;
+    }
+    if (out->len >= ANSWER_SIZE_MAX) {
+        /* Not a 4xx, which promises that nothing has changed: the call may have been a write. */
+        error_set(&error, ERROR_UNAVAILABLE,
+                  "the answer would be over %d MiB: ask for less at a time", ANSWER_SIZE_MAX >> 20);
+        call_fail(call, &error);
+        return;
+    }
+    if (!type)
+        g_string_append_c(out, '\n');
+    call->api->answers[2]++;
+    http_respond(call->request, &(struct http_response){200, type ? type : "application/json",
+                                                        headers, out->str, out->len});
+    call_destroy(call);
+}
+
+void call_finish(struct job *job, const struct error *error)
+{
+    struct api_call *call = container_of(job, struct api_call, job);
+    if (error)
+        call_fail(call, error);
+    else
+        call_respond(call);
+}
+
+bool start_at_once(struct api_call *call, G_GNUC_UNUSED struct error *error)
+{
+    call_respond(call);
+    return true;
+}
+
+bool start_quick_read(struct api_call *call, struct error *error)
+{
+    return host_read_now(call->host) ? start_at_once(call, error)
+                                     : host_submit(call->host, &call->job, error);
+}
+
+/* ---- Reading the request ---- */
+
+struct app *call_app(const struct api_call *call, struct error *error)
+{
+    return caller_find_app(&call->caller, host_engine(call->host), call->id, error);
+}
+
+bool parse_integer(const char *name, const char *text, int64_t least, int64_t most, int64_t *out,
+                   struct error *error)
+{
+    if (g_ascii_string_to_signed(text, 10, least, most, out, NULL))
+        return true;
+    return fail(error, ERROR_INVALID,
+                "%s: expected an integer from %" PRId64 " to %" PRId64 ", not \"%s\"", name, least,
+                most, text);
+}
+
+static bool add_choice(const char *word, const char *const *names, size_t count, unsigned *chosen,
+                       struct error *error)
+{
+    g_autoptr(GString) all = g_string_new("");
+    for (size_t i = 0; i < count; i++) {
+        if (text_equal(names[i], word)) {
+            *chosen |= 1U << i;
+            return true;
+        }
+        g_string_append_printf(all, "%s%s", i ? ", " : "", names[i]);
+    }
+    return fail(error, ERROR_INVALID, "\"%s\" is not one of %s", word, all->str);
+}
+
+bool query_choices(const struct api_call *call, const char *name, const char *const *names,
+                   size_t count, unsigned *chosen, struct error *error)
+{
+    const struct http_request *request = call->request;
+    for (size_t i = 0; i < request->query_count; i++) {
+        if (!text_equal(request->query[i].name, name))
+            continue;
+        g_auto(GStrv) words = g_strsplit(request->query[i].value, ",", -1);
+        for (char **word = words; *word && (**word || word[1]); word++) /* a comma may end it */
+            if (!add_choice(*word, names, count, chosen, error))
+                return fail_within(error, "%s", name);
+    }
+    return true;
+}
+
+bool query_integer(const struct api_call *call, const char *name, int64_t least, int64_t most,
+                   int64_t *out, struct error *error)
+{
+    const char *text = http_request_query(call->request, name);
+    return !text || parse_integer(name, text, least, most, out, error);
+}
+
+/* ---- Starting a call ---- */
+
+static bool check_parameter(const struct api_route *route, const char *name, struct error *error)
+{
+    if (route->query && g_strv_contains(route->query, name))
+        return true;
+    struct suggestion suggestion = {.word = name};
+    for (const char *const *known = route->query; known && *known; known++)
+        suggestion_offer(&suggestion, *known);
+    return fail(error, ERROR_INVALID, "unknown query parameter \"%s\"%s", name,
+                suggestion_hint(&suggestion));
+}
+
+static bool apply_route(struct job *job, struct engine *engine, struct error *error)
+{
+    struct api_call *call = container_of(job, struct api_call, job);
+    return call->route->apply(call, engine, error);
+}
+
+static bool start(struct api_call *call, struct error *error)
+{
+    const struct api_route *route = call->route;
+    const struct http_request *request = call->request;
+    if (route->access != FOR_ANYONE) { /* probes and scrapers may add parameters of their own */
+        if (!(route->access & 1U << call->caller.role))
+            return fail(error, ERROR_FORBIDDEN, "a %s's token may not %s /%s: use an admin's",
+                        role_names[call->caller.role], route->method, route->path);
+        for (size_t i = 0; i < request->query_count; i++)
+            if (!check_parameter(route, request->query[i].name, error))
+                return false;
+    }
+    if (request->body_size) {
+        call->body = json_parse(request->body, request->body_size, error);
+        if (!call->body)
+            return false;
+    }
+    call->job.apply = route->apply ? apply_route : NULL;
+    call->job.finish = call_finish;
+    return route->start ? route->start(call, error) : host_submit(call->host, &call->job, error);
+}
+
+void call_proceed(struct api_call *call)
+{
+    struct error error;
+    if (!start(call, &error))
+        call_fail(call, &error);
+}
