@@ -57,6 +57,32 @@ def with_admin_token_file_the_generated_token_does_not_work():
 
 
 @test
+def a_token_whose_file_stays_missing_or_empty_is_revoked():
+    with Server(TENANTS) as server:
+        server.expect_error("the reload failed|the last good token stays for a few seconds")
+        stream = server.as_("oncall").send("GET", "/v1/events").getresponse()
+        (server.folder / "hub.token").unlink()
+        server.refused(422, "POST", "/v1/reload", saying="hub.token")
+        equal(user_of(server, "hub-secret-token"), "hub")
+        server.write("hub.token", "hub-secret-token")  # back in time, as after an editor's save
+
+        (server.folder / "data.token").unlink()
+        server.write("oncall.token", "")
+        server.write("prices.token", "\n")
+        for name in ("data", "oncall", "prices"):
+            token = f"{name}-secret-token"
+            wait_for(f"{name}'s token to be revoked", lambda t=token: not user_of(server, t))
+        stream.read()  # it ends with its token
+        equal(user_of(server, "hub-secret-token"), "hub")
+        equal(server.request("GET", "/v1/whoami", headers={"Authorization": "Bearer "}).status, 401)
+        server.wait_log("its token is revoked")
+
+        server.write("data.token", "data-2")
+        await_user(server, "data-2", "data")
+        equal([user_of(server, f"{name}-secret-token") for name in ("data", "oncall")], [None] * 2)
+
+
+@test
 def each_file_is_followed_while_others_are_broken():
     old, new = make_certificate(), make_certificate()
     config = TENANTS + "tls = { cert_file = 'crt', key_file = 'key' }, policies = { './p.lua' }"

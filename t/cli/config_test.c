@@ -5,6 +5,7 @@
 
 #include "base/os/file.h"
 #include "base/text.h"
+#include "host/allocator.h"
 #include "server/server.h"
 #include "tap.h"
 
@@ -193,6 +194,43 @@ static void each_mistake_names_its_cause(void)
         check_refused(cases[i][0], cases[i][1]);
 }
 
+static void allocators_have_a_name_and_a_type(void)
+{
+    struct config *config = load_well(
+        "return { allocators = { big = { type = 'process', env = { A = '1' } }, process = {},\n"
+        "                        external = { type = 'external' } },\n"
+        "  queues = { etl = { allocators = { 'big' } } } }");
+    const struct allocator_config *big = config_allocator(config, "big");
+    CHECK_INT((int64_t)config->allocator_count, 3);
+    CHECK_TEXT(big->type->name, "process");
+    CHECK(json_object_get(big->options, "env") && !json_object_get(big->options, "type"));
+    CHECK_INT((int64_t)json_object_size(config_allocator(config, "process")->options), 0);
+    CHECK(settings_allocator(&config->settings, "big")->can.launches);
+    config_free(config);
+
+    static const char *const mistakes[][2] = {
+        {"big = {}", ":2: unknown key \"big\" in allocators; name it after its type, or give it"},
+        {"big = {\ntype = 'slrum' }",
+         ":3: allocators.big.type: there is no type \"slrum\" (did you mean \"slurm\"?)"},
+        {"big = { type = 5 }", "allocators.big.type: expected a type's name in quotes"},
+        {"pbs = { type = 'slurm' }", "pbs is the name of another type"},
+        {"Big_1 = { type = 'external' }", "allocators.Big_1: a name is up to 63 lower-case"},
+        {"big = { type = 'external', env = {} }", "unknown key \"env\" in allocators.big"},
+        {"external = true", "allocators.external: expected a table"},
+        {"", "name at least one"},
+        {"big = { type = 'external' } }, queues = { q = { allocators = { 'external' } }",
+         "queues.q.allocators[1]: \"external\" is not in the top-level allocators"},
+        {"big = { type = 'external' } }, tenants = { t = { allocators = { 'bg' } }",
+         "(did you mean \"big\"?)"},
+        {"big = { type = 'process' } }, tenants = { t = { allocators = { 'big' } }",
+         "with big the tenant's tasks would run as Damper's own user"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(mistakes); i++) {
+        g_autofree char *text = g_strdup_printf("return {\nallocators = { %s } }", mistakes[i][0]);
+        check_refused(text, mistakes[i][1]);
+    }
+}
+
 static void only_loopback_goes_without_tls(void)
 {
     check_refused("return { listen = '0.0.0.0:1' }", "in the clear");
@@ -240,6 +278,7 @@ int main(void)
     RUN(an_unknown_key_is_told_with_its_line_and_the_nearest);
     RUN(lines_are_found_in_tables_that_code_built);
     RUN(each_mistake_names_its_cause);
+    RUN(allocators_have_a_name_and_a_type);
     RUN(only_loopback_goes_without_tls);
     RUN(a_tenant_runs_processes_only_as_another_user);
     RUN(a_byte_order_mark_crlf_and_accents_change_nothing);
