@@ -1,8 +1,6 @@
+/* Written field by field, since much of an answer is computed. openapi.json describes the same. */
 #include "codec/answer.h"
 
-#include <string.h>
-
-#include "base/json/writer.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "engine/explain.h"
@@ -92,6 +90,7 @@ static void put_profile(TEXT_OUT *out, const struct engine *engine, const struct
     end_object(out);
 }
 
+/* The ids that the driver is to decommission. Usually there are none, and the walk is skipped. */
 static void put_drain(TEXT_OUT *out, const struct app *app)
 {
     int draining = 0;
@@ -136,12 +135,9 @@ static void put_addresses(TEXT_OUT *out, const struct pairs *addresses)
     put_object(out, "addresses");
     for (size_t i = 0; i < addresses->count; i++) {
         put_array(out, addresses->items[i].key);
-        for (const char *at = text_or_empty(addresses->items[i].value); *at;) {
-            char address[256];
-            int length = (int)strcspn(at, ",");
-            put_text(out, NULL, text_format(address, sizeof address, "%.*s", length, at));
-            at += length + (at[length] == ',');
-        }
+        g_auto(GStrv) list = g_strsplit(text_or_empty(addresses->items[i].value), ",", -1);
+        for (char **address = list; *address; address++)
+            put_text(out, NULL, *address);
         end_array(out);
     }
     end_object(out);

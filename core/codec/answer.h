@@ -1,7 +1,7 @@
 /* Apps and executors as the API shows them. Launch values and templates are never among it. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/json/writer.h"
 #include "engine/engine.h"
 
 void put_app(TEXT_OUT *out, const struct engine *engine, const struct app *app, bool with_logs);

@@ -2,14 +2,14 @@
  *
  * An app is a registration, which changes only when app_registration_changed() says so and holds
  * the secret launch values; a state, which is small; and a record for each executor. Fields that
- * have their default are left out, and unknown ones are passed over, so a field can be added
+ * have their default are left out, and unknown ones are ignored, so a field can be added
  * without a new RECORD_FORMAT. The writers append to `out` (base/json/writer.h), under `key` if it
  * is not NULL. */
 #pragma once
 
 #include <jansson.h>
 
-#include "base/buffer.h"
+#include "base/json/writer.h"
 #include "engine/engine.h"
 
 enum { RECORD_FORMAT = 1 };

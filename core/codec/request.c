@@ -1,6 +1,5 @@
+/* Checks the form and size of what is sent. Whether it can be done is for the engine to say. */
 #include "codec/request.h"
-
-#include <string.h>
 
 #include "base/text.h"
 
@@ -32,8 +31,7 @@ static bool read_profile(const struct fields *profiles, const char *id, struct a
                       KEYS("resources", "min", "max", "max_memory", "template", "launch"), &fields))
         return false;
     struct profile *profile = app_add_profile(app, id);
-    if (!profile)
-        return fail_memory(fields.error);
+    /* The allocator reads the template and the launch values. Here they need only be objects. */
     return field_amounts(&fields, "resources", PROFILE_RESOURCES_MAX, &profile->resources) &&
            field_count(&fields, "min", EXECUTORS_MAX, &profile->min) &&
            field_count(&fields, "max", EXECUTORS_MAX, &profile->max) &&
@@ -42,11 +40,14 @@ static bool read_profile(const struct fields *profiles, const char *id, struct a
            fields_enter(&fields, "launch", NULL, &unread);
 }
 
+/* Opens an object that has an entry for each profile. */
 static bool enter_profiles(const struct fields *fields, const char *key, struct fields *profiles)
 {
-    return fields_enter(fields, key, NULL, profiles) &&
-           (json_object_size(profiles->object) <= PROFILES_MAX ||
-            field_fail(fields, key, ERROR_TOO_LARGE, "has more than %d entries", PROFILES_MAX));
+    if (!fields_enter(fields, key, NULL, profiles))
+        return false;
+    if (json_object_size(profiles->object) > PROFILES_MAX)
+        return field_fail(fields, key, ERROR_TOO_LARGE, "has more than %d entries", PROFILES_MAX);
+    return true;
 }
 
 static bool read_profiles(const struct fields *fields, struct app *app)
@@ -62,45 +63,35 @@ static bool read_profiles(const struct fields *fields, struct app *app)
     return true;
 }
 
-static bool read_features(const struct fields *fields, struct app *app)
-{
-    struct fields features;
-    int shuffle = SHUFFLE_LOCAL;
-    bool ok = fields_enter(fields, "features", KEYS("decommission", "shuffle"), &features) &&
-              field_boolean(&features, "decommission", &app->decommission) &&
-              field_choice(&features, "shuffle", shuffle_names, SHUFFLES, &shuffle);
-    app->shuffle = (enum shuffle)shuffle;
-    return ok;
-}
-
-static bool read_priority(const struct fields *fields, struct app *app)
-{
-    int64_t priority = 0;
-    bool ok = field_integer(fields, "priority", -PRIORITY_MAX, PRIORITY_MAX, &priority);
-    app->priority = (int)priority;
-    return ok;
-}
-
-static bool read_namespace(const struct fields *fields, struct app *app)
-{
-    return field_copy(fields, "namespace", NAME_SIZE_MAX, &app->namespace) &&
-           (!app->namespace || text_is_dns_label(app->namespace) ||
-            field_fail(fields, "namespace", ERROR_INVALID,
-                       "must be up to 63 lower-case letters, digits and inner hyphens"));
-}
-
 bool description_read(const struct fields *fields, struct app *app)
 {
-    return field_copy(fields, "name", NAME_SIZE_MAX, &app->name) &&
-           (app->name || text_set(&app->name, app->id) || fail_memory(fields->error)) &&
-           field_copy(fields, "queue", QUEUE_NAME_SIZE - 1, &app->asked_queue) &&
-           field_pairs(fields, "labels", LABELS_MAX, LABEL_SIZE_MAX, &app->labels) &&
-           read_namespace(fields, app) && read_priority(fields, app) &&
-           read_features(fields, app) && read_profiles(fields, app);
+    if (!field_copy(fields, "name", NAME_SIZE_MAX, &app->name) ||
+        !field_copy(fields, "queue", QUEUE_NAME_SIZE - 1, &app->asked_queue) ||
+        !field_pairs(fields, "labels", LABELS_MAX, LABEL_SIZE_MAX, &app->labels) ||
+        !field_copy(fields, "namespace", NAME_SIZE_MAX, &app->namespace))
+        return false;
+    if (!app->name)
+        text_set(&app->name, app->id);
+    if (app->namespace && !text_is_dns_label(app->namespace))
+        return field_fail(fields, "namespace", ERROR_INVALID,
+                          "must be up to 63 lower-case letters, digits and inner hyphens");
+
+    struct fields features;
+    int64_t priority = 0;
+    int shuffle = SHUFFLE_LOCAL;
+    if (!field_integer(fields, "priority", -PRIORITY_MAX, PRIORITY_MAX, &priority) ||
+        !fields_enter(fields, "features", KEYS("decommission", "shuffle"), &features) ||
+        !field_boolean(&features, "decommission", &app->decommission) ||
+        !field_choice(&features, "shuffle", shuffle_names, SHUFFLES, &shuffle))
+        return false;
+    app->priority = (int)priority;
+    app->shuffle = (enum shuffle)shuffle;
+    return read_profiles(fields, app);
 }
 
 /* ---- Demand ---- */
 
+/* A null count clears that profile's, and a null `executors` clears them all. */
 static bool read_counts(const struct fields *fields, struct demand *demand)
 {
     struct fields counts;

@@ -1,6 +1,5 @@
-/* Which queue an app goes to, and whether it may start. */
-#include <string.h>
-
+/* Admission: which queue an app goes to, and whether it may start. The policies choose, and the
+ * engine then checks their choice against the tenant's scope and the queue's limits. */
 #include "base/units.h"
 #include "engine/internal.h"
 
@@ -38,30 +37,30 @@ const char *placement_default(const struct engine *engine, const struct app *app
 static bool fail_no_such_queue(const struct engine *engine, const struct app *app, const char *name,
                                struct error *error)
 {
-    char choices[REASON_SIZE] = "";
-    size_t length = 0;
-    for (size_t i = 0; i < engine->layout.queue_count && length + 1 < sizeof choices; i++) {
+    g_autoptr(GString) choices = g_string_new("");
+    for (size_t i = 0; i < engine->layout.queue_count && choices->len < REASON_SIZE; i++)
         if (is_open_to(engine, app, &engine->layout.queues[i]))
-            text_format(choices + length, sizeof choices - length, "%s%s", length ? ", " : "",
-                        engine->layout.queues[i].name);
-        length = strlen(choices);
-    }
-    const char *list = length ? choices : "none is open to this tenant";
+            g_string_append_printf(choices, "%s%s", choices->len ? ", " : "",
+                                   engine->layout.queues[i].name);
+    const char *list = choices->len ? choices->str : "none is open to this tenant";
     if (!name || !*name)
         return fail(error, ERROR_INVALID, "queue is missing: name one of these: %s", list);
     return fail(error, ERROR_INVALID, "queue \"%s\" %s: name one of these: %s", name,
                 engine_queue(engine, name) ? "only groups other queues" : "does not exist", list);
 }
 
-static bool fail_allocator(const struct app *app, const struct queue *queue, struct error *error)
+bool profile_check_allocator(const struct profile *profile, const struct queue *leaf,
+                             struct error *error)
 {
-    const struct names *allocators = &queue->settings->allocators;
-    char list[REASON_SIZE] = "";
-    for (size_t i = 0; i < allocators->count; i++)
-        text_format(list + strlen(list), sizeof list - strlen(list), "%s%s", i ? ", " : "",
-                    allocators->items[i]);
-    return fail(error, ERROR_FORBIDDEN, "queue %s does not take allocator %s: it takes %s",
-                queue->name, app->allocator, list);
+    for (const struct queue *queue = leaf; queue; queue = queue->parent) {
+        const struct names *allowed = &queue->settings->allocators;
+        if (!allowed->count || names_contain(allowed, profile_allocator(profile)))
+            continue;
+        g_autofree char *list = g_strjoinv(", ", allowed->items);
+        return fail(error, ERROR_FORBIDDEN, "queue %s does not take allocator %s: it takes %s",
+                    queue->name, profile_allocator(profile), list);
+    }
+    return true;
 }
 
 static bool check_limit(const struct engine *engine, const struct profile *profile,
@@ -109,11 +108,9 @@ bool placement_check(const struct engine *engine, const struct app *app, const c
                     app->tenant, name);
     if (!is_open_to(engine, app, leaf))
         return fail_no_such_queue(engine, app, name, error);
-    for (const struct queue *queue = leaf; queue; queue = queue->parent) {
-        const struct names *allocators = &queue->settings->allocators;
-        if (allocators->count && !names_contain(allocators, app->allocator))
-            return fail_allocator(app, queue, error);
-    }
+    app_each_profile (profile, app)
+        if (!profile_check_allocator(profile, leaf, error))
+            return false;
     app_each_profile (profile, app)
         if (!profile_check_fit(engine, profile, leaf, error))
             return false;
@@ -125,8 +122,7 @@ static void keep_waiting(struct engine *engine, struct app *app, const char *by,
     if (text_equal(app->reason, reason))
         return;
     app_set_text(engine, app, &app->reason, reason);
-    engine_record(engine, (struct decision){
-                              .kind = DECISION_WAITING, .app = app, .by = by, .reason = reason});
+    RECORD(engine, DECISION_WAITING, .app = app, .by = by, .reason = reason);
 }
 
 /* The account in which the app's user has all the apps that per_user allows, or NULL. */
@@ -141,17 +137,13 @@ static struct account *full_account(const struct engine *engine, const struct ap
     return NULL;
 }
 
-static int compare_waiting(const void *arrival, const struct node *node)
-{
-    return COMPARE(*(const int64_t *)arrival,
-                   container_of(node, struct app, work.waiting)->arrival);
-}
+ORDER_BY_NUMBER(compare_waiting, struct app, work.waiting, arrival)
 
 /* Only the first in line is woken. If it does not take the place, it wakes the next. */
 static void wake_first_waiter(struct engine *engine, const struct account *account)
 {
     if (account && account->waiters.root && account->apps < account->queue->settings->user_apps)
-        app_touch(engine, container_of(tree_first(&account->waiters), struct app, work.waiting));
+        app_enqueue(engine, container_of(tree_first(&account->waiters), struct app, work.waiting));
 }
 
 /* Returns the account that it waited at, or NULL. */
@@ -166,6 +158,7 @@ void admission_release(struct engine *engine, struct app *app)
 {
     wake_first_waiter(engine, leave_line(app));
     app_each_account (account, app) {
+        g_assert(account->apps > 0);
         account->apps--;
         wake_first_waiter(engine, account);
     }
@@ -189,12 +182,12 @@ static void admit(struct engine *engine, struct app *app)
                      "new one's use: run as a user that the queue already knows");
         return;
     }
-    if (app->work.attached && !ledger_enter(engine, app))
-        return;
+    if (app->work.attached)
+        ledger_enter(engine, app);
     app->phase = PHASE_ADMITTED;
     text_set(&app->reason, NULL);
     app_mark_changed(engine, app);
-    engine_record(engine, (struct decision){.kind = DECISION_ADMITTED, .app = app});
+    RECORD(engine, DECISION_ADMITTED, .app = app);
 }
 
 void admission_decide(struct engine *engine, struct app *app)
@@ -215,8 +208,7 @@ void admission_decide(struct engine *engine, struct app *app)
         keep_waiting(engine, app, by, advice.reason);
     } else if (placement_check(engine, app, advice.queue, &error)) {
         app_set_text(engine, app, &app->queue, advice.queue);
-        if (text_equal(app->queue, advice.queue))
-            admit(engine, app);
+        admit(engine, app);
     } else if (text_equal(advice.queue, asked)) {
         app_end(engine, app, PHASE_REJECTED, error.message, BY_DAMPER);
     } else {
@@ -235,7 +227,7 @@ static struct admit_advice ask_with(const struct engine *engine, const struct ap
                                     const struct profile *added)
 {
     struct admit_advice advice = {.verdict = ADMIT_ACCEPT, .added = added};
-    text_format(advice.queue, sizeof advice.queue, "%s", app->queue);
+    text_format(advice.queue, sizeof advice.queue, "%s", text_or_empty(app->queue));
     if (engine->advisor.admit)
         engine->advisor.admit(engine->advisor.context, app, &advice);
     return advice;
@@ -287,8 +279,6 @@ void admission_decide_profile(struct engine *engine, struct profile *profile)
     if (admission != PROFILE_ADMITTED)
         cap_at_zero(profile, advice.policy);
     app_mark_changed(engine, app);
-    engine_record(engine, (struct decision){.kind = DECISION_PROFILE,
-                                            .profile = profile,
-                                            .by = *reason ? by : BY_DAMPER,
-                                            .reason = *reason ? reason : "it is admitted"});
+    RECORD(engine, DECISION_PROFILE, .profile = profile, .by = *reason ? by : BY_DAMPER,
+           .reason = *reason ? reason : "it is admitted");
 }

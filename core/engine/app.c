@@ -1,7 +1,6 @@
-#include <stdlib.h>
-#include <string.h>
-
+/* Making and freeing apps, and what can be read from one without the engine. */
 #include "engine/internal.h"
+#include "engine/schema.h"
 
 const char *const executor_state_names[] = {"launching", "running", "draining", "gone"};
 const char *const profile_admission_names[] = {"admitted", "waiting", "rejected"};
@@ -14,35 +13,26 @@ const char *const source_names[] = {"inferred", "explicit", "override"};
 
 struct app *app_create(const char *id)
 {
-    struct app *app = calloc(1, sizeof *app);
-    if (!app || !(app->id = g_strdup(id))) {
-        g_free(app);
-        return NULL;
-    }
-    app->active_jobs = NO_COUNT;
-    app->rank.weight = 1;
-    for (int source = 0; source < SOURCES; source++)
-        app->seq[source] = -1;
+    struct app *app = g_new0(struct app, 1);
+    schema_init(app_schema, app);
+    app->id = g_strdup(id);
     return app;
+}
+
+void app_adopt_profile(struct app *app, struct profile *profile)
+{
+    profile->app = app;
+    app->profiles = g_renew(struct profile *, app->profiles, app->profile_count + 2);
+    app->profiles[app->profile_count++] = profile;
+    app->profiles[app->profile_count] = NULL;
 }
 
 struct profile *app_add_profile(struct app *app, const char *id)
 {
-    struct profile **profiles = realloc(app->profiles, (app->profile_count + 2) * sizeof *profiles);
-    if (!profiles)
-        return NULL;
-    app->profiles = profiles;
-    profiles[app->profile_count] = NULL;
-    struct profile *profile = calloc(1, sizeof *profile);
-    if (!profile || !(profile->id = g_strdup(id))) {
-        g_free(profile);
-        return NULL;
-    }
-    profile->app = app;
-    profile->max = profile->inferred = profile->explicit = profile->override = NO_COUNT;
-    profile->scaling.cap = profile->scaling.drain_cap = NO_COUNT;
-    profiles[app->profile_count++] = profile;
-    profiles[app->profile_count] = NULL;
+    struct profile *profile = g_new0(struct profile, 1);
+    schema_init(profile_schema, profile);
+    profile->id = g_strdup(id);
+    app_adopt_profile(app, profile);
     return profile;
 }
 
@@ -60,11 +50,9 @@ static int compare_executor(const void *id, const struct node *node)
 
 struct executor *app_add_executor(struct app *app, struct profile *profile, const char *id)
 {
-    struct executor *executor = calloc(1, sizeof *executor);
-    if (!executor || !(executor->id = g_strdup(id))) {
-        g_free(executor);
-        return NULL;
-    }
+    struct executor *executor = g_new0(struct executor, 1);
+    schema_init(executor_schema, executor);
+    executor->id = g_strdup(id);
     executor->app = app;
     executor->profile = profile;
     tree_insert(&app->executors, &executor->work.by_id, id, compare_executor);
@@ -74,32 +62,8 @@ struct executor *app_add_executor(struct app *app, struct profile *profile, cons
 void executor_destroy(struct executor *executor)
 {
     tree_remove(&executor->work.by_id);
-    g_free(executor->id);
-    g_free(executor->reason);
-    g_free(executor->host);
-    g_free(executor->resize_error);
-    g_free(executor->taken_by);
-    g_free(executor->note);
-    g_free(executor->reason_log);
-    pairs_clear(&executor->addresses);
+    schema_free(executor_schema, executor);
     g_free(executor);
-}
-
-static void profile_destroy(struct profile *profile)
-{
-    g_free(profile->id);
-    g_free(profile->launch);
-    g_free(profile->scaling.cap_policy);
-    g_free(profile->scaling.floor_policy);
-    g_free(profile->scaling.reason);
-    g_free(profile->scaling.drain_policy);
-    g_free(profile->scaling.drain_reason);
-    g_free(profile->admission_reason);
-    g_free(profile->last_error);
-    g_free(profile->last_error_log);
-    g_free(profile->quota_reason);
-    amounts_clear(&profile->resources);
-    g_free(profile);
 }
 
 void app_destroy(struct app *app)
@@ -108,18 +72,13 @@ void app_destroy(struct app *app)
         return;
     app_each_executor (executor, app)
         executor_destroy(executor);
-    app_each_profile (profile, app)
-        profile_destroy(profile);
-    for (int owner = 0; owner < HOLD_OWNERS; owner++) {
-        g_free(app->holds[owner].by);
-        g_free(app->holds[owner].reason);
+    app_each_profile (profile, app) {
+        schema_free(profile_schema, profile);
+        g_free(profile);
     }
-    char *texts[] = {app->id,        app->name,        app->tenant, app->user,  app->allocator,
-                     app->namespace, app->asked_queue, app->driver, app->queue, app->reason};
-    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
-        g_free(texts[i]);
-    pairs_clear(&app->labels);
-    pairs_clear(&app->memos);
+    for (int owner = 0; owner < HOLD_OWNERS; owner++)
+        schema_free(hold_schema, &app->holds[owner]);
+    schema_free(app_schema, app);
     g_free(app->profiles);
     g_free(app);
 }
@@ -147,17 +106,17 @@ bool app_has_ended(const struct app *app)
     return app->phase == PHASE_REJECTED || app->phase == PHASE_FINISHED;
 }
 
-static const struct hold *first_hold(const struct app *app)
+enum hold_owner app_first_holder(const struct app *app)
 {
-    for (int owner = 0; owner < HOLD_OWNERS; owner++)
-        if (app->holds[owner].active)
-            return &app->holds[owner];
-    return NULL;
+    enum hold_owner owner = 0;
+    while (owner < HOLD_OWNERS && !app->holds[owner].active)
+        owner++;
+    return owner;
 }
 
 bool app_is_held(const struct app *app)
 {
-    return first_hold(app) != NULL;
+    return app_first_holder(app) < HOLD_OWNERS;
 }
 
 enum app_state app_state(const struct app *app)
@@ -176,12 +135,16 @@ enum app_state app_state(const struct app *app)
 const char *app_reason(const struct app *app)
 {
     enum app_state state = app_state(app);
-    const struct hold *hold = first_hold(app);
     if (state == APP_LOST)
         return "its driver has gone silent";
-    if (hold && (state == APP_DRAINING || state == APP_HELD))
-        return text_or_empty(hold->reason);
+    if (state == APP_DRAINING || state == APP_HELD)
+        return text_or_empty(app->holds[app_first_holder(app)].reason);
     return text_or_empty(app->reason);
+}
+
+const char *profile_allocator(const struct profile *profile)
+{
+    return profile->allocator ? profile->allocator : profile->app->allocator;
 }
 
 enum demand_source profile_source(const struct profile *profile)
@@ -228,5 +191,5 @@ int profile_least(const struct profile *profile)
 
 int64_t executor_memory(const struct executor *executor)
 {
-    return executor->memory ? executor->memory : executor->profile->work.size.of[RESOURCE_MEMORY];
+    return executor->size.of[RESOURCE_MEMORY];
 }

@@ -2,7 +2,8 @@
  *
  * Anyone may read these structs. Outside the engine they are written only while detached: to build
  * a registration, or to load one from the store. Fields are stored unless marked otherwise, and the
- * `work` members are the engine's own. Strings are on the heap (text_set), and NULL when empty. */
+ * `work` members are the engine's working state. Strings are on the heap (text_set), and NULL when
+ * empty. A field that is stored, or owns memory, has a row in schema.c. */
 #pragma once
 
 #include "base/error.h"
@@ -12,10 +13,14 @@
 #include "engine/work.h"
 
 enum {
-    NO_COUNT = -1,            /* null, where zero is a number */
-    EXECUTORS_MAX = 100000,   /* in a count, and live in one app */
-    GONE_EXECUTORS_MAX = 256, /* remembered for each app */
+    NO_COUNT = -1,          /* null, where zero is a number */
+    EXECUTORS_MAX = 100000, /* in a count, and live in one app */
     PROFILES_MAX = 64,
+
+    /* A driver asks why an executor went before it blames the task that ran there. So an app keeps
+     * its latest gone executors, and up to the maximum all that went in the last two minutes. */
+    GONE_EXECUTORS_KEPT = 256,
+    GONE_EXECUTORS_MAX = 10000,
 };
 
 /* Of any one resource for one executor: 16Ti of memory. */
@@ -54,6 +59,10 @@ struct executor {
     int64_t cached;      /* not stored: bytes that its driver would have to move or make again */
     char *note;          /* not stored: why the cluster has not started it */
     char *reason_log;    /* not stored: the `log` of the observation that gave `reason`. Secret. */
+
+    /* Not stored: the engine sets these when the executor is created, loaded or changed. */
+    struct room size; /* its profile's, with the memory that it has grown to */
+    struct ways_to_leave leaves_by;
     struct executor_work work;
 };
 
@@ -79,6 +88,8 @@ struct profile {
     int min;
     int max;            /* or NO_COUNT */
     int64_t max_memory; /* for growth in place; 0 for no bound but the quotas */
+    char *allocator;    /* NULL for the app's: see profile_allocator() */
+    char *pool;         /* that its executors run in, or NULL */
     char *launch;       /* the allocator's template or launch values, as JSON. Secret. */
 
     enum profile_admission admission;
@@ -181,7 +192,7 @@ struct app {
     tree_each (item, &(app)->executors, struct executor, work.by_id)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* A detached app with its defaults. These three return NULL for want of memory. */
+/* A detached app with its defaults. */
 struct app *app_create(const char *id);
 struct profile *app_add_profile(struct app *app, const char *id);
 struct executor *app_add_executor(struct app *app, struct profile *profile, const char *id);
@@ -198,6 +209,9 @@ bool app_is_held(const struct app *app);
 
 /* Why it is in its state; "" while it simply runs. */
 const char *app_reason(const struct app *app);
+
+/* The name of the allocator that starts the profile's executors. */
+const char *profile_allocator(const struct profile *profile);
 
 /* The first of override, explicit and inferred that is set; inferred if none is. */
 enum demand_source profile_source(const struct profile *profile);

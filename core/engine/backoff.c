@@ -24,7 +24,7 @@ bool profile_is_proving_itself(const struct profile *profile)
     return profile->unused_reclaims && (work->plan > profile->running || work->progress_ms);
 }
 
-bool profile_may_press(const struct engine *engine, const struct profile *profile)
+bool profile_may_reserve(const struct engine *engine, const struct profile *profile)
 {
     return profile_is_trusted(engine, profile) && !profile_is_proving_itself(profile);
 }
@@ -37,7 +37,7 @@ bool app_backs_off_from_churn(const struct engine *engine, const struct app *app
 unsigned profile_reclaim_reasons(const struct engine *engine, const struct profile *profile)
 {
     unsigned reasons = profile->app->work.queue->reclaim.reasons;
-    if (!profile_may_press(engine, profile) || profile->work.retrial_ms > engine->now_ms)
+    if (!profile_may_reserve(engine, profile) || profile->work.retrial_ms > engine->now_ms)
         return 0;
     return app_backs_off_from_churn(engine, profile->app) ? reasons & RECLAIM_GUARANTEE : reasons;
 }
@@ -65,7 +65,7 @@ static void count_turn(struct engine *engine, struct app *app)
                 "it takes turns with other apps at draining each other, so it takes no room for "
                 "priority or share for %s",
                 duration_format(churn_wait_ms(churn->turns)).text);
-    engine_record(engine, (struct decision){.kind = DECISION_CHURN, .app = app, .reason = reason});
+    RECORD(engine, DECISION_CHURN, .app = app, .reason = reason);
 }
 
 static int64_t requested_in_all(const struct app *app)

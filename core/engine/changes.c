@@ -21,13 +21,9 @@ void executor_mark_changed(struct engine *engine, struct executor *executor)
     list_append(&engine->changes.executors, &executor->work.changed);
 }
 
-static int compare_reviewing(const void *arrival, const struct node *node)
-{
-    return COMPARE(*(const int64_t *)arrival,
-                   container_of(node, struct app, work.reviewing)->arrival);
-}
+ORDER_BY_NUMBER(compare_reviewing, struct app, work.reviewing, arrival)
 
-void app_touch(struct engine *engine, struct app *app)
+void app_enqueue(struct engine *engine, struct app *app)
 {
     if (app->work.attached && !app->work.reviewing.tree)
         tree_insert(&engine->reviewing, &app->work.reviewing, &app->arrival, compare_reviewing);
@@ -35,8 +31,10 @@ void app_touch(struct engine *engine, struct app *app)
 
 void app_set_text(struct engine *engine, struct app *app, char **slot, const char *text)
 {
-    if (!text_equal(*slot, text) && text_set(slot, text))
-        app_mark_changed(engine, app);
+    if (text_equal(*slot, text))
+        return;
+    text_set(slot, text);
+    app_mark_changed(engine, app);
 }
 
 void engine_set_recorder(struct engine *engine,
@@ -46,7 +44,7 @@ void engine_set_recorder(struct engine *engine,
     engine->record_context = context;
 }
 
-void engine_record_counts(struct engine *engine, struct decision decision)
+void engine_record(struct engine *engine, struct decision decision)
 {
     if (decision.executor)
         decision.profile = decision.executor->profile;
@@ -58,12 +56,6 @@ void engine_record_counts(struct engine *engine, struct decision decision)
     decision.by = decision.by ? decision.by : BY_DAMPER;
     decision.reason = text_or_empty(decision.reason);
     engine->record(engine->record_context, &decision);
-}
-
-void engine_record(struct engine *engine, struct decision decision)
-{
-    decision.from = decision.to = NO_COUNT;
-    engine_record_counts(engine, decision);
 }
 
 const struct changes *engine_changes(const struct engine *engine)
@@ -94,16 +86,16 @@ bool executor_is_forgotten(const struct executor *executor)
 /* Actions follow from the executor's state alone, so none can be lost or outlive its reason. */
 static bool executor_needs(const struct executor *executor, enum action_kind kind)
 {
-    const struct capabilities *can = &executor->app->work.can;
     switch (executor->state) {
     case EXECUTOR_LAUNCHING:
-        return kind == ACTION_LAUNCH && can->launches && !executor->app->lost_ms;
+        return kind == ACTION_LAUNCH && executor->profile->work.can.launches &&
+               !executor->app->lost_ms;
     case EXECUTOR_RUNNING:
         return kind == ACTION_RESIZE && executor->resize_to;
     case EXECUTOR_DRAINING:
         if (executor->removing)
             return kind == ACTION_REMOVE;
-        return kind == ACTION_CANCEL && can->observes && !executor->started_ms;
+        return kind == ACTION_CANCEL && executor->leaves_by.kill && !executor->started_ms;
     default:
         return false;
     }
@@ -126,21 +118,22 @@ const struct executor *engine_confirm_action(const struct engine *engine, enum a
     return executor;
 }
 
-static void hand_out_actions(struct engine *engine,
-                             void (*act)(void *context, const struct action *), void *context)
+void engine_committed(struct engine *engine, void (*act)(void *context, const struct action *),
+                      void *context)
 {
+    g_assert(engine->phase == ENGINE_COMMITTING);
     for (struct link *link; (link = list_shift(&engine->acting));) {
         const struct executor *executor = container_of(link, struct executor, work.acting);
         for (enum action_kind kind = ACTION_LAUNCH; act && kind <= ACTION_RESIZE; kind++)
             if (executor_needs(executor, kind))
                 act(context, &(struct action){kind, executor, executor->app->hold_generation});
     }
+    changes_clear(engine);
+    engine->phase = ENGINE_OPEN;
 }
 
-void engine_committed(struct engine *engine, void (*act)(void *context, const struct action *),
-                      void *context)
+void changes_clear(struct engine *engine)
 {
-    hand_out_actions(engine, act, context);
     for (struct link *link; (link = list_shift(&engine->changes.executors));) {
         struct executor *executor = container_of(link, struct executor, work.changed);
         if (executor->work.forgotten)

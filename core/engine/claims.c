@@ -1,10 +1,9 @@
-/* The index of claims (line.h): who is served next under hierarchical dominant-resource fairness.
+/* The index of claims (index.h): who is served next under hierarchical dominant-resource fairness.
  *
  * Queues are served smallest share first, at each level of the tree. Inside a leaf, profiles are
  * served by priority, share and arrival. Where users have limits, a leaf keeps each user's claims
  * in a line of their own, so that all the claims of a user who is at the limit are skipped at once.
  */
-#include <string.h>
 
 #include "engine/planner.h"
 
@@ -228,20 +227,20 @@ bool claim_update(const struct engine *engine, struct profile *profile)
 
     int executors = MAX(next - profile->work.planned.executors, 0);
     unsigned kinds = claim_kinds(engine, profile);
-    bool presses = profile_may_press(engine, profile);
+    bool may_reserve = profile_may_reserve(engine, profile);
     struct position position = profile_position(profile);
     struct room after = app->work.planned;
     room_add(&after, &profile->work.size, executors);
     double share_after = share_of(&after, &app->work.queue->pool, app->rank.weight);
-    if (kinds == claim->kinds && presses == claim->presses && executors == claim->executors &&
-        share_after == claim->share_after &&
+    if (kinds == claim->kinds && may_reserve == claim->may_reserve &&
+        executors == claim->executors && share_after == claim->share_after &&
         position_compare(&position, &claim->entry.position) == 0)
         return false;
 
     tree_remove(&claim->entry.node);
     claim->executors = executors;
     claim->kinds = kinds;
-    claim->presses = presses;
+    claim->may_reserve = may_reserve;
     claim->share_after = share_after;
     claim->entry.position = position;
     claim->entry.profile = profile;

@@ -8,7 +8,7 @@
 /* The drains that a forced cause can count on, in the order in which a claim turns to them. */
 enum tier {
     TIER_ORDINARY,
-    TIER_PRECIOUS,   /* pinned, or of a protected app */
+    TIER_PROTECTED,  /* pinned, or of a protected app */
     TIER_UNKILLABLE, /* only its driver can end it */
 };
 
@@ -55,11 +55,10 @@ struct room account_shortfall(const struct account *account)
 
 void deadlines_follow_app(struct engine *engine, struct profile *profile)
 {
-    const struct app *app = profile->app;
     struct profile_work *work = &profile->work;
-    if (app->work.held_by_force && app_can_be_killed(app))
+    if (work->held_by_force && work->leaves_by.kill)
         count_on(engine, profile, (int)work->untimed.count - work->counted_on);
-    else if (app->lost_ms && !app_can_be_killed(app))
+    else if (profile->app->lost_ms && !work->leaves_by.kill)
         count_on(engine, profile, -work->counted_on);
 }
 
@@ -72,7 +71,7 @@ static resource_set over_limit(const struct account *account)
 void deadlines_enforce_limit(struct engine *engine, const struct account *account)
 {
     /* A driver's own drains come first, since nothing is killed for those. */
-    static const enum tier tiers[] = {TIER_UNKILLABLE, TIER_ORDINARY, TIER_PRECIOUS};
+    static const enum tier tiers[] = {TIER_UNKILLABLE, TIER_ORDINARY, TIER_PROTECTED};
     for (size_t i = 0; i < G_N_ELEMENTS(tiers); i++) {
         list_each (profile, candidates(engine, tiers[i]), struct profile, work.uncounted) {
             if (!over_limit(account))
@@ -88,16 +87,16 @@ void deadlines_enforce_limit(struct engine *engine, const struct account *accoun
 
 /* ---- Forced claims ---- */
 
-struct wait {
+struct forced_claim {
     const struct profile *claimant;
     const struct queue *covering; /* whose guarantee it claims; NULL for priority or share */
     const struct queue *top;      /* whose limit it waits at */
 };
 
-static resource_set still_lacking(const struct wait *wait)
+static resource_set still_lacking(const struct forced_claim *claim)
 {
-    struct room shortfall = account_shortfall(&wait->top->account);
-    return room_resources(&shortfall) & room_resources(&wait->claimant->work.size);
+    struct room shortfall = account_shortfall(&claim->top->account);
+    return room_resources(&shortfall) & room_resources(&claim->claimant->work.size);
 }
 
 static bool queue_is_within(const struct queue *queue, const struct queue *ancestor)
@@ -108,10 +107,11 @@ static bool queue_is_within(const struct queue *queue, const struct queue *ances
 }
 
 /* Whether the victim's queues, below the one that it shares with the claimant, all borrow. */
-static bool borrows(const struct wait *wait, const struct profile *victim, resource_set resources)
+static bool borrows(const struct forced_claim *claim, const struct profile *victim,
+                    resource_set resources)
 {
     for (const struct queue *queue = victim->app->work.queue;
-         !queue_is_within(wait->covering, queue); queue = queue->parent) {
+         !queue_is_within(claim->covering, queue); queue = queue->parent) {
         struct room use = staying(&queue->account);
         resources &= room_beyond(&use, &queue->covered);
     }
@@ -148,26 +148,27 @@ static bool outranks_by_force(const struct app *claimant, const struct app *vict
                                         share_of(&theirs->account.charged, pool, theirs->weight);
 }
 
-static bool may_count_on(const struct wait *wait, const struct profile *victim, bool borrowers_only)
+static bool may_count_on(const struct forced_claim *claim, const struct profile *victim,
+                         bool borrowers_only)
 {
     const struct app *app = victim->app;
-    resource_set freed = still_lacking(wait) & room_resources(&victim->work.size);
-    if (!freed || !queue_is_within(app->work.queue, wait->top))
+    resource_set freed = still_lacking(claim) & room_resources(&victim->work.size);
+    if (!freed || !queue_is_within(app->work.queue, claim->top))
         return false;
-    if (!wait->covering)
-        return outranks_by_force(wait->claimant->app, app);
-    if (queue_is_within(app->work.queue, wait->covering))
+    if (!claim->covering)
+        return outranks_by_force(claim->claimant->app, app);
+    if (queue_is_within(app->work.queue, claim->covering))
         return false;
-    return !borrowers_only || borrows(wait, victim, freed);
+    return !borrowers_only || borrows(claim, victim, freed);
 }
 
-static void count_on_tier(struct engine *engine, const struct wait *wait, enum tier tier,
+static void count_on_tier(struct engine *engine, const struct forced_claim *claim, enum tier tier,
                           bool borrowers_only)
 {
     list_each (profile, candidates(engine, tier), struct profile, work.uncounted) {
-        if (!still_lacking(wait))
+        if (!still_lacking(claim))
             return;
-        while (has_uncounted(profile, tier) && may_count_on(wait, profile, borrowers_only))
+        while (has_uncounted(profile, tier) && may_count_on(claim, profile, borrowers_only))
             count_on(engine, profile, 1);
     }
 }
@@ -175,14 +176,14 @@ static void count_on_tier(struct engine *engine, const struct wait *wait, enum t
 /* The plan gave the claimant room that will not come by force: a queue is draining it within its
  * own guarantee, or its driver is lost. A borrower then gives way, and waits for that room. */
 static void drain_borrowers(struct engine *engine, struct profile *claimant,
-                            const struct wait *wait)
+                            const struct forced_claim *claim)
 {
-    while (still_lacking(wait)) {
-        struct profile *victim =
-            reclaim_from_borrower(engine, claimant, wait->covering, wait->top, still_lacking(wait));
+    while (still_lacking(claim)) {
+        struct profile *victim = reclaim_from_borrower(engine, claimant, claim->covering,
+                                                       claim->top, still_lacking(claim));
         if (!victim)
             return;
-        if (!app_can_be_killed(victim->app))
+        if (!victim->work.leaves_by.kill)
             count_on(engine, victim, (int)victim->work.untimed.count - victim->work.counted_on);
     }
 }
@@ -190,14 +191,15 @@ static void drain_borrowers(struct engine *engine, struct profile *claimant,
 void deadlines_secure(struct engine *engine, struct profile *claimant, const struct queue *covering)
 {
     const struct queue *lowest = covering ? covering->parent : claimant->app->work.queue;
-    for (struct wait wait = {claimant, covering, lowest}; wait.top; wait.top = wait.top->parent) {
+    for (struct forced_claim claim = {claimant, covering, lowest}; claim.top;
+         claim.top = claim.top->parent) {
         for (enum tier tier = TIER_ORDINARY; tier <= TIER_UNKILLABLE; tier++)
-            count_on_tier(engine, &wait, tier, true);
+            count_on_tier(engine, &claim, tier, true);
         if (!covering)
             continue;
-        drain_borrowers(engine, claimant, &wait);
-        count_on_tier(engine, &wait, TIER_ORDINARY, false);
-        count_on_tier(engine, &wait, TIER_PRECIOUS, false);
+        drain_borrowers(engine, claimant, &claim);
+        count_on_tier(engine, &claim, TIER_ORDINARY, false);
+        count_on_tier(engine, &claim, TIER_PROTECTED, false);
     }
 }
 
@@ -226,7 +228,7 @@ static void set_deadlines(struct engine *engine, struct profile *profile, int wa
 {
     struct profile_work *work = &profile->work;
     int64_t deadline_ms = engine->now_ms + engine_timing(engine)->drain_timeout_ms;
-    int timed = app_can_be_killed(profile->app) ? wanted : 0;
+    int timed = work->leaves_by.kill ? wanted : 0;
     while ((int)work->timed.count > timed)
         executor_set_deadline(engine, first_of(&work->timed), 0);
     while ((int)work->timed.count < timed)
@@ -236,12 +238,11 @@ static void set_deadlines(struct engine *engine, struct profile *profile, int wa
     ledger_update_leaving(engine, profile);
 }
 
-/* Lets off the drains that no account needs, and lists the profile at one that needs the rest. */
+/* Lifts the deadlines that no account needs, and lists the profile at one that needs the rest. */
 static void keep_needed(struct engine *engine, struct profile *profile)
 {
     struct profile_work *work = &profile->work;
-    struct room size = work->size;
-    size.of[RESOURCE_MEMORY] += work->draining_growth / MAX(profile->draining, 1);
+    struct room size = profile_draining_size(profile);
     struct account *tightest = NULL;
     int needless = counted(profile);
     app_each_account (account, profile->app) {
@@ -266,7 +267,7 @@ static void keep_needed(struct engine *engine, struct profile *profile)
 void deadlines_settle_profile(struct engine *engine, struct profile *profile)
 {
     struct profile_work *work = &profile->work;
-    if (profile->app->work.held_by_force || counted(profile) == 0) {
+    if (work->held_by_force || counted(profile) == 0) {
         list_remove(&work->needed);
         set_deadlines(engine, profile, counted(profile));
     } else if (counted(profile) > work->counted_before || !work->needed.list) {

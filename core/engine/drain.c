@@ -1,12 +1,12 @@
-/* Taking an executor away: it is listed as draining, and leaves or is removed. */
+/* Taking an executor away. A draining one is listed for its driver to decommission; a removed one
+ * is killed by its allocator. Either stays charged until it is seen to be gone. */
 #include "engine/internal.h"
 
 /* It stays charged beside the grant from now on, so the grant gives up its slot. */
 static void begin_draining(struct executor *executor, const char *reason)
 {
     struct profile *profile = executor->profile;
-    int others = profile_active(profile);
-    if (profile->granted > others)
+    if (profile->granted > profile_active(profile))
         profile->granted--;
     executor->state = EXECUTOR_DRAINING;
     executor->deadline_ms = 0;
@@ -18,7 +18,7 @@ void executor_drain(struct engine *engine, struct executor *executor, const stru
     if (executor->state == EXECUTOR_GONE || executor->removing || executor->evicted)
         return;
     bool begins = executor->state < EXECUTOR_DRAINING;
-    bool kills = drain->force != DRAIN_GRACEFUL && app_can_be_killed(executor->app);
+    bool kills = drain->force != DRAIN_GRACEFUL && executor->leaves_by.kill;
     bool evicts = kills && drain->force == DRAIN_EVICTED;
     if (!begins && !evicts && (!kills || executor->deadline_ms))
         return;
@@ -32,18 +32,14 @@ void executor_drain(struct engine *engine, struct executor *executor, const stru
     executor->overrun |= drain->force == DRAIN_OVERRUN;
     executor_end_change(engine, executor);
     if (begins)
-        engine_record(engine, (struct decision){.kind = drain->kind,
-                                                .executor = executor,
-                                                .by = drain->by,
-                                                .reason = drain->reason});
+        RECORD(engine, drain->kind, .executor = executor, .by = drain->by, .reason = drain->reason);
     executor_evict_if_idle(engine, executor);
 }
 
 void executor_evict_if_idle(struct engine *engine, struct executor *executor)
 {
-    const struct app *app = executor->app;
     if (executor->state == EXECUTOR_DRAINING && executor->idle && !executor->pinned &&
-        app_drain_obstacle(app) && app_can_be_killed(app))
+        !executor->leaves_by.drain && executor->leaves_by.kill)
         executor_remove(engine, executor, NULL);
 }
 
@@ -63,7 +59,7 @@ void profile_drain_to(struct engine *engine, struct profile *profile, int keep,
 
 void executor_remove(struct engine *engine, struct executor *executor, const char *reason)
 {
-    if (!app_can_be_killed(executor->app)) {
+    if (!executor->leaves_by.kill) {
         executor_end(engine, executor, reason);
         return;
     }
@@ -75,19 +71,7 @@ void executor_remove(struct engine *engine, struct executor *executor, const cha
     executor->removing = true;
     executor->deadline_ms = 0;
     executor_end_change(engine, executor);
-    app_touch(engine, executor->app);
-}
-
-/* Ending one may forget another, so they are all picked out first. */
-void app_remove_executors(struct engine *engine, struct app *app,
-                          bool (*chosen)(const struct executor *), const char *reason)
-{
-    struct list leaving = {0};
-    app_each_executor (executor, app)
-        if (executor->state != EXECUTOR_GONE && (!chosen || chosen(executor)))
-            list_append(&leaving, &executor->work.gone);
-    for (struct link *link; (link = list_shift(&leaving));)
-        executor_remove(engine, container_of(link, struct executor, work.gone), reason);
+    app_enqueue(engine, executor->app);
 }
 
 void executor_set_queued(struct engine *engine, struct executor *executor, bool queued)

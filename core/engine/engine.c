@@ -1,15 +1,12 @@
-/* The engine's life, its settings, and the pass that decides. */
-#include <stdlib.h>
-
+/* Creating, configuring and loading the engine, and the order of the steps in a pass. */
 #include "engine/internal.h"
 
 struct engine *engine_create(int64_t now_ms)
 {
-    struct engine *engine = calloc(1, sizeof *engine);
-    if (engine) {
-        engine->now_ms = now_ms;
-        engine->facts_due_ms = NEVER;
-    }
+    struct engine *engine = g_new0(struct engine, 1);
+    engine->now_ms = now_ms;
+    engine->facts_due_ms = NEVER;
+    engine->apps_by_id = g_hash_table_new(g_str_hash, g_str_equal);
     return engine;
 }
 
@@ -17,7 +14,8 @@ void engine_destroy(struct engine *engine)
 {
     if (!engine)
         return;
-    engine_committed(engine, NULL, NULL);
+    changes_clear(engine);
+    g_hash_table_destroy(engine->apps_by_id);
     tree_each (app, &engine->apps, struct app, work.by_id) {
         tree_remove(&app->work.by_id);
         app_destroy(app);
@@ -39,56 +37,61 @@ static bool app_needs_ledger(const struct app *app)
     return app_is_present(app) && app->phase != PHASE_WAITING && app->queue;
 }
 
-/* Checks that the layout has a place for the app, and opens its accounts there. */
-static bool find_place(const struct layout *layout, const struct app *app, struct error *error)
+/* Whether the layout still has the app's allocators and queue. */
+static bool check_place(const struct layout *layout, const struct app *app, struct error *error)
 {
     if (!app_is_present(app))
         return true;
-    if (!settings_allocator(layout->settings, app->allocator))
+    const char *missing = allocator_missing(layout->settings, app);
+    if (missing)
         return fail(error, ERROR_CONFLICT,
                     "allocator %s still has apps, such as %s: keep it until they have finished",
-                    app->allocator, app->id);
+                    missing, app->id);
     struct queue *queue = layout_queue(layout, app->queue);
     if (app->queue && (!queue || queue->first_child))
         return fail(error, ERROR_CONFLICT,
                     "queue %s still has apps, such as %s: keep it%s until they have finished",
                     app->queue, app->id, queue ? " without queues below it" : "");
-    struct account *accounts[ACCOUNTS_MAX + 1];
-    if (app_needs_ledger(app) && !queue_open_accounts(queue, app->user, accounts))
-        return fail_memory(error);
     return true;
 }
 
 void app_measure(const struct engine *engine, struct app *app)
 {
-    const struct allocator_settings *allocator =
-        settings_allocator(engine->layout.settings, app->allocator);
-    app->work.can = allocator ? allocator->can : (struct capabilities){0};
-    app_each_profile (profile, app)
-        profile->work.size = layout_size(&engine->layout, &profile->resources);
+    app_each_profile (profile, app) {
+        struct profile_work *work = &profile->work;
+        const struct allocator_settings *allocator =
+            settings_allocator(engine->layout.settings, profile_allocator(profile));
+        work->size = layout_size(&engine->layout, &profile->resources);
+        work->can = allocator ? allocator->can : (struct capabilities){0};
+        work->leaves_by.drain = !profile_drain_obstacle(profile);
+        work->leaves_by.kill = work->can.observes;
+    }
 }
 
 bool engine_configure(struct engine *engine, const struct settings *settings, struct error *error)
 {
+    g_assert(engine->phase <= ENGINE_OPEN);
     struct layout layout;
     if (!layout_build(&layout, settings, error))
         return false;
     if (layout_adopt(&engine->layout, &layout)) { /* as when only a policy has changed */
         layout_clear(&layout);
-        engine_review_all(engine);
+        engine_resync(engine);
         return true;
     }
     tree_each (app, &engine->apps, struct app, work.by_id) {
-        if (!find_place(&layout, app, error)) {
+        if (!check_place(&layout, app, error)) {
             layout_clear(&layout);
             return false;
         }
     }
 
-    /* The accounts are all open now, so nothing below can fail. */
+    /* Sizes and capabilities may have changed too, so everything is counted again. */
     tree_each (app, &engine->apps, struct app, work.by_id) {
         tree_remove(&app->work.waiting);
         ledger_leave(engine, app);
+        app_each_executor (executor, app)
+            executor_count_out(engine, executor);
     }
     layout_clear(&engine->layout);
     engine->layout = layout;
@@ -96,27 +99,31 @@ bool engine_configure(struct engine *engine, const struct settings *settings, st
     engine->changed_accounts = (struct list){0};
     tree_each (app, &engine->apps, struct app, work.by_id) {
         app_measure(engine, app);
+        app_each_executor (executor, app)
+            executor_count_in(engine, executor);
         if (app_needs_ledger(app))
             ledger_enter(engine, app);
     }
-    engine_review_all(engine);
+    engine_resync(engine);
     return true;
 }
 
 void engine_set_advisor(struct engine *engine, const struct advisor *advisor)
 {
+    g_assert(engine->phase <= ENGINE_OPEN);
     engine->advisor = advisor ? *advisor : (struct advisor){0};
-    engine_review_all(engine);
+    engine_resync(engine);
 }
 
 bool engine_restore(struct engine *engine, struct app *app, struct error *error)
 {
-    app_each_executor (executor, app)
+    g_assert(engine->phase == ENGINE_LOADING);
+    app_each_executor (executor, app) /* for check_place(); executor_enter() counts them anew */
         app->work.live += executor->state != EXECUTOR_GONE;
-    bool ok = engine_app(engine, app->id)
-                  ? fail(error, ERROR_CONFLICT, "app %s is stored twice", app->id)
-                  : find_place(&engine->layout, app, error);
-    if (!ok) {
+    bool is_duplicate = engine_app(engine, app->id);
+    if (is_duplicate)
+        error_set(error, ERROR_CONFLICT, "app %s is stored twice", app->id);
+    if (is_duplicate || !check_place(&engine->layout, app, error)) {
         app_destroy(app);
         return false;
     }
@@ -134,10 +141,12 @@ bool engine_restore(struct engine *engine, struct app *app, struct error *error)
 
 void engine_start(struct engine *engine)
 {
+    g_assert(engine->phase == ENGINE_LOADING);
+    engine->phase = ENGINE_OPEN;
     meter_recount(engine);
     tree_each (app, &engine->apps, struct app, work.by_id) {
         app->work.contact_ms = app->work.attached_ms = engine->now_ms;
-        app_touch(engine, app);
+        app_enqueue(engine, app);
         app_each_executor (executor, app)
             executor_plan_action(engine, executor);
     }
@@ -145,28 +154,28 @@ void engine_start(struct engine *engine)
 
 void engine_set_time(struct engine *engine, int64_t now_ms)
 {
+    g_assert(engine->phase != ENGINE_DECIDING);
     engine->now_ms = MAX(engine->now_ms, now_ms);
 }
 
-void engine_review_all(struct engine *engine)
+/* One that is under way goes on to the last app, and then starts again from the first. */
+void engine_resync(struct engine *engine)
 {
-    engine->sweep.again = engine->sweep.after_arrival > 0;
-    engine->sweep.active = true;
+    engine->resync.again = engine->resync.after_arrival > 0;
+    engine->resync.active = true;
 }
 
-static struct app *sweep_next(struct engine *engine)
+static struct app *resync_next(struct engine *engine)
 {
-    while (engine->sweep.active) {
-        struct node *node =
-            tree_after(&engine->arrivals, &engine->sweep.after_arrival, app_arrival_compare);
-        if (node) {
-            struct app *app = container_of(node, struct app, work.by_arrival);
-            engine->sweep.after_arrival = app->arrival;
+    while (engine->resync.active) {
+        struct app *app = app_arrived_after(engine, engine->resync.after_arrival);
+        if (app) {
+            engine->resync.after_arrival = app->arrival;
             return app;
         }
-        engine->sweep.active = engine->sweep.again;
-        engine->sweep.again = false;
-        engine->sweep.after_arrival = 0;
+        engine->resync.active = engine->resync.again;
+        engine->resync.again = false;
+        engine->resync.after_arrival = 0;
     }
     return NULL;
 }
@@ -179,18 +188,18 @@ static struct app *first_due(const struct engine *engine)
 bool engine_has_background_work(const struct engine *engine)
 {
     const struct app *due = first_due(engine);
-    return engine->sweep.active || (due && due->work.due_ms <= engine->now_ms);
+    return engine->resync.active || (due && due->work.due_ms <= engine->now_ms);
 }
 
-/* Timers and sweeps may touch every app, so they give way when the host says so. */
+/* Timers and resyncs may concern every app, so they pause when the host says so. */
 static void review_in_background(struct engine *engine)
 {
     const struct advisor *advisor = &engine->advisor;
     engine->in_background = true;
     while (engine_has_background_work(engine)) {
-        struct app *swept = sweep_next(engine);
-        if (swept)
-            app_review(engine, swept);
+        struct app *next = resync_next(engine);
+        if (next)
+            app_review(engine, next);
         struct app *due = first_due(engine);
         if (due && due->work.due_ms <= engine->now_ms)
             app_review(engine, due);
@@ -207,7 +216,7 @@ static void review_in_background(struct engine *engine)
     engine->releasing = false;
 }
 
-static void review_touched(struct engine *engine)
+static void review_enqueued(struct engine *engine)
 {
     for (struct node *node; (node = tree_first(&engine->reviewing));)
         app_review(engine, container_of(node, struct app, work.reviewing));
@@ -234,11 +243,13 @@ static void share_room(struct engine *engine)
 
 void engine_decide(struct engine *engine)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
+    engine->phase = ENGINE_DECIDING;
     facts_expire(engine);
     executors_check_deadlines(engine, EXECUTOR_LAUNCHING);
-    review_touched(engine);
+    review_enqueued(engine);
     review_in_background(engine);
-    review_touched(engine);
+    review_enqueued(engine);
 
     share_room(engine);
     if (!has_room_to_share(engine)) /* a deadline whose cause has just gone is lifted first */
@@ -247,17 +258,19 @@ void engine_decide(struct engine *engine)
         struct app *app = container_of(link, struct app, work.applying);
         grant_apply(engine, app);
         meter_update(engine, app);
+        executors_forget_gone(engine, app);
         list_remove(link);
         app_schedule(engine, app);
     }
     apps_expire(engine);
     meter_expire(engine);
+    engine->phase = ENGINE_COMMITTING;
 }
 
 int64_t engine_next_due(const struct engine *engine)
 {
     if (engine->reviewing.count || engine->applying.count || has_room_to_share(engine) ||
-        engine->sweep.active || engine->deferred.count)
+        engine->resync.active || engine->deferred.count)
         return engine->now_ms;
     const struct app *app = first_due(engine);
     const struct executor *executor =

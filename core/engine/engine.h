@@ -1,13 +1,13 @@
-/* The engine: a state machine with no I/O, Lua, JSON or clock. Its host goes round one cycle:
+/* The engine: a state machine with no I/O, Lua, JSON or clock. It is in one of four phases, and
+ * every function that changes it asserts the phase.
  *
- *     engine_set_time()
- *     events: engine_register(), engine_demand(), engine_observe(), ...
- *     engine_decide()
- *     store engine_changes()
- *     engine_committed(), which hands out the actions
+ *     loading     engine_create(), engine_configure(), engine_restore(), ..., engine_start()
+ *     open        engine_set_time(), then events: engine_register(), engine_observe(), ...
+ *     deciding    inside engine_decide(), where only the advisor and the recorder are called
+ *     committing  the host stores engine_changes(), and shows nothing until they are stored;
+ *                 engine_committed() then hands out the actions, and the engine is open again
  *
- * From engine_decide() until engine_committed() the host sends no event and shows nothing. If the
- * store fails, the host destroys the engine and loads a new one. An event that fails changes
+ * If the store fails, the host destroys the engine and loads a new one. An event that fails changes
  * nothing. Pointers into the engine hold until the next engine_committed(): keep ids. */
 #pragma once
 
@@ -105,8 +105,8 @@ struct report {
     const struct pairs *addresses; /* or NULL */
 };
 
-/* With `complete`, executors that the driver once reported and now leaves out are released. If
- * memory runs out, the reports before that one stand. */
+/* With `complete`, executors that the driver once reported and now leaves out are released. If the
+ * engine can track no more executors, the reports before that one stand. */
 bool engine_report(struct engine *engine, struct app *app, const struct report *reports,
                    size_t count, bool complete, struct error *error);
 
@@ -119,7 +119,7 @@ void engine_set_quota(struct engine *engine, struct profile *profile, int count,
 
 /* For the advisor, also from inside a hook: sets a policy's memo about an app; "" deletes it. A
  * memo is stored with the pass that changed it. One that keeps changing while nothing else about
- * the app does is stored once a minute. Fails only for want of memory. */
+ * the app does is stored once a minute. TRANSITIONAL: always true. */
 bool engine_keep_memo(struct engine *engine, const char *app, const char *policy, const char *memo);
 
 /* What an allocator saw. Each may come late, twice or out of order. */
@@ -156,7 +156,9 @@ struct observation {
     const char *log;
 };
 
-/* False for a stray: something that exists and belongs to nobody. The host has it removed. */
+/* An allocator is believed about its own profiles and their executors, and the app's allocator
+ * about the driver. False for a stray: something that exists and belongs to nobody. The host has it
+ * removed. */
 bool engine_observe(struct engine *engine, const char *allocator,
                     const struct observation *observation);
 

@@ -1,6 +1,9 @@
-/* An executor's way from launching to gone, and the counts that follow it. */
+/* An executor's way from launching to gone. Its profile keeps counts and ordered sets of its
+ * executors, so every change takes it out of those first and puts it back afterwards. */
 #include "base/units.h"
 #include "engine/internal.h"
+
+#define GONE_GRACE_MS (2 * MINUTE_MS)
 
 static const struct executor *executor_at(const struct node *in_profile)
 {
@@ -28,8 +31,8 @@ static int compare_drain_order(const void *key, const struct node *node)
     return order ? order : executor_id_compare(b->id, a->id);
 }
 
-/* The first to be let off its deadline is a pinned one, and then the one that was chosen last. */
-static int compare_reprieve_order(const void *key, const struct node *node)
+/* Whose deadline is lifted first: a pinned executor's, and then that of the one chosen last. */
+static int compare_lift_order(const void *key, const struct node *node)
 {
     const struct executor *a = key, *b = executor_at(node);
     int order = COMPARE(b->pinned, a->pinned);
@@ -38,11 +41,7 @@ static int compare_reprieve_order(const void *key, const struct node *node)
     return order ? order : -compare_drain_order(key, node);
 }
 
-static int compare_deadline(const void *deadline_ms, const struct node *node)
-{
-    return COMPARE(*(const int64_t *)deadline_ms,
-                   container_of(node, struct executor, work.by_deadline)->deadline_ms);
-}
+ORDER_BY_NUMBER(compare_deadline, struct executor, work.by_deadline, deadline_ms)
 
 /* The one of its profile's trees that the executor belongs in, or NULL. */
 static struct tree *tree_for(const struct executor *executor)
@@ -64,13 +63,19 @@ static void tally(struct engine *engine, struct executor *executor, int sign)
     struct profile *profile = executor->profile;
     struct profile_work *work = &profile->work;
     int *counts[] = {&profile->launching, &profile->running, &profile->draining};
-    int64_t memory = executor_memory(executor);
-    int64_t growth = MAX(memory, executor->resize_to) - work->size.of[RESOURCE_MEMORY];
     *counts[executor->state] += sign;
-    *(executor->state == EXECUTOR_DRAINING ? &work->draining_growth : &work->growth) +=
-        sign * growth;
+    g_assert(*counts[executor->state] >= 0);
+
+    struct room charge = executor->size; /* a resize is charged before it is applied */
+    charge.of[RESOURCE_MEMORY] = MAX(charge.of[RESOURCE_MEMORY], executor->resize_to);
+    struct room *extra =
+        executor->state == EXECUTOR_DRAINING ? &work->draining_extra : &work->extra;
+    room_add(extra, &charge, sign);
+    room_add(extra, &work->size, -sign);
+    if (executor->started_ms)
+        room_add(&work->started, &charge, sign);
+
     work->evicted += executor->evicted && !executor->removing ? sign : 0;
-    work->started += executor->started_ms ? sign : 0;
     if (executor->state == EXECUTOR_RUNNING) {
         work->pinned += executor->pinned ? sign : 0;
         work->exempt += executor->pinned || executor->work.young ? sign : 0;
@@ -80,23 +85,40 @@ static void tally(struct engine *engine, struct executor *executor, int sign)
     work->overrun += executor->overrun ? sign : 0;
     executor->app->work.live += sign;
     engine->live_executors += (size_t)sign;
+    g_assert(work->evicted >= 0 && work->pinned >= 0 && work->exempt >= 0 &&
+             work->pinned_untimed >= 0 && work->overrun >= 0);
+}
+
+/* The one place that says how large an executor is and how it can leave. */
+void executor_count_in(struct engine *engine, struct executor *executor)
+{
+    executor->leaves_by = executor->profile->work.leaves_by;
+    executor->size = executor->profile->work.size;
+    if (executor->memory)
+        executor->size.of[RESOURCE_MEMORY] = executor->memory;
+    tally(engine, executor, 1);
+}
+
+void executor_count_out(struct engine *engine, struct executor *executor)
+{
+    tally(engine, executor, -1);
 }
 
 void executor_begin_change(struct engine *engine, struct executor *executor)
 {
-    tally(engine, executor, -1);
+    executor_count_out(engine, executor);
     tree_remove(&executor->work.in_profile);
     tree_remove(&executor->work.by_deadline);
 }
 
 void executor_enter(struct engine *engine, struct executor *executor)
 {
-    tally(engine, executor, 1);
+    executor_count_in(engine, executor);
     struct tree *tree = tree_for(executor);
     bool timed = tree == &executor->profile->work.timed;
     if (tree)
         tree_insert(tree, &executor->work.in_profile, executor,
-                    timed ? compare_reprieve_order : compare_drain_order);
+                    timed ? compare_lift_order : compare_drain_order);
     if (executor->state == EXECUTOR_GONE)
         list_append(&executor->app->work.gone, &executor->work.gone);
     else if (executor->deadline_ms)
@@ -118,8 +140,6 @@ struct executor *executor_create(struct engine *engine, struct profile *profile,
     if (app->work.live >= EXECUTORS_MAX || engine->live_executors >= ENGINE_EXECUTORS_MAX)
         return NULL;
     struct executor *executor = app_add_executor(app, profile, id);
-    if (!executor)
-        return NULL;
     executor->created_ms = engine->now_ms;
     executor->deadline_ms = engine->now_ms + engine_timing(engine)->launch_timeout_ms;
     executor->work.seen = true;
@@ -164,22 +184,13 @@ void executor_start(struct engine *engine, struct executor *executor)
         check_age(engine, executor);
     }
     executor_end_change(engine, executor);
-    app_touch(engine, executor->app);
-}
-
-static void forget_oldest(struct engine *engine, struct app *app)
-{
-    struct executor *oldest = container_of(list_shift(&app->work.gone), struct executor, work.gone);
-    oldest->work.forgotten = true;
-    tree_remove(&oldest->work.by_id);
-    executor_mark_changed(engine, oldest);
+    app_enqueue(engine, executor->app);
 }
 
 void executor_end(struct engine *engine, struct executor *executor, const char *reason)
 {
     if (executor->state == EXECUTOR_GONE)
         return;
-    struct app *app = executor->app;
     executor_begin_change(engine, executor);
     if (!executor->reason)
         text_set(&executor->reason, reason);
@@ -189,9 +200,26 @@ void executor_end(struct engine *engine, struct executor *executor, const char *
     executor->deadline_ms = executor->resize_to = 0;
     list_remove(&executor->work.acting);
     executor_end_change(engine, executor);
-    while (app->work.gone.count > GONE_EXECUTORS_MAX)
-        forget_oldest(engine, app);
-    app_touch(engine, app);
+    app_enqueue(engine, executor->app);
+}
+
+int64_t executors_next_expiry(const struct app *app)
+{
+    const struct list *gone = &app->work.gone;
+    if (gone->count <= GONE_EXECUTORS_KEPT)
+        return NEVER;
+    return container_of(gone->first, struct executor, work.gone)->ended_ms + GONE_GRACE_MS;
+}
+
+void executors_forget_gone(struct engine *engine, struct app *app)
+{
+    struct list *gone = &app->work.gone;
+    while (gone->count > GONE_EXECUTORS_MAX || executors_next_expiry(app) <= engine->now_ms) {
+        struct executor *oldest = container_of(list_shift(gone), struct executor, work.gone);
+        oldest->work.forgotten = true;
+        tree_remove(&oldest->work.by_id);
+        executor_mark_changed(engine, oldest);
+    }
 }
 
 void executor_set_use(struct engine *engine, struct executor *executor, bool idle, bool pinned,
@@ -227,15 +255,17 @@ void executor_set_memory(struct engine *engine, struct executor *executor, int64
     executor_end_change(engine, executor);
 }
 
-bool executor_set_place(struct engine *engine, struct executor *executor, const char *host,
+void executor_set_place(struct engine *engine, struct executor *executor, const char *host,
                         const struct pairs *addresses)
 {
-    bool new_host = host && *host && !text_equal(executor->host, host);
-    bool new_addresses = addresses && !pairs_equal(&executor->addresses, addresses);
-    if (new_host || new_addresses)
+    if (host && *host && !text_equal(executor->host, host)) {
+        text_set(&executor->host, host);
         executor_mark_changed(engine, executor);
-    return (!new_host || text_set(&executor->host, host)) &&
-           (!new_addresses || pairs_copy(&executor->addresses, addresses));
+    }
+    if (addresses && !pairs_equal(&executor->addresses, addresses)) {
+        pairs_copy(&executor->addresses, addresses);
+        executor_mark_changed(engine, executor);
+    }
 }
 
 void profile_back_off(struct engine *engine, struct profile *profile, const char *message)
@@ -252,9 +282,8 @@ void profile_back_off(struct engine *engine, struct profile *profile, const char
     profile->failures = MIN(profile->failures + 1, EXECUTORS_MAX);
     profile->retry_ms = engine->now_ms + MIN(wait_ms, timing->max_launch_backoff_ms);
     app_mark_changed(engine, profile->app);
-    app_touch(engine, profile->app);
-    engine_record(engine,
-                  (struct decision){.kind = DECISION_FAILURE, .profile = profile, .reason = text});
+    app_enqueue(engine, profile->app);
+    RECORD(engine, DECISION_FAILURE, .profile = profile, .reason = text);
 }
 
 static void time_out_launch(struct engine *engine, struct executor *executor)
@@ -270,9 +299,8 @@ static void time_out_launch(struct engine *engine, struct executor *executor)
 
 static void time_out_drain(struct engine *engine, struct executor *executor)
 {
-    engine_record(engine, (struct decision){.kind = DECISION_KILL,
-                                            .executor = executor,
-                                            .reason = "it did not finish within drain_timeout"});
+    RECORD(engine, DECISION_KILL, .executor = executor,
+           .reason = "it did not finish within drain_timeout");
     executor_remove(engine, executor, NULL);
 }
 

@@ -1,3 +1,5 @@
+/* The reasons behind a profile's counts. They are worked out when asked for, from the state and the
+ * planner's indexes, so they cannot go stale and a pass pays nothing for them. */
 #include "engine/explain.h"
 
 #include "base/units.h"
@@ -9,14 +11,6 @@
 static const char *with_reason(char *out, const char *what, const char *why)
 {
     return SAY(out, "%s%s%s", what, why && *why ? ": " : "", text_or_empty(why));
-}
-
-static enum hold_owner first_holder(const struct app *app)
-{
-    enum hold_owner owner = 0;
-    while (owner < HOLD_OWNERS && !app->holds[owner].active)
-        owner++;
-    return owner;
 }
 
 /* The policy whose cap or floor is the target, or NULL. */
@@ -33,11 +27,10 @@ static const char *deciding_policy(const struct profile *profile)
 
 const char *explain_target_by(const struct profile *profile, char *out)
 {
-    enum hold_owner owner = first_holder(profile->app);
+    enum hold_owner owner = app_first_holder(profile->app);
     const char *policy = deciding_policy(profile);
     if (owner < HOLD_OWNERS)
-        return text_format(out, REASON_SIZE, "%s%s", owner == HOLD_POLICY ? "policy " : "",
-                           text_or_empty(profile->app->holds[owner].by));
+        return hold_describe_by(owner, profile->app->holds[owner].by, out);
     return text_format(out, REASON_SIZE, "%s%s", policy ? "policy " : BY_DAMPER,
                        text_or_empty(policy));
 }
@@ -46,7 +39,7 @@ const char *explain_target(const struct profile *profile, char *out)
 {
     const struct app *app = profile->app;
     char what[REASON_SIZE];
-    enum hold_owner owner = first_holder(app);
+    enum hold_owner owner = app_first_holder(app);
     const char *policy = deciding_policy(profile);
     if (app->phase != PHASE_ADMITTED)
         return with_reason(out, app_phase_names[app->phase], app->reason);
@@ -89,14 +82,6 @@ const char *explain_goal(const struct engine *engine, const struct profile *prof
     return with_reason(out, what, profile->quota_reason);
 }
 
-static int first_resource(resource_set set)
-{
-    int r = 0;
-    while (r < RESOURCES_MAX - 1 && !(set >> r & 1))
-        r++;
-    return r;
-}
-
 /* The account that keeps the profile from its next step, and the resource that it lacks. */
 static const struct account *find_limit(const struct profile *profile, int *resource)
 {
@@ -105,7 +90,7 @@ static const struct account *find_limit(const struct profile *profile, int *reso
     struct room need = room_times(&profile->work.size, MAX(profile->work.claim.executors, 1));
     const struct account *account = ledger_shortage(profile->app, &need);
     if (account)
-        *resource = first_resource(account_lacks(account, &need));
+        *resource = g_bit_nth_lsf(account_lacks(account, &need), -1);
     return account;
 }
 
@@ -157,7 +142,9 @@ static const char *explain_limit(const struct engine *engine, const struct profi
                    resource, where);
     bool shared = !account->user && account->queue != app->work.queue &&
                   app->work.queue->account.planned.of[r] < account->planned.of[r];
-    const char *bound = account->user ? "limit" : account->queue->parent ? "max" : "capacity";
+    const char *bound = account->queue->parent ? "max" : "capacity";
+    if (account->user)
+        bound = "limit";
     if (!shared && spare > 0)
         return SAY(out, "%s is at its %s of %s %s: %s is left, and it needs %s", where, bound,
                    limit.text, resource, quantity_format(resource, spare).text,
@@ -246,7 +233,7 @@ static void explain_warning(const struct profile *profile, char *out)
 {
     const struct app *app = profile->app;
     const struct hold *hold = &app->holds[HOLD_POLICY];
-    const char *obstacle = hold->active ? hold_obstacle(app, HOLD_POLICY, hold->force) : NULL;
+    const char *obstacle = hold->active ? hold_obstacle(profile, HOLD_POLICY, hold->force) : NULL;
     int cap = profile->scaling.cap, running = profile->running;
     if (obstacle) {
         SAY(out, "the hold of policy %s cannot drain the app and only stops growth: %s",
@@ -261,7 +248,7 @@ static void explain_warning(const struct profile *profile, char *out)
             running, running == 1 ? " stays, with" : "s stay, with");
         return;
     }
-    obstacle = app_drain_obstacle(app);
+    obstacle = profile_drain_obstacle(profile);
     if (cap != NO_COUNT && running > cap) {
         const char *why =
             app->rank.protect ? "a policy protects it" : "the policy said drain = false";
@@ -283,10 +270,9 @@ static const struct app *find_rival(const struct engine *engine, const struct ap
         return limit->reserver;
     const struct app *rival = NULL;
     tree_each (other, &engine->arrivals, struct app, work.by_arrival) {
-        if (other == app || other->work.planned.of[r] <= (rival ? rival->work.planned.of[r] : 0))
-            continue;
-        app_each_account (account, other)
-            rival = account == limit ? other : rival;
+        int64_t most = rival ? rival->work.planned.of[r] : 0;
+        if (other != app && other->work.planned.of[r] > most && app_counts_against(other, limit))
+            rival = other;
     }
     return rival;
 }
@@ -319,7 +305,7 @@ static const struct account *find_wait(const struct profile *profile, int *resou
         struct room free = room_left(&account->limit, &account->charged);
         if (room_within(&need, &free))
             continue;
-        *resource = first_resource(room_beyond(&need, &free));
+        *resource = g_bit_nth_lsf(room_beyond(&need, &free), -1);
         return account;
     }
     return NULL;
@@ -330,11 +316,11 @@ static bool withholds(const struct profile *profile, const struct app *claimant,
 {
     const struct app *app = profile->app;
     const struct queue *queue = app->work.queue;
-    if (app == claimant || app_can_be_killed(app) || profile->work.size.of[r] == 0)
+    if (app == claimant || profile->work.leaves_by.kill || profile->work.size.of[r] == 0)
         return false;
     if (profile->draining)
         return true;
-    return profile->running && (app->lost_ms || app_drain_obstacle(app)) &&
+    return profile->running && (app->lost_ms || !profile->work.leaves_by.drain) &&
            queue != claimant->work.queue && queue->account.planned.of[r] > queue->covered.of[r];
 }
 

@@ -1,14 +1,9 @@
+/* A deleted fact leaves the tree at once, and is freed when the deletion has been stored. */
 #include "engine/facts.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 #include "engine/internal.h"
 
-static int compare_name(const void *name, const struct node *node)
-{
-    return strcmp(name, container_of(node, struct fact, by_name)->name);
-}
+ORDER_BY_TEXT(compare_name, struct fact, by_name, name)
 
 static struct fact *fact_find(const struct engine *engine, const char *name)
 {
@@ -26,16 +21,13 @@ static void fact_destroy(struct fact *fact)
 static struct fact *fact_set(struct engine *engine, const char *name, const char *value,
                              int64_t updated_ms, int64_t expires_ms)
 {
-    struct fact *known = fact_find(engine, name), *fact = known ? known : calloc(1, sizeof *fact);
-    if (!fact)
-        return NULL;
-    if (!text_set(&fact->name, name) || !text_set(&fact->value, value)) {
-        if (!known)
-            fact_destroy(fact);
-        return NULL;
-    }
-    if (!known)
+    struct fact *fact = fact_find(engine, name);
+    if (!fact) {
+        fact = g_new0(struct fact, 1);
+        fact->name = g_strdup(name);
         tree_insert(&engine->facts, &fact->by_name, name, compare_name);
+    }
+    text_set(&fact->value, value);
     fact->updated_ms = updated_ms;
     fact->expires_ms = expires_ms;
     if (expires_ms)
@@ -50,12 +42,13 @@ static void fact_delete(struct engine *engine, struct fact *fact)
     text_set(&fact->value, NULL);
     list_append(&engine->changes.facts, &fact->changed);
     engine->facts_version++;
-    engine_review_all(engine);
+    engine_resync(engine);
 }
 
 bool engine_put_fact(struct engine *engine, const char *name, const char *value, int64_t expires_ms,
                      struct error *error)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     struct fact *fact = fact_find(engine, name);
     if (!value) {
         if (fact)
@@ -71,17 +64,17 @@ bool engine_put_fact(struct engine *engine, const char *name, const char *value,
     bool same = fact && text_equal(fact->value, value);
     if (same && fact->expires_ms == expires_ms)
         return true;
-    if (!(fact = fact_set(engine, name, value, engine->now_ms, expires_ms)))
-        return fail_memory(error);
+    fact = fact_set(engine, name, value, engine->now_ms, expires_ms);
     list_append(&engine->changes.facts, &fact->changed);
     if (!same)
-        engine_review_all(engine);
+        engine_resync(engine);
     return true;
 }
 
 bool engine_restore_fact(struct engine *engine, const char *name, const char *value,
                          int64_t updated_ms, int64_t expires_ms)
 {
+    g_assert(engine->phase == ENGINE_LOADING);
     return *name && *value && fact_set(engine, name, value, updated_ms, expires_ms);
 }
 

@@ -1,5 +1,5 @@
-/* Facts from outside, for the policies: prices, carbon, a freeze. The engine never reads a value.
- */
+/* Facts from outside, for the policies: prices, carbon, a freeze. The engine keeps each value as
+ * text and never reads it. */
 #pragma once
 
 #include "base/error.h"
@@ -23,6 +23,8 @@ struct fact {
 /* A NULL value deletes the fact. Every app is then put to the policies again. */
 bool engine_put_fact(struct engine *engine, const char *name, const char *value, int64_t expires_ms,
                      struct error *error);
+
+/* False for an empty name or value. */
 bool engine_restore_fact(struct engine *engine, const char *name, const char *value,
                          int64_t updated_ms, int64_t expires_ms);
 

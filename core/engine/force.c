@@ -9,6 +9,7 @@ void force_set_promise(struct engine *engine, struct profile *profile, int execu
 {
     struct profile_work *work = &profile->work;
     int change = executors - work->promised;
+    g_assert(executors >= 0);
     if (change == 0)
         return;
     app_each_account (account, profile->app) {

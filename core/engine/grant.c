@@ -14,12 +14,8 @@ static void record_grant(struct engine *engine, struct profile *profile, const c
     if (profile->granted == profile->work.recorded_grant)
         return;
     app_mark_changed(engine, profile->app);
-    engine_record_counts(engine, (struct decision){.kind = DECISION_GRANT,
-                                                   .profile = profile,
-                                                   .from = profile->work.recorded_grant,
-                                                   .to = profile->granted,
-                                                   .by = by,
-                                                   .reason = reason});
+    RECORD_CHANGE(engine, profile->work.recorded_grant, profile->granted, DECISION_GRANT,
+                  .profile = profile, .by = by, .reason = reason);
     profile->work.recorded_grant = profile->granted;
 }
 
@@ -257,10 +253,11 @@ void grant_room(struct engine *engine)
 static void launch(struct engine *engine, struct profile *profile)
 {
     struct app *app = profile->app;
-    while (app->work.can.launches && profile_active(profile) < profile->granted) {
+    while (profile->work.can.launches && profile_active(profile) < profile->granted) {
         char id[24];
         text_format(id, sizeof id, "%" PRId64, app->last_executor + 1);
-        if (!executor_create(engine, profile, id)) {
+        /* The driver may have taken the id, for a profile whose executors it starts itself. */
+        if (!app_executor(app, id) && !executor_create(engine, profile, id)) {
             profile_back_off(engine, profile, "the server has no room to track more executors");
             return;
         }
@@ -273,12 +270,12 @@ void grant_apply(struct engine *engine, struct app *app)
     bool starved = false;
     app_each_profile (profile, app) {
         char reason[EXPLAIN_TEXT_SIZE];
-        bool is_news = profile->granted != profile->work.recorded_grant;
-        if (is_news)
+        bool has_changed = profile->granted != profile->work.recorded_grant;
+        if (has_changed)
             record_grant(engine, profile, BY_DAMPER,
                          engine_profile_reason(engine, profile, reason));
         launch(engine, profile);
-        if (is_news && !app->work.can.launches)
+        if (has_changed && !profile->work.can.launches)
             ledger_update(engine, profile); /* its driver now hears of the grant */
         starved |= profile->granted < profile->target;
     }

@@ -1,23 +1,26 @@
-/* Holds: one for each owner, and an app runs when there is none. */
+/* Holds. The operator, the driver and the policies each have their own, which only they can lift,
+ * and an app runs when it has none. target.c does the draining. */
 #include <inttypes.h>
 
 #include "engine/internal.h"
+#include "engine/schema.h"
 
-const char *app_drain_obstacle(const struct app *app)
+const char *profile_drain_obstacle(const struct profile *profile)
 {
-    if (!app->work.can.drains)
+    if (!profile->work.can.drains)
         return "its allocator cannot wait for a chosen executor to finish, so scaling down would "
                "kill tasks (the direct allocator can)";
-    if (!app->decommission)
+    if (!profile->app->decommission)
         return "it did not register features.decommission, so its executors cannot be asked to "
                "finish and leave (in Spark, do not turn spark.decommission.enabled off)";
     return NULL;
 }
 
-const char *hold_obstacle(const struct app *app, enum hold_owner owner, bool force)
+const char *hold_obstacle(const struct profile *profile, enum hold_owner owner, bool force)
 {
-    const char *obstacle = app_drain_obstacle(app);
-    if (obstacle && !(force && app_can_be_killed(app)))
+    const struct app *app = profile->app;
+    const char *obstacle = profile_drain_obstacle(profile);
+    if (obstacle && !(force && profile->work.leaves_by.kill))
         return obstacle;
     if (owner == HOLD_POLICY && app->rank.protect)
         return "a policy protects it";
@@ -30,12 +33,13 @@ const char *hold_obstacle(const struct app *app, enum hold_owner owner, bool for
 static bool check_can_hold(const struct app *app, const struct hold_request *request,
                            struct error *error)
 {
-    const char *obstacle = hold_obstacle(app, request->owner, request->force);
-    if (obstacle) {
-        bool evictable = app_drain_obstacle(app) && app_can_be_killed(app);
-        return fail(error, ERROR_UNSUPPORTED, "app %s (allocator %s) cannot be held: %s%s", app->id,
-                    app->allocator, obstacle,
-                    evictable ? "; say force to have its executors evicted" : "");
+    app_each_profile (profile, app) {
+        const char *obstacle = hold_obstacle(profile, request->owner, request->force);
+        bool evictable = !profile->work.leaves_by.drain && profile->work.leaves_by.kill;
+        if (obstacle)
+            return fail(error, ERROR_UNSUPPORTED, "app %s (allocator %s) cannot be held: %s%s",
+                        app->id, profile_allocator(profile), obstacle,
+                        evictable ? "; say force to have its executors evicted" : "");
     }
     app_each_executor (executor, app)
         if (!request->force && executor->pinned && executor->state == EXECUTOR_RUNNING)
@@ -55,15 +59,19 @@ static void next_generation(struct engine *engine, struct app *app)
         executor_plan_action(engine, executor);
 }
 
+const char *hold_describe_by(enum hold_owner owner, const char *by, char out[REASON_SIZE])
+{
+    return text_format(out, REASON_SIZE, "%s%s", owner == HOLD_POLICY ? "policy " : "",
+                       text_or_empty(by));
+}
+
 static void record_hold(struct engine *engine, struct app *app, enum decision_kind kind,
                         enum hold_owner owner, const char *by, const char *reason)
 {
     char policy[REASON_SIZE];
     if (owner == HOLD_POLICY)
-        by = text_format(policy, sizeof policy, "policy %s", text_or_empty(by));
-    engine_record(
-        engine,
-        (struct decision){.kind = kind, .app = app, .by = by, .reason = reason, .owner = owner});
+        by = hold_describe_by(owner, by, policy);
+    RECORD(engine, kind, .app = app, .by = by, .reason = reason, .owner = owner);
 }
 
 static void place_hold(struct engine *engine, struct app *app, const struct hold_request *request)
@@ -84,8 +92,7 @@ static void place_hold(struct engine *engine, struct app *app, const struct hold
 
 void hold_clear(struct hold *hold)
 {
-    text_set(&hold->by, NULL);
-    text_set(&hold->reason, NULL);
+    schema_free(hold_schema, hold);
     *hold = (struct hold){0};
 }
 
@@ -117,32 +124,32 @@ static bool check_request(const struct app *app, const struct hold_request *requ
 bool engine_hold(struct engine *engine, struct app *app, const struct hold_request *request,
                  struct error *error)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     if (!check_request(app, request, error) || !check_can_hold(app, request, error))
         return false;
     place_hold(engine, app, request);
     app_retarget(engine, app); /* at once: a later event of this pass must find no grant */
-    app_touch(engine, app);
-    const struct hold *hold = &app->holds[request->owner];
-    return (text_equal(hold->by, request->by) && text_equal(hold->reason, request->reason)) ||
-           fail_memory(error);
+    app_enqueue(engine, app);
+    return true;
 }
 
 bool engine_resume(struct engine *engine, struct app *app, const struct hold_request *request,
                    struct error *error)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     if (!check_request(app, request, error))
         return false;
-    for (int owner = 0; !app->holds[request->owner].active && owner < HOLD_OWNERS; owner++) {
+    enum hold_owner owner = app_first_holder(app);
+    if (owner < HOLD_OWNERS && !app->holds[request->owner].active) {
         const struct hold *hold = &app->holds[owner];
-        if (hold->active)
-            return fail(error, ERROR_FORBIDDEN, "app %s is held by the %s (%s%s%.200s)%s", app->id,
-                        hold_owner_names[owner], text_or_empty(hold->by), hold->reason ? ": " : "",
-                        text_or_empty(hold->reason),
-                        owner == HOLD_DRIVER ? ": to lift that hold, give the owner as \"driver\""
-                                             : ", and only that owner can lift the hold");
+        return fail(error, ERROR_FORBIDDEN, "app %s is held by the %s (%s%s%.200s)%s", app->id,
+                    hold_owner_names[owner], text_or_empty(hold->by), hold->reason ? ": " : "",
+                    text_or_empty(hold->reason),
+                    owner == HOLD_DRIVER ? ": to lift that hold, give the owner as \"driver\""
+                                         : ", and only that owner can lift the hold");
     }
     lift_hold(engine, app, request->owner, request->by);
-    app_touch(engine, app);
+    app_enqueue(engine, app);
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* The index of holdings (line.h): who gives up room first, in the reverse of the order in which
+/* The index of holdings (index.h): who gives up room first, in the reverse of the order in which
  * room is handed out. reclaim.c decides whether a claim may take it. */
 #include <limits.h>
 #include <math.h>
@@ -131,10 +131,11 @@ void holdings_refresh(struct queue *leaf)
     }
 }
 
-/* Whether taking a running executor of the app's would bring its room back. */
-static bool can_be_taken_from(const struct app *app)
+/* Whether taking a running executor of the profile's would bring its room back. */
+static bool can_be_taken_from(const struct profile *profile)
 {
-    return app_can_be_killed(app) || (!app_drain_obstacle(app) && !app->lost_ms);
+    return profile->work.leaves_by.kill ||
+           (profile->work.leaves_by.drain && !profile->app->lost_ms);
 }
 
 int profile_step_down(const struct profile *profile)
@@ -144,7 +145,7 @@ int profile_step_down(const struct profile *profile)
     int keep = held - 1;
     if (held <= least) /* a min goes as a whole, after any plan to fill it up again */
         keep = paid < held ? paid : 0;
-    if (!can_be_taken_from(profile->app) && held > profile->running)
+    if (!can_be_taken_from(profile) && held > profile->running)
         return MAX(keep, profile->running);
     return MAX(keep, 0);
 }
@@ -152,7 +153,7 @@ int profile_step_down(const struct profile *profile)
 static enum cost cost_of_keeping(const struct profile *profile, int keep)
 {
     const struct app *app = profile->app;
-    if (keep < profile->running && !can_be_taken_from(app))
+    if (keep < profile->running && !can_be_taken_from(profile))
         return COST_NEVER;
     if (app->rank.protect)
         return COST_PROTECTED;
@@ -160,7 +161,7 @@ static enum cost cost_of_keeping(const struct profile *profile, int keep)
         return COST_NONE;
     if (keep < profile->work.pinned)
         return COST_PINNED;
-    if (keep < profile->work.exempt || app_drain_obstacle(app) || app->lost_ms)
+    if (keep < profile->work.exempt || !profile->work.leaves_by.drain || app->lost_ms)
         return COST_EVICTION;
     return COST_DRAIN;
 }
@@ -168,7 +169,7 @@ static enum cost cost_of_keeping(const struct profile *profile, int keep)
 /* A driver that starts its own executors has been told of its grant, and has time to begin. */
 static bool has_fresh_grant(const struct profile *profile)
 {
-    return !profile->app->work.can.launches && profile_active(profile) == 0 &&
+    return !profile->work.can.launches && profile_active(profile) == 0 &&
            profile->work.recorded_grant >= profile->work.planned.executors;
 }
 

@@ -16,23 +16,28 @@ struct layout {
     bool forces_share; /* some queue's apps do */
 };
 
+/* The top of engine.h describes these. */
+enum engine_phase { ENGINE_LOADING, ENGINE_OPEN, ENGINE_DECIDING, ENGINE_COMMITTING };
+
 struct engine {
+    enum engine_phase phase;
     int64_t now_ms;
     struct layout layout;
     struct advisor advisor;
     void (*record)(void *context, const struct decision *decision);
     void *record_context;
 
-    struct tree apps;      /* by id */
-    struct tree arrivals;  /* those that have not ended */
-    struct tree ended;     /* those with nothing left running, oldest first */
-    struct tree due;       /* apps, by their next timer */
-    struct tree deadlines; /* executors */
+    GHashTable *apps_by_id; /* finds one in fewer steps than `apps` */
+    struct tree apps;       /* in order of id */
+    struct tree arrivals;   /* those that have not ended */
+    struct tree ended;      /* those with nothing left running, oldest first */
+    struct tree due;        /* apps, by their next timer */
+    struct tree deadlines;  /* executors */
     int64_t last_arrival;
     size_t live_executors;
 
     /* The work for the next pass. */
-    struct tree reviewing;        /* apps to put to the policies, by arrival */
+    struct tree reviewing;        /* the work queue: apps to put to the policies */
     struct list applying;         /* apps whose counts have moved */
     struct list overdrawn;        /* accounts that plan more than their limit */
     struct list changed_plans;    /* profiles whose plan, charge or drains have changed */
@@ -41,15 +46,15 @@ struct engine {
     struct {
         bool active, again;
         int64_t after_arrival;
-    } sweep; /* every app is being put to the policies */
+    } resync; /* every app is being put to the policies, over as many passes as it takes */
 
-    /* Apps whose goal rises in a tick or a sweep wait until every app has had its turn. */
+    /* Apps whose goal rises in a tick or a resync wait until every app has had its turn. */
     bool in_background;
     struct list deferred;
-    bool releasing;
+    bool releasing; /* the deferred apps are now let grow */
     size_t restrained_apps;
-    int64_t early_sweep_ms; /* when a policy's change of mind last started a sweep */
-    int64_t deferred_ms;    /* since when */
+    int64_t early_resync_ms; /* when a policy's change of mind last started a resync */
+    int64_t deferred_ms;     /* since when */
 
     /* The planner's own. */
     struct list stale;        /* accounts whose reservations must be worked out again */
@@ -67,11 +72,21 @@ struct engine {
 
     struct changes changes;
     struct list acting; /* executors */
-
-    struct tree apps_by_hash[HASH_BUCKETS]; /* finds an id in fewer steps than `apps` */
 };
 
 #define BY_DAMPER "damper"
+
+/* Defines a tree_compare for a tree of `type`, linked through `link` and sorted by `field`. */
+#define ORDER_BY_NUMBER(name, type, link, field)                                                   \
+    static int name(const void *key, const struct node *node)                                      \
+    {                                                                                              \
+        return COMPARE(*(const int64_t *)key, container_of(node, type, link)->field);              \
+    }
+#define ORDER_BY_TEXT(name, type, link, field)                                                     \
+    static int name(const void *key, const struct node *node)                                      \
+    {                                                                                              \
+        return strcmp(key, container_of(node, type, link)->field);                                 \
+    }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define app_each_account(item, app)                                                                \
@@ -95,12 +110,6 @@ static inline bool profile_backs_off(const struct engine *engine, const struct p
     return profile->retry_ms > engine->now_ms;
 }
 
-/* Damper can end its executors itself. Otherwise only its driver can. */
-static inline bool app_can_be_killed(const struct app *app)
-{
-    return app->work.can.observes;
-}
-
 /* The executors that it is charged for, apart from those that drain. */
 static inline int profile_paid(const struct profile *profile)
 {
@@ -109,6 +118,10 @@ static inline int profile_paid(const struct profile *profile)
 
 /* ---- app.c ---- */
 
+void app_adopt_profile(struct app *app, struct profile *profile);
+
+/* HOLD_OWNERS if it is not held. */
+enum hold_owner app_first_holder(const struct app *app);
 int executor_id_compare(const char *a, const char *b);
 void executor_destroy(struct executor *executor);
 int *profile_count(struct profile *profile, enum demand_source source);
@@ -118,14 +131,14 @@ int profile_least(const struct profile *profile);
 
 /* ---- engine.c ---- */
 
-/* Looks up the app's capabilities and sizes in the present settings. */
+/* Looks up each profile's size, capabilities and ways to leave in the present settings. */
 void app_measure(const struct engine *engine, struct app *app);
 
-/* Whether a sweep is under way, or an app's timer is due. */
+/* Whether a resync is under way, or an app's timer is due. */
 bool engine_has_background_work(const struct engine *engine);
 
 /* Starts putting every app to the policies. */
-void engine_review_all(struct engine *engine);
+void engine_resync(struct engine *engine);
 
 /* ---- changes.c: each does nothing for a detached app ---- */
 
@@ -134,7 +147,7 @@ void app_mark_changed(struct engine *engine, struct app *app);
 void executor_mark_changed(struct engine *engine, struct executor *executor);
 
 /* It must be put to the policies in the next pass. */
-void app_touch(struct engine *engine, struct app *app);
+void app_enqueue(struct engine *engine, struct app *app);
 
 /* Sets a stored string of the app's, if it differs. */
 void app_set_text(struct engine *engine, struct app *app, char **slot, const char *text);
@@ -142,9 +155,15 @@ void app_set_text(struct engine *engine, struct app *app, char **slot, const cha
 /* Hands out whatever action the executor needs, after the next commit. */
 void executor_plan_action(struct engine *engine, struct executor *executor);
 
-/* Fills in the time, and the app and profile where they follow from the rest. */
+/* Records a decision, given its kind and other members. The time is filled in, and so are the app
+ * and profile where they follow from the rest. */
+#define RECORD(engine, ...) RECORD_CHANGE(engine, NO_COUNT, NO_COUNT, __VA_ARGS__)
+#define RECORD_CHANGE(engine, before, after, ...)                                                  \
+    engine_record(engine, (struct decision){.from = (before), .to = (after), .kind = __VA_ARGS__})
 void engine_record(struct engine *engine, struct decision decision);
-void engine_record_counts(struct engine *engine, struct decision decision);
+
+/* Frees what the changes mark as forgotten, and empties them. */
+void changes_clear(struct engine *engine);
 
 /* ---- layout.c ---- */
 
@@ -168,8 +187,8 @@ bool guarantee_work_out(const struct layout *layout, struct queue *queue, struct
 /* ---- queue.c ---- */
 
 /* Lists the accounts that a user's executors in this queue count against, making those that are
- * missing. The list ends with NULL. Fails only for want of memory. */
-bool queue_open_accounts(struct queue *leaf, const char *user, struct account **accounts);
+ * missing. The list ends with NULL. */
+void queue_open_accounts(struct queue *leaf, const char *user, struct account **accounts);
 struct account *queue_user_account(const struct queue *queue, const char *user);
 
 /* Frees a user's account if no app refers to it. */
@@ -183,9 +202,8 @@ const char *account_describe(const struct account *account, char *out, size_t si
 
 /* ---- ledger.c ---- */
 
-/* Puts an app on the ledger under its queue. Fails only for want of memory, and never once the
- * accounts are open. */
-bool ledger_enter(struct engine *engine, struct app *app);
+/* Puts an app on the ledger under its queue. */
+void ledger_enter(struct engine *engine, struct app *app);
 
 /* For an app that is charged nothing, or whose accounts are about to go. */
 void ledger_leave(struct engine *engine, struct app *app);
@@ -247,12 +265,17 @@ void grant_apply(struct engine *engine, struct app *app);
 
 /* ---- register.c, admission.c ---- */
 
+/* The name of an allocator that the app or a profile uses and the settings lack, or NULL. */
+const char *allocator_missing(const struct settings *settings, const struct app *app);
+
 /* Checks a detached app, and fills in its first queue and its sizes. */
 bool registration_prepare(struct engine *engine, struct app *app, struct error *error);
 
 /* Whether the app may use this queue, and could ever run there. */
 bool placement_check(const struct engine *engine, const struct app *app, const char *queue,
                      struct error *error);
+bool profile_check_allocator(const struct profile *profile, const struct queue *leaf,
+                             struct error *error);
 bool profile_check_fit(const struct engine *engine, const struct profile *profile,
                        const struct queue *queue, struct error *error);
 
@@ -276,12 +299,14 @@ void app_end(struct engine *engine, struct app *app, enum app_phase phase, const
 /* Acts on the app's timers that have run out. */
 void app_check_timers(struct engine *engine, struct app *app);
 
-/* Sets its next timer, or retires it if it has ended and nothing is left. */
+/* Sets its next timer, and takes it off the ledger if it has ended and nothing is left. */
 void app_schedule(struct engine *engine, struct app *app);
 
 void apps_expire(struct engine *engine);
 int64_t apps_next_expiry(const struct engine *engine);
-int app_arrival_compare(const void *arrival, const struct node *by_arrival);
+
+/* Of the apps that have not ended, the first to arrive after that one; or NULL. */
+struct app *app_arrived_after(const struct engine *engine, int64_t arrival);
 
 /* ---- review.c, target.c, hold.c ---- */
 
@@ -294,11 +319,14 @@ void app_retarget(struct engine *engine, struct app *app);
 void hold_follow_advice(struct engine *engine, struct app *app, const struct hold_advice *advice);
 void hold_clear(struct hold *hold);
 
-/* Why the app's executors cannot be drained; NULL if they can. */
-const char *app_drain_obstacle(const struct app *app);
+/* The user, or "policy P". Returns out. */
+const char *hold_describe_by(enum hold_owner owner, const char *by, char out[REASON_SIZE]);
+
+/* Why the profile's executors cannot be drained; NULL if they can. */
+const char *profile_drain_obstacle(const struct profile *profile);
 
 /* Why this hold cannot drain them; NULL if it can. */
-const char *hold_obstacle(const struct app *app, enum hold_owner owner, bool force);
+const char *hold_obstacle(const struct profile *profile, enum hold_owner owner, bool force);
 
 /* ---- executor.c, drain.c, resize.c ---- */
 
@@ -315,14 +343,18 @@ struct drain {
     const char *by, *reason;
 };
 
-/* Counts in an executor that was loaded or just added. */
+/* Measures the executor and adds it to its profile's counts; or takes it out of them. */
+void executor_count_in(struct engine *engine, struct executor *executor);
+void executor_count_out(struct engine *engine, struct executor *executor);
+
+/* Counts in and indexes an executor that was loaded or just added. */
 void executor_enter(struct engine *engine, struct executor *executor);
 
 /* Each change of an executor that is counted in goes between these two. */
 void executor_begin_change(struct engine *engine, struct executor *executor);
 void executor_end_change(struct engine *engine, struct executor *executor);
 
-/* A new one, launching; NULL when there are too many or memory is short. */
+/* A new one, launching; NULL when there are too many. */
 struct executor *executor_create(struct engine *engine, struct profile *profile, const char *id);
 
 /* These four only ever advance it. */
@@ -331,9 +363,10 @@ void executor_drain(struct engine *engine, struct executor *executor, const stru
 void executor_remove(struct engine *engine, struct executor *executor, const char *reason);
 void executor_end(struct engine *engine, struct executor *executor, const char *reason);
 
-/* Removes the chosen ones, or with NULL all. */
-void app_remove_executors(struct engine *engine, struct app *app,
-                          bool (*chosen)(const struct executor *), const char *reason);
+/* Forgets the gone executors that the app need no longer keep; and when it next has to, or NEVER.
+ */
+void executors_forget_gone(struct engine *engine, struct app *app);
+int64_t executors_next_expiry(const struct app *app);
 
 /* While a launch waits its turn in the cluster's own queue, it has no deadline. */
 void executor_set_queued(struct engine *engine, struct executor *executor, bool queued);
@@ -353,8 +386,9 @@ void executor_evict_if_idle(struct engine *engine, struct executor *executor);
 
 void executor_set_memory(struct engine *engine, struct executor *executor, int64_t memory,
                          int64_t resize_to);
-/* False for want of memory. */
-bool executor_set_place(struct engine *engine, struct executor *executor, const char *host,
+
+/* NULL leaves either as it is. */
+void executor_set_place(struct engine *engine, struct executor *executor, const char *host,
                         const struct pairs *addresses);
 
 /* Drains until `keep` are launching or running, or all that are left are exempt from the cause. */
@@ -388,8 +422,8 @@ void facts_clear(struct engine *engine);
 void meter_update(struct engine *engine, struct app *app);
 
 /* Usage outlasts its app. This moves a forgotten run's to another name, so that a new app under the
- * same id neither inherits nor sees it. Fails only for want of memory. */
-bool meter_free_id(struct engine *engine, const char *id);
+ * same id neither inherits nor sees it. */
+void meter_free_id(struct engine *engine, const char *id);
 
 /* False if the app's user is new in its queue, and the meter can keep no more users. */
 bool meter_has_room(const struct engine *engine, const struct app *app);

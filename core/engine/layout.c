@@ -1,7 +1,6 @@
-/* Builds the queue tree and the ledger's slots from the settings. */
-#include <stdlib.h>
-#include <string.h>
-
+/* Builds the queue tree from the settings, and gives each limited resource its slot in a room. A
+ * reload builds a new layout beside the old one, so that settings which are refused change nothing.
+ */
 #include "engine/planner.h"
 
 static const char *resource_behind(const struct settings *settings, const char *name)
@@ -67,10 +66,7 @@ struct room layout_limit(const struct layout *layout, const struct amounts *amou
     return limit;
 }
 
-static int compare_name(const void *name, const struct node *node)
-{
-    return strcmp(name, container_of(node, struct queue, by_name)->name);
-}
+ORDER_BY_TEXT(compare_name, struct queue, by_name, name)
 
 struct queue *layout_queue(const struct layout *layout, const char *name)
 {
@@ -165,9 +161,7 @@ bool layout_build(struct layout *layout, const struct settings *settings, struct
     const struct queue_settings *queues = settings->queue_count ? settings->queues : &only;
     size_t count = MAX(settings->queue_count, 1);
     *layout = (struct layout){.settings = settings, .resources = {"cpu", "memory", "gpu"}};
-    layout->queues = calloc(count + 1, sizeof *layout->queues);
-    if (!layout->queues)
-        return fail_memory(error);
+    layout->queues = g_new0(struct queue, count + 1);
     bool ok = add_queue(layout, &root, &settings->capacity, error);
     for (size_t i = 0; ok && i < count; i++)
         ok = add_queue(layout, &queues[i], &queues[i].max, error);
@@ -178,20 +172,15 @@ bool layout_build(struct layout *layout, const struct settings *settings, struct
     return ok;
 }
 
-static bool rooms_equal(const struct room *a, const struct room *b)
-{
-    return memcmp(a, b, sizeof *a) == 0;
-}
-
 static bool queues_match(const struct queue *a, const struct queue *b)
 {
     return text_equal(a->name, b->name) && a->weight == b->weight &&
-           rooms_equal(&a->guaranteed, &b->guaranteed) && rooms_equal(&a->covered, &b->covered) &&
+           room_equal(&a->guaranteed, &b->guaranteed) && room_equal(&a->covered, &b->covered) &&
            a->declares == b->declares && a->reclaim.reasons == b->reclaim.reasons &&
            a->reclaim.force == b->reclaim.force &&
            a->reclaim.min_runtime_ms == b->reclaim.min_runtime_ms &&
-           rooms_equal(&a->account.limit, &b->account.limit) &&
-           rooms_equal(&a->user_limit, &b->user_limit) &&
+           room_equal(&a->account.limit, &b->account.limit) &&
+           room_equal(&a->user_limit, &b->user_limit) &&
            a->settings->user_apps == b->settings->user_apps &&
            a->settings->outside_quota == b->settings->outside_quota;
 }

@@ -1,13 +1,15 @@
-/* The ledger: what each profile is charged, summed into the accounts of its user and queues. */
+/* The ledger: what each profile is charged, summed into the accounts of its user and queues.
+ *
+ * A profile remembers what it last posted, and posts only the difference, so an update costs the
+ * depth of the queue tree. A granted slot costs the profile's size, and an executor its own. */
 #include "engine/planner.h"
 
-bool ledger_enter(struct engine *engine, struct app *app)
+static const struct room no_room;
+
+void ledger_enter(struct engine *engine, struct app *app)
 {
     struct queue *queue = layout_queue(&engine->layout, app->queue);
-    if (!queue_open_accounts(queue, app->user, app->work.accounts)) {
-        app->work.accounts[0] = NULL;
-        return false;
-    }
+    queue_open_accounts(queue, app->user, app->work.accounts);
     app->work.queue = queue;
     app_each_account (account, app) {
         account->references++;
@@ -19,7 +21,6 @@ bool ledger_enter(struct engine *engine, struct app *app)
         profile_review_ages(engine, profile);
         ledger_update(engine, profile);
     }
-    return true;
 }
 
 void ledger_leave(struct engine *engine, struct app *app)
@@ -29,17 +30,19 @@ void ledger_leave(struct engine *engine, struct app *app)
         claim_withdraw(profile);
         holding_withdraw(profile);
         grant_withdraw(engine, profile);
-        work->charged = work->planned = work->leaving = work->unliftable = (struct charge){0};
+        work->charged = work->planned = (struct charge){0};
+        work->leaving = work->unliftable = no_room;
         work->wanted = work->posted_overrun = 0;
     }
     list_remove(&app->work.in_account);
     app_each_account (account, app) {
+        g_assert(account->references > 0);
         account->references--;
         queue_close_account(account);
     }
     app->work.accounts[0] = NULL;
     app->work.queue = NULL;
-    app->work.planned = (struct room){0};
+    app->work.planned = no_room;
 }
 
 double share_of(const struct room *use, const struct room *pool, double weight)
@@ -51,12 +54,14 @@ double share_of(const struct room *use, const struct room *pool, double weight)
     return (float)(share / weight); /* drops the rounding noise that would break a tie */
 }
 
-/* Moves a charge to its new value, and returns the difference. */
-static struct room recharge(struct charge *charge, struct charge next, const struct room *size)
+/* Replaces what a profile has posted, and returns the difference. Every account is a sum of these.
+ */
+static struct room repost(struct room *posted, const struct room *next)
 {
-    struct room difference = room_times(size, next.executors - charge->executors);
-    difference.of[RESOURCE_MEMORY] += next.growth - charge->growth;
-    *charge = next;
+    g_assert(room_within(&no_room, next));
+    struct room difference = *next;
+    room_add(&difference, posted, -1);
+    *posted = *next;
     return difference;
 }
 
@@ -66,14 +71,6 @@ static void keep_in_list(struct list *list, struct link *link, bool belongs)
         list_append(list, link);
     else
         list_remove(link);
-}
-
-static void post(struct engine *engine, struct account *account, const struct room *charged,
-                 const struct room *planned)
-{
-    room_add(&account->charged, charged, 1);
-    room_add(&account->planned, planned, 1);
-    keep_in_list(&engine->overdrawn, &account->overdrawn, account_overdrawn(account));
 }
 
 /* The target, less what the cluster could never hold. */
@@ -114,15 +111,26 @@ static bool update_index(const struct engine *engine, struct app *app, bool plan
     return claims_changed || holdings_changed;
 }
 
-static bool charges_differ(struct charge a, struct charge b)
+/* The charge for so many slots of the profile's, of which the executors differ by `extra`. */
+static struct charge charge_for(const struct profile *profile, int slots, const struct room *extra)
 {
-    return a.executors != b.executors || a.growth != b.growth;
+    g_assert(slots >= 0);
+    struct charge charge = {slots, *extra};
+    room_add(&charge.room, &profile->work.size, slots);
+    return charge;
 }
 
-static struct charge draining_charge(const struct profile *profile, int executors)
+static bool charges_differ(const struct charge *a, const struct charge *b)
 {
-    int64_t growth_of_each = profile->work.draining_growth / MAX(profile->draining, 1);
-    return (struct charge){executors, growth_of_each * executors};
+    return a->executors != b->executors || !room_equal(&a->room, &b->room);
+}
+
+struct room profile_draining_size(const struct profile *profile)
+{
+    struct room size = profile->work.size;
+    for (int r = 0; profile->draining && r < RESOURCES_MAX; r++)
+        size.of[r] += profile->work.draining_extra.of[r] / profile->draining;
+    return size;
 }
 
 void ledger_update_leaving(struct engine *engine, struct profile *profile)
@@ -130,17 +138,18 @@ void ledger_update_leaving(struct engine *engine, struct profile *profile)
     struct profile_work *work = &profile->work;
     int untimed = (int)work->untimed.count;
     work->counted_on = MIN(work->counted_on, untimed);
-    keep_in_list(&engine->uncounted[app_can_be_killed(profile->app)], &work->uncounted,
+    keep_in_list(&engine->uncounted[work->leaves_by.kill], &work->uncounted,
                  work->counted_on < untimed);
 
-    int held = profile->app->work.held_by_force ? (int)work->timed.count + work->counted_on : 0;
-    struct charge all = draining_charge(profile, profile->draining - untimed + work->counted_on);
-    struct charge some = draining_charge(profile, held + work->evicted);
-    if (!charges_differ(all, work->leaving) && !charges_differ(some, work->unliftable) &&
+    int held = work->held_by_force ? (int)work->timed.count + work->counted_on : 0;
+    struct room size = profile_draining_size(profile);
+    struct room all = room_times(&size, profile->draining - untimed + work->counted_on);
+    struct room some = room_times(&size, held + work->evicted);
+    if (room_equal(&all, &work->leaving) && room_equal(&some, &work->unliftable) &&
         work->overrun == work->posted_overrun)
         return;
-    struct room leaving = recharge(&work->leaving, all, &work->size);
-    struct room unliftable = recharge(&work->unliftable, some, &work->size);
+    struct room leaving = repost(&work->leaving, &all);
+    struct room unliftable = repost(&work->unliftable, &some);
     app_each_account (account, profile->app) {
         room_add(&account->leaving, &leaving, 1);
         room_add(&account->unliftable, &unliftable, 1);
@@ -157,18 +166,26 @@ void ledger_update(struct engine *engine, struct profile *profile)
     if (!app->work.queue)
         return;
     int active = profile_active(profile), wanted = profile_wanted(engine, profile);
-    struct charge now = {profile->draining + MAX(profile->granted, active),
-                         work->growth + work->draining_growth};
-    struct charge later = {MAX(work->plan, active - work->trial.executors), work->growth};
-    bool charges_changed = charges_differ(now, work->charged);
-    bool plans_changed = charges_differ(later, work->planned);
+    struct charge now =
+        charge_for(profile, profile->draining + profile_paid(profile), &work->extra);
+    room_add(&now.room, &work->draining_extra, 1);
+    struct charge later =
+        charge_for(profile, MAX(work->plan, active - work->trial.executors), &work->extra);
+    later.room = room_left(&later.room, &no_room); /* a trial may take ones that are undersized */
+    bool charges_changed = charges_differ(&now, &work->charged);
+    bool plans_changed = charges_differ(&later, &work->planned);
 
     if (plans_changed || charges_changed) {
-        struct room charged = recharge(&work->charged, now, &work->size);
-        struct room planned = recharge(&work->planned, later, &work->size);
+        struct room charged = repost(&work->charged.room, &now.room);
+        struct room planned = repost(&work->planned.room, &later.room);
+        work->charged.executors = now.executors;
+        work->planned.executors = later.executors;
         room_add(&app->work.planned, &planned, 1);
-        app_each_account (account, app)
-            post(engine, account, &charged, &planned);
+        app_each_account (account, app) {
+            room_add(&account->charged, &charged, 1);
+            room_add(&account->planned, &planned, 1);
+            keep_in_list(&engine->overdrawn, &account->overdrawn, account_overdrawn(account));
+        }
     }
     for (struct queue *queue = app->work.queue; queue; queue = queue->parent) {
         room_add(&queue->wanted, &work->size, wanted - work->wanted);

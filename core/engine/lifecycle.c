@@ -1,41 +1,20 @@
 /* An app's time in the engine: found by id, watched for silence, ended and at last forgotten. */
-#include <string.h>
-
 #include "engine/internal.h"
 
-static int compare_id(const void *id, const struct node *node)
-{
-    return strcmp(id, container_of(node, struct app, work.by_id)->id);
-}
-
-static int compare_hashed_id(const void *id, const struct node *node)
-{
-    return strcmp(id, container_of(node, struct app, work.by_hash)->id);
-}
-
-int app_arrival_compare(const void *arrival, const struct node *node)
-{
-    return COMPARE(*(const int64_t *)arrival,
-                   container_of(node, struct app, work.by_arrival)->arrival);
-}
-
-static int compare_due(const void *due_ms, const struct node *node)
-{
-    return COMPARE(*(const int64_t *)due_ms,
-                   container_of(node, struct app, work.by_due)->work.due_ms);
-}
-
-static int compare_ended(const void *ended_ms, const struct node *node)
-{
-    return COMPARE(*(const int64_t *)ended_ms,
-                   container_of(node, struct app, work.ended)->ended_ms);
-}
+ORDER_BY_TEXT(compare_id, struct app, work.by_id, id)
+ORDER_BY_NUMBER(compare_arrival, struct app, work.by_arrival, arrival)
+ORDER_BY_NUMBER(compare_due, struct app, work.by_due, work.due_ms)
+ORDER_BY_NUMBER(compare_ended, struct app, work.ended, ended_ms)
 
 struct app *engine_app(const struct engine *engine, const char *id)
 {
-    const struct tree *bucket = &engine->apps_by_hash[text_bucket(id)];
-    return owner_of(tree_find(bucket, text_or_empty(id), compare_hashed_id), struct app,
-                    work.by_hash);
+    return g_hash_table_lookup(engine->apps_by_id, text_or_empty(id));
+}
+
+struct app *app_arrived_after(const struct engine *engine, int64_t arrival)
+{
+    return owner_of(tree_after(&engine->arrivals, &arrival, compare_arrival), struct app,
+                    work.by_arrival);
 }
 
 struct app *engine_app_after(const struct engine *engine, const char *id)
@@ -55,19 +34,19 @@ void app_attach(struct engine *engine, struct app *app)
     app->work.contact_ms = app->work.attached_ms = engine->now_ms;
     engine->last_arrival = MAX(engine->last_arrival, app->arrival);
     tree_insert(&engine->apps, &app->work.by_id, app->id, compare_id);
-    tree_insert(&engine->apps_by_hash[text_bucket(app->id)], &app->work.by_hash, app->id,
-                compare_hashed_id);
+    g_hash_table_insert(engine->apps_by_id, app->id, app);
     if (!app_has_ended(app))
-        tree_insert(&engine->arrivals, &app->work.by_arrival, &app->arrival, app_arrival_compare);
+        tree_insert(&engine->arrivals, &app->work.by_arrival, &app->arrival, compare_arrival);
 }
 
 void engine_contact(struct engine *engine, struct app *app)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     app->work.contact_ms = engine->now_ms;
     if (!app->lost_ms)
         return;
     app->work.revived = true;
-    app_touch(engine, app);
+    app_enqueue(engine, app);
 }
 
 void app_end(struct engine *engine, struct app *app, enum app_phase phase, const char *reason,
@@ -87,10 +66,11 @@ void app_end(struct engine *engine, struct app *app, enum app_phase phase, const
     tree_remove(&app->work.by_arrival);
     admission_release(engine, app);
     app_mark_changed(engine, app);
-    app_touch(engine, app);
+    app_enqueue(engine, app);
     enum decision_kind kind = phase == PHASE_REJECTED ? DECISION_REJECTED : DECISION_FINISHED;
-    engine_record(engine, (struct decision){.kind = kind, .app = app, .by = by, .reason = reason});
-    app_remove_executors(engine, app, NULL, "its app has finished");
+    RECORD(engine, kind, .app = app, .by = by, .reason = reason);
+    app_each_executor (executor, app)
+        executor_remove(engine, executor, "its app has finished");
     app_retarget(engine, app);
     if (engine->advisor.forget)
         engine->advisor.forget(engine->advisor.context, app);
@@ -98,6 +78,7 @@ void app_end(struct engine *engine, struct app *app, enum app_phase phase, const
 
 void engine_finish(struct engine *engine, struct app *app, const char *reason, const char *by)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     app_end(engine, app, PHASE_FINISHED, reason, by);
 }
 
@@ -119,15 +100,14 @@ static void set_lost(struct engine *engine, struct app *app, bool lost)
 {
     app->lost_ms = lost ? engine->now_ms : 0;
     app_mark_changed(engine, app);
-    engine_record(engine, (struct decision){.kind = lost ? DECISION_LOST : DECISION_REVIVED,
-                                            .app = app,
-                                            .reason = lost ? app_reason(app) : NULL});
+    RECORD(engine, lost ? DECISION_LOST : DECISION_REVIVED, .app = app,
+           .reason = lost ? app_reason(app) : NULL);
     app_each_executor (executor, app) /* launches wait while it is lost */
         executor_plan_action(engine, executor);
 }
 
-/* When its failures are forgiven, if no more come. */
-static int64_t forgiveness_ms(const struct engine *engine, const struct profile *profile)
+/* When its count of failures goes back to zero, if no more come. */
+static int64_t failures_expire_ms(const struct engine *engine, const struct profile *profile)
 {
     if (!profile->failures || profile->launching)
         return NEVER;
@@ -141,7 +121,8 @@ void app_check_timers(struct engine *engine, struct app *app)
     app->work.revived = false;
     if (driver_deadline_ms(engine, app) <= engine->now_ms) {
         if (app->lost_ms)
-            engine_finish(engine, app, "its driver stayed silent for lost_timeout", BY_DAMPER);
+            app_end(engine, app, PHASE_FINISHED, "its driver stayed silent for lost_timeout",
+                    BY_DAMPER);
         else
             set_lost(engine, app, true);
     }
@@ -150,7 +131,7 @@ void app_check_timers(struct engine *engine, struct app *app)
             profile_review_ages(engine, profile);
         if (!app_has_ended(app))
             backoff_check_timers(engine, profile);
-        if (app_has_ended(app) || forgiveness_ms(engine, profile) > engine->now_ms)
+        if (app_has_ended(app) || failures_expire_ms(engine, profile) > engine->now_ms)
             continue;
         profile->failures = 0;
         text_set(&profile->last_error, NULL);
@@ -171,17 +152,7 @@ static bool needs_ticks(const struct engine *engine, const struct app *app)
            advisor->resize || app->has_unstored_memo;
 }
 
-static void retire(struct engine *engine, struct app *app)
-{
-    tree_remove(&app->work.by_due);
-    if (app->work.live || app->work.ended.tree)
-        return;
-    ledger_leave(engine, app);
-    tree_insert(&engine->ended, &app->work.ended, &app->ended_ms, compare_ended);
-}
-
-/* All apps tick at the same moments, so that what ends by the clock ends for all of them at once.
- */
+/* All apps tick at the same moments, so a hold that ends by the clock ends for all at once. */
 static int64_t next_tick_ms(const struct engine *engine, const struct app *app)
 {
     int64_t tick_ms = engine_timing(engine)->tick_ms;
@@ -190,7 +161,7 @@ static int64_t next_tick_ms(const struct engine *engine, const struct app *app)
 
 static int64_t profile_next_timer(const struct engine *engine, const struct profile *profile)
 {
-    int64_t due_ms = forgiveness_ms(engine, profile);
+    int64_t due_ms = failures_expire_ms(engine, profile);
     if (profile->retry_ms > profile->app->work.reviewed_ms)
         due_ms = profile->retry_ms;
     if (profile->work.matures_ms)
@@ -199,18 +170,28 @@ static int64_t profile_next_timer(const struct engine *engine, const struct prof
     return MIN(due_ms, backoff_ms);
 }
 
-void app_schedule(struct engine *engine, struct app *app)
+/* For an app that has not ended. */
+static int64_t app_next_timer(const struct engine *engine, const struct app *app)
 {
-    if (app_has_ended(app)) {
-        retire(engine, app);
-        return;
-    }
     int64_t due_ms = driver_deadline_ms(engine, app);
     if (needs_ticks(engine, app))
         due_ms = MIN(due_ms, next_tick_ms(engine, app));
     app_each_profile (profile, app) {
         int64_t next_ms = profile_next_timer(engine, profile);
         due_ms = MIN(due_ms, next_ms);
+    }
+    return due_ms;
+}
+
+void app_schedule(struct engine *engine, struct app *app)
+{
+    int64_t due_ms = executors_next_expiry(app);
+    if (!app_has_ended(app)) {
+        int64_t next_ms = app_next_timer(engine, app);
+        due_ms = MIN(due_ms, next_ms);
+    } else if (!app->work.live && !app->work.ended.tree) {
+        ledger_leave(engine, app);
+        tree_insert(&engine->ended, &app->work.ended, &app->ended_ms, compare_ended);
     }
     if (app->work.by_due.tree && due_ms == app->work.due_ms)
         return;
@@ -236,13 +217,15 @@ int64_t apps_next_expiry(const struct engine *engine)
 /* One that changed in this pass stays for the next, so that its last answer can be given. */
 bool engine_forget(struct engine *engine, struct app *app)
 {
+    g_assert(engine->phase == ENGINE_OPEN || engine->phase == ENGINE_DECIDING);
     if (!app->work.ended.tree || app->work.changed.list)
         return false;
     app_mark_changed(engine, app);
     app->work.forgotten = true;
     tree_remove(&app->work.ended);
     tree_remove(&app->work.by_id);
-    tree_remove(&app->work.by_hash);
+    g_hash_table_remove(engine->apps_by_id, app->id);
+    tree_remove(&app->work.by_due);
     tree_remove(&app->work.reviewing);
     return true;
 }

@@ -1,8 +1,7 @@
+/* Each app remembers the use that it has put into its series, and adds only the difference. */
 #include "engine/meter.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/units.h"
 #include "engine/internal.h"
@@ -16,6 +15,8 @@
 /* The app's own, and for each queue up to the root one with and one without the user. */
 enum { SERIES_PER_APP = 1 + 2 * (QUEUE_DEPTH_MAX + 1) };
 
+static const int64_t no_rate[METERED];
+
 static int compare_key(const void *wanted, const struct node *node)
 {
     const struct usage_key *key = wanted;
@@ -27,10 +28,7 @@ static int compare_key(const void *wanted, const struct node *node)
     return order ? order : strcmp(text_or_empty(key->user), text_or_empty(series->user));
 }
 
-static int compare_idle(const void *at_ms, const struct node *node)
-{
-    return COMPARE(*(const int64_t *)at_ms, container_of(node, struct series, idle)->last.at_ms);
-}
+ORDER_BY_NUMBER(compare_idle, struct series, idle, last.at_ms)
 
 static struct series *series_find(const struct engine *engine, struct usage_key key)
 {
@@ -51,9 +49,8 @@ static void series_destroy(struct series *series)
  * since a held app runs nothing and its budget is still spent. */
 static void note_if_idle(struct engine *engine, struct series *series)
 {
-    static const int64_t none[METERED];
     const struct app *app = series->app ? engine_app(engine, series->app) : NULL;
-    if (memcmp(series->rate, none, sizeof none) != 0 || (app && !app_has_ended(app))) {
+    if (memcmp(series->rate, no_rate, sizeof no_rate) != 0 || (app && !app_has_ended(app))) {
         tree_remove(&series->idle);
         return;
     }
@@ -72,17 +69,13 @@ static int64_t midnight_before(int64_t at_ms)
     return MAX(at_ms, 0) / DAY_MS * DAY_MS;
 }
 
-struct series *engine_restore_series(struct engine *engine, struct usage_key key, struct mark last,
-                                     const int64_t rate[METERED])
+static struct series *series_create(struct engine *engine, struct usage_key key, struct mark last,
+                                    const int64_t rate[METERED])
 {
-    struct series *series = calloc(1, sizeof *series);
-    if (!series)
-        return NULL;
-    if (!text_set(&series->queue, key.queue) || !text_set(&series->user, key.user) ||
-        !text_set(&series->app, key.app)) {
-        series_destroy(series);
-        return NULL;
-    }
+    struct series *series = g_new0(struct series, 1);
+    text_set(&series->queue, key.queue);
+    text_set(&series->user, key.user);
+    text_set(&series->app, key.app);
     series->last = last;
     memcpy(series->rate, rate, sizeof series->rate);
     tree_insert(&engine->series, &series->by_key, &key, compare_key);
@@ -90,13 +83,17 @@ struct series *engine_restore_series(struct engine *engine, struct usage_key key
     return series;
 }
 
+struct series *engine_restore_series(struct engine *engine, struct usage_key key, struct mark last,
+                                     const int64_t rate[METERED])
+{
+    g_assert(engine->phase <= ENGINE_OPEN);
+    return series_create(engine, key, last, rate);
+}
+
 bool series_restore_mark(struct series *series, struct mark mark)
 {
-    struct mark *marks = realloc(series->marks, (series->mark_count + 1) * sizeof *marks);
-    if (!marks)
-        return false;
-    series->marks = marks;
-    marks[series->mark_count++] = mark;
+    series->marks = g_renew(struct mark, series->marks, series->mark_count + 1);
+    series->marks[series->mark_count++] = mark;
     return true;
 }
 
@@ -159,11 +156,10 @@ const struct tree *engine_series(const struct engine *engine)
     return &engine->series;
 }
 
-/* Without memory for a mark the total stays right, and only its spread over time blurs. */
 static void add_mark(struct series *series, int64_t at_ms)
 {
-    series->new_marks +=
-        series_restore_mark(series, (struct mark){at_ms, total_ahead(series, at_ms)});
+    series_restore_mark(series, (struct mark){at_ms, total_ahead(series, at_ms)});
+    series->new_marks++;
 }
 
 static void drop_marks_before(struct series *series, int64_t at_ms)
@@ -224,7 +220,7 @@ static void series_set_rate(struct engine *engine, struct series *series, const 
     list_append(&engine->changes.series, &series->changed);
 }
 
-/* Finds or makes all the series that the app counts in. Returns how many, or 0 without memory. */
+/* Finds or makes all the series that the app counts in. Returns how many. */
 static size_t open_series(struct engine *engine, const struct app *app, struct series **all)
 {
     struct usage_key keys[SERIES_PER_APP] = {{app->queue, app->user, app->id}};
@@ -236,31 +232,27 @@ static size_t open_series(struct engine *engine, const struct app *app, struct s
     }
     for (size_t i = 0; i < count; i++) {
         all[i] = series_find(engine, keys[i]);
-        if (!all[i] && !(all[i] = engine_restore_series(engine, keys[i],
-                                                        (struct mark){.at_ms = engine->now_ms},
-                                                        (const int64_t[METERED]){0})))
-            return 0;
+        if (!all[i])
+            all[i] =
+                series_create(engine, keys[i], (struct mark){.at_ms = engine->now_ms}, no_rate);
     }
     return count;
 }
 
-/* Sets `change` to how far the app's use is from what is metered, and opens its series if at all.
- */
+/* If the app's use differs from what is metered, sets `change` to the difference and returns the
+ * number of its series, which it puts in `all`. Otherwise returns 0. */
 static size_t measure(struct engine *engine, struct app *app, int64_t *change, struct series **all)
 {
     struct room use = {0};
-    app_each_profile (profile, app) {
-        room_add(&use, &profile->work.size, profile->work.started);
-        use.of[RESOURCE_MEMORY] += profile->work.growth + profile->work.draining_growth;
-    }
+    app_each_profile (profile, app)
+        room_add(&use, &profile->work.started, 1);
     if (memcmp(use.of, app->work.metered, sizeof app->work.metered) == 0)
         return 0;
-    size_t count = open_series(engine, app, all);
-    for (int r = 0; count && r < METERED; r++) {
+    for (int r = 0; r < METERED; r++) {
         change[r] = use.of[r] - app->work.metered[r];
         app->work.metered[r] = use.of[r];
     }
-    return count;
+    return open_series(engine, app, all);
 }
 
 void meter_update(struct engine *engine, struct app *app)
@@ -316,19 +308,18 @@ static void series_expire(struct engine *engine, struct series *series)
     list_append(&engine->changes.series, &series->changed);
 }
 
-/* No app's id has a dot. If the name is taken, the run took no time and has nothing to keep. */
-bool meter_free_id(struct engine *engine, const char *id)
+/* The new name is ID.TIME, which no app can have. If a series has it already, this run took no
+ * time and has nothing to keep. */
+void meter_free_id(struct engine *engine, const char *id)
 {
     char name[REASON_SIZE];
     struct series *old = series_find(engine, (struct usage_key){.app = id});
     if (!old)
-        return true;
+        return;
     text_format(name, sizeof name, "%s.%" PRId64, id, old->last.at_ms);
     const struct usage_key key = {old->queue, old->user, name};
     if (!series_find(engine, key)) {
-        struct series *kept = engine_restore_series(engine, key, old->last, old->rate);
-        if (!kept)
-            return false;
+        struct series *kept = series_create(engine, key, old->last, old->rate);
         kept->marks = old->marks;
         kept->coarse_until_ms = old->coarse_until_ms;
         kept->mark_count = kept->new_marks = old->mark_count;
@@ -337,7 +328,6 @@ bool meter_free_id(struct engine *engine, const char *id)
         list_append(&engine->changes.series, &kept->changed);
     }
     series_expire(engine, old);
-    return true;
 }
 
 void meter_expire(struct engine *engine)

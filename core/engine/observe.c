@@ -1,4 +1,5 @@
-/* What the allocators say: the cluster as it really is. */
+/* Observations: what the allocators see in the cluster. They may come late, twice or out of order,
+ * which is safe because an executor's state only ever advances. */
 #include "base/units.h"
 #include "engine/internal.h"
 
@@ -9,12 +10,6 @@ static bool says_it_exists(enum observation_kind kind)
 {
     return kind == OBSERVED_PENDING || kind == OBSERVED_QUEUED || kind == OBSERVED_STARTED ||
            kind == OBSERVED_FAULTY || kind == OBSERVED_EXPIRING || kind == OBSERVED_EVICTED;
-}
-
-static bool is_about_app(enum observation_kind kind)
-{
-    return kind == OBSERVED_TROUBLE || kind == OBSERVED_DRIVER_GONE ||
-           kind == OBSERVED_DRIVER_ALIVE || kind == OBSERVED_DRIVER_UNSEEN;
 }
 
 static void blame_launch(struct engine *engine, struct executor *executor, const char *message,
@@ -41,13 +36,12 @@ static bool exited_early(const struct engine *engine, const struct executor *exe
 static void record_taking(struct engine *engine, struct executor *executor, const char *by,
                           const char *message)
 {
-    if (executor->taken_by || !text_set(&executor->taken_by, by))
+    if (executor->taken_by)
         return;
+    text_set(&executor->taken_by, by);
     text_set(&executor->reason, message);
     executor_mark_changed(engine, executor);
-    engine_record(engine,
-                  (struct decision){
-                      .kind = DECISION_TAKEN, .executor = executor, .by = by, .reason = message});
+    RECORD(engine, DECISION_TAKEN, .executor = executor, .by = by, .reason = message);
 }
 
 static void observe_executor(struct engine *engine, struct executor *executor,
@@ -76,12 +70,12 @@ static void observe_executor(struct engine *engine, struct executor *executor,
             engine, executor,
             &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, BY_DAMPER,
                             observation->message ? message : "the cluster is ending it"});
-        app_touch(engine, executor->app);
+        app_enqueue(engine, executor->app);
         break;
     case OBSERVED_EVICTED:
         executor_drain(engine, executor,
                        &(struct drain){DECISION_RECLAIM, DRAIN_EVICTED, BY_DAMPER, message});
-        app_touch(engine, executor->app);
+        app_enqueue(engine, executor->app);
         break;
     case OBSERVED_EXITED:
     case OBSERVED_FAILED:
@@ -98,8 +92,8 @@ static void observe_executor(struct engine *engine, struct executor *executor,
     }
 }
 
-static void observe_app(struct engine *engine, struct app *app,
-                        const struct observation *observation)
+static void observe_driver(struct engine *engine, struct app *app,
+                           const struct observation *observation)
 {
     if (observation->kind == OBSERVED_DRIVER_GONE) {
         engine_finish(engine, app,
@@ -107,31 +101,38 @@ static void observe_app(struct engine *engine, struct app *app,
                       BY_DAMPER);
         return;
     }
-    if (observation->kind != OBSERVED_TROUBLE) {
-        app->work.driver_alive = observation->kind == OBSERVED_DRIVER_ALIVE;
-        if (app->lost_ms)
-            app_touch(engine, app);
-        return;
-    }
-    app_each_profile (profile, app)
-        if (!app_has_ended(app) &&
-            (!observation->profile || text_equal(observation->profile, profile->id)))
-            profile_back_off(engine, profile, text_or_empty(observation->message));
+    app->work.driver_alive = observation->kind == OBSERVED_DRIVER_ALIVE;
+    if (app->lost_ms)
+        app_enqueue(engine, app);
 }
 
 bool engine_observe(struct engine *engine, const char *allocator,
                     const struct observation *observation)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     bool exists = says_it_exists(observation->kind);
     struct app *app = engine_app(engine, observation->app);
-    if (!app || !text_equal(app->allocator, allocator))
+    if (!app)
         return !exists;
-    if (is_about_app(observation->kind)) {
-        observe_app(engine, app, observation);
+    switch (observation->kind) {
+    case OBSERVED_DRIVER_GONE:
+    case OBSERVED_DRIVER_ALIVE:
+    case OBSERVED_DRIVER_UNSEEN:
+        if (text_equal(app->allocator, allocator))
+            observe_driver(engine, app, observation);
         return true;
+    case OBSERVED_TROUBLE:
+        app_each_profile (profile, app)
+            if (!app_has_ended(app) && text_equal(profile_allocator(profile), allocator) &&
+                (!observation->profile || text_equal(observation->profile, profile->id)))
+                profile_back_off(engine, profile, text_or_empty(observation->message));
+        return true;
+    default:
+        break;
     }
-    struct executor *executor = app_executor(app, observation->executor);
-    if (!executor || executor->state == EXECUTOR_GONE)
+    struct executor *executor = app_executor(app, text_or_empty(observation->executor));
+    if (!executor || executor->state == EXECUTOR_GONE ||
+        !text_equal(profile_allocator(executor->profile), allocator))
         return !exists;
     observe_executor(engine, executor, observation);
     return true;
@@ -139,15 +140,11 @@ bool engine_observe(struct engine *engine, const char *allocator,
 
 void engine_listed(struct engine *engine, const char *allocator)
 {
-    struct list missing = {0};
-    tree_each (app, &engine->apps, struct app, work.by_id) {
-        if (!text_equal(app->allocator, allocator) || !app->work.can.observes)
-            continue;
+    g_assert(engine->phase == ENGINE_OPEN);
+    tree_each (app, &engine->apps, struct app, work.by_id)
         app_each_executor (executor, app)
-            if (executor->state != EXECUTOR_GONE && !executor->work.seen && executor->started_ms)
-                list_append(&missing, &executor->work.gone);
-    }
-    for (struct link *link; (link = list_shift(&missing));)
-        executor_end(engine, container_of(link, struct executor, work.gone),
-                     "it ended while the server was away");
+            if (executor->started_ms && !executor->work.seen &&
+                executor->profile->work.can.observes &&
+                text_equal(profile_allocator(executor->profile), allocator))
+                executor_end(engine, executor, "it ended while the server was away");
 }

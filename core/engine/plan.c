@@ -11,7 +11,7 @@
  *   3. Rebalancing. In each queue where something changed, claims further back in line preempt
  *      those that they outrank.
  *
- * Every phase finds its claims by searching the index in line.h. Reservations stay in force until
+ * Every phase finds its claims by searching the index in index.h. Reservations stay in force until
  * something under their account changes, so a pass does not visit the queues and users that are
  * simply at their limits, and one claim that fails rules out those behind it that need as much. */
 #include "engine/planner.h"
@@ -154,7 +154,7 @@ static void block(struct engine *engine, struct profile *profile, const struct a
     resource_set out_of_reach = claim_out_of_reach(profile);
     struct room kept = need;
     room_lower_to(&kept, &spare);
-    if (room_resources(&kept) && profile_may_press(engine, profile) && !out_of_reach) {
+    if (room_resources(&kept) && profile_may_reserve(engine, profile) && !out_of_reach) {
         room_add(&account->reserved, &kept, 1);
         room_add(&spare, &kept, -1);
         account->reserver = account->reserver ? account->reserver : profile->app;

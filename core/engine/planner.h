@@ -1,4 +1,4 @@
-/* What the files of the planner share. plan.c describes the algorithm. */
+/* What the files of the planner share. plan.c describes the algorithm, and index.h its indexes. */
 #pragma once
 
 #include "engine/internal.h"
@@ -59,7 +59,7 @@ struct profile *claims_first_covered(const struct queue *parent, const struct cl
 /* What the profile holds after its next step down. */
 int profile_step_down(const struct profile *profile);
 
-/* A holder's share after a loss. Where the loss leaves the share as it is, the result is a hair
+/* A holder's share after a loss. Where the loss leaves the share as it is, the result is just
  * below it, so that a claimant that would only draw level does not take the room. */
 double share_after_loss(const struct room *use, const struct room *loss, const struct room *pool,
                         double weight);
@@ -85,7 +85,7 @@ struct victim_search {
     const struct queue *except;        /* a child to leave alone, or NULL */
     const struct precedence *claimant; /* if given: the child or profile then stands no better */
 
-    /* The last word on a victim, or NULL. It sees `resources` cut down to the victim's. */
+    /* A last check of a victim, or NULL. It sees `resources` cut down to the victim's. */
     bool (*accepts)(const struct victim_search *search, const struct profile *victim);
     const void *context;
 };
@@ -101,7 +101,7 @@ bool queue_covers(const struct queue *queue, const struct room *need);
  * in use stay in use. */
 resource_set claim_out_of_reach(const struct profile *profile);
 
-/* Something of the app's has changed, so what the planner found out about its accounts is void. */
+/* The app has changed, so the reservations at its accounts must be worked out again. */
 void plan_reconsider(struct engine *engine, const struct app *app);
 
 /* ---- victims.c. `top` is the queue whose limit is short of the resources. ---- */
@@ -140,6 +140,9 @@ struct profile *reclaim_from_borrower(struct engine *engine, struct profile *cla
 
 /* Brings the accounts up to date with the profile's deadlines and `counted_on`. */
 void ledger_update_leaving(struct engine *engine, struct profile *profile);
+
+/* The mean size of its draining executors. */
+struct room profile_draining_size(const struct profile *profile);
 
 /* The profile and its accounts are looked at again when room is next granted. */
 void grant_reconsider(struct engine *engine, struct profile *profile);
@@ -194,8 +197,8 @@ bool profile_is_trusted(const struct engine *engine, const struct profile *profi
 /* It once left room unused, and has a step under way that will show whether it can use it now. */
 bool profile_is_proving_itself(const struct profile *profile);
 
-/* Whether others should wait or make way for its next step. */
-bool profile_may_press(const struct engine *engine, const struct profile *profile);
+/* Whether free room may be reserved for its next step, and others preempted for it. */
+bool profile_may_reserve(const struct engine *engine, const struct profile *profile);
 
 /* The reasons that it may preempt for now, as a set of enum reclaim_reason. */
 unsigned profile_reclaim_reasons(const struct engine *engine, const struct profile *profile);

@@ -1,7 +1,4 @@
 /* A queue's accounts: its own, and one for each of its users. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "engine/planner.h"
 
 struct queue *queue_next(const struct queue *queue, const struct queue *top)
@@ -26,10 +23,7 @@ void queue_clear(struct queue *queue)
         account_destroy(account);
 }
 
-static int compare_user(const void *user, const struct node *node)
-{
-    return strcmp(user, container_of(node, struct account, by_user)->user);
-}
+ORDER_BY_TEXT(compare_user, struct account, by_user, user)
 
 struct account *queue_user_account(const struct queue *queue, const char *user)
 {
@@ -42,11 +36,8 @@ static struct account *open_user_account(struct queue *queue, const char *user)
     struct account *account = queue_user_account(queue, user);
     if (account)
         return account;
-    account = calloc(1, sizeof *account);
-    if (!account || !(account->user = g_strdup(text_or_empty(user)))) {
-        g_free(account);
-        return NULL;
-    }
+    account = g_new0(struct account, 1);
+    account->user = g_strdup(text_or_empty(user));
     account->queue = queue;
     account->limit = queue->user_limit;
     account->claims.summarize = claims_summarize;
@@ -63,15 +54,13 @@ static bool has_user_accounts(const struct queue *queue)
 }
 
 /* A user's accounts come first, from the leaf up, and then those of the queues. */
-bool queue_open_accounts(struct queue *leaf, const char *user, struct account **accounts)
+void queue_open_accounts(struct queue *leaf, const char *user, struct account **accounts)
 {
     size_t count = 0;
     for (struct queue *queue = leaf; queue; queue = queue->parent) {
         if (!has_user_accounts(queue))
             continue;
         struct account *account = open_user_account(queue, user);
-        if (!account)
-            return false;
         if (count > 0) {
             accounts[count - 1]->parent = account;
             list_append(&account->children, &accounts[count - 1]->in_parent);
@@ -81,7 +70,6 @@ bool queue_open_accounts(struct queue *leaf, const char *user, struct account **
     for (struct queue *queue = leaf; queue; queue = queue->parent)
         accounts[count++] = &queue->account;
     accounts[count] = NULL;
-    return true;
 }
 
 void queue_close_account(struct account *account)

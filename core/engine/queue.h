@@ -1,7 +1,7 @@
 /* The queue tree and the accounts of the ledger. Read-only outside the engine. */
 #pragma once
 
-#include "engine/line.h"
+#include "engine/index.h"
 #include "engine/settings.h"
 
 /* One limit and what counts against it: a queue's, or that of one user in a queue. */

@@ -71,8 +71,8 @@ static void give_to(struct engine *engine, struct profile *victim, struct profil
 }
 
 /* Later steps may have freed enough to make an earlier victim's needless. */
-static void put_back_the_needless(struct engine *engine, const struct app *claimant,
-                                  const struct room *need, struct list *victims)
+static void put_back_unneeded(struct engine *engine, const struct app *claimant,
+                              const struct room *need, struct list *victims)
 {
     list_each (profile, victims, struct profile, work.trial.link) {
         int held = MAX(profile->work.trial.plan_before, profile_active(profile));
@@ -101,7 +101,7 @@ struct account *reclaim_for(struct engine *engine, struct profile *claimant, res
         take_step(engine, victim, &victims);
     }
     if (!shortage)
-        put_back_the_needless(engine, claimant->app, &need, &victims);
+        put_back_unneeded(engine, claimant->app, &need, &victims);
     list_each (profile, &victims, struct profile, work.trial.link) {
         if (shortage)
             put_back(engine, profile);
@@ -181,7 +181,7 @@ static void line_up_user(struct tree *line, const struct account *account)
             line_up(line, profile);
 }
 
-/* The index of holdings knows nothing of users, so this one's are lined up for the occasion. */
+/* The index of holdings is not split by user, so this user's profiles are sorted here. */
 static void shed_user(struct engine *engine, const struct account *account, struct list *victims)
 {
     struct tree line = {0};

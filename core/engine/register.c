@@ -1,9 +1,7 @@
 /* Registration: the checks on a new app, and what registering again may change. */
-#include <stdlib.h>
-
 #include "base/units.h"
 #include "engine/internal.h"
-#include "engine/spelling.h"
+#include "engine/schema.h"
 
 static bool check_profile(const struct profile *profile, struct error *error)
 {
@@ -57,12 +55,15 @@ static bool check_scope(const struct engine *engine, const struct app *app, stru
     const struct tenant_settings *tenant = settings_tenant(engine_settings(engine), app->tenant);
     if (!tenant)
         return fail(error, ERROR_FORBIDDEN, "tenant %s is not in the config", app->tenant);
-    if (!list_allows(&tenant->allocators, app->allocator))
-        return fail(error, ERROR_FORBIDDEN,
-                    "tenant %s may not use allocator %s: use one of its own, or have it added",
-                    app->tenant, app->allocator);
-    if ((app->namespace || app->work.can.namespaced) &&
-        !list_allows(&tenant->namespaces, app->namespace))
+    bool has_namespace = app->namespace != NULL;
+    app_each_profile (profile, app) {
+        has_namespace |= profile->work.can.namespaced;
+        if (!list_allows(&tenant->allocators, profile_allocator(profile)))
+            return fail(error, ERROR_FORBIDDEN,
+                        "tenant %s may not use allocator %s: use one of its own, or have it added",
+                        app->tenant, profile_allocator(profile));
+    }
+    if (has_namespace && !list_allows(&tenant->namespaces, app->namespace))
         return fail(error, ERROR_FORBIDDEN,
                     "tenant %s may not use namespace \"%s\": use one of its own, or have it added",
                     app->tenant, text_or_empty(app->namespace));
@@ -72,15 +73,26 @@ static bool check_scope(const struct engine *engine, const struct app *app, stru
     return true;
 }
 
+const char *allocator_missing(const struct settings *settings, const struct app *app)
+{
+    if (!settings_allocator(settings, app->allocator))
+        return text_or_empty(app->allocator);
+    app_each_profile (profile, app)
+        if (profile->allocator && !settings_allocator(settings, profile->allocator))
+            return profile->allocator;
+    return NULL;
+}
+
 static bool check_registration(const struct engine *engine, struct app *app, struct error *error)
 {
     if (!text_is_dns_label(app->id))
         return fail(error, ERROR_INVALID,
                     "app id \"%s\" must be up to 63 lower-case letters, digits and inner hyphens",
                     app->id);
-    if (!settings_allocator(engine_settings(engine), app->allocator))
+    const char *missing = allocator_missing(engine_settings(engine), app);
+    if (missing)
         return fail(error, ERROR_UNSUPPORTED, "allocator \"%s\" is not in the config's allocators",
-                    text_or_empty(app->allocator));
+                    missing);
     if (app->profile_count < 1 || app->profile_count > PROFILES_MAX)
         return fail(error, ERROR_INVALID, "profiles must have from 1 to %d entries", PROFILES_MAX);
     app_measure(engine, app);
@@ -106,30 +118,8 @@ bool registration_prepare(struct engine *engine, struct app *app, struct error *
     }
     app->created_ms = engine->now_ms;
     app->rank = (struct rank){.priority = app->priority, .weight = 1};
-    return text_set(&app->queue, queue) || fail_memory(error);
-}
-
-/* The first field in which two registrations differ, or NULL. */
-static const char *app_difference(const struct app *a, const struct app *b)
-{
-    const struct {
-        const char *name;
-        bool same;
-    } fields[] = {
-        {"name", text_equal(a->name, b->name)},
-        {"user", text_equal(a->user, b->user)},
-        {"allocator", text_equal(a->allocator, b->allocator)},
-        {"namespace", text_equal(a->namespace, b->namespace)},
-        {"queue",
-         text_equal(a->asked_queue, b->asked_queue) || text_equal(a->queue, b->asked_queue)},
-        {"labels", pairs_equal(&a->labels, &b->labels)},
-        {"priority", a->priority == b->priority},
-        {"features", a->decommission == b->decommission && a->shuffle == b->shuffle},
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
-        if (!fields[i].same)
-            return fields[i].name;
-    return NULL;
+    text_set(&app->queue, queue);
+    return true;
 }
 
 static bool check_repeat(const struct engine *engine, const struct app *app, struct app *repeat,
@@ -141,63 +131,59 @@ static bool check_repeat(const struct engine *engine, const struct app *app, str
         return false;
     if (!check_registration(engine, repeat, error))
         return false;
-    const char *field = app_difference(app, repeat);
+    if (text_equal(repeat->asked_queue, app->queue)) /* it may name the queue that it was given */
+        text_set(&repeat->asked_queue, app->asked_queue);
+    const struct schema_field *field = schema_difference(app_schema, PART_FIXED, app, repeat);
     if (field)
         return fail(
             error, ERROR_CONFLICT,
             "app %s is registered with a different %s: registering again may only add profiles",
-            app->id, field);
+            app->id, field->request_key ? field->request_key : field->key);
+    const struct queue *queue = engine_queue(engine, app->queue);
     size_t total = app->profile_count;
     app_each_profile (profile, repeat) {
         const struct profile *known = app_profile(app, profile->id);
-        if (known &&
-            (!amounts_equal(&known->resources, &profile->resources) || known->min != profile->min ||
-             known->max != profile->max || known->max_memory != profile->max_memory))
+        if (known && schema_difference(profile_schema, PART_FIXED, known, profile))
             return fail(error, ERROR_CONFLICT,
                         "profiles.%s is registered differently: give a new profile a new id",
                         profile->id);
-        if (!known && ++total > PROFILES_MAX)
+        if (known)
+            continue;
+        if (++total > PROFILES_MAX)
             return fail(error, ERROR_INVALID, "an app may have at most %d profiles", PROFILES_MAX);
-        if (!known && !profile_check_fit(engine, profile, engine_queue(engine, app->queue), error))
+        if ((profile->allocator && !profile_check_allocator(profile, queue, error)) ||
+            !profile_check_fit(engine, profile, queue, error))
             return false;
     }
     return true;
 }
 
-static bool move_new_profiles(struct engine *engine, struct app *app, struct app *repeat,
-                              struct error *error)
+static void move_new_profiles(struct engine *engine, struct app *app, struct app *repeat)
 {
-    size_t most = app->profile_count + repeat->profile_count + 1, kept = 0;
-    struct profile **profiles = realloc(app->profiles, most * sizeof *profiles);
-    if (!profiles)
-        return fail_memory(error);
-    app->profiles = profiles;
+    size_t kept = 0;
     app_each_profile (profile, repeat) {
         if (app_profile(app, profile->id)) {
             repeat->profiles[kept++] = profile;
             continue;
         }
-        profile->app = app;
+        app_adopt_profile(app, profile);
         if (app->phase == PHASE_ADMITTED)
             profile->admission = PROFILE_WAITING;
-        profiles[app->profile_count++] = profile;
-        profiles[app->profile_count] = NULL;
         app->work.registration_changed = true;
         app_mark_changed(engine, app);
-        app_touch(engine, app);
+        app_enqueue(engine, app);
     }
     if (kept < repeat->profile_count)
-        engine_record(engine,
-                      (struct decision){.kind = DECISION_REGISTERED, .app = app, .by = app->user});
+        RECORD(engine, DECISION_REGISTERED, .app = app, .by = app->user);
     repeat->profiles[repeat->profile_count = kept] = NULL;
-    return true;
 }
 
 static struct app *register_again(struct engine *engine, struct app *app, struct app *repeat,
                                   struct error *error)
 {
-    bool ok = check_repeat(engine, app, repeat, error) &&
-              (app_has_ended(app) || move_new_profiles(engine, app, repeat, error));
+    bool ok = check_repeat(engine, app, repeat, error);
+    if (ok && !app_has_ended(app))
+        move_new_profiles(engine, app, repeat);
     app_destroy(repeat);
     if (ok)
         engine_contact(engine, app);
@@ -206,24 +192,24 @@ static struct app *register_again(struct engine *engine, struct app *app, struct
 
 struct app *engine_register(struct engine *engine, struct app *app, struct error *error)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     struct app *known = engine_app(engine, app->id);
     if (known)
         return register_again(engine, known, app, error);
     size_t most = engine_settings(engine)->max_apps;
-    bool ok =
-        engine->arrivals.count < most
-            ? registration_prepare(engine, app, error)
-            : fail(error, ERROR_BUSY, "the server has its max_apps of %zu: try again later", most);
-    if (!ok || !(meter_free_id(engine, app->id) || fail_memory(error))) {
+    bool is_full = engine->arrivals.count >= most;
+    if (is_full)
+        error_set(error, ERROR_BUSY, "the server has its max_apps of %zu: try again later", most);
+    if (is_full || !registration_prepare(engine, app, error)) {
         app_destroy(app);
         return NULL;
     }
+    meter_free_id(engine, app->id);
     app->arrival = engine->last_arrival + 1;
     app->work.registration_changed = true;
     app_attach(engine, app);
     app_mark_changed(engine, app);
-    app_touch(engine, app);
-    engine_record(engine,
-                  (struct decision){.kind = DECISION_REGISTERED, .app = app, .by = app->user});
+    app_enqueue(engine, app);
+    RECORD(engine, DECISION_REGISTERED, .app = app, .by = app->user);
     return app;
 }

@@ -28,12 +28,8 @@ static void set_count(struct engine *engine, struct profile *profile, const stru
     if (count < before)
         backoff_note_lower_request(profile->app);
     app_mark_changed(engine, profile->app);
-    engine_record_counts(engine, (struct decision){.kind = DECISION_DEMAND,
-                                                   .profile = profile,
-                                                   .from = before,
-                                                   .to = count,
-                                                   .by = demand->by,
-                                                   .reason = source_names[demand->source]});
+    RECORD_CHANGE(engine, before, count, DECISION_DEMAND, .profile = profile, .by = demand->by,
+                  .reason = source_names[demand->source]);
 }
 
 static void set_active_jobs(struct engine *engine, struct app *app, int jobs)
@@ -56,6 +52,7 @@ static const struct demand_count *count_for(const struct demand *demand, const c
 bool engine_demand(struct engine *engine, struct app *app, const struct demand *demand,
                    struct error *error)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     if (!app_check_open(app, error))
         return false;
     for (size_t i = 0; i < demand->count; i++) {
@@ -77,7 +74,7 @@ bool engine_demand(struct engine *engine, struct app *app, const struct demand *
             set_count(engine, profile, demand, given ? given->count : NO_COUNT);
     }
     set_active_jobs(engine, app, demand->active_jobs);
-    app_touch(engine, app);
+    app_enqueue(engine, app);
     return true;
 }
 
@@ -93,7 +90,8 @@ static bool reports_state(const struct report *report, enum executor_state state
     return report->has_state && report->state == state;
 }
 
-static bool check_claim(struct profile *profile, struct error *error)
+/* A driver that launches an executor takes one of the granted slots. */
+static bool check_slot(struct profile *profile, struct error *error)
 {
     int taken = profile_active(profile) + profile->work.slots_asked++;
     if (taken < profile->granted && !ledger_overdrawn(profile))
@@ -107,17 +105,19 @@ static bool check_newcomer(const struct app *app, const struct report *report, s
 {
     if (reports_state(report, EXECUTOR_GONE))
         return true;
-    if (app->work.can.launches) {
+    struct profile *profile = reported_profile(app, report);
+    const struct profile *likely = profile ? profile : app->profiles[0];
+    if (likely->work.can.launches) {
         char *end;
         int64_t number = strtoll(report->id, &end, 10);
-        return (!*end && number >= 1 && number <= app->last_executor) || /* gone long ago */
-               fail(error, ERROR_NOT_FOUND,
+        if (!*end && number >= 1 && number <= app->last_executor)
+            return true; /* it went long ago, and has been forgotten */
+        return fail(error, ERROR_NOT_FOUND,
                     "app %s has no executor %s: with allocator %s, Damper starts and numbers them",
-                    app->id, report->id, app->allocator);
+                    app->id, report->id, profile_allocator(likely));
     }
     if (!app_check_open(app, error))
         return false;
-    struct profile *profile = reported_profile(app, report);
     if (!profile && report->profile)
         return fail_no_profile(app, report->profile, error);
     if (!profile || !report->has_state)
@@ -126,7 +126,7 @@ static bool check_newcomer(const struct app *app, const struct report *report, s
     if (app->phase == PHASE_WAITING)
         return fail(error, ERROR_NO_ROOM, "app %s is not admitted yet (%s): wait for a grant",
                     app->id, app_reason(app));
-    return report->state != EXECUTOR_LAUNCHING || check_claim(profile, error);
+    return report->state != EXECUTOR_LAUNCHING || check_slot(profile, error);
 }
 
 static bool check_report(const struct app *app, const struct report *report, struct error *error)
@@ -199,9 +199,11 @@ static bool apply_report(struct engine *engine, struct app *app, const struct re
     struct executor *executor = app_executor(app, report->id);
     struct profile *profile = reported_profile(app, report);
     bool is_new = !executor;
-    if (!executor && profile && !app->work.can.launches && app->phase == PHASE_ADMITTED &&
-        !(executor = executor_create(engine, profile, report->id)))
-        return fail(error, ERROR_UNAVAILABLE, "the server has no room to track more executors");
+    if (is_new && profile && !profile->work.can.launches && app->phase == PHASE_ADMITTED) {
+        executor = executor_create(engine, profile, report->id);
+        if (!executor)
+            return fail(error, ERROR_UNAVAILABLE, "the server has no room to track more executors");
+    }
     if (!executor || executor->state == EXECUTOR_GONE)
         return true;
     executor->work.reported = true;
@@ -211,24 +213,26 @@ static bool apply_report(struct engine *engine, struct app *app, const struct re
     int64_t measured_ms = executor->work.measured_s * SECOND_MS;
     if (report->memory_used && (!measured_ms || engine->now_ms - measured_ms > 2 * MINUTE_MS))
         executor->memory_used = report->memory_used;
-    bool placed = executor_set_place(engine, executor, report->host, report->addresses);
+    executor_set_place(engine, executor, report->host, report->addresses);
     if (report->has_state)
         apply_state(engine, executor, report->state);
     if (is_new)
         drain_if_overrun(engine, executor);
     executor_evict_if_idle(engine, executor);
-    return placed || fail_memory(error);
+    return true;
 }
 
 /* One that has not registered yet may simply be slow, unless the driver itself launched it. */
 static bool is_unreported(const struct executor *executor)
 {
-    return !executor->work.reported && (executor->registered || !executor->app->work.can.observes);
+    return !executor->work.reported &&
+           (executor->registered || !executor->profile->work.can.observes);
 }
 
 bool engine_report(struct engine *engine, struct app *app, const struct report *reports,
                    size_t count, bool complete, struct error *error)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     app_each_profile (profile, app)
         profile->work.slots_asked = 0;
     for (size_t i = 0; i < count; i++)
@@ -237,11 +241,13 @@ bool engine_report(struct engine *engine, struct app *app, const struct report *
     if (complete)
         app_each_executor (executor, app)
             executor->work.reported = false;
-    app_touch(engine, app);
+    app_enqueue(engine, app);
     for (size_t i = 0; i < count; i++)
         if (!apply_report(engine, app, &reports[i], error))
             return false;
     if (complete)
-        app_remove_executors(engine, app, is_unreported, "its driver no longer has it");
+        app_each_executor (executor, app)
+            if (is_unreported(executor))
+                executor_remove(engine, executor, "its driver no longer has it");
     return true;
 }

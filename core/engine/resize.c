@@ -5,10 +5,10 @@
 static bool check_resizable(const struct executor *executor, struct error *error)
 {
     const struct app *app = executor->app;
-    if (!app->work.can.resizes)
+    if (!executor->profile->work.can.resizes)
         return fail(error, ERROR_UNSUPPORTED,
                     "allocator %s cannot resize an executor in place: only direct can",
-                    app->allocator);
+                    profile_allocator(executor->profile));
     if (executor->state != EXECUTOR_RUNNING)
         return fail(error, ERROR_CONFLICT, "executor %s is %s: only a running one can be resized",
                     executor->id, executor_state_names[executor->state]);
@@ -59,28 +59,25 @@ static bool resize(struct engine *engine, struct executor *executor, int64_t mem
         return false;
     text_set(&executor->resize_error, NULL);
     executor_set_memory(engine, executor, executor->memory, memory);
-    engine_record_counts(engine, (struct decision){.kind = DECISION_RESIZE,
-                                                   .executor = executor,
-                                                   .from = before,
-                                                   .to = memory,
-                                                   .by = by,
-                                                   .reason = reason});
+    RECORD_CHANGE(engine, before, memory, DECISION_RESIZE, .executor = executor, .by = by,
+                  .reason = reason);
     return true;
 }
 
 bool engine_resize(struct engine *engine, struct executor *executor, int64_t memory, const char *by,
                    struct error *error)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     return resize(engine, executor, memory, by, NULL, error);
 }
 
 static void set_resize_error(struct engine *engine, struct executor *executor, const char *message)
 {
-    if (text_equal(executor->resize_error, message) || !text_set(&executor->resize_error, message))
+    if (text_equal(executor->resize_error, message))
         return;
+    text_set(&executor->resize_error, message);
     executor_mark_changed(engine, executor);
-    engine_record(engine, (struct decision){
-                              .kind = DECISION_FAILURE, .executor = executor, .reason = message});
+    RECORD(engine, DECISION_FAILURE, .executor = executor, .reason = message);
 }
 
 static void follow_advice(struct engine *engine, struct executor *executor)
@@ -101,11 +98,14 @@ static void follow_advice(struct engine *engine, struct executor *executor)
 
 void resize_review(struct engine *engine, struct app *app)
 {
-    if (!engine->advisor.resize || !app->work.can.resizes)
+    bool any_resizes = false;
+    app_each_profile (profile, app)
+        any_resizes |= profile->work.can.resizes;
+    if (!engine->advisor.resize || !any_resizes)
         return;
     app_each_executor (executor, app)
         if (executor->state == EXECUTOR_RUNNING && !executor->resize_to &&
-            !executor->profile->scaling.failed)
+            executor->profile->work.can.resizes && !executor->profile->scaling.failed)
             follow_advice(engine, executor);
 }
 
@@ -116,7 +116,7 @@ void resize_observe(struct engine *engine, struct executor *executor,
     if (observation->kind == OBSERVED_MEMORY_USED) {
         executor->memory_used = memory;
         executor->work.measured_s = (uint32_t)(engine->now_ms / SECOND_MS);
-        app_touch(engine, executor->app);
+        app_enqueue(engine, executor->app);
     } else if (observation->kind == OBSERVED_RESIZED && memory > executor_memory(executor)) {
         executor_set_memory(engine, executor, memory,
                             executor->resize_to > memory ? executor->resize_to : 0);

@@ -1,4 +1,5 @@
-/* Puts an app to the policies, and keeps their answers within bounds. */
+/* A review puts one app to the policies: admit, rank, hold and scale, in that order. Their answers
+ * are only advice, and are brought within bounds here. */
 #include "base/units.h"
 #include "engine/internal.h"
 
@@ -108,13 +109,15 @@ static void store_memos(struct engine *engine, struct app *app)
 
 bool engine_keep_memo(struct engine *engine, const char *id, const char *policy, const char *memo)
 {
+    g_assert(engine->phase != ENGINE_COMMITTING);
     struct app *app = engine_app(engine, id);
     if (!app || text_equal(pairs_get(&app->memos, policy), memo))
         return true;
     app->has_unstored_memo = true;
     if (*memo)
-        return pairs_set(&app->memos, policy, memo);
-    pairs_remove(&app->memos, policy);
+        pairs_set(&app->memos, policy, memo);
+    else
+        pairs_remove(&app->memos, policy);
     return true;
 }
 
@@ -130,6 +133,8 @@ void app_review(struct engine *engine, struct app *app)
     tree_remove(&app->work.by_due); /* app_schedule() sets it again when the pass ends */
     list_append(&engine->applying, &app->work.applying);
 }
+
+/* ---- Evaluating an app that is not registered ---- */
 
 static int fits_in_free_room(const struct account *account, const struct room *size,
                              const struct room *taken)
@@ -157,6 +162,8 @@ static int estimate_grant(const struct queue *leaf, const struct profile *profil
 
 bool engine_evaluate(struct engine *engine, struct app *app, struct error *error)
 {
+    g_assert(engine->phase == ENGINE_OPEN ||
+             engine->phase == ENGINE_COMMITTING); /* it only reads */
     if (!registration_prepare(engine, app, error))
         return false;
     ask_policies(engine, app);

@@ -2,9 +2,7 @@
  * base/units.h. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include <string.h>
 
 #include "base/amounts.h"
 
@@ -21,7 +19,7 @@ struct room {
 
 static inline void room_add(struct room *room, const struct room *part, int64_t times)
 {
-    for (int r = 0; r < RESOURCES_MAX; r++) /* a sum of wishes has no limit, and may wrap */
+    for (int r = 0; r < RESOURCES_MAX; r++) /* a sum of targets has no limit, and may wrap */
         room->of[r] = (int64_t)((uint64_t)room->of[r] + (uint64_t)part->of[r] * (uint64_t)times);
 }
 
@@ -43,7 +41,7 @@ static inline struct room room_unlimited(void)
 static inline void room_lower_to(struct room *room, const struct room *bound)
 {
     for (int r = 0; r < RESOURCES_MAX; r++)
-        room->of[r] = bound->of[r] < room->of[r] ? bound->of[r] : room->of[r];
+        room->of[r] = MIN(room->of[r], bound->of[r]);
 }
 
 /* What `use` leaves of `limit`, and never less than nothing. */
@@ -53,6 +51,11 @@ static inline struct room room_left(const struct room *limit, const struct room 
     for (int r = 0; r < RESOURCES_MAX; r++)
         room.of[r] = use->of[r] < limit->of[r] ? limit->of[r] - use->of[r] : 0;
     return room;
+}
+
+static inline bool room_equal(const struct room *a, const struct room *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
 }
 
 /* A set of resources: bit r stands for slot r. */

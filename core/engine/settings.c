@@ -1,7 +1,5 @@
+/* Defaults and look-ups. Tenants and allocators are few, so they are searched one by one. */
 #include "engine/settings.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -71,12 +69,31 @@ const struct allocator_settings *settings_allocator(const struct settings *setti
     return NULL;
 }
 
+const char *resource_meant(const char *name)
+{
+    static const struct {
+        const char *wrong, *right;
+    } misspellings[] = {
+        {"cpus", "cpu"},   {"CPU", "cpu"},    {"core", "cpu"},   {"cores", "cpu"},
+        {"vcores", "cpu"}, {"ncpus", "cpu"},  {"gpus", "gpu"},   {"GPU", "gpu"},
+        {"ngpus", "gpu"},  {"mem", "memory"}, {"ram", "memory"},
+    };
+    if (text_equal(name, "cpu") || text_equal(name, "memory") || text_equal(name, "gpu"))
+        return NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(misspellings); i++)
+        if (text_equal(name, misspellings[i].wrong))
+            return misspellings[i].right;
+    struct suggestion suggestion = {.word = name};
+    suggestion_offer(&suggestion, "memory");
+    return suggestion.best;
+}
+
 bool queue_name_within(const char *name, const char *ancestor)
 {
     size_t length = strlen(text_or_empty(ancestor));
     if (length == 0)
         return true;
-    return name && text_starts_with(name, ancestor) && (!name[length] || name[length] == '.');
+    return name && g_str_has_prefix(name, ancestor) && (!name[length] || name[length] == '.');
 }
 
 bool tenant_may_use_queue(const struct tenant_settings *tenant, const char *queue)

@@ -1,5 +1,5 @@
 /* What the operator configured, as far as the engine needs it. Plain data: whoever fills it in
- * allocates its strings and arrays with malloc, and settings_clear() frees them. */
+ * allocates its strings and arrays with g_malloc, and settings_clear() frees them. */
 #pragma once
 
 #include "base/names.h"
@@ -87,6 +87,10 @@ void settings_clear(struct settings *settings);
 const struct tenant_settings *settings_tenant(const struct settings *settings, const char *name);
 const struct allocator_settings *settings_allocator(const struct settings *settings,
                                                     const char *name);
+
+/* Any name can be a resource, so a misspelt one would silently count for nothing. This gives "cpu"
+ * for "cpus", and so on; NULL for a name that does not look misspelt. */
+const char *resource_meant(const char *name);
 
 /* Whether the queue `name` is `ancestor` or lies below it. */
 bool queue_name_within(const char *name, const char *ancestor);

@@ -1,4 +1,7 @@
-/* From what was requested to what may be granted, and the drains that holds and caps call for. */
+/* From what was requested to what may be granted, and the drains that holds and caps call for.
+ *
+ * The target is the request after holds, floors and caps. The goal is the part of the target that
+ * the planner may grant, given a back-off, a lost driver or an outside quota. */
 #include "engine/explain.h"
 #include "engine/internal.h"
 
@@ -31,26 +34,19 @@ static int profile_goal(const struct engine *engine, const struct profile *profi
     return goal;
 }
 
-static void drain_for_hold(struct engine *engine, struct app *app, enum hold_owner owner)
+static void drain_for_holds(struct engine *engine, struct profile *profile)
 {
-    const struct hold *hold = &app->holds[owner];
-    if (!hold->active || hold_obstacle(app, owner, hold->force))
-        return;
-    char by[REASON_SIZE];
-    text_format(by, sizeof by, "%s%s", owner == HOLD_POLICY ? "policy " : "",
-                text_or_empty(hold->by));
-    const struct drain drain = {DECISION_DRAIN, hold->force ? DRAIN_FORCED : DRAIN_GRACEFUL, by,
-                                "the app is held"};
-    app->work.held_by_force |= hold->force;
-    app_each_profile (profile, app)
+    profile->work.held_by_force = false;
+    for (enum hold_owner owner = 0; owner < HOLD_OWNERS; owner++) {
+        const struct hold *hold = &profile->app->holds[owner];
+        if (!hold->active || hold_obstacle(profile, owner, hold->force))
+            continue;
+        char by[REASON_SIZE];
+        const struct drain drain = {DECISION_DRAIN, hold->force ? DRAIN_FORCED : DRAIN_GRACEFUL,
+                                    hold_describe_by(owner, hold->by, by), "the app is held"};
+        profile->work.held_by_force |= hold->force;
         profile_drain_to(engine, profile, 0, &drain);
-}
-
-static void drain_for_holds(struct engine *engine, struct app *app)
-{
-    app->work.held_by_force = false;
-    for (enum hold_owner owner = 0; owner < HOLD_OWNERS; owner++)
-        drain_for_hold(engine, app, owner);
+    }
 }
 
 static void drain_above(struct engine *engine, struct profile *profile, int bound,
@@ -70,7 +66,7 @@ static void drain_for_bounds(struct engine *engine, struct profile *profile)
             engine, profile, profile->quota,
             &(struct drain){DECISION_RECLAIM, DRAIN_EVICTED, BY_DAMPER,
                             profile->quota_reason ? profile->quota_reason : "its quota fell"});
-    if (app_drain_obstacle(app))
+    if (!profile->work.leaves_by.drain)
         return;
     drain_above(
         engine, profile, profile->override,
@@ -96,15 +92,12 @@ static void set_target(struct engine *engine, struct profile *profile)
     char by[REASON_SIZE], reason[EXPLAIN_TEXT_SIZE];
     app_mark_changed(engine, profile->app);
     if (engine->record)
-        engine_record_counts(engine, (struct decision){.kind = DECISION_TARGET,
-                                                       .profile = profile,
-                                                       .from = before,
-                                                       .to = profile->target,
-                                                       .by = explain_target_by(profile, by),
-                                                       .reason = explain_target(profile, reason)});
+        RECORD_CHANGE(engine, before, profile->target, DECISION_TARGET, .profile = profile,
+                      .by = explain_target_by(profile, by),
+                      .reason = explain_target(profile, reason));
 }
 
-/* Whether the rise of the app's goal may be the first of many. If a policy has let go of it between
+/* Whether the rise of the app's goal may be the first of many. If a policy has let it grow between
  * two ticks, the others that policies restrain are asked at once, at most once in each tick. */
 static bool others_may_follow(struct engine *engine, const struct app *app)
 {
@@ -115,10 +108,10 @@ static bool others_may_follow(struct engine *engine, const struct app *app)
         return false;
     if (engine_has_background_work(engine))
         return true;
-    if (engine->now_ms - engine->early_sweep_ms < engine_timing(engine)->tick_ms)
+    if (engine->now_ms - engine->early_resync_ms < engine_timing(engine)->tick_ms)
         return false;
-    engine->early_sweep_ms = engine->now_ms;
-    engine_review_all(engine);
+    engine->early_resync_ms = engine->now_ms;
+    engine_resync(engine);
     return true;
 }
 
@@ -186,18 +179,20 @@ void app_retarget(struct engine *engine, struct app *app)
     note_restraint(engine, app);
     if (!app->work.queue)
         return;
-    drain_for_holds(engine, app);
+    app_each_profile (profile, app)
+        drain_for_holds(engine, profile);
     app_each_profile (profile, app)
         drain_for_bounds(engine, profile);
 }
 
 void engine_set_quota(struct engine *engine, struct profile *profile, int count, const char *reason)
 {
+    g_assert(engine->phase == ENGINE_OPEN);
     text_set(&profile->quota_reason, reason);
-    count = MIN(MAX(count, 0), EXECUTORS_MAX);
+    count = CLAMP(count, 0, EXECUTORS_MAX);
     if (profile->quota == count)
         return;
     profile->quota = count;
     app_mark_changed(engine, profile->app);
-    app_touch(engine, profile->app);
+    app_enqueue(engine, profile->app);
 }

@@ -203,7 +203,8 @@ static struct profile *victim_in_own_queue(struct preemption *preemption, bool f
 static struct victim choose_for_guarantee(const struct engine *engine,
                                           struct preemption *preemption, bool forced)
 {
-    /* What a queue has only through its children is not its to force for their siblings. */
+    /* Only a guarantee that a queue declares is forced, not one that it has through its children.
+     */
     if (!trace_path(preemption, forced))
         return (struct victim){0};
     struct profile *borrower = victim_of_guarantee(preemption, SHIELD_COVERED, forced);

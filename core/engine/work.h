@@ -1,11 +1,18 @@
-/* The engine's own bookkeeping inside each app, profile and executor. None of it is stored. */
+/* The engine's working state inside each app, profile and executor: counts, caches, and the links
+ * of the lists and trees that hold it. None of it is stored, so a load works it out again. */
 #pragma once
 
-#include "engine/line.h"
+#include "engine/index.h"
 #include "engine/settings.h"
 
 /* One for each queue up to the root, and one for the user in each. */
 enum { ACCOUNTS_MAX = 2 * QUEUE_DEPTH_MAX + 1 };
+
+/* How Damper can end an executor. With neither, it stays until its driver releases it. */
+struct ways_to_leave {
+    bool drain; /* it can be asked to finish its tasks and exit */
+    bool kill;  /* its allocator can remove it */
+};
 
 struct executor_work {
     struct node by_id, by_deadline, in_profile;
@@ -17,16 +24,21 @@ struct executor_work {
     uint32_t measured_s; /* when the cluster last gave its memory_used */
 };
 
-/* So many executors of the profile's size, and the memory that they have grown by. */
+/* So many executors, and the room that they take. */
 struct charge {
     int executors;
-    int64_t growth;
+    struct room room;
 };
 
 struct profile_work {
-    struct room size; /* of one executor, in the ledger's terms */
-    int goal;         /* as much of the target as may be granted, given room */
-    int plan;         /* what it will be granted once the drains are over */
+    /* What a new executor gets. The planner takes all of a profile's executors to be like that. */
+    struct room size;
+    struct ways_to_leave leaves_by;
+    struct capabilities can; /* of its allocator */
+    bool held_by_force;      /* a hold may kill its executors */
+
+    int goal; /* as much of the target as may be granted, given room */
+    int plan; /* what it will be granted once the drains are over */
     int recorded_grant;
     int slots_asked; /* by the report that is being checked */
 
@@ -61,17 +73,33 @@ struct profile_work {
     int64_t retrial_ms;      /* it does not try to preempt before this */
     int64_t progress_ms;     /* when its grant last rose or an executor started; 0 once judged */
 
-    int started;                     /* live executors that have run */
-    int pinned, exempt;              /* running ones that are pinned; that are pinned or young */
-    int pinned_untimed;              /* in `untimed` */
-    int64_t matures_ms;              /* when the oldest young executor has run for min_runtime */
-    int64_t growth, draining_growth; /* of the launching and running ones; of the draining */
-    struct tree drain_order;         /* the launching and running ones, the first to go first */
-    struct tree untimed, timed;      /* draining ones that can get a deadline, or lose theirs */
-    int evicted;                     /* draining ones whose deadline never lifts */
-    int overrun;                     /* draining ones that were started beyond the grant */
+    /* By how much its executors' own sizes differ from `size`: those that launch or run, and those
+     * that drain. TRANSITIONAL: the unions, whose `growth` is the memory. */
+    union {
+        struct room extra;
+        struct {
+            int64_t extra_cpu, growth;
+        };
+    };
+    union {
+        struct room draining_extra;
+        struct {
+            int64_t draining_cpu, draining_growth;
+        };
+    };
 
-    struct charge charged, planned, leaving, unliftable; /* what the accounts hold for it */
+    struct room started;        /* of the live executors that have run */
+    int pinned, exempt;         /* running ones that are pinned; that are pinned or young */
+    int pinned_untimed;         /* in `untimed` */
+    int64_t matures_ms;         /* when the oldest young executor has run for min_runtime */
+    struct tree drain_order;    /* the launching and running ones, the first to go first */
+    struct tree untimed, timed; /* draining ones that can get a deadline, or lose theirs */
+    int evicted;                /* draining ones whose deadline never lifts */
+    int overrun;                /* draining ones that were started beyond the grant */
+
+    /* Its part of the sums of the same names in its accounts and queues (queue.h). */
+    struct charge charged, planned;
+    struct room leaving, unliftable;
     int wanted, posted_overrun;
     struct profile_claim claim;
     struct profile_holding holding;
@@ -86,7 +114,6 @@ struct churn {
 };
 
 struct app_work {
-    struct capabilities can;
     struct queue *queue;                        /* NULL unless it is on the ledger */
     struct account *accounts[ACCOUNTS_MAX + 1]; /* that it counts against, lowest first */
     struct room planned;
@@ -94,12 +121,11 @@ struct app_work {
     int64_t metered[RESOURCE_GPU + 1];
     int64_t attached_ms, contact_ms, reviewed_ms, due_ms;
     int live;
-    struct list gone;
+    struct list gone; /* executors, the oldest first */
     bool attached, revived, forgotten, registration_changed;
-    bool driver_alive;  /* its allocator sees the driver's process, job or pod running */
-    bool restrained;    /* a policy keeps it from executors that it asks for */
-    bool was_held;      /* by a policy, when its targets were last worked out */
-    bool held_by_force; /* a hold may kill its executors */
-    struct node by_id, by_hash, by_arrival, by_due, reviewing, ended, waiting;
+    bool driver_alive; /* its allocator sees the driver's process, job or pod running */
+    bool restrained;   /* a policy keeps it from executors that it asks for */
+    bool was_held;     /* by a policy, when its targets were last worked out */
+    struct node by_id, by_arrival, by_due, reviewing, ended, waiting;
     struct link changed, applying, deferred, in_account;
 };

@@ -39,14 +39,15 @@ static void commit(void)
     engine_committed(engine, NULL, NULL);
 }
 
-/* An app "a" of 5-core executors. */
-static void register_app(void)
+/* An app of 5-core executors. */
+static struct app *describe(const char *id)
 {
-    struct app *app = app_create("a");
+    struct app *app = app_create(id);
     app->unattended = true;
-    CHECK(text_set(&app->allocator, "external") && text_set(&app->user, "ana") &&
-          amounts_set(&app_add_profile(app, "0")->resources, "cpu", 5000) &&
-          engine_register(engine, app, &error));
+    text_set(&app->allocator, "external");
+    text_set(&app->user, "ana");
+    amounts_set(&app_add_profile(app, "0")->resources, "cpu", 5000);
+    return app;
 }
 
 static void begin(void)
@@ -59,7 +60,7 @@ static void begin(void)
     unlink(path);
     CHECK(database_write_empty(path, "", &error));
     restart(0);
-    register_app();
+    CHECK(engine_register(engine, describe("a"), &error));
     commit();
 }
 
@@ -118,14 +119,14 @@ static void the_database_does_not_grow_with_time(void)
 {
     int marks = 0;
     begin();
-    for (int run = 0; run < GONE_EXECUTORS_MAX + 20; run++) {
+    for (int run = 0; run < GONE_EXECUTORS_KEPT + 20; run++) {
         report(2 * DAY_MS * run, run, EXECUTOR_RUNNING);
         report(2 * DAY_MS * run + 20 * MINUTE_MS, run, EXECUTOR_GONE);
         marks = run == 210 ? rows("marks") : marks;
     }
     CHECK(marks > 0);
     CHECK_INT(rows("marks"), marks);
-    CHECK_INT(rows("executors"), GONE_EXECUTORS_MAX);
+    CHECK_INT(rows("executors"), GONE_EXECUTORS_KEPT);
 
     engine_finish(engine, engine_app(engine, "a"), "done", "ana");
     commit();
@@ -133,6 +134,35 @@ static void the_database_does_not_grow_with_time(void)
     commit();
     CHECK_INT(rows("registrations") + rows("apps") + rows("executors"), 0);
     CHECK_INT(rows("series") + rows("marks"), 0);
+    end();
+}
+
+static void a_burst_of_gone_executors_outlives_a_restart_and_then_leaves_the_database(void)
+{
+    begin();
+    for (int number = 1; number <= 300; number++)
+        report(MINUTE_MS, number, EXECUTOR_GONE);
+    restart(2 * MINUTE_MS);
+    commit();
+    CHECK_INT(rows("executors"), 300);
+    engine_set_time(engine, MIDNIGHT_MS + 3 * MINUTE_MS);
+    commit();
+    CHECK_INT(rows("executors"), GONE_EXECUTORS_KEPT);
+    end();
+}
+
+static void a_profile_keeps_its_own_allocator_and_pool(void)
+{
+    begin();
+    struct app *app = describe("b");
+    text_set(&app->profiles[0]->allocator, "external");
+    text_set(&app->profiles[0]->pool, "spot");
+    CHECK(engine_register(engine, app, &error));
+    commit();
+    restart(SECOND_MS);
+    CHECK_TEXT(engine_app(engine, "b")->profiles[0]->allocator, "external");
+    CHECK_TEXT(engine_app(engine, "b")->profiles[0]->pool, "spot");
+    CHECK(!engine_app(engine, "a")->profiles[0]->pool);
     end();
 }
 
@@ -171,7 +201,7 @@ static void an_id_that_is_forgotten_and_taken_in_one_pass_keeps_its_new_executor
     commit();
 
     CHECK(engine_forget(engine, engine_app(engine, "a")));
-    register_app();
+    CHECK(engine_register(engine, describe("a"), &error));
     const struct demand two = {
         .counts = {{"0", 2}}, .count = 1, .active_jobs = NO_COUNT, .seq = -1};
     CHECK(engine_demand(engine, engine_app(engine, "a"), &two, &error));
@@ -213,6 +243,8 @@ int main(void)
 {
     RUN(usage_since_any_quarter_hour_is_exact_after_restarts);
     RUN(the_database_does_not_grow_with_time);
+    RUN(a_burst_of_gone_executors_outlives_a_restart_and_then_leaves_the_database);
+    RUN(a_profile_keeps_its_own_allocator_and_pool);
     RUN(old_days_are_thinned_and_never_count_short);
     RUN(an_id_that_is_forgotten_and_taken_in_one_pass_keeps_its_new_executors);
     RUN(a_long_history_keeps_its_start_and_its_recent_past);

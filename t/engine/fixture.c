@@ -1,30 +1,18 @@
 #include "fixture.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/text.h"
-
-/* Makes room for one more item. */
-static void *grow(void *items, size_t count, size_t size)
-{
-    void *grown = realloc(items, (count + 1) * size);
-    if (!grown)
-        abort();
-    return grown;
-}
 
 static void add_allocator(struct settings *settings, const char *name, struct capabilities can)
 {
     settings->allocators =
-        grow(settings->allocators, settings->allocator_count, sizeof *settings->allocators);
+        g_renew(struct allocator_settings, settings->allocators, settings->allocator_count + 1);
     settings->allocators[settings->allocator_count++] =
-        (struct allocator_settings){strdup(name), can};
+        (struct allocator_settings){g_strdup(name), can};
 }
 
 struct settings *make_settings(int cores)
 {
-    struct settings *settings = grow(NULL, 0, sizeof *settings);
+    struct settings *settings = g_new(struct settings, 1);
     *settings = settings_defaults();
     amounts_set(&settings->capacity, "cpu", CORES(cores));
     pairs_set(&settings->resource_aliases, "nvidia.com/gpu", "gpu");
@@ -40,22 +28,23 @@ struct settings *make_settings(int cores)
 void free_settings(struct settings *settings)
 {
     settings_clear(settings);
-    free(settings);
+    g_free(settings);
 }
 
 struct queue_settings *add_queue(struct settings *settings, const char *name)
 {
-    settings->queues = grow(settings->queues, settings->queue_count, sizeof *settings->queues);
+    settings->queues = g_renew(struct queue_settings, settings->queues, settings->queue_count + 1);
     struct queue_settings *queue = &settings->queues[settings->queue_count++];
-    *queue = (struct queue_settings){.name = strdup(name)};
+    *queue = (struct queue_settings){.name = g_strdup(name)};
     return queue;
 }
 
 struct tenant_settings *add_tenant(struct settings *settings, const char *name, const char *queue)
 {
-    settings->tenants = grow(settings->tenants, settings->tenant_count, sizeof *settings->tenants);
+    settings->tenants =
+        g_renew(struct tenant_settings, settings->tenants, settings->tenant_count + 1);
     struct tenant_settings *tenant = &settings->tenants[settings->tenant_count++];
-    *tenant = (struct tenant_settings){.name = strdup(name)};
+    *tenant = (struct tenant_settings){.name = g_strdup(name)};
     names_add(&tenant->queues, queue);
     names_add(&tenant->allocators, "*");
     return tenant;

@@ -81,7 +81,7 @@ static void a_driver_that_is_seen_alive_outlasts_lost_timeout(void)
     tear_down();
 }
 
-static void q7_growth_is_charged_before_it_is_applied(void)
+static void growth_is_charged_before_it_is_applied(void)
 {
     set_up(10);
     amounts_set(&settings->capacity, "memory", GIB(10));
@@ -95,6 +95,58 @@ static void q7_growth_is_charged_before_it_is_applied(void)
     observe(app, "2", OBSERVED_RESIZED, GIB(6));
     CHECK_INT(executor_memory(app_executor(app, "1")), GIB(4));
     CHECK_INT(executor_memory(app_executor(app, "2")), GIB(6));
+    tear_down();
+}
+
+static void preempt_all(struct app *app)
+{
+    app_each_executor (executor, app)
+        engine_observe(engine, "direct",
+                       &(struct observation){OBSERVED_EXITED, app->id, executor->id,
+                                             .taken_by = "kubernetes"});
+    ask(app, SOURCE_INFERRED, 0);
+}
+
+/* Runs only the passes that the engine asks for, so that a timer which is not set shows. */
+static void wait_for(int64_t ms)
+{
+    int64_t until_ms = engine_now(engine) + ms;
+    while (engine_next_due(engine) <= until_ms) {
+        engine_set_time(engine, engine_next_due(engine));
+        settle();
+    }
+    engine_set_time(engine, until_ms);
+}
+
+static void executors_that_go_together_are_all_remembered_for_two_minutes(void)
+{
+    set_up(600);
+    settings->timing.driver_timeout_ms = HOUR_MS;
+    configure();
+    struct app *open = SUBMIT("open", 300, .cores = 1), *ended = SUBMIT("ended", 300, .cores = 1);
+    pass_time(MINUTE_MS);
+    preempt_all(open);
+    finish(ended);
+    wait_for(2 * MINUTE_MS - 1);
+    CHECK_INT(ended->executors.count, 300);
+    if (CHECK_INT(open->executors.count, 300))
+        CHECK_TEXT(app_executor(open, "1")->taken_by, "kubernetes");
+    wait_for(1);
+    CHECK_INT(ended->executors.count, GONE_EXECUTORS_KEPT);
+    CHECK_INT(open->executors.count, GONE_EXECUTORS_KEPT);
+    CHECK(!app_executor(open, "44") && app_executor(open, "45"));
+    tear_down();
+}
+
+static void even_recent_gone_executors_have_a_bound(void)
+{
+    set_up(GONE_EXECUTORS_MAX + 1);
+    configure();
+    struct app *app = SUBMIT("app", GONE_EXECUTORS_MAX + 1, .cores = 1);
+    pass_time(MINUTE_MS);
+    preempt_all(app);
+    CHECK_INT(app->executors.count, GONE_EXECUTORS_MAX);
+    CHECK(!app_executor(app, "1") && app_executor(app, "2"));
     tear_down();
 }
 
@@ -153,7 +205,9 @@ int main(void)
     RUN(a_lower_request_kills_nothing_but_an_override_drains);
     RUN(a_silent_driver_is_lost_then_revived_or_finished);
     RUN(a_driver_that_is_seen_alive_outlasts_lost_timeout);
-    RUN(q7_growth_is_charged_before_it_is_applied);
+    RUN(growth_is_charged_before_it_is_applied);
+    RUN(executors_that_go_together_are_all_remembered_for_two_minutes);
+    RUN(even_recent_gone_executors_have_a_bound);
     RUN(usage_is_exact_from_any_quarter_hour_and_expires);
     RUN(a_policy_cannot_move_an_app_out_of_its_tenants_queues);
     return tap_done();

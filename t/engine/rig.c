@@ -15,6 +15,7 @@ void set_up(int cores)
     launches_hang = false;
     settings = make_settings(cores);
     engine = engine_create(START_MS);
+    engine_start(engine);
 }
 
 bool configure(void)
@@ -42,11 +43,11 @@ static bool move_on(enum executor_state state, enum observation_kind outcome)
     bool any = false;
     for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app)) {
         app_each_executor (executor, app) {
-            if (executor->state != state || !app->work.can.observes)
+            if (executor->state != state || !executor->profile->work.can.observes)
                 continue;
             any = true;
             engine_observe(
-                engine, app->allocator,
+                engine, profile_allocator(executor->profile),
                 &(struct observation){outcome, app->id, executor->id, .message = "done"});
         }
     }
@@ -79,7 +80,7 @@ void let_drain(void)
         settle();
 }
 
-struct app *submit(const char *id, int executors, struct spec spec)
+struct app *describe(const char *id, struct spec spec)
 {
     struct app *app = app_create(id);
     text_set(&app->allocator, spec.allocator ? spec.allocator : "direct");
@@ -94,7 +95,12 @@ struct app *submit(const char *id, int executors, struct spec spec)
     amounts_set(&profile->resources, "memory", GIB(spec.gib));
     amounts_set(&profile->resources, "nvidia.com/gpu", spec.gpus);
     profile->min = spec.min;
-    app = engine_register(engine, app, &error);
+    return app;
+}
+
+struct app *submit(const char *id, int executors, struct spec spec)
+{
+    struct app *app = engine_register(engine, describe(id, spec), &error);
     if (app)
         ask(app, SOURCE_INFERRED, executors);
     return app;

@@ -26,6 +26,9 @@ struct spec {
 
 #define SUBMIT(id, executors, ...) submit(id, executors, (struct spec){__VA_ARGS__})
 
+/* A detached app with the profile "0". */
+struct app *describe(const char *id, struct spec spec);
+
 /* Registers an app and asks for executors. NULL if it is refused. */
 struct app *submit(const char *id, int executors, struct spec spec);
 void ask(struct app *app, enum demand_source source, int executors);

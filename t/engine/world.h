@@ -110,7 +110,7 @@ struct pod *cluster_find(struct world *world, const char *app, const char *id);
 void make_a_move(struct world *world);
 void driver_receive(struct world *world, const struct message *message);
 
-/* Lets everything in flight finish, with no new wishes, until the engine has nothing to store. */
+/* Lets everything in flight finish, with no new requests, until the engine has nothing to store. */
 void world_settle(struct world *world);
 
 /* promises.c */

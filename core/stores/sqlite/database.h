@@ -4,40 +4,17 @@
 
 #include <sqlite3.h>
 
-#include "base/buffer.h"
 #include "host/store.h"
 
 #define DATABASE_FILE "damper.db"
 
-enum statement {
-    BEGIN,
-    COMMIT,
-    PUT_REGISTRATION,
-    PUT_APP,
-    PUT_EXECUTOR,
-    PUT_FACT,
-    PUT_SERIES,
-    PUT_MARK,
-    DELETE_REGISTRATION,
-    DELETE_APP,
-    DELETE_EXECUTORS,
-    DELETE_EXECUTOR,
-    DELETE_FACT,
-    DELETE_SERIES,
-    DELETE_MARKS,
-    GET_INSTANCE,
-    GET_APPS,
-    GET_EXECUTORS,
-    GET_FACTS,
-    GET_SERIES,
-    GET_MARKS,
-    STATEMENTS,
-};
+/* Format 2 is format 1 with a checksum in each row. */
+enum { DATABASE_FORMAT = 2 };
 
 struct database {
     sqlite3 *handle;
-    int format; /* that it was opened in */
-    sqlite3_stmt *statements[STATEMENTS];
+    int format;             /* that it was opened in */
+    GHashTable *statements; /* those that are prepared, by the address of their SQL */
 };
 
 /* Refuses a file that is damaged, foreign or of a newer format, and leaves it as it is. Close the
@@ -47,11 +24,14 @@ void database_close(struct database *database);
 
 bool database_execute(struct database *database, const char *sql, struct error *error);
 
+/* The prepared statement for a string literal, or NULL. Reset it after use. */
+sqlite3_stmt *database_prepare(struct database *database, const char *sql, struct error *error);
+
 /* Fails with SQLite's last error: ERROR_INVALID for damage, else ERROR_UNAVAILABLE. */
 bool database_fail(const struct database *database, struct error *error);
 
-/* Begins a transaction, brings the format up to date in it, and prepares the statements. */
-bool database_begin_load(struct database *database, struct error *error);
+/* Brings the format up to date, inside the caller's transaction. */
+bool database_upgrade(struct database *database, struct error *error);
 
 /* An older format is upgraded only if all of it loads. */
 bool database_load(struct database *database, struct engine *engine, char instance[INSTANCE_SIZE],
@@ -66,22 +46,23 @@ bool database_back_up(const char *path, const char *copy_path, struct error *err
 /* Makes a new file. An `instance` of "" stands for a random one. */
 bool database_write_empty(const char *path, const char *instance, struct error *error);
 
-/* ---- database_checksum.c ---- */
+/* ---- checksum.c ---- */
 
 /* Gives the connection the SQL function checksum(COLUMN, ...). */
 bool database_define_checksum(struct database *database, struct error *error);
 bool database_add_checksums(struct database *database, struct error *error);
 bool database_verify_checksums(struct database *database, struct error *error);
 
-/* ---- database_folder.c ---- */
+/* ---- folder.c ---- */
 
 /* Whether state_dir has no database, or an empty file in its place. */
 bool database_is_missing(const char *state_dir);
 
-/* The name of a file that an earlier store left there, or NULL. */
+/* The name of a file which shows that there was a store before, or NULL. */
 const char *database_find_sign(const char *state_dir);
 
-/* The instance is also kept beside the database. Where it is not, `instance` stays as it is. */
+/* The instance is also kept in a file beside the database, so that the executors of a lost store
+ * can be found. Without that file, recalling leaves `instance` as it is. */
 bool database_note_instance(const char *state_dir, const char *instance, struct error *error);
 void database_recall_instance(const char *state_dir, char instance[INSTANCE_SIZE]);
 

@@ -1,20 +1,16 @@
-/* The default store: a SQLite file in state_dir, read and written on the thread pool. */
-#include <limits.h>
-#include <stdlib.h>
-
+/* The default store: a SQLite file in state_dir. SQLite blocks, so each load and commit runs on the
+ * thread pool. The host leaves the engine alone until it hears that the work is done. */
 #include "base/text.h"
 #include "stores/sqlite/database.h"
 
 struct sqlite_store {
     struct store base;
     struct host *host;
-    char path[PATH_MAX];
+    char *path;
 
-    /* The worker's, while it runs. */
+    /* Only the worker touches these while it runs. */
     uv_work_t work;
     struct database database;
-    bool may_create, is_missing;
-    const char *sign;
     struct engine *engine;
     const struct changes *changes;
     char instance[INSTANCE_SIZE];
@@ -26,15 +22,18 @@ static struct sqlite_store *self_of(struct store *store)
     return container_of(store, struct sqlite_store, base);
 }
 
+/* The host touches `may_create`, `is_missing` and `sign` only between loads. */
 static bool find_or_create(struct sqlite_store *self)
 {
     const char *state_dir = host_state_dir(self->host);
     if (!database_is_missing(state_dir))
         return true;
-    if (self->may_create)
+    if (self->base.may_create)
         return database_create(state_dir, "", &self->error);
-    self->is_missing = true;
-    self->sign = database_find_sign(state_dir);
+    const char *sign = database_find_sign(state_dir);
+    if (sign)
+        text_format(self->base.sign, sizeof self->base.sign, "the file \"%s\"", sign);
+    self->base.is_missing = true;
     database_recall_instance(state_dir, self->instance);
     return fail(&self->error, ERROR_NOT_FOUND, "it is missing");
 }
@@ -70,17 +69,13 @@ static void work_ended(uv_work_t *work, int status)
     (void)status; /* it is never cancelled */
     struct sqlite_store *self = work->data;
     struct error error = self->error;
-    text_format(self->base.instance, INSTANCE_SIZE, "%s", self->instance);
-    self->base.is_missing = self->is_missing;
-    if (self->is_missing && self->sign)
-        text_format(self->base.sign, sizeof self->base.sign, "the file \"%s\"", self->sign);
+    g_strlcpy(self->base.instance, self->instance, INSTANCE_SIZE);
     store_done(self->host, error.kind == ERROR_NONE ? NULL : &error);
 }
 
 static void start_work(struct sqlite_store *self, uv_work_cb work)
 {
     self->error.kind = ERROR_NONE;
-    self->is_missing = false;
     self->work.data = self;
     uv_queue_work(host_loop(self->host), &self->work, work, work_ended);
 }
@@ -88,7 +83,6 @@ static void start_work(struct sqlite_store *self, uv_work_cb work)
 static void sqlite_load(struct store *store, struct engine *engine)
 {
     self_of(store)->engine = engine;
-    self_of(store)->may_create = store->may_create;
     start_work(self_of(store), load_in_worker);
 }
 
@@ -115,18 +109,16 @@ static void sqlite_commit(struct store *store, const struct engine *engine)
 static void sqlite_close(struct store *store)
 {
     database_close(&self_of(store)->database);
+    g_free(self_of(store)->path);
     g_free(self_of(store));
 }
 
 static struct store *sqlite_open(struct host *host, struct error *error)
 {
-    struct sqlite_store *self = calloc(1, sizeof *self);
-    if (!self) {
-        (void)fail_memory(error);
-        return NULL;
-    }
+    (void)error;
+    struct sqlite_store *self = g_new0(struct sqlite_store, 1);
     self->host = host;
-    text_format(self->path, sizeof self->path, "%s/" DATABASE_FILE, host_state_dir(host));
+    self->path = g_build_filename(host_state_dir(host), DATABASE_FILE, NULL);
     return &self->base;
 }
 

@@ -1,14 +1,12 @@
 /* Each row carries a checksum of its other columns, since SQLite's own check sees only whether its
  * pages fit together. The checksum is 64-bit FNV-1a, which any one changed byte alters. */
-#include <string.h>
-
 #include "base/text.h"
 #include "stores/sqlite/database.h"
 
 #define FNV_BASIS UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
-/* The first column names a row for a person. */
+/* An error names a row by its first column. */
 static const struct {
     const char *name, *columns;
 } tables[] = {
@@ -64,19 +62,19 @@ static void checksum(sqlite3_context *context, int count, sqlite3_value **values
 
 bool database_define_checksum(struct database *database, struct error *error)
 {
-    return sqlite3_create_function(database->handle, "checksum", -1,
-                                   SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL, checksum, NULL,
-                                   NULL) == SQLITE_OK ||
-           database_fail(database, error);
+    int flags = SQLITE_UTF8 | SQLITE_DETERMINISTIC;
+    if (sqlite3_create_function(database->handle, "checksum", -1, flags, NULL, checksum, NULL,
+                                NULL))
+        return database_fail(database, error);
+    return true;
 }
 
 bool database_add_checksums(struct database *database, struct error *error)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
-        char sql[256];
-        text_format(sql, sizeof sql,
-                    "ALTER TABLE %s ADD checksum INTEGER; UPDATE %s SET checksum = checksum(%s)",
-                    tables[i].name, tables[i].name, tables[i].columns);
+        g_autofree char *sql = g_strdup_printf(
+            "ALTER TABLE %s ADD checksum INTEGER; UPDATE %s SET checksum = checksum(%s)",
+            tables[i].name, tables[i].name, tables[i].columns);
         if (!database_execute(database, sql, error))
             return false;
     }
@@ -86,10 +84,9 @@ bool database_add_checksums(struct database *database, struct error *error)
 static bool verify_table(struct database *database, const char *name, const char *columns,
                          struct error *error)
 {
-    char sql[256];
     sqlite3_stmt *query = NULL;
-    text_format(sql, sizeof sql, "SELECT %s FROM %s WHERE checksum IS NOT checksum(%s)", columns,
-                name, columns);
+    g_autofree char *sql = g_strdup_printf("SELECT %s FROM %s WHERE checksum IS NOT checksum(%s)",
+                                           columns, name, columns);
     int result = sqlite3_prepare_v2(database->handle, sql, -1, &query, NULL);
     if (result == SQLITE_OK)
         result = sqlite3_step(query);

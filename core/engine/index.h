@@ -15,7 +15,7 @@ struct precedence {
     double share;
 };
 
-/* What a line is sorted by. */
+/* What each tree is sorted by. Claims in this order are "in line". */
 struct position {
     struct precedence precedence;
     int64_t arrival;
@@ -52,7 +52,7 @@ struct profile_claim {
     struct claim_entry entry;
     int executors;      /* the room that the step takes */
     unsigned kinds;     /* 0 if the profile wants no more */
-    bool presses;       /* others may have to wait or make way for it */
+    bool may_reserve;   /* free room may be kept for it, and others preempted */
     double share_after; /* its app's */
     struct link parked; /* in the account that it cannot pass, instead of in line */
 };

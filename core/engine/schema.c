@@ -1,0 +1,187 @@
+/* The tables of fields. A store keeps each part's fields in the order of their rows. */
+#include "engine/schema.h"
+
+#include "base/text.h"
+
+/* A field is stored under its member's name, or with _AS under the key that is given. */
+#define APP_AS(...) SCHEMA_FIELD(app, __VA_ARGS__)
+#define PROFILE_AS(...) SCHEMA_FIELD(profile, __VA_ARGS__)
+#define APP(member, part) APP_AS(#member, member, part)
+#define PROFILE(member, part) PROFILE_AS(#member, member, part)
+#define HOLD(member, part) SCHEMA_FIELD(hold, #member, member, part)
+#define EXECUTOR(member, part) SCHEMA_FIELD(executor, #member, member, part)
+#define NAMES(list) .names = (list), .name_count = G_N_ELEMENTS(list)
+
+const struct schema_field app_schema[] = {
+    {APP(id, PART_UNSTORED)}, /* the record is stored under it */
+    {APP(name, PART_FIXED)},
+    {APP(tenant, PART_FIXED)},
+    {APP(user, PART_FIXED)},
+    {APP(allocator, PART_FIXED)},
+    {APP(namespace, PART_FIXED)},
+    {APP(asked_queue, PART_FIXED), .request_key = "queue"},
+    {APP(driver, PART_REGISTERED)},
+    {APP(labels, PART_FIXED)},
+    {APP(priority, PART_FIXED)},
+    {APP(decommission, PART_FIXED), .request_key = "features"},
+    {APP(shuffle, PART_FIXED), NAMES(shuffle_names), .request_key = "features"},
+    {APP(unattended, PART_REGISTERED)},
+    {APP(arrival, PART_REGISTERED)},
+    {APP(created_ms, PART_REGISTERED)},
+    {APP(queue, PART_STATE)},
+    {APP(phase, PART_STATE), NAMES(app_phase_names)},
+    {APP(reason, PART_STATE)},
+    {APP(version, PART_STATE)},
+    {APP(hold_generation, PART_STATE)},
+    {APP(ended_ms, PART_STATE)},
+    {APP(lost_ms, PART_STATE)},
+    {APP(idle_since_ms, PART_STATE)},
+    {APP(starved_since_ms, PART_STATE)},
+    {APP(active_jobs, PART_STATE), .initial = NO_COUNT},
+    {APP_AS("inferred_seq", seq[SOURCE_INFERRED], PART_STATE), .initial = -1},
+    {APP_AS("explicit_seq", seq[SOURCE_EXPLICIT], PART_STATE), .initial = -1},
+    {APP_AS("override_seq", seq[SOURCE_OVERRIDE], PART_STATE), .initial = -1},
+    {APP(last_executor, PART_STATE)},
+    {APP_AS("rank_priority", rank.priority, PART_STATE)},
+    {APP_AS("rank_weight", rank.weight, PART_STATE), .initial = 1},
+    {APP_AS("rank_protect", rank.protect, PART_STATE)},
+    {APP(memos, PART_STATE)},
+    {0},
+};
+
+const struct schema_field hold_schema[] = {
+    {HOLD(active, PART_STATE)}, {HOLD(force, PART_STATE)},  {HOLD(since_ms, PART_STATE)},
+    {HOLD(by, PART_STATE)},     {HOLD(reason, PART_STATE)}, {0},
+};
+
+const struct schema_field profile_schema[] = {
+    {PROFILE(id, PART_FIXED)},
+    {PROFILE(resources, PART_FIXED)},
+    {PROFILE(min, PART_FIXED)},
+    {PROFILE(max, PART_FIXED), .initial = NO_COUNT},
+    {PROFILE(max_memory, PART_FIXED)},
+    {PROFILE(allocator, PART_FIXED)},
+    {PROFILE(pool, PART_FIXED)},
+    {PROFILE(launch, PART_SECRET)},
+    {PROFILE(admission, PART_STATE), NAMES(profile_admission_names)},
+    {PROFILE(admission_reason, PART_STATE)},
+    {PROFILE(inferred, PART_STATE), .initial = NO_COUNT},
+    {PROFILE(explicit, PART_STATE), .initial = NO_COUNT},
+    {PROFILE(override, PART_STATE), .initial = NO_COUNT},
+    {PROFILE_AS("cap", scaling.cap, PART_STATE), .initial = NO_COUNT},
+    {PROFILE_AS("drain_cap", scaling.drain_cap, PART_STATE), .initial = NO_COUNT},
+    {PROFILE_AS("floor", scaling.floor, PART_STATE)},
+    {PROFILE_AS("scaling_failed", scaling.failed, PART_STATE)},
+    {PROFILE_AS("cap_policy", scaling.cap_policy, PART_STATE)},
+    {PROFILE_AS("floor_policy", scaling.floor_policy, PART_STATE)},
+    {PROFILE_AS("scaling_reason", scaling.reason, PART_STATE)},
+    {PROFILE_AS("drain_policy", scaling.drain_policy, PART_STATE)},
+    {PROFILE_AS("drain_reason", scaling.drain_reason, PART_STATE)},
+    {PROFILE(quota, PART_STATE)},
+    {PROFILE(target, PART_STATE)},
+    {PROFILE(granted, PART_STATE)},
+    {PROFILE(failures, PART_STATE)},
+    {PROFILE(retry_ms, PART_STATE)},
+    {PROFILE(last_error, PART_STATE)},
+    {PROFILE(unused_reclaims, PART_STATE)},
+    {PROFILE(reclaim_after_ms, PART_STATE)},
+    {PROFILE(quota_reason, PART_UNSTORED)},
+    {PROFILE(last_error_log, PART_UNSTORED)},
+    {0},
+};
+
+const struct schema_field executor_schema[] = {
+    {EXECUTOR(id, PART_UNSTORED)},
+    {EXECUTOR(state, PART_STATE), NAMES(executor_state_names)},
+    {EXECUTOR(created_ms, PART_STATE)},
+    {EXECUTOR(started_ms, PART_STATE)},
+    {EXECUTOR(ended_ms, PART_STATE)},
+    {EXECUTOR(deadline_ms, PART_STATE)},
+    {EXECUTOR(registered, PART_STATE)},
+    {EXECUTOR(removing, PART_STATE)},
+    {EXECUTOR(evicted, PART_STATE)},
+    {EXECUTOR(failed, PART_STATE)},
+    {EXECUTOR(overrun, PART_STATE)},
+    {EXECUTOR(pinned, PART_STATE)},
+    {EXECUTOR(reason, PART_STATE)},
+    {EXECUTOR(taken_by, PART_STATE)},
+    {EXECUTOR(host, PART_STATE)},
+    {EXECUTOR(addresses, PART_STATE)},
+    {EXECUTOR(memory, PART_STATE)},
+    {EXECUTOR(resize_to, PART_STATE)},
+    {EXECUTOR(resize_refused, PART_STATE)},
+    {EXECUTOR(resize_error, PART_STATE)},
+    {EXECUTOR(note, PART_UNSTORED)},
+    {EXECUTOR(reason_log, PART_UNSTORED)},
+    {0},
+};
+
+void schema_init(const struct schema_field *schema, void *record)
+{
+    for (const struct schema_field *field = schema; field->key; field++) {
+        void *at = (char *)record + field->offset;
+        if (field->type == SCHEMA_INT)
+            *(int *)at = field->initial;
+        else if (field->type == SCHEMA_INT64)
+            *(int64_t *)at = field->initial;
+        else if (field->type == SCHEMA_DOUBLE)
+            *(double *)at = field->initial;
+    }
+}
+
+void schema_free(const struct schema_field *schema, void *record)
+{
+    for (const struct schema_field *field = schema; field->key; field++) {
+        void *at = (char *)record + field->offset;
+        if (field->type == SCHEMA_TEXT)
+            g_free(*(char **)at);
+        else if (field->type == SCHEMA_PAIRS)
+            pairs_clear(at);
+        else if (field->type == SCHEMA_AMOUNTS)
+            amounts_clear(at);
+    }
+}
+
+static void value_copy(const struct schema_field *field, void *to, const void *from)
+{
+    if (field->type == SCHEMA_TEXT) {
+        text_set(to, *(char *const *)from);
+    } else if (field->type == SCHEMA_PAIRS) {
+        pairs_copy(to, from);
+    } else if (field->type == SCHEMA_AMOUNTS) {
+        const struct amounts *amounts = from;
+        amounts_clear(to);
+        for (size_t i = 0; i < amounts->count; i++)
+            amounts_set(to, amounts->items[i].name, amounts->items[i].value);
+    } else {
+        memcpy(to, from, field->size);
+    }
+}
+
+void schema_copy(const struct schema_field *schema, unsigned parts, void *to, const void *from)
+{
+    for (const struct schema_field *field = schema; field->key; field++)
+        if (field->part & parts)
+            value_copy(field, (char *)to + field->offset, (const char *)from + field->offset);
+}
+
+static bool values_equal(const struct schema_field *field, const void *a, const void *b)
+{
+    if (field->type == SCHEMA_TEXT)
+        return text_equal(*(char *const *)a, *(char *const *)b);
+    if (field->type == SCHEMA_PAIRS)
+        return pairs_equal(a, b);
+    if (field->type == SCHEMA_AMOUNTS)
+        return amounts_equal(a, b);
+    return memcmp(a, b, field->size) == 0;
+}
+
+const struct schema_field *schema_difference(const struct schema_field *schema, unsigned parts,
+                                             const void *a, const void *b)
+{
+    for (const struct schema_field *field = schema; field->key; field++)
+        if (field->part & parts &&
+            !values_equal(field, (const char *)a + field->offset, (const char *)b + field->offset))
+            return field;
+    return NULL;
+}

@@ -1,0 +1,67 @@
+/* The fields of an app and of its parts, as tables. Initializing, freeing, copying, comparing
+ * and storing (codec/record.c) all walk them, so a new field needs only its member in
+ * app.h and its row in schema.c. */
+#pragma once
+
+#include "engine/app.h"
+
+/* The parts of a struct. Each is a bit, so that they form sets. */
+enum schema_part {
+    PART_FIXED = 1,      /* registered, and registering again must agree */
+    PART_REGISTERED = 2, /* the rest of the registration */
+    PART_SECRET = 4,     /* registered, and a store may keep it apart */
+    PART_STATE = 8,      /* stored with every change */
+    PART_UNSTORED = 16,  /* listed so that it is freed */
+
+    PARTS_REGISTRATION = PART_FIXED | PART_REGISTERED,
+    PARTS_STORED = PARTS_REGISTRATION | PART_SECRET | PART_STATE,
+};
+
+enum schema_type {
+    SCHEMA_TEXT,
+    SCHEMA_BOOL,
+    SCHEMA_INT,
+    SCHEMA_INT64,
+    SCHEMA_DOUBLE,
+    SCHEMA_ENUM,
+    SCHEMA_PAIRS,
+    SCHEMA_AMOUNTS,
+};
+
+/* One row of a table. A table ends with a NULL key. */
+struct schema_field {
+    const char *key; /* that it is stored under, and so never to be changed */
+    enum schema_part part;
+    enum schema_type type;
+    size_t offset, size;
+    int initial;              /* of a number */
+    const char *request_key;  /* what a request calls it, if that is not `key` */
+    const char *const *names; /* of an enum's values */
+    size_t name_count;
+};
+
+/* The start of a row. The type follows from the member, so the two cannot disagree. */
+/* clang-format off */
+#define SCHEMA_FIELD(tag, key_, member, part_)                                                     \
+    .key = (key_), .part = (part_), .offset = offsetof(struct tag, member),                        \
+    .size = sizeof((struct tag *)0)->member,                                                       \
+    .type = _Generic(((struct tag *)0)->member,                                                    \
+        char *: SCHEMA_TEXT, bool: SCHEMA_BOOL, int: SCHEMA_INT, int64_t: SCHEMA_INT64,            \
+        double: SCHEMA_DOUBLE, unsigned: SCHEMA_ENUM, struct pairs: SCHEMA_PAIRS,                  \
+        struct amounts: SCHEMA_AMOUNTS)
+/* clang-format on */
+
+extern const struct schema_field app_schema[], hold_schema[], profile_schema[], executor_schema[];
+
+/* For a zeroed struct. */
+void schema_init(const struct schema_field *schema, void *record);
+
+/* Frees what the fields own. */
+void schema_free(const struct schema_field *schema, void *record);
+
+/* Copies the fields of those parts. */
+void schema_copy(const struct schema_field *schema, unsigned parts, void *to, const void *from);
+
+/* The first field of those parts in which the two differ, or NULL. */
+const struct schema_field *schema_difference(const struct schema_field *schema, unsigned parts,
+                                             const void *a, const void *b);

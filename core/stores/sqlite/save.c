@@ -1,0 +1,172 @@
+/* Writes the changes of one pass to the database, in one transaction. */
+#include "base/text.h"
+#include "codec/record.h"
+#include "stores/sqlite/database.h"
+
+struct database_saver {
+    struct database *database;
+    GString *record; /* for the next row; run() empties it */
+    struct error *error;
+};
+
+/* A statement's parameter. A list of them ends with one that has no type. */
+struct sql_value {
+    int type;
+    const char *text;
+    int64_t integer;
+    double real;
+};
+
+#define TEXT(value)                                                                                \
+    {                                                                                              \
+        SQLITE_TEXT, .text = (value)                                                               \
+    }
+#define INTEGER(value)                                                                             \
+    {                                                                                              \
+        SQLITE_INTEGER, .integer = (value)                                                         \
+    }
+#define REAL(value)                                                                                \
+    {                                                                                              \
+        SQLITE_FLOAT, .real = (value)                                                              \
+    }
+#define RUN(saver, sql, ...) run(saver, sql, (const struct sql_value[]){__VA_ARGS__, {0}})
+
+static bool run(struct database_saver *saver, const char *sql, const struct sql_value *values)
+{
+    sqlite3_stmt *statement = database_prepare(saver->database, sql, saver->error);
+    if (!statement)
+        return false;
+    for (int i = 0; values[i].type; i++) {
+        if (values[i].type == SQLITE_TEXT)
+            sqlite3_bind_text(statement, i + 1, values[i].text, -1, SQLITE_STATIC);
+        else if (values[i].type == SQLITE_INTEGER)
+            sqlite3_bind_int64(statement, i + 1, values[i].integer);
+        else
+            sqlite3_bind_double(statement, i + 1, values[i].real);
+    }
+    bool ok = sqlite3_step(statement) == SQLITE_DONE;
+    if (!ok)
+        database_fail(saver->database, saver->error);
+    sqlite3_reset(statement);
+    g_string_truncate(saver->record, 0);
+    return ok;
+}
+
+static bool delete_app(struct database_saver *saver, const struct app *app)
+{
+    return RUN(saver, "DELETE FROM executors WHERE app = ?", TEXT(app->id)) &&
+           RUN(saver, "DELETE FROM apps WHERE app = ?", TEXT(app->id)) &&
+           RUN(saver, "DELETE FROM registrations WHERE app = ?", TEXT(app->id));
+}
+
+static bool save_app(struct database_saver *saver, const struct app *app)
+{
+    if (app_registration_changed(app)) {
+        record_put_registration(saver->record, NULL, app, true);
+        if (!RUN(saver, "REPLACE INTO registrations VALUES (?1, ?2, checksum(?1, ?2))",
+                 TEXT(app->id), TEXT(saver->record->str)))
+            return false;
+    }
+    record_put_state(saver->record, NULL, app);
+    return RUN(saver, "REPLACE INTO apps VALUES (?1, ?2, checksum(?1, ?2))", TEXT(app->id),
+               TEXT(saver->record->str));
+}
+
+static bool save_executor(struct database_saver *saver, const struct executor *executor)
+{
+    const char *app = executor->app->id, *id = executor->id;
+    if (executor_is_forgotten(executor))
+        return RUN(saver, "DELETE FROM executors WHERE app = ? AND id = ?", TEXT(app), TEXT(id));
+    record_put_executor(saver->record, NULL, executor);
+    return RUN(saver, "REPLACE INTO executors VALUES (?1, ?2, ?3, checksum(?1, ?2, ?3))", TEXT(app),
+               TEXT(id), TEXT(saver->record->str));
+}
+
+static bool save_fact(struct database_saver *saver, const struct fact *fact)
+{
+    if (!fact->value)
+        return RUN(saver, "DELETE FROM facts WHERE name = ?", TEXT(fact->name));
+    return RUN(saver, "REPLACE INTO facts VALUES (?1, ?2, ?3, ?4, checksum(?1, ?2, ?3, ?4))",
+               TEXT(fact->name), TEXT(fact->value), INTEGER(fact->updated_ms),
+               INTEGER(fact->expires_ms));
+}
+
+static bool delete_marks(struct database_saver *saver, const char *key, int64_t from_ms,
+                         int64_t until_ms)
+{
+    return RUN(saver, "DELETE FROM marks WHERE key = ? AND at_ms >= ? AND at_ms < ?", TEXT(key),
+               INTEGER(from_ms), INTEGER(until_ms));
+}
+
+static bool save_mark(struct database_saver *saver, const char *key, const struct mark *mark)
+{
+    const double *total = mark->total.of;
+    return RUN(saver,
+               "REPLACE INTO marks VALUES (?1, ?2, ?3, ?4, ?5, checksum(?1, ?2, ?3, ?4, ?5))",
+               TEXT(key), INTEGER(mark->at_ms), REAL(total[RESOURCE_CPU]),
+               REAL(total[RESOURCE_MEMORY]), REAL(total[RESOURCE_GPU]));
+}
+
+/* Replaces the span that was thinned, adds the new marks, and drops those before the first. */
+static bool save_marks(struct database_saver *saver, const char *key, const struct series *series)
+{
+    int64_t from_ms = series->thinned.from_ms, until_ms = series->thinned.until_ms;
+    if (until_ms && !delete_marks(saver, key, from_ms, until_ms))
+        return false;
+    for (size_t i = 0; i < series->mark_count && series->marks[i].at_ms < until_ms; i++)
+        if (series->marks[i].at_ms >= from_ms && !save_mark(saver, key, &series->marks[i]))
+            return false;
+    for (size_t i = series->mark_count - series->new_marks; i < series->mark_count; i++)
+        if (!save_mark(saver, key, &series->marks[i]))
+            return false;
+    return !series->new_marks || delete_marks(saver, key, 0, series->marks[0].at_ms);
+}
+
+static bool save_series(struct database_saver *saver, const struct series *series)
+{
+    char key[1024];
+    if (series->app)
+        text_format(key, sizeof key, "app %s", series->app);
+    else
+        text_format(key, sizeof key, "queue %s user %s", text_or_empty(series->queue),
+                    text_or_empty(series->user));
+    if (series->expired)
+        return delete_marks(saver, key, 0, INT64_MAX) &&
+               RUN(saver, "DELETE FROM series WHERE key = ?", TEXT(key));
+    record_put_series(saver->record, NULL, series);
+    return RUN(saver, "REPLACE INTO series VALUES (?1, ?2, checksum(?1, ?2))", TEXT(key),
+               TEXT(saver->record->str)) &&
+           save_marks(saver, key, series);
+}
+
+/* Forgotten apps go first, since a new app may have taken one's id in the same pass. */
+static bool save_all(struct database_saver *saver, const struct changes *changes)
+{
+    list_each (app, &changes->apps, struct app, work.changed)
+        if (app_is_forgotten(app) && !delete_app(saver, app))
+            return false;
+    list_each (app, &changes->apps, struct app, work.changed)
+        if (!app_is_forgotten(app) && !save_app(saver, app))
+            return false;
+    list_each (executor, &changes->executors, struct executor, work.changed)
+        if (!app_is_forgotten(executor->app) && !save_executor(saver, executor))
+            return false;
+    list_each (fact, &changes->facts, struct fact, changed)
+        if (!save_fact(saver, fact))
+            return false;
+    list_each (series, &changes->series, struct series, changed)
+        if (!save_series(saver, series))
+            return false;
+    return true;
+}
+
+bool database_save(struct database *database, const struct changes *changes, struct error *error)
+{
+    g_autoptr(GString) record = g_string_new("");
+    struct database_saver saver = {database, record, error};
+    if (database_execute(database, "BEGIN IMMEDIATE", error) && save_all(&saver, changes) &&
+        database_execute(database, "COMMIT", error))
+        return true;
+    sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
+    return false;
+}
