@@ -191,8 +191,12 @@ static void shed_user(struct engine *engine, const struct account *account, stru
         tree_remove(node);
         if (!(room_resources(&victim->work.size) & account_overdrawn(account)))
             continue;
+        /* The step changes the app's share, and so the place of each of its profiles. */
+        app_each_profile (profile, victim->app)
+            tree_remove(&profile->work.trial.node);
         take_step(engine, (struct victim){victim, true, false}, victims);
-        line_up(&line, victim);
+        app_each_profile (profile, victim->app)
+            line_up(&line, profile);
     }
 }
 
