@@ -148,6 +148,8 @@ static bool is_first_in_line(const struct profile *profile, const struct account
 /* Keeps a claim that could not be served from being looked at again, and reserves room for it. */
 static void block(struct engine *engine, struct profile *profile, const struct attempt *attempt)
 {
+    const struct app *app = profile->app;
+    struct queue *leaf = app->work.queue;
     struct account *account = attempt->shortage;
     struct room need = claim_room(profile), spare = account_spare(account);
     resource_set lacking = room_beyond(&need, &spare);
@@ -157,7 +159,8 @@ static void block(struct engine *engine, struct profile *profile, const struct a
     if (room_resources(&kept) && profile_may_reserve(engine, profile) && !out_of_reach) {
         room_add(&account->reserved, &kept, 1);
         room_add(&spare, &kept, -1);
-        account->reserver = account->reserver ? account->reserver : profile->app;
+        if (!account->reserver)
+            account->reserver = app;
     }
 
     /* If the outcome also depends on what is outside the account, it holds for this round only. */
@@ -166,8 +169,6 @@ static void block(struct engine *engine, struct profile *profile, const struct a
         list_append(&engine->stale, &account->stale);
 
     resource_set exhausted = lacking & ~room_resources(&spare);
-    const struct app *app = profile->app;
-    struct queue *leaf = app->work.queue;
     if (exhausted) {
         account->exhausted |= exhausted;
         claims_refresh(account);
