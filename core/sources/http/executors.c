@@ -125,12 +125,14 @@ bool apply_reports(struct api_call *call, struct engine *engine, struct error *e
         !field_boolean(&fields, "complete", &complete))
         return false;
     size_t count = json_array_size(list);
-    g_autofree struct report *reports = g_new0(struct report, count + 1);
-    g_autofree struct pairs *addresses = g_new0(struct pairs, count + 1);
+    struct report *reports = g_new0(struct report, count + 1);
+    struct pairs *addresses = g_new0(struct pairs, count + 1);
     bool ok = read_reports(&fields, count, reports, addresses) &&
               send_reports(engine, app, reports, count, complete, error);
     for (size_t i = 0; i < count; i++)
         pairs_clear(&addresses[i]);
+    g_free(addresses);
+    g_free(reports);
     return ok;
 }
 
