@@ -33,7 +33,7 @@ function(fuzz_wrap target)
   list(TRANSFORM ARGN PREPEND LINKER:--wrap=)
   target_link_options(fuzz_${target}_test PRIVATE ${ARGN})
 endfunction()
-fuzz_wrap(kubeconfig OLD_file_read_text)
+fuzz_wrap(kubeconfig file_read_text)
 fuzz_wrap(request uv_tcp_bind uv_tcp_getsockname uv_listen uv_accept uv_read_start uv_read_stop
           uv_try_write uv_close)
 fuzz_wrap(scheduler child_run)

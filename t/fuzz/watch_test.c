@@ -6,12 +6,10 @@
 #include "base/text.h"
 #include "fuzz.h"
 #include "net/kube/client.h"
-#include "net/kube/status.h"
-#include <jansson.h>
 
 const int mutation_count = 8000;
 
-static struct buffer *transcript;
+static GString *transcript;
 
 /* ---- In place of the network ---- */
 
@@ -31,7 +29,7 @@ struct kube_call *__wrap_kube_stream(struct kube *kube, const struct kube_reques
     (void)kube;
     REQUIRE(!call.is_open);
     REQUIRE(!strpbrk(request->path, " \r\n#"));
-    buffer_printf(transcript, "GET %s\n", request->path);
+    g_string_append_printf(transcript, "GET %s\n", request->path);
     call = (struct kube_call){true, *request, received};
     return &call;
 }
@@ -101,7 +99,7 @@ static void end_pause(uv_handle_t *handle, void *context)
 static void note(const char *what, const json_t *object)
 {
     char *text = json_dumps(object, JSON_COMPACT | JSON_ENCODE_ANY);
-    buffer_printf(transcript, "%s %s\n", what, text_or_empty(text));
+    g_string_append_printf(transcript, "%s %s\n", what, text_or_empty(text));
     free(text);
 }
 
@@ -110,7 +108,7 @@ static bool name_object(const json_t *object, char key[KUBE_PATH_MAX])
 {
     const char *namespace = kube_text(object, "metadata.namespace");
     const char *name = kube_text(object, "metadata.name");
-    kube_path(key, "", namespace, "pods", name);
+    text_format(key, KUBE_PATH_MAX, "%s/%s", text_or_empty(namespace), text_or_empty(name));
     return text_is_dns_label(namespace) && kube_name_is_valid(name);
 }
 
@@ -143,10 +141,10 @@ static void on_listed(void *context)
 static void on_failed(void *context, const struct kube_reply *reply)
 {
     (void)context;
-    buffer_printf(transcript, "failed %d %s\n", reply->status, reply->message);
+    g_string_append_printf(transcript, "failed %d %s\n", reply->status, reply->message);
 }
 
-static void follow(struct bytes answers, bool in_pieces, struct buffer *out)
+static void follow(struct bytes answers, bool in_pieces, GString *out)
 {
     uv_loop_t *loop = uv_default_loop();
     struct kube kube = {.timer.loop = loop, .watch_timeout_ms = 30000};
@@ -173,12 +171,11 @@ static void follow(struct bytes answers, bool in_pieces, struct buffer *out)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct bytes answers = {(const char *)data, size};
-    struct buffer whole = {0}, in_pieces = {0};
+    g_autoptr(GString) whole = g_string_new("");
+    g_autoptr(GString) in_pieces = g_string_new("");
     log_configure(LOG_ERROR, LOG_TEXT);
-    follow(answers, false, &whole);
-    follow(answers, true, &in_pieces);
-    REQUIRE_SAME(&whole, &in_pieces);
-    buffer_clear(&whole);
-    buffer_clear(&in_pieces);
+    follow(answers, false, whole);
+    follow(answers, true, in_pieces);
+    REQUIRE_SAME(whole, in_pieces);
     return 0;
 }

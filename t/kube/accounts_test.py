@@ -23,6 +23,7 @@ def an_account_acts_as_its_tenant_and_is_reviewed_once():
         with ThreadPoolExecutor(8) as pool:
             answers = list(pool.map(driver.get, ["/v1/whoami"] * 24))
         me = {"role": "tenant", "user": f"{site.namespace}/spark", "tenant": "team"}
+        me["allocators"] = {"direct": "direct", "external": "external"}
         equal(answers, [me] * 24)
         equal(reviews(site.cluster) - before, 1)
 

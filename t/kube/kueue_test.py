@@ -200,6 +200,25 @@ def an_admission_check_is_quoted_and_one_started_pod_makes_the_workload_ready():
 
 
 @test
+def direct_allocators_of_any_name_share_the_quota():
+    site, quota, config = prepare(spot=3)
+    with site.server(config, tenants=site.tenants().replace('"direct"', '"*"')) as server:
+        server.stop()
+        both = "one = { type = 'direct' }, two = { type = 'direct' }"
+        server.write("damper.lua", server.config_file.read_text().replace("direct = {}", both))
+        server.start()
+        for app, allocator, count in [("a", "one", 2), ("b", "two", 1)]:
+            site.register(server, app, allocator=allocator)
+            server.demand(app, 2)
+            for pod in site.await_pods(count, app):
+                equal(pod["metadata"]["labels"]["damper.dev/allocator"], allocator)
+        server.restart(kill=True)
+        server.finish("a")
+        equal(sorted(by_executor(site.await_pods(2, "b"))), ["1", "2"])
+        quota.await_used(spot="2")
+
+
+@test
 def what_cannot_be_admitted_says_why():
     site, quota, config = prepare(spot=2)
     with site.server(config.replace("'spark'", "'typo'")) as server:

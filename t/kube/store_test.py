@@ -100,6 +100,19 @@ def an_object_made_with_kubectl_gets_pods_and_follows_its_spec():
 
 
 @test
+def an_object_that_names_no_allocator_gets_the_one_of_the_type_direct():
+    site = Site(control_plane())
+    with site.server(tenants=site.tenants().replace('"direct"', '"*"')) as server:
+        server.stop()
+        named = "pods = { type = 'direct' }"
+        server.write("damper.lua", server.config_file.read_text().replace("direct = {}", named))
+        server.start()
+        site.declare("a", executors=1)
+        (pod,) = site.await_pods(1)
+        equal(pod["metadata"]["labels"]["damper.dev/allocator"], "pods")
+
+
+@test
 def a_refused_edit_says_why_and_changes_nothing():
     site = Site(control_plane())
     with site.server():

@@ -1,61 +1,34 @@
-#include "allocators/kubernetes/driver_pods.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-#include "allocators/kubernetes/template.h"
+/* Notices when a driver's pod ends. One watch serves all the drivers of a namespace. A watch can
+ * lag, and ending an app cannot be undone, so a direct read of the pod confirms what it shows. */
+#include "allocators/kubernetes/internal.h"
 #include "base/os/log.h"
-#include "base/text.h"
-#include <jansson.h>
 
 /* The drivers of one namespace. */
-struct lookout {
-    struct fleet *fleet;
-    struct node by_namespace;
-    struct kube_watch *watch;
+struct driver_watch {
+    struct pod_allocator *allocator;
+    struct index_entry by_namespace;
+    struct kube_watch *pods;
     struct tree by_app, by_pod;
-    char namespace[];
+    char *namespace;
 };
 
-struct driver {
-    struct lookout *lookout;
-    struct node by_app, by_pod;
-    struct chore check;
+struct driver_pod {
+    struct driver_watch *watch;
+    struct index_entry by_app, by_pod; /* several apps may share a driver's pod */
+    struct work_item check;
     bool complained;
     bool is_alive;          /* as the engine was last told */
     struct kube_time since; /* when its app was registered */
     char *app, *pod, *uid;
 };
 
-static int compare_namespace(const void *namespace, const struct node *node)
-{
-    return strcmp(namespace, container_of(node, struct lookout, by_namespace)->namespace);
-}
-
-static int compare_app(const void *app, const struct node *node)
-{
-    return strcmp(app, container_of(node, struct driver, by_app)->app);
-}
-
-struct pod_key {
-    const char *pod, *app; /* several apps may share a driver's pod */
-};
-
-static int compare_pod(const void *key, const struct node *node)
-{
-    const struct pod_key *a = key;
-    const struct driver *b = container_of(node, struct driver, by_pod);
-    int order = strcmp(a->pod, b->pod);
-    return order ? order : strcmp(a->app, b->app);
-}
-
 /* ---- One driver ---- */
 
-static void driver_destroy(struct driver *driver)
+static void driver_destroy(struct driver_pod *driver)
 {
-    chore_stop(&driver->check);
-    tree_remove(&driver->by_app);
-    tree_remove(&driver->by_pod);
+    workqueue_remove(&driver->check);
+    tree_remove(&driver->by_app.node);
+    tree_remove(&driver->by_pod.node);
     g_free(driver->app);
     g_free(driver->pod);
     g_free(driver->uid);
@@ -63,7 +36,7 @@ static void driver_destroy(struct driver *driver)
 }
 
 /* What became of it, or NULL if it lives. */
-static const char *driver_fate(const struct driver *driver, const json_t *pod)
+static const char *driver_fate(const struct driver_pod *driver, const json_t *pod)
 {
     const char *phase = kube_text(pod, "status.phase");
     if (!text_equal(kube_text(pod, "metadata.uid"), driver->uid))
@@ -75,9 +48,9 @@ static const char *driver_fate(const struct driver *driver, const json_t *pod)
 
 /* Whether the driver's process is known to run: its pod does, and the driver's container has not
  * ended since the app was registered. In a pod that Spark did not make, any container may be it. */
-static bool driver_is_alive(const struct driver *driver, const json_t *pod)
+static bool driver_is_alive(const struct driver_pod *driver, const json_t *pod)
 {
-    if (driver_fate(driver, pod) || kube_text(pod, "metadata.deletionTimestamp") ||
+    if (driver_fate(driver, pod) || kube_is_terminating(pod) ||
         !text_equal(kube_text(pod, "status.phase"), "Running"))
         return false;
     json_t *statuses = kube_field(pod, "status.containerStatuses"), *status;
@@ -93,153 +66,138 @@ static bool driver_is_alive(const struct driver *driver, const json_t *pod)
     return all_run;
 }
 
-static void on_checked(struct chore *chore, const struct kube_reply *reply)
+static void on_checked(struct work_item *work, const struct kube_reply *reply)
 {
-    struct driver *driver = container_of(chore, struct driver, check);
+    struct driver_pod *driver = container_of(work, struct driver_pod, check);
     bool is_missing = reply_says_missing(reply);
     if (!reply->ok && !is_missing) {
         if (!driver->complained)
             log_warn("kubernetes: cannot read the driver's pod of app %s: %s", driver->app,
                      reply->message);
         driver->complained = true;
-        chore_retry(chore);
+        workqueue_add_rate_limited(work);
         return;
     }
     char message[320];
     const json_t *pod = is_missing ? NULL : reply->body;
     const char *fate = driver_fate(driver, pod);
     driver->is_alive = driver_is_alive(driver, pod);
-    if (!fate)
-        fleet_observe(driver->lookout->fleet,
-                      &(struct observation){.kind = driver->is_alive ? OBSERVED_DRIVER_ALIVE
-                                                                     : OBSERVED_DRIVER_UNSEEN,
-                                            .app = driver->app});
-    else
-        fleet_observe(driver->lookout->fleet,
-                      &(struct observation){.kind = OBSERVED_DRIVER_GONE,
-                                            .app = driver->app,
-                                            .message = text_format(message, sizeof message,
-                                                                   "its driver's pod %s %s",
-                                                                   driver->pod, fate)});
-}
-
-static void check(struct chore *chore)
-{
-    struct driver *driver = container_of(chore, struct driver, check);
-    char path[KUBE_PATH_MAX];
-    kube_path(path, CORE_API, driver->lookout->namespace, "pods", driver->pod);
-    chore_send(chore, &(struct errand){.path = path, .done = on_checked});
-}
-
-static bool driver_add(struct lookout *lookout, const struct app *app)
-{
-    struct driver *driver = calloc(1, sizeof *driver);
-    if (!driver)
-        return false;
-    json_t *given = json_loads(app->driver, 0, NULL);
-    driver->lookout = lookout;
-    driver->check = (struct chore){.chores = &lookout->fleet->chores, .run = check};
-    driver->since = kube_time(app->created_ms);
-    text_set(&driver->app, app->id);
-    text_set(&driver->pod, kube_text(given, "pod"));
-    text_set(&driver->uid, kube_text(given, "uid"));
-    json_decref(given);
-    if (!driver->app || !driver->pod || !driver->uid) {
-        driver_destroy(driver);
-        return false;
+    struct observation seen = {.kind = OBSERVED_DRIVER_UNSEEN, .app = driver->app};
+    if (fate) {
+        seen.kind = OBSERVED_DRIVER_GONE;
+        seen.message =
+            text_format(message, sizeof message, "its driver's pod %s %s", driver->pod, fate);
+    } else if (driver->is_alive) {
+        seen.kind = OBSERVED_DRIVER_ALIVE;
     }
-    tree_insert(&lookout->by_app, &driver->by_app, driver->app, compare_app);
-    tree_insert(&lookout->by_pod, &driver->by_pod, &(struct pod_key){driver->pod, driver->app},
-                compare_pod);
-    chore_schedule(&driver->check, 0);
-    return true;
+    allocator_observe(&driver->watch->allocator->base, &seen);
+}
+
+static void check(struct work_item *work)
+{
+    struct driver_pod *driver = container_of(work, struct driver_pod, check);
+    struct kube_path path = kube_path(CORE_API, driver->watch->namespace, "pods", driver->pod);
+    workqueue_send(work, &(struct work_request){.path = path, .done = on_checked});
+}
+
+static void driver_add(struct driver_watch *watch, const struct app *app)
+{
+    json_auto_t *given = json_loads(app->driver, 0, NULL);
+    if (!kube_text(given, "pod") || !kube_text(given, "uid"))
+        return;
+    struct driver_pod *driver = g_new0(struct driver_pod, 1);
+    driver->watch = watch;
+    driver->check = (struct work_item){.queue = &watch->allocator->queue, .reconcile = check};
+    driver->since = kube_time(app->created_ms);
+    driver->app = g_strdup(app->id);
+    driver->pod = g_strdup(kube_text(given, "pod"));
+    driver->uid = g_strdup(kube_text(given, "uid"));
+    index_add(&watch->by_app, &driver->by_app, driver->app, NULL);
+    index_add(&watch->by_pod, &driver->by_pod, driver->pod, driver->app);
+    workqueue_add(&driver->check);
 }
 
 /* ---- One namespace ---- */
 
-static void suspect(struct lookout *lookout, const json_t *pod, bool deleted)
+static void recheck_drivers(struct driver_watch *watch, const json_t *pod, bool deleted)
 {
-    const char *name = text_or_empty(kube_text(pod, "metadata.name"));
-    struct node *node = tree_after(&lookout->by_pod, &(struct pod_key){name, ""}, compare_pod);
-    for (; node; node = tree_next(node)) {
-        struct driver *driver = container_of(node, struct driver, by_pod);
-        if (!text_equal(driver->pod, name))
-            return;
+    struct index_entry *entry = index_first(&watch->by_pod, kube_text(pod, "metadata.name"));
+    for (; entry; entry = index_next(entry)) {
+        struct driver_pod *driver = container_of(entry, struct driver_pod, by_pod);
         if (deleted || driver_fate(driver, pod) || driver_is_alive(driver, pod) != driver->is_alive)
-            chore_schedule(&driver->check, 0);
+            workqueue_add(&driver->check);
     }
 }
 
-static void on_changed(void *lookout, json_t *pod)
+static void on_changed(void *watch, json_t *pod)
 {
-    suspect(lookout, pod, false);
+    recheck_drivers(watch, pod, false);
 }
 
-static void on_deleted(void *lookout, json_t *pod)
+static void on_deleted(void *watch, json_t *pod)
 {
-    suspect(lookout, pod, true);
+    recheck_drivers(watch, pod, true);
 }
 
-/* A pod that came and went while the watch was broken is never told of. */
+/* A pod that came and went while the watch was broken is never reported. */
 static void on_listed(void *context)
 {
-    struct lookout *lookout = context;
-    tree_each (driver, &lookout->by_app, struct driver, by_app)
-        chore_schedule(&driver->check, 0);
+    struct driver_watch *watch = context;
+    tree_each (driver, &watch->by_app, struct driver_pod, by_app.node)
+        workqueue_add(&driver->check);
 }
 
-static struct lookout *lookout_create(struct fleet *fleet, const char *namespace)
+static struct driver_watch *watch_create(struct pod_allocator *allocator, const char *namespace)
 {
-    char path[KUBE_PATH_MAX];
-    struct lookout *lookout = calloc(1, sizeof *lookout + strlen(namespace) + 1);
+    struct driver_watch *watch = g_new0(struct driver_watch, 1);
+    struct kube_path path = kube_path(CORE_API, namespace, "pods", NULL);
     struct kube_watcher watcher = {
-        .path = kube_path(path, CORE_API, namespace, "pods", NULL),
+        .path = path.text,
         .labels = "spark-role!=executor,!" LABEL_INSTANCE,
         .changed = on_changed,
         .deleted = on_deleted,
         .listed = on_listed,
-        .context = lookout,
+        .context = watch,
     };
-    if (!lookout || !(lookout->watch = kube_watch_start(fleet->chores.kube, &watcher))) {
-        g_free(lookout);
-        return NULL;
-    }
-    lookout->fleet = fleet;
-    memcpy(lookout->namespace, namespace, strlen(namespace) + 1);
-    tree_insert(&fleet->drivers, &lookout->by_namespace, namespace, compare_namespace);
-    return lookout;
+    watch->pods = kube_watch_start(allocator->queue.kube, &watcher);
+    watch->allocator = allocator;
+    watch->namespace = g_strdup(namespace);
+    index_add(&allocator->driver_watches, &watch->by_namespace, watch->namespace, NULL);
+    return watch;
 }
 
-static void lookout_destroy(struct lookout *lookout)
+static void watch_destroy(struct driver_watch *watch)
 {
-    tree_each (driver, &lookout->by_app, struct driver, by_app)
+    tree_each (driver, &watch->by_app, struct driver_pod, by_app.node)
         driver_destroy(driver);
-    kube_watch_stop(lookout->watch);
-    tree_remove(&lookout->by_namespace);
-    g_free(lookout);
+    kube_watch_stop(watch->pods);
+    tree_remove(&watch->by_namespace.node);
+    g_free(watch->namespace);
+    g_free(watch);
 }
 
-void driver_pods_follow(struct fleet *fleet, const struct app *app)
+void driver_pods_follow(struct allocator *base, const struct app *app)
 {
-    if (!app->driver)
+    struct pod_allocator *allocator = pod_allocator_of(base);
+    if (!app->driver || !app->namespace)
         return;
-    struct lookout *lookout =
-        owner_of(tree_find(&fleet->drivers, app->namespace, compare_namespace), struct lookout,
-                 by_namespace);
-    struct node *known = lookout ? tree_find(&lookout->by_app, app->id, compare_app) : NULL;
+    struct index_entry *entry = index_find(&allocator->driver_watches, app->namespace, NULL);
+    struct driver_watch *watch = owner_of(entry, struct driver_watch, by_namespace);
+    if (!watch && app_has_ended(app))
+        return;
+    if (!watch)
+        watch = watch_create(allocator, app->namespace);
+    struct index_entry *known = index_find(&watch->by_app, app->id, NULL);
     if (known && app_has_ended(app))
-        driver_destroy(container_of(known, struct driver, by_app));
-    if (!known && !app_has_ended(app)) {
-        lookout = lookout ? lookout : lookout_create(fleet, app->namespace);
-        if (!lookout || !driver_add(lookout, app))
-            log_error("kubernetes: out of memory to follow the driver of app %s", app->id);
-    }
-    if (lookout && !lookout->by_app.count)
-        lookout_destroy(lookout);
+        driver_destroy(container_of(known, struct driver_pod, by_app));
+    else if (!known && !app_has_ended(app))
+        driver_add(watch, app);
+    if (!watch->by_app.count)
+        watch_destroy(watch);
 }
 
-void driver_pods_clear(struct fleet *fleet)
+void driver_pods_clear(struct pod_allocator *allocator)
 {
-    tree_each (lookout, &fleet->drivers, struct lookout, by_namespace)
-        lookout_destroy(lookout);
+    tree_each (watch, &allocator->driver_watches, struct driver_watch, by_namespace.node)
+        watch_destroy(watch);
 }

@@ -1,11 +1,6 @@
-#include "allocators/kubernetes/pod.h"
-
-#include "allocators/kubernetes/template.h"
-#include "base/text.h"
-#include "net/kube/kube.h"
-
-static const char *const status_lists[] = {"status.initContainerStatuses",
-                                           "status.containerStatuses"};
+/* Reads a pod's status for what it means to the executor. The pod's phase is not enough: a sidecar
+ * or a restart can keep a pod running after the executor's container has exited. */
+#include "allocators/kubernetes/internal.h"
 
 static json_t *executor_status(const json_t *pod)
 {
@@ -31,6 +26,16 @@ static int exit_code(const json_t *status)
     return (int)json_integer_value(json_object_get(termination(status), "exitCode"));
 }
 
+/* Whether it has ended after a real start. The runtime also reports an end for a container that it
+ * could not start, and the kubelet for one that it never made. */
+static bool has_run(const json_t *status)
+{
+    static const char *const unstarted[] = {"StartError", "ContainerCannotRun",
+                                            "ContainerStatusUnknown", NULL};
+    const json_t *end = termination(status);
+    return end && !g_strv_contains(unstarted, text_or_empty(kube_text(end, "reason")));
+}
+
 /* The termination message is left out unless the runtime wrote it. Even that one can quote the
  * container's command or variables, so it is kept apart, as text from a log is. */
 static void describe_exit(const json_t *status, struct pod_view *view)
@@ -54,6 +59,8 @@ static void describe(const json_t *cause, struct pod_view *view)
 
 static const json_t *find_status(const json_t *pod, bool (*matches)(const json_t *status))
 {
+    static const char *const status_lists[] = {"status.initContainerStatuses",
+                                               "status.containerStatuses"};
     for (size_t list = 0; list < G_N_ELEMENTS(status_lists); list++) {
         json_t *statuses = kube_field(pod, status_lists[list]), *status;
         size_t i;
@@ -111,8 +118,7 @@ static void read_resize(const json_t *pod, const json_t *executor, struct pod_vi
     const json_t *cause = pending ? pending : kube_condition(pod, "PodResizeInProgress");
     const json_t *judged = json_object_get(cause, "observedGeneration");
     view->applied = size_container_memory(executor);
-    if (judged &&
-        json_integer_value(judged) < json_integer_value(kube_field(pod, "metadata.generation")))
+    if (judged && json_integer_value(judged) < kube_integer(pod, "metadata.generation"))
         return; /* a verdict on an earlier resize */
     view->resize_message = kube_text(cause, "message");
     view->resize_infeasible = text_equal(kube_text(pending, "reason"), "Infeasible");
@@ -150,10 +156,10 @@ void pod_read(const json_t *pod, struct pod_view *view)
     const char *phase = kube_text(pod, "status.phase");
     const json_t *executor = executor_status(pod);
     *view = (struct pod_view){
-        .terminating = kube_text(pod, "metadata.deletionTimestamp"),
+        .terminating = kube_is_terminating(pod),
         .has_exited = termination(executor) != NULL,
         .is_gated = json_array_size(kube_field(pod, "spec.schedulingGates")) > 0,
-        .grace_s = json_integer_value(kube_field(pod, "spec.terminationGracePeriodSeconds")),
+        .has_run = has_run(executor),
         .node = kube_text(pod, "spec.nodeName"),
     };
     read_disruption(pod, executor, view);
@@ -164,9 +170,9 @@ void pod_read(const json_t *pod, struct pod_view *view)
     } else if (text_equal(phase, "Failed")) {
         read_failed(pod, executor, view);
     } else if (termination(executor)) {
-        /* Otherwise the pod's own end is about to be told, and its logs are worth keeping. */
+        /* Otherwise the pod's own end is about to be reported, and its logs are worth keeping. */
         if (outlives_executor(pod))
-            view->state = has_failed(executor) ? POD_FAULTY : POD_SPENT;
+            view->state = has_failed(executor) ? POD_FAULTY : POD_LINGERING;
         describe_exit(executor, view);
     } else if (text_equal(phase, "Running") || kube_field(executor, "state.running")) {
         view->state = POD_RUNNING;

@@ -1,23 +1,22 @@
-#include "allocators/kubernetes/privilege.h"
-
-#include "base/text.h"
-#include "net/kube/kube.h"
+/* What a pod may not ask for unless its tenant has host_access: all that Kubernetes' baseline Pod
+ * Security Standard forbids, choosing a node by name, and a system priority. */
+#include "allocators/kubernetes/internal.h"
 
 enum { ITEMS_MAX = 1024 };
 
 /* The field at a path must be unset, or one of the allowed words, or a list of them. */
-struct rule {
+struct pod_rule {
     const char *path;
     const char *const *allowed;
 };
 
-static const struct rule spec_rules[] = {
+static const struct pod_rule spec_rules[] = {
     {.path = "nodeName"}, {.path = "hostNetwork"},         {.path = "hostPID"},
     {.path = "hostIPC"},  {.path = "ephemeralContainers"}, {0},
 };
 
 /* For the pod and for each container. */
-static const struct rule security_rules[] = {
+static const struct pod_rule security_rules[] = {
     {.path = "securityContext.privileged"},
     {.path = "securityContext.windowsOptions.hostProcess"},
     {.path = "securityContext.seLinuxOptions.user"},
@@ -34,7 +33,7 @@ static const struct rule security_rules[] = {
 };
 
 /* The kubelet makes these calls, from the node. */
-static const struct rule probe_rules[] = {
+static const struct pod_rule probe_rules[] = {
     {.path = "livenessProbe.httpGet.host"},
     {.path = "livenessProbe.tcpSocket.host"},
     {.path = "readinessProbe.httpGet.host"},
@@ -46,9 +45,9 @@ static const struct rule probe_rules[] = {
     {0},
 };
 
-static const struct rule volume_rules[] = {{.path = "hostPath"}, {0}};
-static const struct rule port_rules[] = {{.path = "hostPort"}, {0}};
-static const struct rule sysctl_rules[] = {
+static const struct pod_rule volume_rules[] = {{.path = "hostPath"}, {0}};
+static const struct pod_rule port_rules[] = {{.path = "hostPort"}, {0}};
+static const struct pod_rule sysctl_rules[] = {
     {"name", KEYS("kernel.shm_rmid_forced", "net.ipv4.ip_local_port_range",
                   "net.ipv4.ip_local_reserved_ports", "net.ipv4.ip_unprivileged_port_start",
                   "net.ipv4.ping_group_range", "net.ipv4.tcp_fin_timeout",
@@ -76,13 +75,11 @@ static bool is_allowed(const json_t *value, const char *const *allowed)
                 return false;
         return true;
     }
-    for (; allowed && *allowed; allowed++)
-        if (text_equal(json_string_value(value), *allowed))
-            return true;
-    return json_is_string(value) && json_string_length(value) == 0;
+    const char *word = json_string_value(value);
+    return word && (json_string_length(value) == 0 || (allowed && g_strv_contains(allowed, word)));
 }
 
-static bool check_rules(const struct fields *fields, const struct rule *rules)
+static bool check_rules(const struct fields *fields, const struct pod_rule *rules)
 {
     for (; rules->path; rules++)
         if (!is_allowed(kube_field(fields->object, rules->path), rules->allowed))
@@ -90,7 +87,7 @@ static bool check_rules(const struct fields *fields, const struct rule *rules)
     return true;
 }
 
-static bool check_items(const struct fields *fields, const char *key, const struct rule *rules)
+static bool check_items(const struct fields *fields, const char *key, const struct pod_rule *rules)
 {
     json_t *items = NULL;
     struct fields item;
@@ -121,7 +118,7 @@ static bool check_annotations(const struct fields *metadata)
     if (!fields_enter(metadata, "annotations", NULL, &annotations))
         return false;
     json_object_foreach (annotations.object, key, value)
-        if (text_starts_with(key, "container.apparmor.security.beta.kubernetes.io/") &&
+        if (g_str_has_prefix(key, "container.apparmor.security.beta.kubernetes.io/") &&
             text_equal(json_string_value(value), "unconfined"))
             return refuse(&annotations, key);
     return true;
@@ -130,7 +127,7 @@ static bool check_annotations(const struct fields *metadata)
 bool privilege_check(const struct fields *metadata, const struct fields *spec)
 {
     struct fields security;
-    if (text_starts_with(kube_text(spec->object, "priorityClassName"), "system-"))
+    if (g_str_has_prefix(text_or_empty(kube_text(spec->object, "priorityClassName")), "system-"))
         return refuse(spec, "priorityClassName");
     return check_annotations(metadata) && check_rules(spec, spec_rules) &&
            check_rules(spec, security_rules) && check_items(spec, "volumes", volume_rules) &&

@@ -1,188 +1,172 @@
-#include "allocators/kubernetes/resize.h"
-
-#include <stdlib.h>
-
-#include "allocators/kubernetes/template.h"
+/* Growing a pod's memory in place. The engine has charged the growth already. A patch that the API
+ * server accepts is only a request, so this follows the kubelet's verdict, and takes back a request
+ * that cannot be met before it lets the engine have the room again. */
+#include "allocators/kubernetes/internal.h"
 #include "base/os/log.h"
-#include "base/text.h"
-#include "base/units.h"
 
-enum step { STEP_ASK, STEP_AWAIT, STEP_UNDO, STEP_AWAIT_UNDO };
+enum resize_step { STEP_ASK, STEP_AWAIT, STEP_UNDO, STEP_AWAIT_UNDO };
 
-struct resize {
-    enum step step;
+struct pod_resize {
+    enum resize_step step;
     int64_t total; /* the whole executor's memory */
     int64_t hold_generation;
     int64_t deadline_ms;
     bool may_have_landed;
     char container[64];
-    struct memory before, after;
+    struct pod_memory before, after;
     char failure[384];
 };
 
-static void finish(struct member *member, enum observation_kind kind, const char *why)
+/* `why` is NULL if it has grown. */
+static void finish(struct tracker *tracker, const char *why)
 {
     char message[512];
-    int64_t total = member->resize->total;
-    text_format(message, sizeof message, "executor %s could not grow to %s: %s", member->id,
-                quantity_format("memory", total).text, text_or_empty(why));
-    fleet_observe(member->fleet, &(struct observation){.kind = kind,
-                                                       .app = member->app,
-                                                       .executor = member->id,
-                                                       .message = why ? message : NULL,
-                                                       .memory = total});
-    g_free(member->resize);
-    member->resize = NULL;
-}
-
-static struct resize *resize_create(const struct executor *executor)
-{
-    json_t *template = template_load(executor->profile, executor->id);
-    const json_t *spec = json_object_get(template, "spec");
-    struct resize *resize = spec ? malloc(sizeof *resize) : NULL;
-    if (resize) {
-        *resize = (struct resize){.total = executor->resize_to,
-                                  .before = size_grow_container(spec, executor->memory),
-                                  .after = size_grow_container(spec, executor->resize_to)};
-        text_format(resize->container, sizeof resize->container, "%s",
-                    text_or_empty(kube_text(size_executor_container(spec), "name")));
-    }
-    json_decref(template);
-    return resize;
+    struct observation seen = {.kind = why ? OBSERVED_RESIZE_FAILED : OBSERVED_RESIZED,
+                               .app = tracker->app,
+                               .executor = tracker->id,
+                               .memory = tracker->resize->total};
+    if (why)
+        seen.message = text_format(message, sizeof message, "executor %s could not grow to %s: %s",
+                                   tracker->id, quantity_format("memory", seen.memory).text, why);
+    allocator_observe(&tracker->allocator->base, &seen);
+    g_clear_pointer(&tracker->resize, g_free);
 }
 
 /* The engine asks for no other size until it has heard how this one went. */
-void resize_begin(struct member *member, const struct action *action)
+void pod_resize_begin(struct tracker *tracker, const struct action *action)
 {
-    if (!member->resize)
-        member->resize = resize_create(action->executor);
-    if (member->resize)
-        member->resize->hold_generation = action->generation;
+    if (tracker->resize) {
+        tracker->resize->hold_generation = action->generation;
+        return;
+    }
+    const struct executor *executor = action->executor;
+    json_auto_t *template = template_load(executor->profile, executor->id);
+    const json_t *spec = json_object_get(template, "spec");
+    const char *container = kube_text(size_executor_container(spec), "name");
+    tracker->resize = g_new(struct pod_resize, 1);
+    *tracker->resize = (struct pod_resize){.total = executor->resize_to,
+                                           .hold_generation = action->generation,
+                                           .before = size_grow_container(spec, executor->memory),
+                                           .after = size_grow_container(spec, executor->resize_to)};
+    if (container)
+        g_strlcpy(tracker->resize->container, container, sizeof tracker->resize->container);
     else
-        fleet_observe(member->fleet, &(struct observation){.kind = OBSERVED_RESIZE_FAILED,
-                                                           .app = member->app,
-                                                           .executor = member->id,
-                                                           .message = "out of memory",
-                                                           .memory = action->executor->resize_to});
+        finish(tracker, "the store has lost its template");
 }
 
-static json_t *patch_for(const struct member *member, struct memory memory)
+static json_t *patch_for(const struct tracker *tracker, struct pod_memory memory)
 {
     json_t *resources =
         json_pack("{s{ss}}", "requests", "memory", quantity_format("memory", memory.request).text);
-    if (memory.limit &&
+    if (memory.limit)
         json_object_set_new(
             resources, "limits",
-            json_pack("{ss}", "memory", quantity_format("memory", memory.limit).text)) != 0) {
-        json_decref(resources);
-        return NULL;
-    }
-    return json_pack("{s{ss} s{s[{ss so}]}}", "metadata", "uid", member->pod.uid, "spec",
-                     "containers", "name", member->resize->container, "resources", resources);
+            json_pack("{ss}", "memory", quantity_format("memory", memory.limit).text));
+    return json_pack("{s{ss} s{s[{ss so}]}}", "metadata", "uid", tracker->pod.uid, "spec",
+                     "containers", "name", tracker->resize->container, "resources", resources);
 }
 
-static bool is_wanted(struct chore *chore)
+static bool is_wanted(struct work_item *work)
 {
-    const struct member *member = member_of(chore);
-    const struct engine *engine = fleet_engine(member->fleet);
-    if (!engine || member->resize->step == STEP_UNDO)
+    const struct tracker *tracker = tracker_of(work);
+    const struct engine *engine = pod_allocator_engine(tracker->allocator);
+    if (!engine || tracker->resize->step == STEP_UNDO)
         return engine;
     const struct executor *executor = engine_confirm_action(
-        engine, ACTION_RESIZE, member->app, member->id, member->resize->hold_generation);
-    return executor && executor->resize_to == member->resize->total;
+        engine, ACTION_RESIZE, tracker->app, tracker->id, tracker->resize->hold_generation);
+    return executor && executor->resize_to == tracker->resize->total;
 }
 
-static void undo(struct member *member, const char *why, const char *detail)
+static void undo(struct tracker *tracker, const char *why, const char *detail)
 {
-    struct resize *resize = member->resize;
+    struct pod_resize *resize = tracker->resize;
     text_format(resize->failure, sizeof resize->failure, "%s%s%s", why, detail ? ": " : "",
                 text_or_empty(detail));
     resize->step = STEP_UNDO;
-    chore_schedule(&member->chore, 0);
+    workqueue_add(&tracker->work);
 }
 
-static void on_asked(struct chore *chore, const struct kube_reply *reply)
+static void on_asked(struct work_item *work, const struct kube_reply *reply)
 {
-    struct member *member = member_of(chore);
-    struct resize *resize = member->resize;
+    struct tracker *tracker = tracker_of(work);
+    struct pod_resize *resize = tracker->resize;
     resize->may_have_landed |= reply->uncertain;
     if (reply->ok) {
         resize->step = STEP_AWAIT;
-        resize->deadline_ms = chores_now(chore->chores) + member->fleet->resize_timeout_ms;
-        member_take_pod(member, reply->body);
+        resize->deadline_ms = workqueue_now(work->queue) + tracker->allocator->resize_timeout_ms;
+        tracker_see_pod(tracker, reply->body);
     } else if (reply->withdrawn) {
-        chore_schedule(chore, 0);
+        workqueue_add(work);
     } else if (resize->may_have_landed) {
-        undo(member, reply->message, NULL);
+        undo(tracker, reply->message, NULL);
+    } else if (reply->status == 404) {
+        finish(tracker,
+               "its pod is gone, or the cluster cannot resize pods (that needs Kubernetes 1.33)");
     } else {
-        finish(member, OBSERVED_RESIZE_FAILED,
-               reply->status == 404 ? "its pod is gone, or the cluster cannot resize pods (that "
-                                      "needs Kubernetes 1.33)"
-                                    : reply->message);
+        finish(tracker, reply->message);
     }
 }
 
-static void on_undone(struct chore *chore, const struct kube_reply *reply)
+static void on_undone(struct work_item *work, const struct kube_reply *reply)
 {
-    struct member *member = member_of(chore);
+    struct tracker *tracker = tracker_of(work);
     if (reply->ok) {
-        member->resize->step = STEP_AWAIT_UNDO;
-        member_take_pod(member, reply->body);
+        tracker->resize->step = STEP_AWAIT_UNDO;
+        tracker_see_pod(tracker, reply->body);
         return;
     }
     if (!reply->withdrawn)
         log_warn("kubernetes: cannot undo the resize of pod %s/%s, so it stays charged: %s",
-                 member->namespace, member->name, reply->message);
-    chore_retry(chore);
+                 tracker->namespace, tracker->name, reply->message);
+    workqueue_add_rate_limited(work);
 }
 
-static void send_patch(struct member *member, struct memory memory,
-                       void (*done)(struct chore *, const struct kube_reply *))
+static void send_patch(struct tracker *tracker, struct pod_memory memory,
+                       void (*done)(struct work_item *, const struct kube_reply *))
 {
-    char pod[KUBE_PATH_MAX], path[KUBE_PATH_MAX];
-    chore_send(&member->chore, &(struct errand){.verb = KUBE_STRATEGIC_PATCH,
-                                                .path = text_format(path, sizeof path, "%s/resize",
-                                                                    member_path(member, pod)),
-                                                .body = patch_for(member, memory),
-                                                .wanted = is_wanted,
-                                                .done = done});
+    const struct work_request request = {.verb = KUBE_STRATEGIC_PATCH,
+                                         .path =
+                                             kube_subresource(tracker_pod_path(tracker), "resize"),
+                                         .body = patch_for(tracker, memory),
+                                         .wanted = is_wanted,
+                                         .done = done};
+    workqueue_send(&tracker->work, &request);
 }
 
-static void await_verdict(struct member *member)
+static void await_verdict(struct tracker *tracker)
 {
-    const struct resize *resize = member->resize;
-    int64_t left_ms = resize->deadline_ms - chores_now(&member->fleet->chores);
-    if (member->pod.applied.request >= resize->after.request &&
-        member->pod.applied.limit >= resize->after.limit)
-        finish(member, OBSERVED_RESIZED, NULL);
-    else if (member->pod.resize_infeasible)
-        undo(member, "it is infeasible on its node", member->pod.resize_message);
+    const struct pod_resize *resize = tracker->resize;
+    int64_t left_ms = resize->deadline_ms - workqueue_now(&tracker->allocator->queue);
+    if (tracker->pod.applied.request >= resize->after.request &&
+        tracker->pod.applied.limit >= resize->after.limit)
+        finish(tracker, NULL);
+    else if (tracker->pod.resize_infeasible)
+        undo(tracker, "it is infeasible on its node", tracker->pod.resize_message);
     else if (left_ms <= 0)
-        undo(member, "its node did not apply it within resize_timeout", member->pod.resize_message);
+        undo(tracker, "its node did not apply it within resize_timeout",
+             tracker->pod.resize_message);
     else
-        chore_schedule(&member->chore, left_ms);
+        workqueue_add_after(&tracker->work, left_ms);
 }
 
-void resize_pursue(struct member *member)
+void pod_resize_reconcile(struct tracker *tracker)
 {
-    struct resize *resize = member->resize;
+    struct pod_resize *resize = tracker->resize;
     switch (resize->step) {
     case STEP_ASK:
-        if (is_wanted(&member->chore)) {
-            send_patch(member, resize->after, on_asked);
-        } else if (!resize->may_have_landed) {
-            g_free(resize);
-            member->resize = NULL;
-        }
+        if (is_wanted(&tracker->work))
+            send_patch(tracker, resize->after, on_asked);
+        else if (!resize->may_have_landed)
+            g_clear_pointer(&tracker->resize, g_free);
         break;
     case STEP_AWAIT:
-        await_verdict(member);
+        await_verdict(tracker);
         break;
     case STEP_UNDO:
-        send_patch(member, resize->before, on_undone);
+        send_patch(tracker, resize->before, on_undone);
         break;
     case STEP_AWAIT_UNDO:
-        if (member->pod.applied.request < resize->after.request)
-            finish(member, OBSERVED_RESIZE_FAILED, resize->failure);
+        if (tracker->pod.applied.request < resize->after.request)
+            finish(tracker, resize->failure);
     }
 }

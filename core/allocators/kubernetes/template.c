@@ -1,35 +1,24 @@
-#include "allocators/kubernetes/template.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-#include "allocators/kubernetes/privilege.h"
-#include "base/json/fields.h"
-#include "base/text.h"
-#include "net/kube/kube.h"
-#include "net/kube/pod_size.h"
-#include <jansson.h>
+/* A profile's pod template: checking it at registration, and making pods from it. It is kept as
+ * JSON text in the profile's `launch`, so an executor's id goes in by plain substitution. */
+#include "allocators/kubernetes/internal.h"
 
 enum { TEMPLATE_MAX = 512 << 10, UID_MAX = 63 };
 
-bool template_substitute(struct buffer *out, const char *text, const char *id)
+/* Not by g_string_replace(), whose time grows with the square of a text that is full of marks. */
+char *template_substitute(const char *text, const char *id)
 {
-    for (const char *mark; (mark = strstr(text, EXECUTOR_MARK));
-         text = mark + strlen(EXECUTOR_MARK))
-        buffer_printf(out, "%.*s%s", (int)(mark - text), text, id);
-    return buffer_append_text(out, text);
+    g_auto(GStrv) pieces = g_strsplit(text, EXECUTOR_MARK, -1);
+    return g_strjoinv(id, pieces);
 }
 
 /* ---- Registration ---- */
 
-/* Sorted, so that the same registration gives the same text. */
-static bool keep_json(char **slot, json_t *value, struct error *error)
+/* Takes the value. Keys are sorted, so that the same registration gives the same text. */
+static void keep_json(char **slot, json_t *value)
 {
-    char *text = value ? json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
-    bool ok = text && text_set(slot, text);
-    g_free(text);
+    g_free(*slot);
+    *slot = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
     json_decref(value);
-    return ok || fail_memory(error);
 }
 
 /* A pod in Damper's namespace could mount its account and every launch secret. "default" is what a
@@ -72,7 +61,8 @@ static bool prepare_driver(struct app *app, const json_t *given, struct error *e
         return field_fail(&driver, "pod", ERROR_INVALID, "expected the name of the driver's pod");
     if (!kube_name_is_valid(uid))
         return field_fail(&driver, "uid", ERROR_INVALID, "expected that pod's metadata.uid");
-    return keep_json(&app->driver, json_pack("{ss ss}", "pod", pod, "uid", uid), error);
+    keep_json(&app->driver, json_pack("{ss ss}", "pod", pod, "uid", uid));
+    return true;
 }
 
 static bool check_name(const struct fields *metadata)
@@ -80,14 +70,12 @@ static bool check_name(const struct fields *metadata)
     const char *name = NULL;
     if (!field_text(metadata, "name", KUBE_PATH_MAX, &name) || !name)
         return !field_value(metadata, "name");
-    struct buffer sample = {0};
-    bool ok = template_substitute(&sample, name, "1000000") || fail_memory(metadata->error);
-    if (ok && (!strstr(name, EXECUTOR_MARK) || !kube_name_is_valid(sample.data)))
-        ok = field_fail(metadata, "name", ERROR_INVALID,
-                        "expected a pod's name with " EXECUTOR_MARK
-                        " where the executor's number goes, or none");
-    buffer_clear(&sample);
-    return ok;
+    g_autofree char *sample = template_substitute(name, "1000000");
+    if (!strstr(name, EXECUTOR_MARK) || !kube_name_is_valid(sample))
+        return field_fail(metadata, "name", ERROR_INVALID,
+                          "expected a pod's name with " EXECUTOR_MARK
+                          " where the executor's number goes, or none");
+    return true;
 }
 
 static bool check_texts(const struct fields *metadata, const char *key)
@@ -98,7 +86,7 @@ static bool check_texts(const struct fields *metadata, const char *key)
     if (!fields_enter(metadata, key, NULL, &texts))
         return false;
     json_object_foreach (texts.object, name, value) {
-        if (text_starts_with(name, OWN_PREFIX))
+        if (g_str_has_prefix(name, OWN_PREFIX))
             return field_fail(&texts, name, ERROR_INVALID, "only Damper sets " OWN_PREFIX " keys");
         if (!field_text(&texts, name, TEMPLATE_MAX, &text))
             return false;
@@ -118,11 +106,11 @@ static bool prepare_template(struct profile *profile, const struct fields *templ
         json_pack("{s{sO* sO* sO*} sO}", "metadata", "name", field_value(&metadata, "name"),
                   "labels", field_value(&metadata, "labels"), "annotations",
                   field_value(&metadata, "annotations"), "spec", spec.object);
-    if (!keep_json(&profile->launch, kept, template->error))
-        return false;
-    return strlen(profile->launch) <= TEMPLATE_MAX ||
-           fail(template->error, ERROR_TOO_LARGE, "%s: it is over %d KiB", template->path,
-                TEMPLATE_MAX >> 10);
+    keep_json(&profile->launch, kept);
+    if (strlen(profile->launch) > TEMPLATE_MAX)
+        return fail(template->error, ERROR_TOO_LARGE, "%s: it is over %d KiB", template->path,
+                    TEMPLATE_MAX >> 10);
+    return true;
 }
 
 static bool prepare_profile(struct profile *profile, const struct fields *profiles, bool trusted)
@@ -162,72 +150,51 @@ bool template_prepare(struct allocator *allocator, const struct preparation *pre
 
 json_t *template_load(const struct profile *profile, const char *id)
 {
-    struct buffer text = {0};
-    json_t *template = template_substitute(&text, text_or_empty(profile->launch), id)
-                           ? json_loadb(text.data, text.size, 0, NULL)
-                           : NULL;
-    buffer_clear(&text);
-    return template;
-}
-
-static json_t *driver_as_owner(const struct app *app)
-{
-    json_t *driver = json_loads(app->driver, 0, NULL);
-    json_t *owners =
-        json_pack("[{ss ss ss ss sb}]", "apiVersion", "v1", "kind", "Pod", "name",
-                  kube_text(driver, "pod"), "uid", kube_text(driver, "uid"), "controller", true);
-    json_decref(driver);
-    return owners;
+    g_autofree char *text = template_substitute(text_or_empty(profile->launch), id);
+    return json_loads(text, 0, NULL);
 }
 
 json_t *template_metadata(const struct allocator *allocator, const struct profile *profile)
 {
     const struct app *app = profile->app;
+    json_auto_t *driver = app->driver ? json_loads(app->driver, 0, NULL) : NULL;
     json_t *metadata = json_pack("{ss s{ss ss ss ss}}", "namespace", app->namespace, "labels",
                                  LABEL_INSTANCE, host_instance(allocator->host), LABEL_ALLOCATOR,
                                  allocator->name, LABEL_APP, app->id, LABEL_PROFILE, profile->id);
-    if (app->driver &&
-        json_object_set_new(metadata, "ownerReferences", driver_as_owner(app)) != 0) {
-        json_decref(metadata);
-        return NULL;
-    }
+    if (driver)
+        json_object_set_new(metadata, "ownerReferences",
+                            json_pack("[{ss ss ss ss sb}]", "apiVersion", "v1", "kind", "Pod",
+                                      "name", kube_text(driver, "pod"), "uid",
+                                      kube_text(driver, "uid"), "controller", true));
     return metadata;
 }
 
 /* Merges `patch` into `object` at every depth, and releases it. */
-static bool merge(json_t *object, json_t *patch)
+static void merge(json_t *object, json_t *patch)
 {
-    bool ok = json_object_update_recursive(object, patch) == 0;
+    json_object_update_recursive(object, patch);
     json_decref(patch);
-    return ok;
-}
-
-static json_t *identity(const json_t *pod, const struct app *app, const char *id)
-{
-    char usual[128];
-    const char *name = kube_text(pod, "metadata.name");
-    text_format(usual, sizeof usual, "%s-exec-%s", app->id, id);
-    return json_pack("{ss s{ss}}", "name", name ? name : usual, "labels", LABEL_EXECUTOR, id);
 }
 
 json_t *template_render(const struct allocator *allocator, const struct profile *profile,
                         const char *id)
 {
-    json_t *pod = template_load(profile, id ? id : EXECUTOR_MARK);
+    json_auto_t *pod = template_load(profile, id ? id : EXECUTOR_MARK);
     json_t *metadata = json_object_get(pod, "metadata");
     const json_t *container = size_executor_container(json_object_get(pod, "spec"));
-    /* A restarted container would come back under an id that is used up. */
-    bool ok =
-        merge(pod, json_pack("{ss ss s{s{ss}} s{ss}}", "apiVersion", "v1", "kind", "Pod",
-                             "metadata", "annotations", ANNOTATION_CONTAINER,
-                             kube_text(container, "name"), "spec", "restartPolicy", "Never")) &&
-        merge(metadata, template_metadata(allocator, profile)) &&
-        (!id || merge(metadata, identity(pod, profile->app, id)));
-    if (!ok) {
-        json_decref(pod);
+    if (!container)
         return NULL;
-    }
-    if (!id)
+    /* A restarted container would come back under an id that is used up. */
+    merge(pod, json_pack("{ss ss s{s{ss}} s{ss}}", "apiVersion", "v1", "kind", "Pod", "metadata",
+                         "annotations", ANNOTATION_CONTAINER, kube_text(container, "name"), "spec",
+                         "restartPolicy", "Never"));
+    merge(metadata, template_metadata(allocator, profile));
+    if (!id) {
         json_object_del(metadata, "name");
-    return pod;
+        return json_incref(pod);
+    }
+    merge(metadata, json_pack("{s{ss}}", "labels", LABEL_EXECUTOR, id));
+    if (!kube_text(metadata, "name"))
+        json_object_set_new(metadata, "name", json_sprintf("%s-exec-%s", profile->app->id, id));
+    return json_incref(pod);
 }

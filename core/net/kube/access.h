@@ -1,22 +1,26 @@
-/* Where the API server is and how to prove oneself to it: from a kubeconfig, or from the pod. */
+/* Where the API server is and how to authenticate to it: from a kubeconfig, or from the pod that
+ * Damper runs in. The functions that read files block. */
 #pragma once
+
+#include <jansson.h>
 
 #include "base/error.h"
 #include "base/names.h"
 
 /* Each may be NULL. */
-struct secrets {
+struct kube_secrets {
     char *token;
     char *certificate, *key; /* PEM */
 };
 
-struct plugin_settings {
+/* A kubeconfig's `exec`: a program that prints a credential. */
+struct exec_plugin {
     struct names arguments;   /* the command first; empty if there is no plugin */
     struct pairs environment; /* on top of Damper's own */
     char *install_hint;
 };
 
-struct access {
+struct kube_access {
     char *kubeconfig, *context; /* where it came from; NULL in a pod */
     char *server;               /* a URL with no slash at its end */
     char *authority;            /* PEM: from the kubeconfig itself, or from authority_file */
@@ -24,29 +28,34 @@ struct access {
     bool unverified;
     char *namespace;
 
-    struct secrets secrets; /* from the kubeconfig itself, or from the files, which win */
-    struct secrets files;   /* their paths */
-    struct plugin_settings plugin;
+    struct kube_secrets secrets; /* from the kubeconfig itself, or from the files, which win */
+    struct kube_secrets files;   /* their paths */
+    struct exec_plugin plugin;
 };
 
-/* These fill a zeroed struct, which the caller clears also after a failure. They block. A NULL
- * context is the file's current one. */
-bool access_from_kubeconfig(struct access *access, const char *path, const char *context,
+/* These fill a zeroed struct, which the caller clears also after a failure. A NULL context is the
+ * file's current one. */
+bool access_from_kubeconfig(struct kube_access *access, const char *path, const char *context,
                             struct error *error);
-bool access_from_pod(struct access *access, struct error *error);
+bool access_from_pod(struct kube_access *access, struct error *error);
 
-/* Reads the files that it names into it. These three block too. */
-bool access_read_files(struct access *access, struct error *error);
+/* Reads the files that it names into it. */
+bool access_read_files(struct kube_access *access, struct error *error);
 
 /* Fills a zeroed access from the kubeconfig and the files as they are now. For one that cannot be
- * used it takes what `old` has, and says why in `trouble`. False for want of memory. */
-bool access_read_again(const struct access *old, struct access *fresh, struct error *trouble);
+ * used it takes what `old` has, and says why in `problem`. */
+void access_read_again(const struct kube_access *old, struct kube_access *fresh,
+                       struct error *problem);
 
-/* Replaces *slot with a token, or with PEM text. A NULL path leaves it alone. */
-bool access_read_file(char **slot, const char *path, bool is_token, struct error *error);
+/* Replaces *slot with the PEM text of a file. A NULL path leaves it alone. */
+bool access_read_pem(char **slot, const char *path, struct error *error);
 
 /* Whether the text can stand in a header. */
 bool token_is_valid(const char *token);
 
-void secrets_clear(struct secrets *secrets);
-void access_clear(struct access *access);
+void secrets_clear(struct kube_secrets *secrets);
+void access_clear(struct kube_access *access);
+
+/* A YAML file's first document, as JSON. Scalars become strings, but for a plain true, false and
+ * null. An error names the file and line, and quotes nothing, since a kubeconfig holds secrets. */
+json_t *yaml_read_file(const char *path, struct error *error);

@@ -2,8 +2,6 @@
  * its key. Each of the three is renewed on its own. */
 #include <openssl/err.h>
 #include <openssl/pem.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/os/file.h"
 #include "base/text.h"
@@ -11,19 +9,17 @@
 
 enum { PEM_MAX = 1 << 20 };
 
-bool access_read_file(char **slot, const char *path, bool is_token, struct error *error)
+bool access_read_pem(char **slot, const char *path, struct error *error)
 {
     if (!path)
         return true;
-    struct buffer text = {0};
-    bool ok = is_token ? OLD_file_read_token(path, &text, error)
-                       : OLD_file_read_text(path, PEM_MAX, &text, error);
-    if (ok && !is_token && !strstr(text.data, "-----END "))
-        ok = fail(error, ERROR_INVALID, "%s holds no certificate or key in PEM form", path);
-    if (ok && !text_set(slot, text.data))
-        ok = fail_memory(error);
-    buffer_clear(&text);
-    return ok;
+    g_autoptr(GString) text = file_read_text(path, PEM_MAX, error);
+    if (!text)
+        return false;
+    if (!strstr(text->str, "-----END "))
+        return fail(error, ERROR_INVALID, "%s holds no certificate or key in PEM form", path);
+    text_set(slot, text->str);
+    return true;
 }
 
 static bool key_fits(const char *certificate_pem, const char *key_pem)
@@ -43,84 +39,82 @@ static bool key_fits(const char *certificate_pem, const char *key_pem)
 }
 
 /* The two files are not replaced at the same moment, so a pair may be half new. */
-static bool read_certificate(struct access *access, struct error *error)
+static bool read_certificate(struct kube_access *access, struct error *error)
 {
-    const struct secrets *files = &access->files;
-    struct secrets *secrets = &access->secrets;
+    const struct kube_secrets *files = &access->files;
+    struct kube_secrets *secrets = &access->secrets;
     if (!files->certificate && !files->key)
         return true;
-    if (!access_read_file(&secrets->certificate, files->certificate, false, error) ||
-        !access_read_file(&secrets->key, files->key, false, error))
+    if (!access_read_pem(&secrets->certificate, files->certificate, error) ||
+        !access_read_pem(&secrets->key, files->key, error))
         return false;
-    return key_fits(secrets->certificate, secrets->key) ||
-           fail(error, ERROR_INVALID,
-                "%s: client-key must be unencrypted, and the key of client-certificate",
-                files->key ? files->key : files->certificate);
+    if (!key_fits(secrets->certificate, secrets->key))
+        return fail(error, ERROR_INVALID,
+                    "%s: client-key must be unencrypted, and the key of client-certificate",
+                    files->key ? files->key : files->certificate);
+    return true;
 }
 
-static bool read_authority(struct access *access, struct error *error)
+static bool read_token(struct kube_access *access, struct error *error)
 {
-    return access_read_file(&access->authority, access->authority_file, false, error);
+    if (!access->files.token)
+        return true;
+    g_free(access->secrets.token);
+    access->secrets.token = file_read_token(access->files.token, error);
+    return access->secrets.token != NULL;
 }
 
-static bool read_token(struct access *access, struct error *error)
+bool access_read_files(struct kube_access *access, struct error *error)
 {
-    return access_read_file(&access->secrets.token, access->files.token, true, error);
+    return access_read_pem(&access->authority, access->authority_file, error) &&
+           read_token(access, error) && read_certificate(access, error);
 }
 
-bool access_read_files(struct access *access, struct error *error)
+static struct kube_secrets copy_secrets(const struct kube_secrets *from)
 {
-    return read_authority(access, error) && read_token(access, error) &&
-           read_certificate(access, error);
+    return (struct kube_secrets){g_strdup(from->token), g_strdup(from->certificate),
+                                 g_strdup(from->key)};
 }
 
-static bool copy_secrets(struct secrets *to, const struct secrets *from)
+static void copy_access(struct kube_access *to, const struct kube_access *from)
 {
-    return text_set(&to->token, from->token) && text_set(&to->certificate, from->certificate) &&
-           text_set(&to->key, from->key);
-}
-
-static bool copy_access(struct access *to, const struct access *from)
-{
+    access_clear(to);
+    to->kubeconfig = g_strdup(from->kubeconfig);
+    to->context = g_strdup(from->context);
+    to->server = g_strdup(from->server);
+    to->authority = g_strdup(from->authority);
+    to->authority_file = g_strdup(from->authority_file);
+    to->server_name = g_strdup(from->server_name);
+    to->proxy = g_strdup(from->proxy);
     to->unverified = from->unverified;
+    to->namespace = g_strdup(from->namespace);
+    to->secrets = copy_secrets(&from->secrets);
+    to->files = copy_secrets(&from->files);
+    to->plugin.install_hint = g_strdup(from->plugin.install_hint);
+    pairs_copy(&to->plugin.environment, &from->plugin.environment);
     for (size_t i = 0; i < from->plugin.arguments.count; i++)
-        if (!names_add(&to->plugin.arguments, from->plugin.arguments.items[i]))
-            return false;
-    return text_set(&to->kubeconfig, from->kubeconfig) && text_set(&to->context, from->context) &&
-           text_set(&to->server, from->server) && text_set(&to->authority, from->authority) &&
-           text_set(&to->authority_file, from->authority_file) &&
-           text_set(&to->server_name, from->server_name) && text_set(&to->proxy, from->proxy) &&
-           text_set(&to->namespace, from->namespace) &&
-           copy_secrets(&to->secrets, &from->secrets) && copy_secrets(&to->files, &from->files) &&
-           pairs_copy(&to->plugin.environment, &from->plugin.environment) &&
-           text_set(&to->plugin.install_hint, from->plugin.install_hint);
+        names_add(&to->plugin.arguments, from->plugin.arguments.items[i]);
 }
 
-/* It stays with the context of the start, and one server's secrets never go to another. */
-static bool read_kubeconfig_again(const struct access *old, struct access *fresh,
-                                  struct error *error)
+void access_read_again(const struct kube_access *old, struct kube_access *fresh,
+                       struct error *problem)
 {
-    if (!access_from_kubeconfig(fresh, old->kubeconfig, old->context, error))
-        return false;
-    return text_equal(fresh->server, old->server) ||
-           fail(error, ERROR_CONFLICT, "%s names another server, which needs a restart",
-                old->kubeconfig);
-}
-
-bool access_read_again(const struct access *old, struct access *fresh, struct error *trouble)
-{
-    *trouble = (struct error){0};
-    bool ok = true;
-    if (!old->kubeconfig || !read_kubeconfig_again(old, fresh, trouble)) {
-        access_clear(fresh);
-        ok = copy_access(fresh, old);
+    *problem = (struct error){0};
+    /* It stays with the context of the start, and one server's secrets never go to another. */
+    if (!old->kubeconfig ||
+        !access_from_kubeconfig(fresh, old->kubeconfig, old->context, problem)) {
+        copy_access(fresh, old);
+    } else if (!text_equal(fresh->server, old->server)) {
+        error_set(problem, ERROR_CONFLICT, "%s names another server, which needs a restart",
+                  old->kubeconfig);
+        copy_access(fresh, old);
     }
-    if (ok && !read_authority(fresh, trouble))
-        ok = text_set(&fresh->authority, old->authority);
-    if (ok && !read_token(fresh, trouble))
-        ok = text_set(&fresh->secrets.token, old->secrets.token);
-    if (ok && !read_certificate(fresh, trouble))
-        ok = text_set(&fresh->secrets.certificate, old->secrets.certificate) &&
-             text_set(&fresh->secrets.key, old->secrets.key);
-    return ok || fail_memory(trouble);
+    if (!access_read_pem(&fresh->authority, fresh->authority_file, problem))
+        text_set(&fresh->authority, old->authority);
+    if (!read_token(fresh, problem))
+        text_set(&fresh->secrets.token, old->secrets.token);
+    if (!read_certificate(fresh, problem)) {
+        text_set(&fresh->secrets.certificate, old->secrets.certificate);
+        text_set(&fresh->secrets.key, old->secrets.key);
+    }
 }

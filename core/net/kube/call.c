@@ -1,12 +1,6 @@
 /* Requests to the API server: their queue, the rate limit, and trying again. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/buffer.h"
 #include "base/text.h"
 #include "net/kube/client.h"
-#include "net/kube/status.h"
-#include <jansson.h>
 
 enum {
     CALLS_MAX = 65536,
@@ -37,8 +31,7 @@ struct kube_call {
 
     struct kube_request request; /* less its path and body */
     void (*received)(void *context, const char *bytes, size_t size);
-    struct buffer url;
-    char *body;
+    char *url, *body;
 
     struct transfer *transfer;
     uint64_t credential_serial;
@@ -47,11 +40,6 @@ struct kube_call {
 };
 
 static void on_timer(uv_timer_t *timer);
-
-static int64_t now_ms(const struct kube *kube)
-{
-    return (int64_t)uv_now(kube->timer.loop);
-}
 
 static void advance_soon(struct kube *kube)
 {
@@ -68,16 +56,16 @@ static void call_unlink(struct kube_call *call)
 
 static void call_destroy(struct kube_call *call)
 {
-    advance_soon(call->kube); /* it may have held a place */
+    advance_soon(call->kube); /* another call may have waited for this one to end */
     call_unlink(call);
     transfer_cancel(call->transfer);
-    buffer_clear(&call->url);
+    g_free(call->url);
     g_free(call->body);
     g_free(call);
 }
 
-/* The watch often overtakes an answer. Ending such a call would close its connection, so it is left
- * to finish unheard. */
+/* The watch often overtakes an answer. Aborting such a call would close its connection, so it is
+ * left to finish with no callback. */
 void kube_cancel(struct kube_call *call)
 {
     if (!call)
@@ -115,24 +103,23 @@ static void call_pause(struct kube_call *call, int64_t retry_after_ms)
     int64_t pause_ms = PAUSE_FIRST_MS;
     for (int i = 1; i < call->tries && pause_ms < PAUSE_MAX_MS; i++)
         pause_ms *= 2;
-    if (retry_after_ms > pause_ms)
-        pause_ms = retry_after_ms;
-    /* Calls that failed together come back apart. */
-    pause_ms += (int64_t)(uv_hrtime() / 1000 % (uint64_t)(pause_ms / 4));
-    call->due_ms = now_ms(call->kube) + pause_ms;
+    pause_ms = MAX(pause_ms, retry_after_ms);
+    /* Jitter, so that calls that failed together do not all come back at once. */
+    pause_ms += g_random_int_range(0, (int)(pause_ms / 4));
+    call->due_ms = kube_now_ms(call->kube) + pause_ms;
     call_unlink(call);
     tree_insert(&call->kube->paused, &call->in_paused, &call->due_ms, compare_due);
     advance_soon(call->kube);
 }
 
-bool kube_may_pass(int status)
+bool kube_is_retryable(int status)
 {
     return status == 0 || status == 401 || status == 429 || status >= 500;
 }
 
 static void try_end(struct kube_call *call, struct kube_reply reply)
 {
-    if (++call->tries < call->request.tries && kube_may_pass(reply.status))
+    if (++call->tries < call->request.tries && kube_is_retryable(reply.status))
         call_pause(call, reply.retry_after_ms);
     else
         call_end(call, reply);
@@ -148,44 +135,41 @@ static void on_result(void *context, const struct transfer_result *result)
 {
     struct kube_call *call = context;
     char message[512];
+    json_auto_t *body = json_loadb(result->body, result->body_size, JSON_ALLOW_NUL, NULL);
     struct kube_reply reply = {
         .status = result->status,
         .ok = result->status / 100 == 2,
-        .body = json_loadb(result->body, result->body_size, JSON_ALLOW_NUL, NULL),
+        .body = body,
         .message = "",
-        .retry_after_ms = result->retry_after_ms < RETRY_AFTER_MAX_MS ? result->retry_after_ms
-                                                                      : RETRY_AFTER_MAX_MS,
+        .retry_after_ms = MIN(result->retry_after_ms, RETRY_AFTER_MAX_MS),
     };
-    if (!reply.ok)
-        reply.message = status_describe(message, sizeof message, result, reply.body);
-    else if (!call->received && !json_is_object(reply.body))
-        reply = (struct kube_reply){.body = reply.body,
-                                    .message = "the API server's answer could not be read"};
+    if (!reply.ok) {
+        reply.message = status_describe(message, sizeof message, result, body);
+        reply.log = kube_admission_detail(kube_text(body, "message"));
+    } else if (!call->received && !json_is_object(body)) {
+        reply = (struct kube_reply){.message = "the API server's answer could not be read"};
+    }
     call->transfer = NULL;
     call->uncertain |= result->repeated || (result->sent && (!reply.status || reply.status >= 500));
     if (reply.status == 401)
         credential_refused(call->kube->credential, call->credential_serial);
     if (!result->status)
-        credential_doubt(call->kube->credential);
+        credential_reread(call->kube->credential);
     try_end(call, reply);
-    json_decref(reply.body);
 }
 
-static struct transfer *call_transfer(struct kube_call *call, const struct secrets *secrets)
+static struct transfer *call_transfer(struct kube_call *call, const struct kube_secrets *secrets)
 {
-    const struct access *access = credential_access(call->kube->credential);
-    struct buffer bearer = {0};
+    const struct kube_access *access = credential_access(call->kube->credential);
+    g_autofree char *bearer = g_strconcat("Authorization: Bearer ", secrets->token, NULL);
     const char *headers[4] = {"Accept: application/json"};
     size_t count = 1;
-    if (secrets->token) {
-        if (!buffer_printf(&bearer, "Authorization: Bearer %s", secrets->token))
-            return NULL;
-        headers[count++] = bearer.data;
-    }
+    if (secrets->token)
+        headers[count++] = bearer;
     headers[count] = call->body ? verbs[call->request.verb].content_type : NULL;
     struct transfer_request request = {
         .method = verbs[call->request.verb].method,
-        .url = call->url.data,
+        .url = call->url,
         .headers = headers,
         .body = call->body,
         .body_size = strlen(text_or_empty(call->body)),
@@ -201,16 +185,14 @@ static struct transfer *call_transfer(struct kube_call *call, const struct secre
         .done = on_result,
         .context = call,
     };
-    struct transfer *transfer = transfer_start(call->kube->transfers, &request);
-    buffer_clear(&bearer);
-    return transfer;
+    return transfer_start(call->kube->transfers, &request);
 }
 
 /* Starts the first call of a queue. False if it must wait for the credential. */
 static bool try_start(struct kube *kube, struct list *queue)
 {
     uint64_t serial;
-    const struct secrets *secrets = credential_get(kube->credential, &serial);
+    const struct kube_secrets *secrets = credential_get(kube->credential, &serial);
     if (!secrets)
         return false;
     struct kube_call *call = container_of(list_shift(queue), struct kube_call, link);
@@ -224,29 +206,23 @@ static bool try_start(struct kube *kube, struct list *queue)
     list_append(call->request.urgent ? &kube->sent_urgent : &kube->sent, &call->link);
     call->credential_serial = serial;
     call->transfer = call_transfer(call, secrets);
-    if (!call->transfer)
-        try_end(call, (struct kube_reply){.message = "out of memory"});
     return true;
 }
 
 struct kube_call *kube_stream(struct kube *kube, const struct kube_request *request,
                               void (*received)(void *context, const char *bytes, size_t size))
 {
-    size_t waiting = kube->urgent.count + kube->ordinary.count + kube->paused.count;
-    struct kube_call *call = waiting < CALLS_MAX ? malloc(sizeof *call) : NULL;
-    if (!call)
+    if (kube->urgent.count + kube->ordinary.count + kube->paused.count >= CALLS_MAX)
         return NULL;
+    struct kube_call *call = g_new(struct kube_call, 1);
     *call = (struct kube_call){.kube = kube, .request = *request, .received = received};
     call->request.path = NULL;
     call->request.body = NULL;
     call->request.tries = request->tries ? request->tries : TRIES;
     call->request.timeout_ms = request->timeout_ms ? request->timeout_ms : kube->request_timeout_ms;
-    const char *server = credential_access(kube->credential)->server;
-    if (!buffer_printf(&call->url, "%s%s", server, request->path) ||
-        (request->body && !(call->body = json_dumps(request->body, JSON_COMPACT)))) {
-        call_destroy(call);
-        return NULL;
-    }
+    call->url = g_strconcat(credential_access(kube->credential)->server, request->path, NULL);
+    call->body = request->body ? json_dumps(request->body, JSON_COMPACT) : NULL;
+    g_assert(call->body || !request->body);
     call_enqueue(call);
     return call;
 }
@@ -267,22 +243,22 @@ static struct list *next_to_send(struct kube *kube)
 {
     if (kube->urgent.first)
         return &kube->urgent;
-    bool allowed = kube->allowance >= 1 && kube->sent.count < kube->parallel;
+    bool allowed = kube->allowance >= 1 && (int64_t)kube->sent.count < kube->parallel;
     return allowed && kube->ordinary.first ? &kube->ordinary : NULL;
 }
 
 static void refill_allowance(struct kube *kube)
 {
-    kube->allowance += (double)(now_ms(kube) - kube->allowance_ms) * kube->rate / 1000;
-    kube->allowance_ms = now_ms(kube);
-    if (kube->allowance > kube->burst)
-        kube->allowance = kube->burst;
+    double earned = (double)(kube_now_ms(kube) - kube->allowance_ms) * kube->rate / 1000;
+    kube->allowance = MIN(kube->allowance + earned, kube->burst);
+    kube->allowance_ms = kube_now_ms(kube);
 }
 
-/* A call that waits for a place or for the credential is woken by those. */
+/* A call that waits for another to end, or for the credential, needs no timer: those wake it. */
 static void set_timer(struct kube *kube)
 {
-    int64_t wait_ms = first_paused(kube) ? first_paused(kube)->due_ms - now_ms(kube) : INT64_MAX;
+    const struct kube_call *paused = first_paused(kube);
+    int64_t wait_ms = paused ? paused->due_ms - kube_now_ms(kube) : INT64_MAX;
     if (kube->ordinary.first && kube->allowance < 1) {
         double refill_ms = (1 - kube->allowance) * 1000 / kube->rate + 1;
         if (refill_ms < (double)wait_ms)
@@ -291,14 +267,14 @@ static void set_timer(struct kube *kube)
     if (wait_ms == INT64_MAX)
         uv_timer_stop(&kube->timer);
     else
-        uv_timer_start(&kube->timer, on_timer, wait_ms > 0 ? (uint64_t)wait_ms : 0, 0);
+        uv_timer_start(&kube->timer, on_timer, (uint64_t)MAX(wait_ms, 0), 0);
 }
 
 static void on_timer(uv_timer_t *timer)
 {
     struct kube *kube = container_of(timer, struct kube, timer);
     struct kube_call *call;
-    while ((call = first_paused(kube)) && call->due_ms <= now_ms(kube))
+    while ((call = first_paused(kube)) && call->due_ms <= kube_now_ms(kube))
         call_enqueue(call);
     refill_allowance(kube);
     for (struct list *queue; (queue = next_to_send(kube));)
@@ -307,9 +283,8 @@ static void on_timer(uv_timer_t *timer)
     set_timer(kube);
 }
 
-void calls_credential_renewed(void *context, const char *failure)
+void calls_credential_renewed(struct kube *kube, const char *failure)
 {
-    struct kube *kube = context;
     struct list failed = {0}; /* apart from those that the callbacks send */
     while (failure && (kube->urgent.first || kube->ordinary.first))
         list_append(&failed, kube->urgent.first ? kube->urgent.first : kube->ordinary.first);

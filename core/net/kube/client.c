@@ -1,8 +1,6 @@
 /* Makes the client from the config's options. */
 #include "net/kube/client.h"
 
-#include <stdlib.h>
-
 #include "base/text.h"
 #include "base/units.h"
 
@@ -29,84 +27,80 @@ static bool read_positive(const json_t *options, const char *key, int64_t otherw
 {
     const json_t *given = json_object_get(options, key);
     *value = given ? json_integer_value(given) : otherwise;
-    return *value > 0 || fail(error, ERROR_INVALID, "%s must be above zero", key);
+    if (*value <= 0)
+        return fail(error, ERROR_INVALID, "%s must be above zero", key);
+    return true;
 }
 
 static bool read_limits(struct kube *kube, const json_t *options, struct error *error)
 {
-    int64_t burst, parallel;
+    int64_t burst, half_minute = 30 * SECOND_MS;
     if (!read_positive(options, "burst", 200, &burst, error) ||
-        !read_positive(options, "parallel_requests", 32, &parallel, error) ||
+        !read_positive(options, "parallel_requests", 32, &kube->parallel, error) ||
         !read_positive(options, "request_timeout", 15 * SECOND_MS, &kube->request_timeout_ms,
                        error) ||
-        !read_positive(options, "watch_timeout", 30 * SECOND_MS, &kube->watch_timeout_ms, error))
+        !read_positive(options, "watch_timeout", half_minute, &kube->watch_timeout_ms, error) ||
+        !read_positive(options, "exec_timeout", half_minute, &kube->exec_timeout_ms, error))
         return false;
     const json_t *rate = json_object_get(options, "requests_per_second");
     kube->rate = rate ? json_number_value(rate) : 100;
     kube->allowance = kube->burst = (double)burst;
-    kube->parallel = (size_t)parallel;
     return true;
 }
 
 static bool check_namespace(const char *name, struct error *error)
 {
-    return text_is_dns_label(name) ||
-           fail(error, ERROR_INVALID,
-                "\"%s\" cannot be a namespace: use lower-case letters, digits and '-'", name);
+    if (!text_is_dns_label(name))
+        return fail(error, ERROR_INVALID,
+                    "\"%s\" cannot be a namespace: use lower-case letters, digits and '-'", name);
+    return true;
 }
 
+/* `own` is the context's or the pod's, or NULL. */
 static bool read_namespaces(struct kube *kube, const json_t *options, const char *own,
                             struct error *error)
 {
-    json_t *names = json_object_get(options, "namespaces"), *item;
+    json_t *item;
     size_t i;
-    json_array_foreach (names, i, item) {
+    json_array_foreach (json_object_get(options, "namespaces"), i, item) {
         const char *name = text_or_empty(json_string_value(item));
         if (!check_namespace(name, error))
             return false;
-        if (!names_contain(&kube->namespaces, name) && !names_add(&kube->namespaces, name))
-            return fail_memory(error);
+        if (!names_contain(&kube->namespaces, name))
+            names_add(&kube->namespaces, name);
     }
     if (kube_text(options, "namespace"))
         own = kube_text(options, "namespace");
-    own = own ? own : "default";
-    return check_namespace(own, error) && (text_set(&kube->namespace, own) || fail_memory(error));
+    kube->namespace = g_strdup(own ? own : "default");
+    return check_namespace(kube->namespace, error);
 }
 
-static bool read_access(struct kube *kube, const json_t *options, struct error *error)
+static bool read_access(struct kube_access *access, const json_t *options, struct error *error)
 {
     const char *path = kube_text(options, "kubeconfig"), *context = kube_text(options, "context");
-    struct access access = {0};
-    struct credential_options renewal = {
-        .loop = kube->timer.loop,
-        .renewed = calls_credential_renewed,
-        .context = kube,
-    };
-    if (context && !path)
+    if (path)
+        return access_from_kubeconfig(access, path, context, error);
+    if (context)
         return fail(error, ERROR_INVALID, "context needs kubeconfig");
-    if (read_positive(options, "exec_timeout", 30 * SECOND_MS, &renewal.plugin_timeout_ms, error) &&
-        (path ? access_from_kubeconfig(&access, path, context, error)
-              : access_from_pod(&access, error)) &&
-        read_namespaces(kube, options, access.namespace, error))
-        kube->credential = credential_create(&access, &renewal, error);
-    access_clear(&access);
-    return kube->credential;
+    return access_from_pod(access, error);
 }
 
 struct kube *kube_create(uv_loop_t *loop, const json_t *options, struct error *error)
 {
-    struct kube *kube = calloc(1, sizeof *kube);
-    if (!kube) {
-        (void)fail_memory(error);
+    struct kube *kube = g_new0(struct kube, 1);
+    struct kube_access access = {0};
+    uv_timer_init(loop, &kube->timer);
+    if (!read_limits(kube, options, error) || !read_access(&access, options, error) ||
+        !read_namespaces(kube, options, access.namespace, error) ||
+        !access_read_files(&access, error)) {
+        error_prefix(error, "kubernetes");
+        access_clear(&access);
+        kube_close(kube);
         return NULL;
     }
-    uv_timer_init(loop, &kube->timer);
-    if (read_limits(kube, options, error) && read_access(kube, options, error) &&
-        ((kube->transfers = transfers_create(loop)) || fail_memory(error)))
-        return kube;
-    error_prefix(error, "kubernetes");
-    kube_close(kube);
-    return NULL;
+    kube->credential = credential_create(kube, &access);
+    kube->transfers = transfers_create(loop);
+    return kube;
 }
 
 static void on_closed(uv_handle_t *timer)

@@ -1,12 +1,10 @@
-#include "net/kube/credential.h"
-
-#include <stdlib.h>
-
-#include "base/list.h"
+/* The secrets to send and the authority to trust, as they are now. The kubeconfig and its files are
+ * read again each minute and after a failure. An exec plugin runs before its credential expires and
+ * after a 401. Both happen on the thread pool, so the loop never waits. */
 #include "base/os/log.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "net/kube/plugin.h"
+#include "net/kube/client.h"
 
 #define REREAD_MS MINUTE_MS
 #define REREAD_LEAST_MS SECOND_MS /* between two readings that failed connections ask for */
@@ -14,39 +12,32 @@
 #define LIFETIME_MIN_MS SECOND_MS /* the plugin's clock may differ, and the API server decides */
 
 /* Times are by the loop's clock. */
-struct credential {
-    struct access access;
-    struct credential_options options;
-    struct secrets secrets; /* the plugin's, if there is one */
+struct kube_credential {
+    struct kube *kube; /* NULL once closed */
+    struct kube_access access;
+    struct kube_secrets secrets; /* the plugin's, if there is one */
     uint64_t serial;
-    bool closed;
 
     int64_t renew_ms;   /* when to run the plugin again */
     int64_t expires_ms; /* 0 after a refusal */
-    struct plugin_run *plugin;
+    struct exec_run *plugin;
 
     bool is_reading;
-    int64_t read_ms;   /* when the files were last read */
-    struct error told; /* the last trouble with them that was logged */
-    struct {           /* the thread's, while it runs; it also reads `access` */
+    int64_t read_ms;     /* when the files were last read */
+    struct error logged; /* the last problem with them */
+    struct {             /* the thread's, while it runs; it also reads `access` */
         uv_work_t work;
-        struct access access;
-        struct error error;
-        bool ok;
+        struct kube_access access;
+        struct error problem;
     } reading;
 };
 
-static int64_t now_ms(const struct credential *credential)
-{
-    return (int64_t)uv_now(credential->options.loop);
-}
-
-static bool has_plugin(const struct credential *credential)
+static bool has_plugin(const struct kube_credential *credential)
 {
     return credential->access.plugin.arguments.count > 0;
 }
 
-static void credential_free(struct credential *credential)
+static void credential_free(struct kube_credential *credential)
 {
     access_clear(&credential->access);
     access_clear(&credential->reading.access);
@@ -54,52 +45,28 @@ static void credential_free(struct credential *credential)
     g_free(credential);
 }
 
-static void renewal_end(struct credential *credential, const char *failure)
+static void on_plugin_done(void *context, struct exec_answer *answer)
 {
-    bool usable = now_ms(credential) < credential->expires_ms;
-    credential->options.renewed(credential->options.context, usable ? NULL : failure);
-}
-
-/* ---- The exec plugin ---- */
-
-static void set_lifetime(struct credential *credential, int64_t lifetime_ms)
-{
-    if (lifetime_ms == INT64_MAX) {
-        credential->expires_ms = credential->renew_ms = INT64_MAX;
+    struct kube_credential *credential = context;
+    int64_t now_ms = kube_now_ms(credential->kube);
+    credential->plugin = NULL;
+    if (*answer->failure) {
+        bool old_one_serves = now_ms < credential->expires_ms;
+        credential->renew_ms = now_ms + RETRY_MS;
+        calls_credential_renewed(credential->kube, old_one_serves ? NULL : answer->failure);
         return;
     }
-    lifetime_ms = lifetime_ms < LIFETIME_MIN_MS ? LIFETIME_MIN_MS : lifetime_ms;
-    credential->expires_ms = now_ms(credential) + lifetime_ms;
+    secrets_clear(&credential->secrets);
+    credential->secrets = answer->secrets;
+    answer->secrets = (struct kube_secrets){0};
+    credential->serial++;
+    int64_t lifetime_ms = CLAMP(answer->lifetime_ms, LIFETIME_MIN_MS, INT64_MAX - now_ms);
+    credential->expires_ms = now_ms + lifetime_ms;
     credential->renew_ms = credential->expires_ms - lifetime_ms / 5;
+    calls_credential_renewed(credential->kube, NULL);
 }
 
-static void on_plugin_done(void *context, struct plugin_answer *answer)
-{
-    struct credential *credential = context;
-    credential->plugin = NULL;
-    if (answer->failure) {
-        secrets_clear(&answer->secrets);
-        credential->renew_ms = now_ms(credential) + RETRY_MS;
-    } else {
-        secrets_clear(&credential->secrets);
-        credential->secrets = answer->secrets;
-        answer->secrets = (struct secrets){0};
-        credential->serial++;
-        set_lifetime(credential, answer->lifetime_ms);
-    }
-    renewal_end(credential, answer->failure);
-}
-
-static void run_plugin(struct credential *credential)
-{
-    const struct credential_options *options = &credential->options;
-    credential->plugin = plugin_start(options->loop, &credential->access.plugin,
-                                      options->plugin_timeout_ms, on_plugin_done, credential);
-    if (!credential->plugin)
-        on_plugin_done(credential, &(struct plugin_answer){.failure = "out of memory"});
-}
-
-static bool same_plugin(const struct plugin_settings *a, const struct plugin_settings *b)
+static bool same_plugin(const struct exec_plugin *a, const struct exec_plugin *b)
 {
     if (a->arguments.count != b->arguments.count)
         return false;
@@ -109,120 +76,105 @@ static bool same_plugin(const struct plugin_settings *a, const struct plugin_set
     return pairs_equal(&a->environment, &b->environment);
 }
 
-/* ---- The files ---- */
-
-/* Takes over an access that was read again. */
-static void take_access(struct credential *credential, struct access *fresh)
+static void read_in_worker(uv_work_t *work)
 {
-    if (!same_plugin(&credential->access.plugin, &fresh->plugin)) {
-        plugin_cancel(credential->plugin);
-        credential->plugin = NULL;
-        credential->expires_ms = 0;
-    }
-    access_clear(&credential->access);
-    credential->access = *fresh;
-    *fresh = (struct access){0};
-}
-
-static void read_files(uv_work_t *work)
-{
-    struct credential *credential = container_of(work, struct credential, reading.work);
-    access_clear(&credential->reading.access);
-    credential->reading.ok = access_read_again(&credential->access, &credential->reading.access,
-                                               &credential->reading.error);
+    struct kube_credential *credential = container_of(work, struct kube_credential, reading.work);
+    access_read_again(&credential->access, &credential->reading.access,
+                      &credential->reading.problem);
 }
 
 static void on_files_read(uv_work_t *work, int status)
 {
-    (void)status;
-    struct credential *credential = container_of(work, struct credential, reading.work);
-    const struct error *trouble = &credential->reading.error;
-    if (credential->closed) {
+    (void)status; /* it is never cancelled */
+    struct kube_credential *credential = container_of(work, struct kube_credential, reading.work);
+    const struct error *problem = &credential->reading.problem;
+    struct kube_access *fresh = &credential->reading.access;
+    if (!credential->kube) {
         credential_free(credential);
         return;
     }
     credential->is_reading = false;
-    credential->read_ms = now_ms(credential);
-    if (trouble->kind && !text_equal(trouble->message, credential->told.message))
-        log_warn("kubernetes: %s; what was read before stays", trouble->message);
-    credential->told = *trouble;
-    if (credential->reading.ok)
-        take_access(credential, &credential->reading.access);
+    credential->read_ms = kube_now_ms(credential->kube);
+    if (problem->kind && !text_equal(problem->message, credential->logged.message))
+        log_warn("kubernetes: %s; what was read before stays", problem->message);
+    credential->logged = *problem;
+
+    if (!same_plugin(&credential->access.plugin, &fresh->plugin)) {
+        g_clear_pointer(&credential->plugin, exec_plugin_cancel);
+        credential->expires_ms = 0;
+    }
+    access_clear(&credential->access);
+    credential->access = *fresh;
+    *fresh = (struct kube_access){0};
     if (!has_plugin(credential)) {
         credential->serial++;
         credential->expires_ms = INT64_MAX; /* if nothing changed, the old ones get another try */
     }
-    renewal_end(credential, NULL);
+    calls_credential_renewed(credential->kube, NULL);
 }
 
-static void start_reading(struct credential *credential)
+static void start_reading(struct kube_credential *credential)
 {
     if (credential->is_reading)
         return;
     credential->is_reading = true;
-    uv_queue_work(credential->options.loop, &credential->reading.work, read_files, on_files_read);
+    uv_queue_work(credential->kube->timer.loop, &credential->reading.work, read_in_worker,
+                  on_files_read);
 }
 
 /* ---- What the client calls ---- */
 
-struct credential *credential_create(struct access *access,
-                                     const struct credential_options *options, struct error *error)
+struct kube_credential *credential_create(struct kube *kube, struct kube_access *access)
 {
-    struct credential *credential = calloc(1, sizeof *credential);
-    if (!credential) {
-        (void)fail_memory(error);
-        return NULL;
-    }
+    struct kube_credential *credential = g_new0(struct kube_credential, 1);
+    credential->kube = kube;
     credential->access = *access;
-    credential->options = *options;
-    *access = (struct access){0};
-    if (!access_read_files(&credential->access, error)) {
-        credential_free(credential);
-        return NULL;
-    }
-    credential->read_ms = now_ms(credential);
+    *access = (struct kube_access){0};
+    credential->read_ms = kube_now_ms(kube);
     credential->expires_ms = has_plugin(credential) ? 0 : INT64_MAX;
     return credential;
 }
 
-void credential_close(struct credential *credential)
+void credential_close(struct kube_credential *credential)
 {
     if (!credential)
         return;
-    credential->closed = true;
-    plugin_cancel(credential->plugin);
+    credential->kube = NULL;
+    exec_plugin_cancel(credential->plugin);
     if (!credential->is_reading)
         credential_free(credential);
 }
 
-const struct access *credential_access(const struct credential *credential)
+const struct kube_access *credential_access(const struct kube_credential *credential)
 {
     return &credential->access;
 }
 
-const struct secrets *credential_get(struct credential *credential, uint64_t *serial)
+const struct kube_secrets *credential_get(struct kube_credential *credential, uint64_t *serial)
 {
-    int64_t now = now_ms(credential);
+    const struct kube *kube = credential->kube;
+    int64_t now = kube_now_ms(kube);
     bool expired = now >= credential->expires_ms;
     if (now >= credential->read_ms + REREAD_MS || (expired && !has_plugin(credential)))
         start_reading(credential);
     if (has_plugin(credential) && !credential->plugin && (expired || now >= credential->renew_ms))
-        run_plugin(credential);
+        credential->plugin = exec_plugin_start(kube->timer.loop, &credential->access.plugin,
+                                               kube->exec_timeout_ms, on_plugin_done, credential);
     *serial = credential->serial;
     if (expired)
         return NULL;
     return has_plugin(credential) ? &credential->secrets : &credential->access.secrets;
 }
 
-void credential_doubt(struct credential *credential)
+void credential_reread(struct kube_credential *credential)
 {
-    if (now_ms(credential) >= credential->read_ms + REREAD_LEAST_MS)
+    if (kube_now_ms(credential->kube) >= credential->read_ms + REREAD_LEAST_MS)
         start_reading(credential);
 }
 
-void credential_refused(struct credential *credential, uint64_t serial)
+void credential_refused(struct kube_credential *credential, uint64_t serial)
 {
-    credential_doubt(credential);
+    credential_reread(credential);
     if (serial == credential->serial)
         credential->expires_ms = 0;
 }

@@ -10,6 +10,8 @@
 #include "base/names.h"
 #include "base/option.h"
 
+#define CORE_API "/api/v1"
+
 enum { KUBE_PATH_MAX = 2048 };
 
 /* The keys of the config's `kubernetes` table. */
@@ -47,8 +49,15 @@ bool kube_name_is_valid(const char *name);
 /* The string at a path of keys such as "metadata.uid", or NULL. Takes a NULL object. */
 const char *kube_text(const json_t *object, const char *path);
 
-/* The same for any value, which is borrowed. */
+/* The same for any value, which is borrowed, and for an integer, which is 0 if there is none. */
 json_t *kube_field(const json_t *object, const char *path);
+int64_t kube_integer(const json_t *object, const char *path);
+
+/* Whether it has a deletionTimestamp. */
+bool kube_is_terminating(const json_t *object);
+
+/* The DeleteOptions for the object with this UID, and no later one of its name. */
+json_t *kube_delete_options(const char *uid);
 
 /* A time as the API writes it, to the second. */
 struct kube_time {
@@ -67,14 +76,20 @@ json_t *kube_condition(const json_t *object, const char *type);
 /* Whether it has that entry, with the status "True". */
 bool kube_condition_holds(const json_t *object, const char *type);
 
-/* Writes the path of a collection, or with a name of an object, and returns `out`. `api` is
- * "/api/v1" or "/apis/GROUP/VERSION". A NULL namespace stands for all. */
-char *kube_path(char out[KUBE_PATH_MAX], const char *api, const char *namespace, const char *plural,
-                const char *name);
+struct kube_path {
+    char text[KUBE_PATH_MAX];
+};
 
-/* Adds KEY=VALUE to the path's query, escaped. A NULL value adds nothing. False if it is too long.
- */
-bool kube_path_query(char path[KUBE_PATH_MAX], const char *key, const char *value);
+/* The path of a collection, or with a name of an object. `api` is CORE_API or
+ * "/apis/GROUP/VERSION". A NULL namespace stands for all. */
+struct kube_path kube_path(const char *api, const char *namespace, const char *plural,
+                           const char *name);
+
+/* The path of an object's subresource, such as "status". */
+struct kube_path kube_subresource(struct kube_path object, const char *name);
+
+/* Adds KEY=VALUE to the query, escaped. A NULL value adds nothing. False if it is too long. */
+bool kube_path_query(struct kube_path *path, const char *key, const char *value);
 
 /* ---- Requests ---- */
 
@@ -95,17 +110,25 @@ struct kube_reply {
     bool withdrawn;         /* wanted() said no */
     json_t *body;           /* or NULL */
     const char *message;    /* why it failed, for a person; else "". It quotes no refused value. */
+    const char *log;        /* see kube_admission_detail(); or NULL */
     int64_t retry_after_ms; /* or 0 */
 };
 
 /* Whether the API server itself says that the object is not there. A proxy's 404 does not. */
 bool reply_says_missing(const struct kube_reply *reply);
 
-/* Whether a failure may pass by itself: no answer, 401, 429 or 5xx. */
-bool kube_may_pass(int status);
+/* Whether a failure is worth another try: no answer, 401, 429 or 5xx. */
+bool kube_is_retryable(int status);
 
-/* A try whose failure may pass is repeated after Retry-After or a growing pause. So a create that
- * is `uncertain` and answers 409 has probably met itself. */
+/* The words of the admission webhook or policy whose refusal is in the message, or NULL. They may
+ * quote the refused object, so they must reach no log and only the object's owner. */
+const char *kube_admission_detail(const char *message);
+
+/* Copies the message without those words, and returns `out`. It still names who refused. */
+char *kube_redact_admission(char *out, size_t size, const char *message);
+
+/* A retryable failure is tried again after Retry-After or a growing pause. So a create that is
+ * `uncertain` and gets 409 has probably collided with its own earlier try. */
 struct kube_request {
     enum kube_verb verb;
     const char *path;   /* "/api/v1/namespaces/a/pods", with any query, already escaped */
@@ -114,8 +137,7 @@ struct kube_request {
     int64_t timeout_ms; /* of each try; 0 for the option request_timeout */
     bool urgent;        /* goes ahead of the others, outside the rate limit */
 
-    /* May be NULL. Asked just before each try; false ends the call as `withdrawn`. It only reads.
-     */
+    /* May be NULL. Asked just before each try; false ends the call as `withdrawn`. Read-only. */
     bool (*wanted)(void *context);
 
     /* May be NULL. Called once, unless the call is cancelled. */
@@ -123,7 +145,7 @@ struct kube_request {
     void *context;
 };
 
-/* Copies the request. NULL for want of memory or when too many wait; then done() is not called. */
+/* Copies the request. NULL when too many wait; then done() is not called. */
 struct kube_call *kube_send(struct kube *kube, const struct kube_request *request);
 
 /* For a call whose done() has not begun. A write may still take effect. Takes NULL. */
@@ -135,15 +157,14 @@ struct kube_watcher {
     const char *path;   /* of a collection: "/api/v1/pods" */
     const char *labels; /* a selector, not escaped, or NULL */
 
-    /* An object exists in this state. It may be told again unchanged. */
+    /* An object exists in this state. It may be reported again unchanged. */
     void (*changed)(void *context, json_t *object);
 
     /* May be NULL. If it went while the watch was broken, the object has only metadata.name,
-     * .namespace and .uid. One that was replaced is told as deleted before its successor is told.
-     */
+     * .namespace and .uid. One that was replaced is reported as deleted before its successor. */
     void (*deleted)(void *context, json_t *object);
 
-    /* May be NULL. All that exists has been told: at the start, and after each new listing. */
+    /* May be NULL. All that exists has been reported: at the start, and after each new listing. */
     void (*listed)(void *context);
 
     /* May be NULL. A try failed, and the watch goes on trying. It logs the cause itself. */
@@ -152,7 +173,7 @@ struct kube_watcher {
 };
 
 /* Lists in pages, then follows changes until it is stopped, through cuts, silence and 410. Copies
- * the watcher. NULL for want of memory. */
+ * the watcher. */
 struct kube_watch *kube_watch_start(struct kube *kube, const struct kube_watcher *watcher);
 
 /* No callback follows. Takes NULL. */

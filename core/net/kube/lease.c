@@ -1,6 +1,7 @@
+/* A timer ticks many times in each Lease duration. On a tick a standby reads the Lease, and the
+ * holder renews it if that is due. Each write is conditional on the version last seen. */
 #include "net/kube/lease.h"
 
-#include <stdlib.h>
 #include <time.h>
 
 #include "base/text.h"
@@ -14,8 +15,8 @@ struct lease {
     char name[64], identity[384];
     uv_timer_t timer;
     struct kube_call *call;
-    json_t *notes;
-    bool notes_changed; /* since the last write was sent */
+    json_t *annotations;
+    bool annotations_changed; /* since the last write was sent */
 
     json_t *seen;          /* the Lease as last read or written; NULL before that */
     bool missing;          /* it was not there at the last look */
@@ -37,12 +38,9 @@ static int64_t clock_ms(void)
 /* The API server insists on six fractional digits. */
 static json_t *micro_time_now(void)
 {
-    struct timespec now;
-    struct tm parts;
-    char seconds[32];
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(seconds, sizeof seconds, "%FT%T", gmtime_r(&now.tv_sec, &parts));
-    return json_sprintf("%s.%06ldZ", seconds, now.tv_nsec / 1000);
+    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+    g_autofree char *text = g_date_time_format(now, "%FT%T.%fZ");
+    return json_string(text);
 }
 
 static const char *holder(const json_t *object)
@@ -65,14 +63,14 @@ bool lease_is_held(struct lease *lease)
     return lease->held_until_ms != 0;
 }
 
-bool lease_set_note(struct lease *lease, const char *key, const char *value)
+void lease_set_annotation(struct lease *lease, const char *key, const char *value)
 {
-    lease->notes_changed |=
-        !text_equal(json_string_value(json_object_get(lease->notes, key)), value);
-    return json_object_set_new(lease->notes, key, json_string(value)) == 0;
+    lease->annotations_changed |=
+        !text_equal(json_string_value(json_object_get(lease->annotations, key)), value);
+    json_object_set_new(lease->annotations, key, json_string(value));
 }
 
-const char *lease_holder_note(const struct lease *lease, const char *key)
+const char *lease_holder_annotation(const struct lease *lease, const char *key)
 {
     if (!*holder(lease->seen) || is_ours(lease))
         return NULL;
@@ -82,19 +80,19 @@ const char *lease_holder_note(const struct lease *lease, const char *key)
 static bool send_request(struct lease *lease, enum kube_verb verb, const json_t *body,
                          void (*done)(void *context, const struct kube_reply *reply))
 {
-    char path[KUBE_PATH_MAX];
-    kube_path(path, "/apis/coordination.k8s.io/v1", kube_namespace(lease->kube), "leases",
-              verb == KUBE_CREATE ? NULL : lease->name);
-    lease->call = kube_send(lease->kube, &(struct kube_request){
-                                             .verb = verb,
-                                             .path = path,
-                                             .body = body,
-                                             .tries = 1,
-                                             .timeout_ms = lease->options.duration_ms / 3,
-                                             .urgent = true,
-                                             .done = done,
-                                             .context = lease,
-                                         });
+    struct kube_path path = kube_path("/apis/coordination.k8s.io/v1", kube_namespace(lease->kube),
+                                      "leases", verb == KUBE_CREATE ? NULL : lease->name);
+    struct kube_request request = {
+        .verb = verb,
+        .path = path.text,
+        .body = body,
+        .tries = 1,
+        .timeout_ms = lease->options.duration_ms / 3,
+        .urgent = true,
+        .done = done,
+        .context = lease,
+    };
+    lease->call = kube_send(lease->kube, &request);
     return lease->call != NULL;
 }
 
@@ -104,28 +102,27 @@ static bool send_holder(struct lease *lease, const char *identity,
 {
     bool renews = is_ours(lease);
     json_t *acquired = renews ? kube_field(lease->seen, "spec.acquireTime") : NULL;
-    json_int_t transitions = json_integer_value(kube_field(lease->seen, "spec.leaseTransitions"));
+    json_int_t transitions = kube_integer(lease->seen, "spec.leaseTransitions");
     json_int_t seconds = (lease->options.duration_ms + SECOND_MS - 1) / SECOND_MS;
     const char *version =
         lease->missing ? NULL : kube_text(lease->seen, "metadata.resourceVersion");
-    json_t *body =
+    json_auto_t *body =
         json_pack("{s:{s:s, s:s*, s:O}, s:{s:s, s:I, s:o, s:o, s:I}}", "metadata", "name",
-                  lease->name, "resourceVersion", version, "annotations", lease->notes, "spec",
-                  "holderIdentity", identity, "leaseDurationSeconds", seconds, "acquireTime",
-                  acquired ? json_incref(acquired) : micro_time_now(), "renewTime",
+                  lease->name, "resourceVersion", version, "annotations", lease->annotations,
+                  "spec", "holderIdentity", identity, "leaseDurationSeconds", seconds,
+                  "acquireTime", acquired ? json_incref(acquired) : micro_time_now(), "renewTime",
                   micro_time_now(), "leaseTransitions", transitions + (lease->seen && !renews));
     lease->sent_ms = clock_ms();
-    lease->notes_changed = false;
-    bool sent = body && send_request(lease, version ? KUBE_REPLACE : KUBE_CREATE, body, done);
-    json_decref(body);
-    return sent;
+    lease->annotations_changed = false;
+    return body && send_request(lease, version ? KUBE_REPLACE : KUBE_CREATE, body, done);
 }
 
-static void see(struct lease *lease, json_t *object)
+static void record_lease(struct lease *lease, json_t *object)
 {
-    const char *version = "metadata.resourceVersion", *notes = "metadata.annotations";
-    bool differs = !text_equal(holder(object), holder(lease->seen)) ||
-                   !json_equal(kube_field(object, notes), kube_field(lease->seen, notes));
+    const char *version = "metadata.resourceVersion", *annotations = "metadata.annotations";
+    bool differs =
+        !text_equal(holder(object), holder(lease->seen)) ||
+        !json_equal(kube_field(object, annotations), kube_field(lease->seen, annotations));
     if (!text_equal(kube_text(object, version), kube_text(lease->seen, version)))
         lease->seen_ms = clock_ms();
     json_decref(lease->seen);
@@ -135,7 +132,7 @@ static void see(struct lease *lease, json_t *object)
         lease->options.changed(lease->options.context);
 }
 
-static void note_failure(struct lease *lease, const struct kube_reply *reply)
+static void record_failure(struct lease *lease, const struct kube_reply *reply)
 {
     text_format(lease->failure, sizeof lease->failure, "%s", reply->message);
     if (reply->status != 409)
@@ -148,11 +145,11 @@ static void on_written(void *context, const struct kube_reply *reply)
     lease->call = NULL;
     bool was_held = lease_is_held(lease);
     if (!reply->ok) {
-        note_failure(lease, reply);
+        record_failure(lease, reply);
         return;
     }
     *lease->failure = '\0';
-    see(lease, reply->body);
+    record_lease(lease, reply->body);
     lease->held_until_ms = lease->sent_ms + lease->options.duration_ms * 2 / 3;
     if (!was_held && lease_is_held(lease))
         lease->options.changed(lease->options.context);
@@ -161,7 +158,7 @@ static void on_written(void *context, const struct kube_reply *reply)
 /* A Lease that was deleted is waited out too: its holder may not know yet. */
 static bool is_free(const struct lease *lease)
 {
-    json_int_t seconds = json_integer_value(kube_field(lease->seen, "spec.leaseDurationSeconds"));
+    json_int_t seconds = kube_integer(lease->seen, "spec.leaseDurationSeconds");
     return !*holder(lease->seen) || clock_ms() - lease->seen_ms >= seconds * SECOND_MS;
 }
 
@@ -170,11 +167,11 @@ static void on_read(void *context, const struct kube_reply *reply)
     struct lease *lease = context;
     lease->call = NULL;
     if (reply->ok) {
-        see(lease, reply->body);
+        record_lease(lease, reply->body);
     } else if (reply->status == 404) {
         lease->missing = true;
     } else {
-        note_failure(lease, reply);
+        record_failure(lease, reply);
         return;
     }
     if (lease_is_held(lease) && !is_ours(lease))
@@ -191,26 +188,23 @@ static void on_tick(uv_timer_t *timer)
         return;
     if (!held || *lease->failure)
         send_request(lease, KUBE_GET, NULL, on_read);
-    else if (lease->notes_changed || clock_ms() - lease->sent_ms >= lease->options.duration_ms / 8)
+    else if (lease->annotations_changed ||
+             clock_ms() - lease->sent_ms >= lease->options.duration_ms / 8)
         send_holder(lease, lease->identity, on_written);
 }
 
 struct lease *lease_start(uv_loop_t *loop, struct kube *kube, const struct lease_options *options)
 {
-    struct lease *lease = calloc(1, sizeof *lease);
-    if (!lease || !(lease->notes = json_object())) {
-        g_free(lease);
-        return NULL;
-    }
+    struct lease *lease = g_new0(struct lease, 1);
+    lease->annotations = json_object();
     lease->kube = kube;
     lease->options = *options;
     text_format(lease->name, sizeof lease->name, "%s", options->name);
     text_format(lease->identity, sizeof lease->identity, "%s", options->identity);
     uv_timer_init(loop, &lease->timer);
     lease->timer.data = lease;
-    int64_t tick_ms = options->duration_ms / 30;
     uv_timer_start(&lease->timer, on_tick, 0,
-                   tick_ms < TICK_MAX_MS ? (uint64_t)tick_ms : TICK_MAX_MS);
+                   (uint64_t)MIN(options->duration_ms / 30, TICK_MAX_MS));
     return lease;
 }
 
@@ -219,7 +213,7 @@ static void on_timer_closed(uv_handle_t *timer)
     struct lease *lease = timer->data;
     lease->closed(lease->options.context);
     json_decref(lease->seen);
-    json_decref(lease->notes);
+    json_decref(lease->annotations);
     g_free(lease);
 }
 
@@ -235,7 +229,7 @@ static void on_read_to_release(void *context, const struct kube_reply *reply)
     struct lease *lease = context;
     bool ours = reply->ok && text_equal(holder(reply->body), lease->identity);
     if (ours)
-        see(lease, reply->body);
+        record_lease(lease, reply->body);
     if (!ours || !send_holder(lease, "", on_released))
         on_released(lease, reply);
 }

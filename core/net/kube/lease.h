@@ -11,7 +11,7 @@ struct lease_options {
     const char *identity; /* no two living processes may share one */
     int64_t duration_ms;
 
-    /* It was won, or another holder or note was seen. */
+    /* It was won, or another holder or annotation was seen. */
     void (*changed)(void *context);
 
     /* It was held and can be counted on no longer. This must not return. */
@@ -22,7 +22,7 @@ struct lease_options {
     void *context;
 };
 
-/* Copies the options and starts to compete. NULL for want of memory. */
+/* Copies the options and starts to compete. */
 struct lease *lease_start(uv_loop_t *loop, struct kube *kube, const struct lease_options *options);
 
 /* Hands the Lease back if it is held, calls `closed`, and frees itself. */
@@ -34,7 +34,7 @@ bool lease_is_held(struct lease *lease);
 
 /* Sets an annotation that this process publishes while it holds the Lease. A change goes out within
  * half a second, and does not wait for the next renewal. */
-bool lease_set_note(struct lease *lease, const char *key, const char *value);
+void lease_set_annotation(struct lease *lease, const char *key, const char *value);
 
 /* An annotation of another process that holds the Lease, or NULL. */
-const char *lease_holder_note(const struct lease *lease, const char *key);
+const char *lease_holder_annotation(const struct lease *lease, const char *key);

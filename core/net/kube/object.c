@@ -1,20 +1,12 @@
 /* Reading Kubernetes objects, and naming them in paths. */
-#include <ctype.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
-
 #include "base/text.h"
 #include "net/kube/kube.h"
 
 enum { NAME_MAX_SIZE = 253 };
 
-static bool is_lower_or_digit(char c)
-{
-    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9');
-}
+#define LAST_SECOND INT64_C(253402300799) /* of the year 9999, where RFC 3339 ends */
 
+/* A DNS subdomain, by RFC 1123. */
 bool kube_name_is_valid(const char *name)
 {
     size_t size = strlen(text_or_empty(name));
@@ -22,7 +14,8 @@ bool kube_name_is_valid(const char *name)
         return false;
     for (size_t i = 0; i < size; i++) {
         bool at_edge = i == 0 || i == size - 1 || name[i - 1] == '.' || name[i + 1] == '.';
-        if (!is_lower_or_digit(name[i]) && (at_edge || !strchr("-.", name[i])))
+        bool is_plain = g_ascii_islower(name[i]) || g_ascii_isdigit(name[i]);
+        if (!is_plain && (at_edge || !strchr("-.", name[i])))
             return false;
     }
     return true;
@@ -38,6 +31,21 @@ json_t *kube_field(const json_t *object, const char *path)
 const char *kube_text(const json_t *object, const char *path)
 {
     return json_string_value(kube_field(object, path));
+}
+
+int64_t kube_integer(const json_t *object, const char *path)
+{
+    return json_integer_value(kube_field(object, path));
+}
+
+bool kube_is_terminating(const json_t *object)
+{
+    return kube_text(object, "metadata.deletionTimestamp") != NULL;
+}
+
+json_t *kube_delete_options(const char *uid)
+{
+    return json_pack("{s{ss}}", "preconditions", "uid", uid);
 }
 
 json_t *kube_condition_among(const json_t *conditions, const char *type)
@@ -60,40 +68,41 @@ bool kube_condition_holds(const json_t *object, const char *type)
     return text_equal(kube_text(kube_condition(object, type), "status"), "True");
 }
 
-char *kube_path(char out[KUBE_PATH_MAX], const char *api, const char *namespace, const char *plural,
-                const char *name)
+struct kube_path kube_path(const char *api, const char *namespace, const char *plural,
+                           const char *name)
 {
-    return text_format(out, KUBE_PATH_MAX, "%s%s%s/%s%s%s", api, namespace ? "/namespaces/" : "",
-                       text_or_empty(namespace), plural, name ? "/" : "", text_or_empty(name));
+    struct kube_path path;
+    text_format(path.text, sizeof path.text, "%s%s%s/%s%s%s", api, namespace ? "/namespaces/" : "",
+                text_or_empty(namespace), plural, name ? "/" : "", text_or_empty(name));
+    return path;
 }
 
-bool kube_path_query(char path[KUBE_PATH_MAX], const char *key, const char *value)
+struct kube_path kube_subresource(struct kube_path object, const char *name)
+{
+    return kube_path(object.text, NULL, name, NULL);
+}
+
+bool kube_path_query(struct kube_path *path, const char *key, const char *value)
 {
     if (!value)
         return true;
-    size_t size = strlen(path);
-    if (size + strlen("?=") + strlen(key) >= KUBE_PATH_MAX)
-        return false;
-    size += (size_t)sprintf(path + size, "%c%s=", strchr(path, '?') ? '&' : '?', key);
-    for (; *value; value++) {
-        unsigned char c = (unsigned char)*value;
-        if (size + strlen("%00") >= KUBE_PATH_MAX)
-            return false;
-        size += (size_t)sprintf(path + size, isalnum(c) || strchr("-._", c) ? "%c" : "%%%02X", c);
-    }
-    return true;
+    g_autofree char *escaped = g_uri_escape_string(value, NULL, false);
+    g_autofree char *pair =
+        g_strconcat(strchr(path->text, '?') ? "&" : "?", key, "=", escaped, NULL);
+    return g_strlcat(path->text, pair, sizeof path->text) < sizeof path->text;
 }
 
 int64_t kube_version(const json_t *object)
 {
-    return strtoll(text_or_empty(kube_text(object, "metadata.resourceVersion")), NULL, 10);
+    return g_ascii_strtoll(text_or_empty(kube_text(object, "metadata.resourceVersion")), NULL, 10);
 }
 
 struct kube_time kube_time(int64_t ms)
 {
     struct kube_time time;
-    struct tm parts;
-    strftime(time.text, sizeof time.text, "%FT%TZ", gmtime_r(&(time_t){ms / 1000}, &parts));
+    g_autoptr(GDateTime) utc = g_date_time_new_from_unix_utc(CLAMP(ms / 1000, 0, LAST_SECOND));
+    g_autofree char *text = g_date_time_format_iso8601(utc);
+    g_strlcpy(time.text, text, sizeof time.text);
     return time;
 }
 

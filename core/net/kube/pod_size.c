@@ -1,3 +1,4 @@
+/* It follows PodRequests() in Kubernetes' component-helpers, which ResourceQuota uses too. */
 #include "net/kube/pod_size.h"
 
 #include "base/text.h"
@@ -8,28 +9,26 @@ enum { CONTAINERS_MAX = 64, KINDS_MAX = 32 };
 
 enum combination { SUM, GREATER, REPLACE };
 
-static bool combine(struct amounts *total, const struct amounts *part, enum combination how,
-                    struct error *error)
+static void combine(struct amounts *total, const struct amounts *part, enum combination how)
 {
     for (size_t i = 0; i < part->count; i++) {
         const struct amount *amount = &part->items[i];
-        int64_t before = amounts_get(total, amount->name, 0);
-        int64_t after = amount->value + (how == SUM ? before : 0);
-        if (how == GREATER && before > after)
-            after = before;
+        int64_t before = amounts_get(total, amount->name, 0), after = amount->value;
+        if (how == SUM)
+            after += before;
+        else if (how == GREATER)
+            after = MAX(before, after);
         /* Kept from overflowing; the engine refuses such a size. */
-        if (!amounts_set(total, amount->name, after < QUANTITY_MAX ? after : QUANTITY_MAX))
-            return fail_memory(error);
+        amounts_set(total, amount->name, MIN(after, QUANTITY_MAX));
     }
-    return true;
 }
 
 static bool add_amounts(const struct fields *fields, const char *key, struct amounts *total,
                         enum combination how)
 {
     struct amounts part = {0};
-    bool ok =
-        field_amounts(fields, key, KINDS_MAX, &part) && combine(total, &part, how, fields->error);
+    bool ok = field_amounts(fields, key, KINDS_MAX, &part);
+    combine(total, &part, how);
     amounts_clear(&part);
     return ok;
 }
@@ -38,15 +37,16 @@ static bool add_container(const struct fields *spec, const char *key, size_t ind
                           struct amounts *total)
 {
     struct fields container, resources;
+    if (!fields_enter_item(spec, key, index, NULL, &container))
+        return false;
+    if (!text_is_dns_label(kube_text(container.object, "name")))
+        return field_fail(&container, "name", ERROR_INVALID, "expected a DNS label");
     struct amounts requests = {0};
     bool ok =
-        fields_enter_item(spec, key, index, NULL, &container) &&
-        (text_is_dns_label(kube_text(container.object, "name")) ||
-         field_fail(&container, "name", ERROR_INVALID, "expected a DNS label")) &&
         fields_enter(&container, "resources", KEYS("limits", "requests", "claims"), &resources) &&
         add_amounts(&resources, "limits", &requests, REPLACE) &&
-        add_amounts(&resources, "requests", &requests, REPLACE) &&
-        combine(total, &requests, SUM, spec->error);
+        add_amounts(&resources, "requests", &requests, REPLACE);
+    combine(total, &requests, SUM);
     amounts_clear(&requests);
     return ok;
 }
@@ -56,37 +56,28 @@ static bool is_sidecar(const json_t *init_container)
     return text_equal(kube_text(init_container, "restartPolicy"), "Always");
 }
 
-/* An init step runs beside the sidecars that come before it. */
-static bool add_init_containers(const struct fields *spec, struct amounts *sidecars,
-                                struct amounts *peak)
-{
-    json_t *containers = NULL;
-    bool ok = field_array(spec, "initContainers", CONTAINERS_MAX, &containers);
-    for (size_t i = 0; ok && i < json_array_size(containers); i++) {
-        struct amounts step = {0};
-        if (is_sidecar(json_array_get(containers, i)))
-            ok = add_container(spec, "initContainers", i, sidecars);
-        else
-            ok = add_container(spec, "initContainers", i, &step) &&
-                 combine(&step, sidecars, SUM, spec->error) &&
-                 combine(peak, &step, GREATER, spec->error);
-        amounts_clear(&step);
-    }
-    return ok;
-}
-
 static bool add_containers(const struct fields *spec, struct amounts *size)
 {
-    json_t *containers = NULL;
+    json_t *containers = NULL, *init_containers = NULL;
+    if (!field_array(spec, "containers", CONTAINERS_MAX, &containers))
+        return false;
+    if (json_array_size(containers) == 0)
+        return field_fail(spec, "containers", ERROR_INVALID, "expected the executor's container");
+    bool ok = field_array(spec, "initContainers", CONTAINERS_MAX, &init_containers);
+
+    /* An init container runs beside the sidecars that come before it, which are in `size`. */
     struct amounts peak = {0};
-    bool ok =
-        field_array(spec, "containers", CONTAINERS_MAX, &containers) &&
-        (json_array_size(containers) > 0 ||
-         field_fail(spec, "containers", ERROR_INVALID, "expected the executor's container")) &&
-        add_init_containers(spec, size, &peak);
+    for (size_t i = 0; ok && i < json_array_size(init_containers); i++) {
+        struct amounts step = {0};
+        bool stays = is_sidecar(json_array_get(init_containers, i));
+        ok = add_container(spec, "initContainers", i, stays ? size : &step);
+        combine(&step, size, SUM);
+        combine(&peak, &step, GREATER);
+        amounts_clear(&step);
+    }
     for (size_t i = 0; ok && i < json_array_size(containers); i++)
         ok = add_container(spec, "containers", i, size);
-    ok = ok && combine(size, &peak, GREATER, spec->error);
+    combine(size, &peak, GREATER);
     amounts_clear(&peak);
     return ok;
 }
@@ -97,12 +88,11 @@ static bool apply_pod_resources(const struct fields *spec, struct amounts *size)
     struct fields resources;
     struct amounts limits = {0};
     bool ok = fields_enter(spec, "resources", NULL, &resources) &&
-              add_amounts(&resources, "limits", &limits, REPLACE) &&
-              combine(&limits, size, REPLACE, spec->error) &&
-              combine(size, &limits, REPLACE, spec->error) &&
-              add_amounts(&resources, "requests", size, GREATER);
+              add_amounts(&resources, "limits", &limits, REPLACE);
+    combine(&limits, size, REPLACE);
+    combine(size, &limits, REPLACE);
     amounts_clear(&limits);
-    return ok;
+    return ok && add_amounts(&resources, "requests", size, GREATER);
 }
 
 bool size_read(const struct fields *spec, struct amounts *size)
@@ -132,9 +122,9 @@ int64_t size_bytes(const json_t *object, const char *path)
     return ok ? bytes : 0;
 }
 
-struct memory size_container_memory(const json_t *container)
+struct pod_memory size_container_memory(const json_t *container)
 {
-    struct memory memory = {.limit = size_bytes(container, "resources.limits.memory")};
+    struct pod_memory memory = {.limit = size_bytes(container, "resources.limits.memory")};
     memory.request = kube_field(container, "resources.requests.memory")
                          ? size_bytes(container, "resources.requests.memory")
                          : memory.limit;
@@ -165,10 +155,10 @@ json_t *size_executor_container(const json_t *spec)
     return largest;
 }
 
-struct memory size_grow_container(const json_t *spec, int64_t total)
+struct pod_memory size_grow_container(const json_t *spec, int64_t total)
 {
     const json_t *executor = size_executor_container(spec);
-    struct memory own = size_container_memory(executor);
+    struct pod_memory own = size_container_memory(executor);
     if (!total)
         return own;
     int64_t request = total - size_bytes(spec, "overhead.memory");
@@ -179,5 +169,5 @@ struct memory size_grow_container(const json_t *spec, int64_t total)
         request -= container == executor ? 0 : size_container_memory(container).request;
     json_array_foreach (init_containers, i, container)
         request -= is_sidecar(container) ? size_container_memory(container).request : 0;
-    return (struct memory){request, own.limit ? own.limit + request - own.request : 0};
+    return (struct pod_memory){request, own.limit ? own.limit + request - own.request : 0};
 }

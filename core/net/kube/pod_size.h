@@ -14,13 +14,13 @@ json_t *size_executor_container(const json_t *spec);
 int64_t size_bytes(const json_t *object, const char *path);
 
 /* In bytes; 0 where there is none. */
-struct memory {
+struct pod_memory {
     int64_t request, limit;
 };
 
 /* Reads a container's `resources`, in a spec or a status. */
-struct memory size_container_memory(const json_t *container);
+struct pod_memory size_container_memory(const json_t *container);
 
 /* What the executor's container needs for the whole pod to take `total`. Its limit grows by as much
  * as its request. A total of 0 gives the spec's own. */
-struct memory size_grow_container(const json_t *spec, int64_t total);
+struct pod_memory size_grow_container(const json_t *spec, int64_t total);

@@ -1,11 +1,7 @@
+/* A review is asked for, and then kept as good or as bad until it expires or is pushed out. */
 #include "net/kube/review.h"
 
-#include <openssl/sha.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/text.h"
-#include "base/tree.h"
 #include "base/units.h"
 
 enum { ASKED_MAX = 64, GOOD_MAX = 16384, BAD_MAX = 1024, TOKEN_MAX = 8192 };
@@ -15,9 +11,8 @@ enum { ASKED_MAX = 64, GOOD_MAX = 16384, BAD_MAX = 1024, TOKEN_MAX = 8192 };
 
 struct review {
     struct reviews *reviews;
-    struct node by_hash;
     struct link link;
-    unsigned char hash[SHA256_DIGEST_LENGTH];
+    char *hash;
     struct kube_call *call;
     struct list waiters;
     int64_t expires_ms;
@@ -27,57 +22,43 @@ struct review {
 struct reviews {
     uv_loop_t *loop;
     struct kube *kube;
-    struct tree by_hash;
+    GHashTable *by_hash;
     struct list asked, good, bad; /* oldest first; apart, so that bad tokens push out no good one */
 };
 
-struct reviews *reviews_create(uv_loop_t *loop, struct kube *kube)
+/* The table calls it for each review that leaves. */
+static void review_free(void *value)
 {
-    struct reviews *reviews = malloc(sizeof *reviews);
-    if (reviews)
-        *reviews = (struct reviews){.loop = loop, .kube = kube};
-    return reviews;
-}
-
-static void review_destroy(struct review *review)
-{
+    struct review *review = value;
     while (list_shift(&review->waiters))
         continue;
     kube_cancel(review->call);
-    tree_remove(&review->by_hash);
     list_remove(&review->link);
     g_free(review->account);
+    g_free(review->hash);
     g_free(review);
+}
+
+struct reviews *reviews_create(uv_loop_t *loop, struct kube *kube)
+{
+    struct reviews *reviews = g_new(struct reviews, 1);
+    *reviews = (struct reviews){.loop = loop, .kube = kube};
+    reviews->by_hash = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, review_free);
+    return reviews;
 }
 
 void reviews_destroy(struct reviews *reviews)
 {
-    if (!reviews)
-        return;
-    tree_each (review, &reviews->by_hash, struct review, by_hash)
-        review_destroy(review);
+    if (reviews)
+        g_hash_table_destroy(reviews->by_hash);
     g_free(reviews);
 }
 
 bool token_is_reviewable(const char *token)
 {
-    static const char alphabet[] =
-        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.";
-    size_t size = strspn(token, alphabet);
-    return text_starts_with(token, "ey") && !token[size] && size <= TOKEN_MAX &&
+    size_t size = strspn(token, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "-_.");
+    return g_str_has_prefix(token, "ey") && !token[size] && size <= TOKEN_MAX &&
            strchr(token, '.') != strrchr(token, '.');
-}
-
-static int compare_hash(const void *hash, const struct node *node)
-{
-    return memcmp(hash, container_of(node, struct review, by_hash)->hash, SHA256_DIGEST_LENGTH);
-}
-
-static struct review *review_find(const struct reviews *reviews, const char *token,
-                                  unsigned char hash[SHA256_DIGEST_LENGTH])
-{
-    SHA256((const unsigned char *)token, strlen(token), hash);
-    return owner_of(tree_find(&reviews->by_hash, hash, compare_hash), struct review, by_hash);
 }
 
 static void prune(const struct reviews *reviews, struct list *answers, size_t most)
@@ -85,31 +66,30 @@ static void prune(const struct reviews *reviews, struct list *answers, size_t mo
     list_each (review, answers, struct review, link) {
         if (answers->count <= most && review->expires_ms > (int64_t)uv_now(reviews->loop))
             return;
-        review_destroy(review);
+        g_hash_table_remove(reviews->by_hash, review->hash);
     }
 }
 
 const char *reviews_account(struct reviews *reviews, const char *token)
 {
-    unsigned char hash[SHA256_DIGEST_LENGTH];
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, token, -1);
     prune(reviews, &reviews->good, GOOD_MAX);
     prune(reviews, &reviews->bad, BAD_MAX);
-    const struct review *review = review_find(reviews, token, hash);
+    const struct review *review = g_hash_table_lookup(reviews->by_hash, hash);
     return review && !review->call ? text_or_empty(review->account) : NULL;
 }
 
-/* A bad token is answered with 201 too. */
-static bool keep_account(struct review *review, const json_t *answer)
+/* "NAMESPACE/NAME", to be freed; or NULL, as a bad token is answered with 201 too. */
+static char *read_account(const json_t *answer)
 {
     static const char prefix[] = "system:serviceaccount:";
-    const char *user = kube_text(answer, "status.user.username");
+    const char *user = text_or_empty(kube_text(answer, "status.user.username"));
     if (!json_is_true(kube_field(answer, "status.authenticated")) ||
-        !text_starts_with(user, prefix) || !strchr(user + strlen(prefix), ':'))
-        return true;
-    if (!text_set(&review->account, user + strlen(prefix)))
-        return false;
-    *strchr(review->account, ':') = '/';
-    return true;
+        !g_str_has_prefix(user, prefix) || !strchr(user + strlen(prefix), ':'))
+        return NULL;
+    char *account = g_strdup(user + strlen(prefix));
+    *strchr(account, ':') = '/';
+    return account;
 }
 
 static void on_reviewed(void *context, const struct kube_reply *reply)
@@ -121,26 +101,28 @@ static void on_reviewed(void *context, const struct kube_reply *reply)
     review->call = NULL;
     while (review->waiters.first)
         list_append(&waiters, review->waiters.first);
-    bool ok = (reply->ok || fail(&error, ERROR_UNAVAILABLE,
-                                 "Kubernetes could not check the token: %s", reply->message)) &&
-              (keep_account(review, reply->body) || fail_memory(&error));
-    if (ok) {
+    if (reply->ok) {
+        review->account = read_account(reply->body);
         review->expires_ms = (int64_t)uv_now(reviews->loop) + (review->account ? GOOD_MS : BAD_MS);
         list_append(review->account ? &reviews->good : &reviews->bad, &review->link);
     } else {
-        review_destroy(review);
+        error_set(&error, ERROR_UNAVAILABLE, "Kubernetes could not check the token: %s",
+                  reply->message);
+        g_hash_table_remove(reviews->by_hash, review->hash);
     }
     for (struct link *link; (link = list_shift(&waiters));) {
         struct review_waiter *waiter = container_of(link, struct review_waiter, link);
-        waiter->done(waiter, ok ? NULL : &error);
+        waiter->done(waiter, reply->ok ? NULL : &error);
     }
 }
 
-static struct review *review_start(struct reviews *reviews, const char *token,
-                                   const unsigned char *hash)
+/* NULL when too many reviews or requests wait. */
+static struct review *review_start(struct reviews *reviews, const char *token, const char *hash)
 {
-    struct review *review = calloc(1, sizeof *review);
-    json_t *body = json_pack("{s:{s:s}}", "spec", "token", token);
+    if (reviews->asked.count >= ASKED_MAX)
+        return NULL;
+    g_autofree struct review *review = g_new0(struct review, 1);
+    json_auto_t *body = json_pack("{s:{s:s}}", "spec", "token", token);
     struct kube_request request = {.verb = KUBE_CREATE,
                                    .path = "/apis/authentication.k8s.io/v1/tokenreviews",
                                    .body = body,
@@ -148,28 +130,25 @@ static struct review *review_start(struct reviews *reviews, const char *token,
                                    .urgent = true,
                                    .done = on_reviewed,
                                    .context = review};
-    struct kube_call *call = review && body ? kube_send(reviews->kube, &request) : NULL;
-    json_decref(body);
-    if (!call) {
-        g_free(review);
+    review->call = kube_send(reviews->kube, &request);
+    if (!review->call)
         return NULL;
-    }
-    *review = (struct review){.reviews = reviews, .call = call};
-    memcpy(review->hash, hash, sizeof review->hash);
-    tree_insert(&reviews->by_hash, &review->by_hash, hash, compare_hash);
+    review->reviews = reviews;
+    review->hash = g_strdup(hash);
+    g_hash_table_insert(reviews->by_hash, review->hash, review);
     list_append(&reviews->asked, &review->link);
-    return review;
+    return g_steal_pointer(&review);
 }
 
 bool reviews_ask(struct reviews *reviews, const char *token, struct review_waiter *waiter,
                  struct error *error)
 {
-    unsigned char hash[SHA256_DIGEST_LENGTH];
-    struct review *review = review_find(reviews, token, hash);
-    if (!review && reviews->asked.count >= ASKED_MAX)
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, token, -1);
+    struct review *review = g_hash_table_lookup(reviews->by_hash, hash);
+    if (!review)
+        review = review_start(reviews, token, hash);
+    if (!review)
         return fail(error, ERROR_BUSY, "too many tokens wait to be checked; try again");
-    if (!review && !(review = review_start(reviews, token, hash)))
-        return fail_memory(error);
     list_append(&review->waiters, &waiter->link);
     return true;
 }

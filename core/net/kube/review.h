@@ -5,7 +5,6 @@
 #include "base/list.h"
 #include "net/kube/kube.h"
 
-/* NULL for want of memory. */
 struct reviews *reviews_create(uv_loop_t *loop, struct kube *kube);
 
 /* Drops the waiters, with no callback. Takes NULL. */

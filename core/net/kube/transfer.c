@@ -3,10 +3,7 @@
 #include "net/kube/transfer.h"
 
 #include <curl/curl.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "base/buffer.h"
 #include "base/list.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -26,7 +23,9 @@ struct transfer {
     struct link in_all, in_arrived;
     CURL *easy;
     struct curl_slist *headers, *route;
-    struct buffer body;
+    GString *body;
+    size_t body_limit;
+    const char *own_failure; /* why this file ended it; it goes before curl's words */
     int sends;
     char failure[CURL_ERROR_SIZE];
     void (*received)(void *context, const char *bytes, size_t size);
@@ -34,7 +33,7 @@ struct transfer {
     void *context;
 };
 
-struct socket {
+struct transfer_socket {
     uv_poll_t poll;
     struct transfers *owner;
     curl_socket_t fd;
@@ -52,8 +51,11 @@ static int transfer_status(const struct transfer *transfer)
 static size_t on_body(char *bytes, size_t size, size_t count, void *context)
 {
     struct transfer *transfer = context;
-    if (!buffer_append(&transfer->body, bytes, size * count))
+    if (transfer->body_limit && transfer->body->len + size * count > transfer->body_limit) {
+        transfer->own_failure = "the answer is too large";
         return 0;
+    }
+    g_string_append_len(transfer->body, bytes, (gssize)(size * count));
     if (transfer->received && transfer_status(transfer) == 200)
         list_append(&transfer->owner->arrived, &transfer->in_arrived);
     return size * count;
@@ -67,15 +69,20 @@ static int on_sending(void *context, char *peer, char *local, int peer_port, int
     return CURL_PREREQFUNC_OK;
 }
 
+/* curl allocates with malloc(), so its want of memory must be made an abort here. */
+static void *allocated(void *pointer)
+{
+    if (!pointer)
+        g_error("out of memory");
+    return pointer;
+}
+
 #define SET(transfer, option, value)                                                               \
     (curl_easy_setopt((transfer)->easy, CURLOPT_##option, value) == CURLE_OK)
 
-static bool add_line(struct curl_slist **lines, const char *line)
+static void add_line(struct curl_slist **lines, const char *line)
 {
-    struct curl_slist *longer = curl_slist_append(*lines, line);
-    if (longer)
-        *lines = longer;
-    return longer;
+    *lines = allocated(curl_slist_append(*lines, line));
 }
 
 static bool set_pem(struct transfer *transfer, CURLoption option, const char *pem)
@@ -117,8 +124,8 @@ static bool set_server_name(struct transfer *transfer, CURLU *url, const char *h
                             const char *name)
 {
     char route[300], *renamed = NULL;
-    bool ok = add_line(&transfer->route, text_format(route, sizeof route, "::%s:", host)) &&
-              SET(transfer, CONNECT_TO, transfer->route) &&
+    add_line(&transfer->route, text_format(route, sizeof route, "::%s:", host));
+    bool ok = SET(transfer, CONNECT_TO, transfer->route) &&
               curl_url_set(url, CURLUPART_HOST, name, 0) == CURLUE_OK &&
               curl_url_get(url, CURLUPART_URL, &renamed, 0) == CURLUE_OK &&
               SET(transfer, URL, renamed);
@@ -129,15 +136,15 @@ static bool set_server_name(struct transfer *transfer, CURLU *url, const char *h
 static bool set_address(struct transfer *transfer, const struct transfer_request *request)
 {
     const struct transfer_security *security = &request->security;
-    CURLU *url = curl_url();
+    CURLU *url = allocated(curl_url());
     char *host = NULL;
-    bool ok = url && SET(transfer, URL, request->url);
+    bool ok = SET(transfer, URL, request->url);
     /* A malformed URL is left for curl to report, as the transfer's failure. */
     if (ok && curl_url_set(url, CURLUPART_URL, request->url, 0) == CURLUE_OK) {
-        ok =
-            curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
-            SET(transfer, PROXY, !security->proxy && is_loopback(host) ? "" : security->proxy) &&
-            (!security->server_name || set_server_name(transfer, url, host, security->server_name));
+        ok = curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
+             SET(transfer, PROXY, !security->proxy && is_loopback(host) ? "" : security->proxy);
+        if (ok && security->server_name)
+            ok = set_server_name(transfer, url, host, security->server_name);
     }
     curl_free(host);
     curl_url_cleanup(url);
@@ -147,20 +154,19 @@ static bool set_address(struct transfer *transfer, const struct transfer_request
 static bool set_message(struct transfer *transfer, const struct transfer_request *request)
 {
     for (const char *const *header = request->headers; header && *header; header++)
-        if (!add_line(&transfer->headers, *header))
-            return false;
+        add_line(&transfer->headers, *header);
+    add_line(&transfer->headers, "Expect:"); /* or curl would wait for a 100 before a large body */
     if (request->body && !(SET(transfer, POSTFIELDSIZE_LARGE, (curl_off_t)request->body_size) &&
                            SET(transfer, COPYPOSTFIELDS, request->body)))
         return false;
     if (text_equal(request->method, "HEAD") && !SET(transfer, NOBODY, 1L))
         return false;
-    return add_line(&transfer->headers, "Expect:") &&
-           SET(transfer, HTTPHEADER, transfer->headers) &&
+    return SET(transfer, HTTPHEADER, transfer->headers) &&
            SET(transfer, CUSTOMREQUEST, request->method) &&
            SET(transfer, USERAGENT, "damper/" DAMPER_VERSION);
 }
 
-static bool set_conduct(struct transfer *transfer, int64_t timeout_ms)
+static bool set_connection(struct transfer *transfer, int64_t timeout_ms)
 {
 #if LIBCURL_VERSION_NUM >= 0x075700
     /* Without QUICK_EXIT, ending a transfer waits for its name look-up, and the loop with it. */
@@ -174,7 +180,7 @@ static bool set_conduct(struct transfer *transfer, int64_t timeout_ms)
            SET(transfer, NOSIGNAL, 1L) && SET(transfer, TIMEOUT_MS, (long)timeout_ms) &&
            SET(transfer, CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS) &&
            SET(transfer, TCP_KEEPALIVE, 1L) && SET(transfer, TCP_KEEPIDLE, (long)KEEPALIVE_S) &&
-           SET(transfer, TCP_KEEPINTVL, (long)KEEPALIVE_S) && SET(transfer, PRIVATE, transfer) &&
+           SET(transfer, TCP_KEEPINTVL, (long)KEEPALIVE_S) &&
            SET(transfer, ERRORBUFFER, transfer->failure) && SET(transfer, WRITEFUNCTION, on_body) &&
            SET(transfer, WRITEDATA, transfer) && SET(transfer, PREREQFUNCTION, on_sending) &&
            SET(transfer, PREREQDATA, transfer);
@@ -201,46 +207,46 @@ void transfer_cancel(struct transfer *transfer)
     curl_easy_cleanup(transfer->easy);
     curl_slist_free_all(transfer->headers);
     curl_slist_free_all(transfer->route);
-    buffer_clear(&transfer->body);
+    g_string_free(transfer->body, true);
     g_free(transfer);
 }
 
 struct transfer *transfer_start(struct transfers *transfers, const struct transfer_request *request)
 {
-    struct transfer *transfer = malloc(sizeof *transfer);
-    if (!transfer)
-        return NULL;
+    struct transfer *transfer = g_new(struct transfer, 1);
     *transfer = (struct transfer){
         .owner = transfers,
-        .easy = curl_easy_init(),
-        .body.limit = request->body_limit,
+        .easy = allocated(curl_easy_init()),
+        .body = g_string_new(""),
+        .body_limit = request->body_limit,
         .received = request->received,
         .done = request->done,
         .context = request->context,
     };
-    if (!transfer->easy || !set_address(transfer, request) || !set_message(transfer, request) ||
-        !set_security(transfer, &request->security) ||
-        !set_conduct(transfer, request->timeout_ms) ||
-        curl_multi_add_handle(transfers->multi, transfer->easy) != CURLM_OK) {
-        transfer_cancel(transfer);
-        return NULL;
+    if (!set_connection(transfer, request->timeout_ms) || !set_address(transfer, request) ||
+        !set_message(transfer, request) || !set_security(transfer, &request->security)) {
+        /* Without a URL it connects to nothing, and fails later like any other transfer. */
+        transfer->own_failure = "libcurl refuses an address or a TLS setting of the request";
+        curl_easy_reset(transfer->easy);
     }
+    curl_easy_setopt(transfer->easy, CURLOPT_PRIVATE, transfer);
+    if (curl_multi_add_handle(transfers->multi, transfer->easy) != CURLM_OK)
+        g_error("out of memory");
     list_append(&transfers->all, &transfer->in_all);
     return transfer;
 }
 
 static void transfer_deliver(struct transfer *transfer)
 {
-    struct buffer piece = transfer->body; /* the callback may free the transfer */
-    transfer->body = (struct buffer){.limit = piece.limit, .failed = piece.failed};
-    transfer->received(transfer->context, text_or_empty(piece.data), piece.size);
-    buffer_clear(&piece);
+    g_autoptr(GString) piece = transfer->body; /* the callback may free the transfer */
+    transfer->body = g_string_new("");
+    transfer->received(transfer->context, piece->str, piece->len);
 }
 
 static const char *transfer_failure(const struct transfer *transfer, CURLcode code)
 {
-    if (transfer->body.failed)
-        return "the answer is too large";
+    if (transfer->own_failure)
+        return transfer->own_failure;
     return transfer->failure[0] ? transfer->failure : curl_easy_strerror(code);
 }
 
@@ -256,8 +262,8 @@ static void transfer_finish(struct transfer *transfer, CURLcode code)
         .failure = code == CURLE_OK ? NULL : transfer_failure(transfer, code),
         .sent = transfer_was_sent(transfer),
         .repeated = transfer->sends > 1,
-        .body = text_or_empty(transfer->body.data),
-        .body_size = transfer->body.size,
+        .body = transfer->body->str,
+        .body_size = transfer->body->len,
         .content_type = content_type,
         .retry_after_ms = is_sane ? retry_after_s * SECOND_MS : 0,
     };
@@ -283,7 +289,7 @@ static void transfers_advance(struct transfers *transfers, curl_socket_t fd, int
 
 static void on_poll(uv_poll_t *poll, int status, int events)
 {
-    struct socket *socket = container_of(poll, struct socket, poll);
+    struct transfer_socket *socket = container_of(poll, struct transfer_socket, poll);
     int ready = (events & UV_READABLE ? CURL_CSELECT_IN : 0) |
                 (events & UV_WRITABLE ? CURL_CSELECT_OUT : 0);
     transfers_advance(socket->owner, socket->fd, status < 0 ? CURL_CSELECT_ERR : ready);
@@ -296,15 +302,13 @@ static void on_timer(uv_timer_t *timer)
 
 static void on_socket_closed(uv_handle_t *poll)
 {
-    g_free(container_of(poll, struct socket, poll));
+    g_free(container_of(poll, struct transfer_socket, poll));
 }
 
-static struct socket *socket_open(struct transfers *transfers, curl_socket_t fd)
+static struct transfer_socket *socket_open(struct transfers *transfers, curl_socket_t fd)
 {
-    struct socket *socket = malloc(sizeof *socket);
-    if (!socket)
-        return NULL;
-    *socket = (struct socket){.owner = transfers, .fd = fd};
+    struct transfer_socket *socket = g_new(struct transfer_socket, 1);
+    *socket = (struct transfer_socket){.owner = transfers, .fd = fd};
     if (uv_poll_init_socket(transfers->timer.loop, &socket->poll, fd) != 0) {
         g_free(socket);
         return NULL;
@@ -318,7 +322,7 @@ static struct socket *socket_open(struct transfers *transfers, curl_socket_t fd)
 static int on_socket_change(CURL *easy, curl_socket_t fd, int what, void *context, void *assigned)
 {
     (void)easy;
-    struct socket *socket = assigned;
+    struct transfer_socket *socket = assigned;
     int events = (what & CURL_POLL_IN ? UV_READABLE : 0) | (what & CURL_POLL_OUT ? UV_WRITABLE : 0);
     if (what == CURL_POLL_REMOVE) {
         if (socket)
@@ -342,17 +346,10 @@ static int on_timer_change(CURLM *multi, long timeout_ms, void *context)
 
 struct transfers *transfers_create(uv_loop_t *loop)
 {
-    struct transfers *transfers = calloc(1, sizeof *transfers);
-    if (!transfers || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
-        g_free(transfers);
-        return NULL;
-    }
-    CURLM *multi = transfers->multi = curl_multi_init();
-    if (!multi) {
-        curl_global_cleanup();
-        g_free(transfers);
-        return NULL;
-    }
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        g_error("libcurl cannot start");
+    struct transfers *transfers = g_new0(struct transfers, 1);
+    CURLM *multi = transfers->multi = allocated(curl_multi_init());
     uv_timer_init(loop, &transfers->timer);
     curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, on_socket_change);
     curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, transfers);

@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 
-/* NULL for want of memory. */
 struct transfers *transfers_create(uv_loop_t *loop);
 
 /* Cancels what is under way, and frees itself once its handles have closed. Takes NULL. */
@@ -41,7 +40,7 @@ struct transfer_request {
     size_t body_size;
     struct transfer_security security;
     int64_t timeout_ms; /* for all of it */
-    size_t body_limit;  /* of the answer */
+    size_t body_limit;  /* of the answer; 0 for none */
 
     /* May be NULL. Takes the body of a 200 piece by piece, in place of the result. */
     void (*received)(void *context, const char *bytes, size_t size);
@@ -51,7 +50,7 @@ struct transfer_request {
     void *context;
 };
 
-/* Copies the request. NULL for want of memory; then done() is not called. */
+/* Copies the request. */
 struct transfer *transfer_start(struct transfers *transfers,
                                 const struct transfer_request *request);
 

@@ -1,17 +1,16 @@
-/* List and watch. It remembers each object's name and UID, so that after a gap a new listing can
- * tell what was deleted or replaced in between. */
+/* List and watch, as client-go's reflector does it. It remembers each object's name and UID, so
+ * that after a gap a new listing can tell what was deleted or replaced in between. */
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "base/buffer.h"
 #include "base/os/log.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "net/kube/client.h"
-#include <jansson.h>
+#include "net/kube/index.h"
+#include "net/kube/watches.h"
 
 #define PAGE_OBJECTS "200" /* a page is parsed on the loop */
+#define NOT_SENT "too many requests wait, or the query is too long"
 
 enum {
     EVENT_MAX = 16 << 20,
@@ -20,113 +19,107 @@ enum {
     SILENCE_GRACE_MS = 2000, /* past the time at which the server should have ended the watch */
 };
 
-struct known {
-    struct node node;
+struct watched_object {
+    struct index_entry entry;
     uint64_t listing; /* the last one that it was seen in or after */
-    char uid[64];
-    char key[]; /* NAMESPACE/NAME */
+    char *namespace, *name, *uid;
 };
 
 struct kube_watch {
     struct kube *kube;
     struct kube_watcher watcher; /* less its strings */
-    char path[KUBE_PATH_MAX];    /* with the selector */
+    struct kube_path path;       /* with the selector */
+    struct kube_watches *set;    /* that waits for its first listing, or NULL */
     uv_timer_t timer;
     struct kube_call *call;
     bool stopped;
 
     struct tree known;
     uint64_t listing;
-    char version[64];   /* to watch from; "" when a listing is due */
-    struct buffer line; /* the start of an event */
-    int64_t pause_ms;   /* after the last failure; 0 while all is well */
+    char version[64]; /* to watch from; "" when a listing is due */
+    GString *line;    /* the start of an event */
+    int64_t pause_ms; /* after the last failure; 0 while all is well */
     bool complained;
+};
+
+/* A watch for each namespace. */
+struct kube_watches {
+    GPtrArray *watches;
+    size_t unlisted;
+    void (*listed)(void *context);
 };
 
 static void on_timer(uv_timer_t *timer);
 
 /* ---- What exists ---- */
 
-static int compare_key(const void *key, const struct node *node)
+static void known_destroy(struct watched_object *known)
 {
-    return strcmp(key, container_of(node, struct known, node)->key);
-}
-
-static void known_destroy(struct known *known)
-{
-    tree_remove(&known->node);
+    tree_remove(&known->entry.node);
+    g_free(known->namespace);
+    g_free(known->name);
+    g_free(known->uid);
     g_free(known);
 }
 
-static void notify(const struct kube_watch *watch, void (*hear)(void *, json_t *), json_t *object)
+static void notify(const struct kube_watch *watch, void (*callback)(void *, json_t *),
+                   json_t *object)
 {
-    if (hear && !watch->stopped)
-        hear(watch->watcher.context, object);
+    if (callback && !watch->stopped)
+        callback(watch->watcher.context, object);
 }
 
-/* This and the next two are false for want of memory. */
-static bool tell_vanished(struct kube_watch *watch, struct known *known)
+/* For an object that went while the watch was broken. */
+static void report_vanished(struct kube_watch *watch, struct watched_object *known)
 {
-    const char *slash = strchr(known->key, '/');
-    json_t *object = json_pack("{s{ss% ss ss}}", "metadata", "namespace", known->key,
-                               (size_t)(slash - known->key), "name", slash + 1, "uid", known->uid);
-    if (!object)
-        return false;
+    json_auto_t *object = json_pack("{s{ss ss ss}}", "metadata", "namespace", known->namespace,
+                                    "name", known->name, "uid", known->uid);
     known_destroy(known);
     notify(watch, watch->watcher.deleted, object);
-    json_decref(object);
-    return true;
 }
 
-static bool remember(struct kube_watch *watch, struct known *known, const char *key,
-                     const char *uid)
+static void report(struct kube_watch *watch, json_t *object, bool deleted)
 {
-    if (!known) {
-        known = calloc(1, sizeof *known + strlen(key) + 1);
-        if (!known)
-            return false;
-        memcpy(known->key, key, strlen(key));
-        text_format(known->uid, sizeof known->uid, "%s", uid);
-        tree_insert(&watch->known, &known->node, key, compare_key);
-    }
-    known->listing = watch->listing;
-    return true;
-}
-
-static bool tell(struct kube_watch *watch, json_t *object, bool deleted)
-{
-    char key[320];
+    const char *namespace = text_or_empty(kube_text(object, "metadata.namespace"));
+    const char *name = text_or_empty(kube_text(object, "metadata.name"));
     const char *uid = text_or_empty(kube_text(object, "metadata.uid"));
-    text_format(key, sizeof key, "%s/%s", text_or_empty(kube_text(object, "metadata.namespace")),
-                text_or_empty(kube_text(object, "metadata.name")));
-    struct known *known = owner_of(tree_find(&watch->known, key, compare_key), struct known, node);
+    struct watched_object *known =
+        owner_of(index_find(&watch->known, namespace, name), struct watched_object, entry);
     if (known && !text_equal(known->uid, uid)) {
-        if (!tell_vanished(watch, known))
-            return false;
+        report_vanished(watch, known);
         known = NULL;
     }
-    if (deleted && known)
-        known_destroy(known);
-    if (!deleted && !remember(watch, known, key, uid))
-        return false;
-    notify(watch, deleted ? watch->watcher.deleted : watch->watcher.changed, object);
-    return true;
+    if (deleted) {
+        if (known)
+            known_destroy(known);
+        notify(watch, watch->watcher.deleted, object);
+        return;
+    }
+    if (!known) {
+        known = g_new0(struct watched_object, 1);
+        known->namespace = g_strdup(namespace);
+        known->name = g_strdup(name);
+        known->uid = g_strdup(uid);
+        index_add(&watch->known, &known->entry, known->namespace, known->name);
+    }
+    known->listing = watch->listing;
+    notify(watch, watch->watcher.changed, object);
 }
 
-/* ---- Going on ---- */
+/* ---- Resuming ---- */
 
 static void resume_after(struct kube_watch *watch, int64_t pause_ms)
 {
-    kube_cancel(watch->call);
-    watch->call = NULL;
-    buffer_clear(&watch->line);
+    g_clear_pointer(&watch->call, kube_cancel);
+    g_string_truncate(watch->line, 0);
     uv_timer_start(&watch->timer, on_timer, (uint64_t)pause_ms, 0);
 }
 
 static void note_success(struct kube_watch *watch)
 {
     if (watch->complained)
-        log_info("kubernetes: following %.*s again", (int)strcspn(watch->path, "?"), watch->path);
+        log_info("kubernetes: following %.*s again", (int)strcspn(watch->path.text, "?"),
+                 watch->path.text);
     watch->complained = false;
     watch->pause_ms = 0;
 }
@@ -134,22 +127,19 @@ static void note_success(struct kube_watch *watch)
 static void note_failure(struct kube_watch *watch, const struct kube_reply *reply)
 {
     bool expired = reply->status == 410; /* routine: the server keeps little history */
-    watch->pause_ms = watch->pause_ms ? watch->pause_ms * 2 : RESUME_MS;
-    if (watch->pause_ms > PAUSE_MAX_MS)
-        watch->pause_ms = PAUSE_MAX_MS;
-    resume_after(watch,
-                 reply->retry_after_ms > watch->pause_ms ? reply->retry_after_ms : watch->pause_ms);
+    watch->pause_ms = CLAMP(watch->pause_ms * 2, RESUME_MS, PAUSE_MAX_MS);
+    resume_after(watch, MAX(reply->retry_after_ms, watch->pause_ms));
     if (expired || watch->stopped)
         return;
     if (!watch->complained)
-        log_warn("kubernetes: cannot follow %.*s: %s", (int)strcspn(watch->path, "?"), watch->path,
-                 reply->message);
+        log_warn("kubernetes: cannot follow %.*s: %s", (int)strcspn(watch->path.text, "?"),
+                 watch->path.text, reply->message);
     watch->complained = true;
     if (watch->watcher.failed)
         watch->watcher.failed(watch->watcher.context, reply);
 }
 
-static void list_anew(struct kube_watch *watch, int status, const char *why)
+static void relist(struct kube_watch *watch, int status, const char *why)
 {
     watch->version[0] = '\0';
     note_failure(watch, &(struct kube_reply){.status = status, .message = text_or_empty(why)});
@@ -169,36 +159,41 @@ static bool take_event(struct kube_watch *watch, const json_t *event)
     const char *type = kube_text(event, "type");
     json_t *object = json_object_get(event, "object");
     if (text_equal(type, "ERROR")) {
-        list_anew(watch, (int)json_integer_value(json_object_get(object, "code")),
-                  kube_text(object, "message"));
+        relist(watch, (int)kube_integer(object, "code"), kube_text(object, "message"));
         return false;
     }
-    if (!type || !kube_text(object, "metadata.resourceVersion") ||
-        (!text_equal(type, "BOOKMARK") && !tell(watch, object, text_equal(type, "DELETED")))) {
-        list_anew(watch, 0, "an event could not be read");
+    if (!type || !kube_text(object, "metadata.resourceVersion")) {
+        relist(watch, 0, "an event could not be read");
         return false;
     }
+    if (!text_equal(type, "BOOKMARK"))
+        report(watch, object, text_equal(type, "DELETED"));
     note_success(watch);
     keep_version(watch, object);
     return !watch->stopped;
 }
 
+/* Each line is an event, and the pieces may end anywhere. */
 static void on_stream(void *context, const char *bytes, size_t size)
 {
     struct kube_watch *watch = context;
-    for (const char *end; (end = memchr(bytes, '\n', size)); bytes = end + 1) {
-        size -= (size_t)(end + 1 - bytes);
-        json_t *event = buffer_append(&watch->line, bytes, (size_t)(end - bytes))
-                            ? json_loadb(watch->line.data, watch->line.size, JSON_ALLOW_NUL, NULL)
-                            : NULL;
-        buffer_clear(&watch->line);
-        bool goes_on = take_event(watch, event);
-        json_decref(event);
-        if (!goes_on)
+    for (;;) {
+        const char *newline = memchr(bytes, '\n', size);
+        size_t length = newline ? (size_t)(newline - bytes) : size;
+        if (watch->line->len + length > EVENT_MAX) {
+            relist(watch, 0, "an event is too large");
             return;
+        }
+        g_string_append_len(watch->line, bytes, (gssize)length);
+        if (!newline)
+            return;
+        json_auto_t *event = json_loadb(watch->line->str, watch->line->len, JSON_ALLOW_NUL, NULL);
+        g_string_truncate(watch->line, 0);
+        if (!take_event(watch, event))
+            return;
+        bytes += length + 1;
+        size -= length + 1;
     }
-    if (!buffer_append(&watch->line, bytes, size))
-        list_anew(watch, 0, "an event is too large");
 }
 
 static void on_stream_ended(void *context, const struct kube_reply *reply)
@@ -211,7 +206,7 @@ static void on_stream_ended(void *context, const struct kube_reply *reply)
     if (reply->ok || was_cut)
         resume_after(watch, RESUME_MS);
     else if (reply->status == 410 || reply->status == 504) /* too old, or too new */
-        list_anew(watch, reply->status, reply->message);
+        relist(watch, reply->status, reply->message);
     else
         note_failure(watch, reply);
 }
@@ -219,9 +214,10 @@ static void on_stream_ended(void *context, const struct kube_reply *reply)
 static void stream_start(struct kube_watch *watch)
 {
     int64_t seconds = (watch->kube->watch_timeout_ms + SECOND_MS - 1) / SECOND_MS;
-    char path[KUBE_PATH_MAX], timeout[24];
+    char timeout[24];
+    struct kube_path path = watch->path;
     struct kube_request request = {
-        .path = memcpy(path, watch->path, sizeof path),
+        .path = path.text,
         .tries = 1,
         .timeout_ms = seconds * SECOND_MS + SILENCE_GRACE_MS,
         .urgent = true,
@@ -229,68 +225,73 @@ static void stream_start(struct kube_watch *watch)
         .context = watch,
     };
     text_format(timeout, sizeof timeout, "%" PRId64, seconds);
-    if (kube_path_query(path, "watch", "true") &&
-        kube_path_query(path, "allowWatchBookmarks", "true") &&
-        kube_path_query(path, "resourceVersion", watch->version) &&
-        kube_path_query(path, "timeoutSeconds", timeout))
+    if (kube_path_query(&path, "watch", "true") &&
+        kube_path_query(&path, "allowWatchBookmarks", "true") &&
+        kube_path_query(&path, "resourceVersion", watch->version) &&
+        kube_path_query(&path, "timeoutSeconds", timeout))
         watch->call = kube_stream(watch->kube, &request, on_stream);
     if (!watch->call)
-        list_anew(watch, 0, "out of memory");
+        relist(watch, 0, NOT_SENT);
 }
 
 /* ---- Listing ---- */
 
 static void request_page(struct kube_watch *watch, const char *token);
 
-static bool tell_page(struct kube_watch *watch, const json_t *page, bool is_last)
+/* What a whole listing did not have is gone. */
+static void finish_listing(struct kube_watch *watch, const json_t *last_page)
 {
-    json_t *items = json_object_get(page, "items"), *item;
-    size_t i;
-    json_array_foreach (items, i, item)
-        if (watch->stopped || !tell(watch, item, false))
-            return false;
-    if (!is_last)
-        return true;
-    tree_each (known, &watch->known, struct known, node)
-        if (watch->stopped || (known->listing != watch->listing && !tell_vanished(watch, known)))
-            return false;
-    return true;
+    tree_each (known, &watch->known, struct watched_object, entry.node)
+        if (known->listing != watch->listing)
+            report_vanished(watch, known);
+    if (watch->stopped)
+        return;
+    keep_version(watch, last_page);
+    resume_after(watch, 0);
+    struct kube_watches *set = g_steal_pointer(&watch->set);
+    if (watch->watcher.listed)
+        watch->watcher.listed(watch->watcher.context);
+    else if (set && --set->unlisted == 0 && set->listed)
+        set->listed(watch->watcher.context);
 }
 
 static void on_page(void *context, const struct kube_reply *reply)
 {
     struct kube_watch *watch = context;
-    const char *token = text_or_empty(kube_text(reply->body, "metadata.continue"));
     watch->call = NULL;
     if (!reply->ok) {
         note_failure(watch, reply);
-    } else if (!kube_text(reply->body, "metadata.resourceVersion") ||
-               !tell_page(watch, reply->body, !*token) || watch->stopped) {
-        list_anew(watch, 0, "a listing could not be read");
-    } else if (*token) {
-        request_page(watch, token);
-    } else {
-        keep_version(watch, reply->body);
-        resume_after(watch, 0);
-        if (watch->watcher.listed)
-            watch->watcher.listed(watch->watcher.context);
+        return;
     }
+    if (!kube_text(reply->body, "metadata.resourceVersion")) {
+        relist(watch, 0, "a listing could not be read");
+        return;
+    }
+    json_t *item;
+    size_t i;
+    json_array_foreach (json_object_get(reply->body, "items"), i, item)
+        report(watch, item, false);
+    const char *token = text_or_empty(kube_text(reply->body, "metadata.continue"));
+    if (!*token)
+        finish_listing(watch, reply->body);
+    else if (!watch->stopped)
+        request_page(watch, token);
 }
 
 static void request_page(struct kube_watch *watch, const char *token)
 {
-    char path[KUBE_PATH_MAX];
+    struct kube_path path = watch->path;
     struct kube_request request = {
-        .path = memcpy(path, watch->path, sizeof path),
+        .path = path.text,
         .tries = token ? 0 : 1, /* a later page is worth more tries than starting again */
         .urgent = true,
         .done = on_page,
         .context = watch,
     };
-    if (kube_path_query(path, "limit", PAGE_OBJECTS) && kube_path_query(path, "continue", token))
+    if (kube_path_query(&path, "limit", PAGE_OBJECTS) && kube_path_query(&path, "continue", token))
         watch->call = kube_send(watch->kube, &request);
     if (!watch->call)
-        list_anew(watch, 0, "out of memory");
+        relist(watch, 0, NOT_SENT);
 }
 
 static void on_timer(uv_timer_t *timer)
@@ -306,16 +307,12 @@ static void on_timer(uv_timer_t *timer)
 
 struct kube_watch *kube_watch_start(struct kube *kube, const struct kube_watcher *watcher)
 {
-    struct kube_watch *watch = malloc(sizeof *watch);
-    if (!watch)
-        return NULL;
-    *watch = (struct kube_watch){.kube = kube, .watcher = *watcher, .line.limit = EVENT_MAX};
+    struct kube_watch *watch = g_new(struct kube_watch, 1);
+    *watch = (struct kube_watch){.kube = kube, .watcher = *watcher, .line = g_string_new("")};
     watch->watcher.path = watch->watcher.labels = NULL;
-    text_format(watch->path, sizeof watch->path, "%s", watcher->path);
-    if (!kube_path_query(watch->path, "labelSelector", watcher->labels)) {
-        g_free(watch);
-        return NULL;
-    }
+    g_strlcpy(watch->path.text, watcher->path, sizeof watch->path.text);
+    if (!kube_path_query(&watch->path, "labelSelector", watcher->labels))
+        g_assert_not_reached(); /* the selectors are Damper's own, and short */
     uv_timer_init(kube->timer.loop, &watch->timer);
     resume_after(watch, 0);
     return watch;
@@ -324,9 +321,9 @@ struct kube_watch *kube_watch_start(struct kube *kube, const struct kube_watcher
 static void on_closed(uv_handle_t *timer)
 {
     struct kube_watch *watch = container_of(timer, struct kube_watch, timer);
-    tree_each (known, &watch->known, struct known, node)
+    tree_each (known, &watch->known, struct watched_object, entry.node)
         known_destroy(known);
-    buffer_clear(&watch->line);
+    g_string_free(watch->line, true);
     g_free(watch);
 }
 
@@ -335,7 +332,45 @@ void kube_watch_stop(struct kube_watch *watch)
     if (!watch)
         return;
     watch->stopped = true;
-    kube_cancel(watch->call);
-    watch->call = NULL;
+    g_clear_pointer(&watch->call, kube_cancel);
     uv_close((uv_handle_t *)&watch->timer, on_closed);
+}
+
+/* ---- In several namespaces ---- */
+
+static void add_watch(struct kube_watches *set, struct kube *kube,
+                      struct kube_collection collection, const char *namespace,
+                      struct kube_watcher watcher)
+{
+    struct kube_path path = kube_path(collection.api, namespace, collection.plural, NULL);
+    watcher.path = path.text;
+    watcher.listed = NULL;
+    struct kube_watch *watch = kube_watch_start(kube, &watcher);
+    watch->set = set;
+    set->unlisted++;
+    g_ptr_array_add(set->watches, watch);
+}
+
+struct kube_watches *kube_watches_start(struct kube *kube, struct kube_collection collection,
+                                        const struct kube_watcher *watcher)
+{
+    struct kube_watches *set = g_new(struct kube_watches, 1);
+    *set = (struct kube_watches){.watches = g_ptr_array_new(), .listed = watcher->listed};
+    if (!kube->namespaces.count)
+        add_watch(set, kube, collection, NULL, *watcher);
+    for (size_t i = 0; i < kube->namespaces.count; i++)
+        add_watch(set, kube, collection, kube->namespaces.items[i], *watcher);
+    if (collection.in_own_namespace && !kube_works_in(kube, kube->namespace))
+        add_watch(set, kube, collection, kube->namespace, *watcher);
+    return set;
+}
+
+void kube_watches_stop(struct kube_watches *watches)
+{
+    if (!watches)
+        return;
+    for (guint i = 0; i < watches->watches->len; i++)
+        kube_watch_stop(g_ptr_array_index(watches->watches, i));
+    g_ptr_array_unref(watches->watches);
+    g_free(watches);
 }

@@ -1,9 +1,21 @@
-/* What the files of the Kueue admitter share. */
+/* Kueue as the admitter of the queues that name a LocalQueue.
+ *
+ * Each profile asks for its target through Workloads, one for each increment, and its quota in the
+ * engine is what Kueue has admitted of them. Quota goes back to Kueue only after the engine has
+ * stored that it may not use it, and only for executors that are gone. All of this state is read
+ * back from the Workloads and the pods.
+ *
+ * So a change takes two steps: claim_plan() inside a pass, and claim_reconcile() once that pass is
+ * stored. The work queue carries the requests, and asks for such a pass when a claim comes due. */
 #pragma once
 
+#include "base/text.h"
+#include "base/units.h"
+#include "host/quota.h"
+#include "net/kube/index.h"
 #include "net/kube/labels.h"
 #include "net/kube/watches.h"
-#include "quota/kueue/kueue.h"
+#include "net/kube/workqueue.h"
 
 #define KUEUE_API_VERSION "kueue.x-k8s.io/v1beta2"
 #define KUEUE_API "/apis/" KUEUE_API_VERSION
@@ -20,30 +32,31 @@ struct workload {
     bool counted; /* it was admitted, and `keep` is part of the quota */
     bool leaving; /* evicted or deleted: it goes when its executors have */
     int keep;     /* the executors that it pays for; it only falls */
-    int taken, started;
+    int assigned, started;
 };
 
 /* What one profile has of Kueue. */
-struct claim {
+struct kueue_claim {
     struct kueue *kueue;
     char *app, *profile;
-    struct node by_key;
-    struct link queued;
+    struct index_entry by_key;
+    struct link in_pass; /* in `stale` or `planned` */
     struct list workloads;
-    json_t *seats; /* the name of each live executor's Workload, by the executor's id */
+    json_t *assignments; /* the name of each live executor's Workload, by the executor's id */
 
     int ask, ask_least; /* what its pending Workload should ask for */
-    struct kube_call *call;
-    char subject[64];  /* the Workload of the call */
-    int64_t resume_ms; /* it sends nothing before */
-    char *failure;
+    struct work_item work;
+    char *subject; /* the Workload of the request under way */
+    char *failure; /* of the last request, or NULL */
 };
 
 enum listing { LISTING_WORKLOADS = 1, LISTING_FLAVORS = 2, LISTING_PODS = 4 };
 
+/* One is made for each loaded engine. */
 struct kueue {
-    struct kueue_host host;
-    uv_timer_t timer;
+    struct host *host;
+    const struct engine *engine;
+    struct workqueue queue;
     struct kube_watches *workloads, *pods;
     struct kube_watch *flavor_watch;
     json_t *flavors;   /* the spec of each, by name */
@@ -52,21 +65,22 @@ struct kueue {
     bool review_all;
 
     struct tree claims;
-    struct list stale, planned, resting; /* claims that wait for a plan, to act, or for time */
+    struct list stale, planned; /* claims that wait for a pass, and for it to be stored */
 };
 
 /* ---- kueue.c ---- */
 
-void claim_destroy(struct claim *claim);
-void claim_touch(struct claim *claim);
+/* The `kueue` table that applies to the app, or NULL. */
+const json_t *kueue_settings(const struct config *config, const struct app *app);
 
-/* It is looked at again after a pause. */
-void claim_rest(struct claim *claim);
+/* Has it planned in the next pass. */
+void claim_touch(struct kueue_claim *claim);
+void claim_destroy(struct kueue_claim *claim);
 
 /* ---- workload.c ---- */
 
-bool workload_observe(struct claim *claim, json_t *json);
-struct workload *workload_find(const struct claim *claim, const char *name);
+void workload_observe(struct kueue_claim *claim, json_t *json);
+struct workload *workload_find(const struct kueue_claim *claim, const char *name);
 void workload_destroy(struct workload *workload);
 
 const char *workload_name(const struct workload *workload);
@@ -78,21 +92,28 @@ int workload_held(const struct workload *workload);
 /* Why it must give its quota up, or NULL. */
 const char *workload_eviction(const struct workload *workload);
 
-json_t *workload_render(const struct claim *claim, const struct profile *profile,
+/* NULL if the store has lost the profile's template. */
+json_t *workload_render(const struct kueue_claim *claim, const struct profile *profile,
                         const json_t *settings);
 
 /* ---- placement.c ---- */
 
 bool workload_flavors_are_known(const struct kueue *kueue, const struct workload *workload);
-bool workload_place_pod(const struct claim *claim, const struct workload *workload, json_t *pod);
 
-/* ---- plan.c and act.c ---- */
+/* Puts the pod under the Workload, with the node labels and tolerations that it was admitted for.
+ */
+void workload_place_pod(const struct kueue_claim *claim, const struct workload *workload,
+                        json_t *pod);
 
-void claim_plan(struct claim *claim, struct engine *engine, const struct config *config);
+/* ---- plan.c and reconcile.c ---- */
 
-/* Gives each live executor a place in a Workload, as far as there are any. */
-void claim_seat(struct claim *claim, const struct profile *profile);
-struct workload *claim_workload_of(const struct claim *claim, const struct executor *executor);
+void claim_plan(struct kueue_claim *claim, struct engine *engine, const struct config *config);
+
+/* Assigns each live executor to a Workload, as far as they have room. */
+void claim_assign(struct kueue_claim *claim, const struct profile *profile);
+struct workload *claim_workload_of(const struct kueue_claim *claim,
+                                   const struct executor *executor);
 
 /* `profile` is NULL if the app is no longer known. It may destroy the claim. */
-void claim_act(struct claim *claim, const struct profile *profile, const json_t *settings);
+void claim_reconcile(struct kueue_claim *claim, const struct profile *profile,
+                     const json_t *settings);

@@ -1,26 +1,14 @@
-/* The admitter's watches, and its table of claims. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/os/log.h"
-#include "base/text.h"
-#include "base/units.h"
+/* Kueue as the host's quota system: its table of claims, its watches, and the port. It runs while
+ * an engine is loaded and a queue names it. */
 #include "quota/kueue/internal.h"
 
-const struct option_spec kueue_options[] = {
-    {.name = "local_queue", .type = OPTION_STRING, .required = true},
-    {.name = "increment", .type = OPTION_COUNT},
-    {.name = "priority", .type = OPTION_INTEGER},
-    {0},
-};
+enum { UNLISTED_PAUSE_MS = 500 };
 
-bool kueue_is_configured(const struct settings *settings)
-{
-    for (size_t i = 0; i < settings->queue_count; i++)
-        if (settings->queues[i].outside_quota)
-            return true;
-    return false;
-}
+struct quota {
+    struct host *host;
+    struct observer observer;
+    struct kueue *kueue; /* or NULL */
+};
 
 const json_t *kueue_settings(const struct config *config, const struct app *app)
 {
@@ -37,105 +25,84 @@ const json_t *kueue_settings(const struct config *config, const struct app *app)
 
 /* ---- Claims ---- */
 
-struct key {
-    const char *app, *profile;
-};
-
-static int compare_key(const void *wanted, const struct node *node)
+static struct kueue_claim *claim_find(struct kueue *kueue, const char *app, const char *profile)
 {
-    const struct key *key = wanted;
-    const struct claim *claim = container_of(node, struct claim, by_key);
-    int order = strcmp(key->app, claim->app);
-    return order ? order : strcmp(key->profile, claim->profile);
+    return owner_of(index_find(&kueue->claims, app, profile), struct kueue_claim, by_key);
 }
 
-static struct claim *claim_find(struct kueue *kueue, const char *app, const char *profile)
+void claim_destroy(struct kueue_claim *claim)
 {
-    struct key key = {text_or_empty(app), text_or_empty(profile)};
-    return owner_of(tree_find(&kueue->claims, &key, compare_key), struct claim, by_key);
-}
-
-void claim_destroy(struct claim *claim)
-{
-    kube_cancel(claim->call);
-    tree_remove(&claim->by_key);
-    list_remove(&claim->queued);
+    workqueue_remove(&claim->work);
+    tree_remove(&claim->by_key.node);
+    list_remove(&claim->in_pass);
     list_each (workload, &claim->workloads, struct workload, link)
         workload_destroy(workload);
-    json_decref(claim->seats);
+    json_decref(claim->assignments);
     g_free(claim->app);
     g_free(claim->profile);
+    g_free(claim->subject);
     g_free(claim->failure);
     g_free(claim);
 }
 
-/* Finds or makes it. NULL for want of memory. */
-static struct claim *claim_open(struct kueue *kueue, const char *app, const char *profile)
+void claim_touch(struct kueue_claim *claim)
 {
-    struct claim *claim = claim_find(kueue, app, profile);
-    if (claim || !(claim = calloc(1, sizeof *claim)))
+    list_append(&claim->kueue->stale, &claim->in_pass);
+    host_request_pass(claim->kueue->host);
+}
+
+static void on_claim_due(struct work_item *work)
+{
+    claim_touch(container_of(work, struct kueue_claim, work));
+}
+
+/* Finds or makes it. */
+static struct kueue_claim *claim_open(struct kueue *kueue, const char *app, const char *profile)
+{
+    struct kueue_claim *claim = claim_find(kueue, app, profile);
+    if (claim)
         return claim;
+    claim = g_new0(struct kueue_claim, 1);
     claim->kueue = kueue;
-    if (!(claim->app = g_strdup(text_or_empty(app))) ||
-        !(claim->profile = g_strdup(text_or_empty(profile))) || !(claim->seats = json_object())) {
-        claim_destroy(claim);
-        return NULL;
-    }
-    tree_insert(&kueue->claims, &claim->by_key, &(struct key){claim->app, claim->profile},
-                compare_key);
+    claim->work = (struct work_item){.queue = &kueue->queue, .reconcile = on_claim_due};
+    claim->app = g_strdup(text_or_empty(app));
+    claim->profile = g_strdup(text_or_empty(profile));
+    claim->assignments = json_object();
+    index_add(&kueue->claims, &claim->by_key, claim->app, claim->profile);
     claim_touch(claim);
     return claim;
 }
 
-void claim_touch(struct claim *claim)
+/* Has every app looked at again. */
+static void review_all(struct kueue *kueue)
 {
-    struct kueue *kueue = claim->kueue;
-    list_append(&kueue->stale, &claim->queued);
-    kueue->host.wake(kueue->host.context);
-}
-
-static void on_rested(uv_timer_t *timer)
-{
-    struct kueue *kueue = timer->data;
-    list_each (claim, &kueue->resting, struct claim, queued)
-        claim_touch(claim);
-}
-
-void claim_rest(struct claim *claim)
-{
-    struct kueue *kueue = claim->kueue;
-    list_append(&kueue->resting, &claim->queued);
-    if (!uv_is_active((uv_handle_t *)&kueue->timer))
-        uv_timer_start(&kueue->timer, on_rested, SECOND_MS / 2, 0);
+    kueue->review_all = true;
+    host_request_pass(kueue->host);
 }
 
 /* ---- Watching ---- */
 
-/* Anybody can copy an app's labels onto an object in a namespace of their own. */
-static bool is_foreign(const struct kueue *kueue, const json_t *object)
+/* NULL if the object is not in its app's namespace: anybody can copy labels onto one of their own.
+ */
+static struct kueue_claim *claim_of_object(struct kueue *kueue, const json_t *object)
 {
     const char *id = object_label(object, LABEL_APP);
-    const struct app *app = id ? engine_app(kueue->host.engine, id) : NULL;
-    return app && !text_equal(app->namespace, kube_text(object, "metadata.namespace"));
+    const struct app *app = id ? engine_app(kueue->engine, id) : NULL;
+    if (app && !text_equal(app->namespace, kube_text(object, "metadata.namespace")))
+        return NULL;
+    return claim_open(kueue, id, object_label(object, LABEL_PROFILE));
 }
 
-static struct claim *claim_of_object(struct kueue *kueue, const json_t *object)
+static void on_workload(void *kueue, json_t *json)
 {
-    return claim_open(kueue, object_label(object, LABEL_APP), object_label(object, LABEL_PROFILE));
-}
-
-static void on_workload(void *context, json_t *json)
-{
-    if (is_foreign(context, json))
+    struct kueue_claim *claim = claim_of_object(kueue, json);
+    if (!claim)
         return;
-    struct claim *claim = claim_of_object(context, json);
-    if (claim && workload_observe(claim, json))
-        claim_touch(claim);
-    else
-        log_error("out of memory: a change of a Workload was missed");
+    workload_observe(claim, json);
+    claim_touch(claim);
 }
 
-static void mark_gone(struct claim *claim, const json_t *json)
+static void mark_gone(struct kueue_claim *claim, const json_t *json)
 {
     struct workload *workload = workload_find(claim, kube_text(json, "metadata.name"));
     if (!workload ||
@@ -148,12 +115,12 @@ static void mark_gone(struct claim *claim, const json_t *json)
 static void on_workload_deleted(void *context, json_t *json)
 {
     struct kueue *kueue = context;
-    struct claim *known =
+    struct kueue_claim *known =
         claim_find(kueue, object_label(json, LABEL_APP), object_label(json, LABEL_PROFILE));
     if (known)
         mark_gone(known, json);
     else if (!object_label(json, LABEL_APP)) /* it went while the watch was broken */
-        tree_each (claim, &kueue->claims, struct claim, by_key)
+        tree_each (claim, &kueue->claims, struct kueue_claim, by_key.node)
             mark_gone(claim, json);
 }
 
@@ -162,21 +129,21 @@ static void on_flavor(void *context, json_t *flavor)
     struct kueue *kueue = context;
     json_object_set_new(kueue->flavors, kube_text(flavor, "metadata.name"),
                         json_pack("{s:O*}", "spec", json_object_get(flavor, "spec")));
-    kueue_review_all(kueue);
+    review_all(kueue);
 }
 
 static void on_pod(void *context, json_t *pod)
 {
-    struct claim *claim = is_foreign(context, pod) ? NULL : claim_of_object(context, pod);
+    struct kueue_claim *claim = claim_of_object(context, pod);
     if (claim)
-        json_object_set_new(claim->seats, object_label(pod, LABEL_EXECUTOR),
+        json_object_set_new(claim->assignments, object_label(pod, LABEL_EXECUTOR),
                             json_string(object_label(pod, WORKLOAD_LABEL)));
 }
 
 static void on_listed(struct kueue *kueue, enum listing listing)
 {
     kueue->unlisted &= ~listing;
-    kueue->host.wake(kueue->host.context);
+    host_request_pass(kueue->host);
 }
 
 static void on_workloads_listed(void *kueue)
@@ -192,144 +159,209 @@ static void on_flavors_listed(void *kueue)
 static void on_pods_listed(void *context)
 {
     struct kueue *kueue = context;
-    kube_watches_stop(kueue->pods);
-    kueue->pods = NULL;
+    g_clear_pointer(&kueue->pods, kube_watches_stop);
     on_listed(kueue, LISTING_PODS);
 }
 
 static void on_failed(void *context, const struct kube_reply *reply)
 {
     struct kueue *kueue = context;
-    char text[600];
     if (!kueue->unlisted)
         return;
-    text_set(&kueue->failure,
-             text_format(text, sizeof text, "Kueue cannot be read: %s",
-                         reply->status == 404 ? KUEUE_API_VERSION " is not installed in the cluster"
-                                              : reply->message));
-    kueue_review_all(kueue);
+    const char *why = reply->status == 404 ? KUEUE_API_VERSION " is not installed in the cluster"
+                                           : reply->message;
+    g_free(kueue->failure);
+    kueue->failure = g_strconcat("Kueue cannot be read: ", why, NULL);
+    review_all(kueue);
 }
 
 /* A flavor that is in use cannot be deleted, and pods matter only as they were at the start. */
-static bool start_watches(struct kueue *kueue)
+static void start_watches(struct kueue *kueue)
 {
-    char ours[128], seated[160];
-    struct kube *kube = kueue->host.kube;
-    text_format(ours, sizeof ours, LABEL_INSTANCE "=%s", kueue->host.instance);
-    text_format(seated, sizeof seated, "%s," WORKLOAD_LABEL, ours);
-    kueue->workloads =
-        kube_watches_start(kube, (struct kube_collection){.api = KUEUE_API, .plural = "workloads"},
-                           &(struct kube_watcher){.labels = ours,
-                                                  .changed = on_workload,
-                                                  .deleted = on_workload_deleted,
-                                                  .listed = on_workloads_listed,
-                                                  .failed = on_failed,
-                                                  .context = kueue});
-    kueue->pods =
-        kube_watches_start(kube, (struct kube_collection){.api = "/api/v1", .plural = "pods"},
-                           &(struct kube_watcher){.labels = seated,
-                                                  .changed = on_pod,
-                                                  .listed = on_pods_listed,
-                                                  .failed = on_failed,
-                                                  .context = kueue});
-    kueue->flavor_watch =
-        kube_watch_start(kube, &(struct kube_watcher){.path = KUEUE_API "/resourceflavors",
-                                                      .changed = on_flavor,
-                                                      .listed = on_flavors_listed,
-                                                      .failed = on_failed,
-                                                      .context = kueue});
-    return kueue->workloads && kueue->pods && kueue->flavor_watch;
+    struct kube *kube = host_kube(kueue->host);
+    g_autofree char *ours = g_strconcat(LABEL_INSTANCE "=", host_instance(kueue->host), NULL);
+    g_autofree char *assigned = g_strconcat(ours, "," WORKLOAD_LABEL, NULL);
+    const struct kube_watcher workloads = {.labels = ours,
+                                           .changed = on_workload,
+                                           .deleted = on_workload_deleted,
+                                           .listed = on_workloads_listed,
+                                           .failed = on_failed,
+                                           .context = kueue};
+    const struct kube_watcher pods = {.labels = assigned,
+                                      .changed = on_pod,
+                                      .listed = on_pods_listed,
+                                      .failed = on_failed,
+                                      .context = kueue};
+    const struct kube_watcher flavors = {.path = KUEUE_API "/resourceflavors",
+                                         .changed = on_flavor,
+                                         .listed = on_flavors_listed,
+                                         .failed = on_failed,
+                                         .context = kueue};
+    kueue->workloads = kube_watches_start(
+        kube, (struct kube_collection){.api = KUEUE_API, .plural = "workloads"}, &workloads);
+    kueue->pods = kube_watches_start(
+        kube, (struct kube_collection){.api = CORE_API, .plural = "pods"}, &pods);
+    kueue->flavor_watch = kube_watch_start(kube, &flavors);
 }
 
-/* ---- The server's calls ---- */
+/* ---- The life of one `struct kueue` ---- */
 
-struct kueue *kueue_create(const struct kueue_host *host)
+static bool is_configured(const struct settings *settings)
 {
-    struct kueue *kueue = calloc(1, sizeof *kueue);
-    if (!kueue)
-        return NULL;
-    kueue->host = *host;
+    for (size_t i = 0; i < settings->queue_count; i++)
+        if (settings->queues[i].outside_quota)
+            return true;
+    return false;
+}
+
+static struct kueue *kueue_create(struct host *host, const struct engine *engine)
+{
+    const struct workqueue_options options = {.requests_max = SIZE_MAX,
+                                              .tries = 1,
+                                              .backoff_ms = 2 * SECOND_MS,
+                                              .backoff_max_ms = 2 * SECOND_MS,
+                                              .strict_backoff = true};
+    struct kueue *kueue = g_new0(struct kueue, 1);
+    kueue->host = host;
+    kueue->engine = engine;
+    kueue->flavors = json_object();
     kueue->unlisted = LISTING_WORKLOADS | LISTING_FLAVORS | LISTING_PODS;
     kueue->review_all = true;
-    uv_timer_init(host->loop, &kueue->timer);
-    kueue->timer.data = kueue;
-    if ((kueue->flavors = json_object()) && start_watches(kueue))
-        return kueue;
-    kueue_close(kueue);
-    return NULL;
+    workqueue_init(&kueue->queue, host_kube(host), options);
+    start_watches(kueue);
+    return kueue;
 }
 
-static void on_closed(uv_handle_t *timer)
+/* Leaves the Workloads as they are. */
+static void kueue_close(struct kueue *kueue)
 {
-    g_free(timer->data);
-}
-
-void kueue_close(struct kueue *kueue)
-{
-    if (!kueue)
-        return;
     kube_watches_stop(kueue->workloads);
     kube_watches_stop(kueue->pods);
     kube_watch_stop(kueue->flavor_watch);
-    tree_each (claim, &kueue->claims, struct claim, by_key)
+    tree_each (claim, &kueue->claims, struct kueue_claim, by_key.node)
         claim_destroy(claim);
     json_decref(kueue->flavors);
     g_free(kueue->failure);
-    uv_close((uv_handle_t *)&kueue->timer, on_closed);
+    workqueue_close(&kueue->queue, g_free, kueue);
 }
 
-void kueue_review_all(struct kueue *kueue)
+/* ---- The port ---- */
+
+static struct quota *quota_of(struct observer *observer)
 {
-    kueue->review_all = true;
-    kueue->host.wake(kueue->host.context);
+    return container_of(observer, struct quota, observer);
 }
 
-void kueue_app_changed(struct kueue *kueue, const struct app *app, const struct config *config)
+static void on_app_stored(struct observer *observer, const struct app *app)
 {
-    bool asks = app->phase == PHASE_ADMITTED && kueue_settings(config, app);
-    app_each_profile (profile, app) {
-        struct claim *claim = (asks ? claim_open : claim_find)(kueue, app->id, profile->id);
-        kueue->review_all |= asks && !claim;
-        if (claim)
-            claim_touch(claim);
-    }
+    struct kueue *kueue = quota_of(observer)->kueue;
+    if (!kueue)
+        return;
+    bool asks = app->phase == PHASE_ADMITTED && kueue_settings(host_config(kueue->host), app);
+    app_each_profile (profile, app)
+        if (asks || claim_find(kueue, app->id, profile->id))
+            claim_touch(claim_open(kueue, app->id, profile->id));
 }
 
-void kueue_plan(struct kueue *kueue, struct engine *engine, const struct config *config)
+static void plan(struct quota *quota, struct engine *engine)
 {
+    const struct config *config = host_config(quota->host);
+    if (!quota->kueue && host_kube(quota->host) && is_configured(&config->settings))
+        quota->kueue = kueue_create(quota->host, engine);
+    struct kueue *kueue = quota->kueue;
+    if (!kueue)
+        return;
     if (kueue->review_all) {
         kueue->review_all = false;
         for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
-            kueue_app_changed(kueue, app, config);
-        tree_each (claim, &kueue->claims, struct claim, by_key)
-            list_append(&kueue->stale, &claim->queued);
+            on_app_stored(&quota->observer, app);
+        tree_each (claim, &kueue->claims, struct kueue_claim, by_key.node)
+            list_append(&kueue->stale, &claim->in_pass);
     }
-    list_each (claim, &kueue->stale, struct claim, queued) {
-        list_append(&kueue->planned, &claim->queued);
+    list_each (claim, &kueue->stale, struct kueue_claim, in_pass) {
+        list_append(&kueue->planned, &claim->in_pass);
         claim_plan(claim, engine, config);
     }
 }
 
-void kueue_act(struct kueue *kueue, const struct engine *engine, const struct config *config)
+static void on_pass_stored(struct observer *observer)
 {
-    list_each (claim, &kueue->planned, struct claim, queued) {
-        const struct app *app = engine_app(engine, claim->app);
-        list_remove(&claim->queued);
+    struct kueue *kueue = quota_of(observer)->kueue;
+    if (!kueue)
+        return;
+    list_each (claim, &kueue->planned, struct kueue_claim, in_pass) {
+        const struct app *app = engine_app(kueue->engine, claim->app);
+        list_remove(&claim->in_pass);
         if (kueue->unlisted)
-            claim_rest(claim);
+            workqueue_add_after(&claim->work, UNLISTED_PAUSE_MS);
         else
-            claim_act(claim, app ? app_profile(app, claim->profile) : NULL,
-                      app ? kueue_settings(config, app) : NULL);
+            claim_reconcile(claim, app ? app_profile(app, claim->profile) : NULL,
+                            app ? kueue_settings(host_config(kueue->host), app) : NULL);
     }
 }
 
-bool kueue_place_pod(struct kueue *kueue, const struct executor *executor, json_t *pod)
+static void on_state_dropped(struct observer *observer)
 {
-    struct claim *claim = claim_find(kueue, executor->app->id, executor->profile->id);
-    if (!claim || kueue->unlisted)
+    g_clear_pointer(&quota_of(observer)->kueue, kueue_close);
+}
+
+static void on_reloaded(struct observer *observer, const struct config *before)
+{
+    (void)before;
+    struct quota *quota = quota_of(observer);
+    if (quota->kueue)
+        review_all(quota->kueue);
+    host_request_pass(quota->host);
+}
+
+static bool place_pod(struct quota *quota, const struct executor *executor, json_t *pod)
+{
+    if (!kueue_settings(host_config(quota->host), executor->app))
+        return true;
+    if (!quota->kueue || quota->kueue->unlisted)
+        return false;
+    struct kueue_claim *claim = claim_find(quota->kueue, executor->app->id, executor->profile->id);
+    if (!claim)
         return false;
     if (!claim_workload_of(claim, executor))
-        claim_seat(claim, executor->profile);
+        claim_assign(claim, executor->profile);
     const struct workload *workload = claim_workload_of(claim, executor);
-    return workload && !workload_eviction(workload) && workload_place_pod(claim, workload, pod);
+    if (!workload || workload_eviction(workload))
+        return false;
+    workload_place_pod(claim, workload, pod);
+    return true;
 }
+
+static struct quota *open_quota(struct host *host)
+{
+    struct quota *quota = g_new0(struct quota, 1);
+    quota->host = host;
+    quota->observer = (struct observer){.app_stored = on_app_stored,
+                                        .pass_stored = on_pass_stored,
+                                        .state_dropped = on_state_dropped,
+                                        .reloaded = on_reloaded};
+    host_observe(host, &quota->observer);
+    return quota;
+}
+
+static void close_quota(struct quota *quota)
+{
+    list_remove(&quota->observer.link);
+    g_free(quota);
+}
+
+static const struct option_spec queue_options[] = {
+    {.name = "local_queue", .type = OPTION_STRING, .required = true},
+    {.name = "increment", .type = OPTION_COUNT},
+    {.name = "priority", .type = OPTION_INTEGER},
+    {0},
+};
+
+const struct quota_type kueue_quota = {
+    .name = "kueue",
+    .queue_options = queue_options,
+    .open = open_quota,
+    .plan = plan,
+    .place_pod = place_pod,
+    .close = close_quota,
+};

@@ -1,6 +1,5 @@
-/* An admission names flavors only. Whoever makes the pods must send them to those flavors' nodes.
+/* An admission only names flavors. Whoever makes the pods must send them to those flavors' nodes.
  */
-#include "base/text.h"
 #include "quota/kueue/internal.h"
 
 /* The flavor of each resource. */
@@ -26,7 +25,7 @@ bool workload_flavors_are_known(const struct kueue *kueue, const struct workload
 }
 
 /* The value under a key, which is made if need be. */
-static json_t *member(json_t *parent, const char *key, json_t *(*make)(void))
+static json_t *ensure(json_t *parent, const char *key, json_t *(*make)(void))
 {
     json_t *value = json_object_get(parent, key);
     if (!value || json_is_null(value))
@@ -34,59 +33,52 @@ static json_t *member(json_t *parent, const char *key, json_t *(*make)(void))
     return json_object_get(parent, key);
 }
 
-static bool merge(json_t *parent, const char *key, json_t *additions)
+static void merge(json_t *parent, const char *key, json_t *additions)
 {
-    return !additions || json_object_update(member(parent, key, json_object), additions) == 0;
+    if (additions)
+        json_object_update(ensure(parent, key, json_object), additions);
 }
 
-static bool add_toleration(json_t *spec, json_t *toleration)
+static void add_toleration(json_t *spec, json_t *toleration)
 {
     size_t index;
-    json_t *present, *all = member(spec, "tolerations", json_array);
+    json_t *present, *all = ensure(spec, "tolerations", json_array);
     json_array_foreach (all, index, present)
         if (json_equal(present, toleration))
-            return true;
-    return json_array_append(all, toleration) == 0;
+            return;
+    json_array_append(all, toleration);
 }
 
-static bool add_placement(json_t *pod, json_t *node_labels, json_t *tolerations)
+static void add_placement(json_t *pod, json_t *node_labels, json_t *tolerations)
 {
     size_t index;
     json_t *toleration, *spec = json_object_get(pod, "spec");
     json_array_foreach (tolerations, index, toleration)
-        if (!add_toleration(spec, toleration))
-            return false;
-    return merge(spec, "nodeSelector", node_labels);
+        add_toleration(spec, toleration);
+    merge(spec, "nodeSelector", node_labels);
 }
 
-/* What admission checks, such as a ProvisioningRequest, want on the pods. */
-static bool add_updates(const struct workload *workload, json_t *pod)
-{
-    size_t index;
-    json_t *check, *metadata = json_object_get(pod, "metadata");
-    json_array_foreach (kube_field(workload->json, "status.admissionChecks"), index, check) {
-        json_t *update = json_array_get(json_object_get(check, "podSetUpdates"), 0);
-        if (!merge(metadata, "labels", json_object_get(update, "labels")) ||
-            !merge(metadata, "annotations", json_object_get(update, "annotations")) ||
-            !add_placement(pod, json_object_get(update, "nodeSelector"),
-                           json_object_get(update, "tolerations")))
-            return false;
-    }
-    return true;
-}
-
-bool workload_place_pod(const struct claim *claim, const struct workload *workload, json_t *pod)
+void workload_place_pod(const struct kueue_claim *claim, const struct workload *workload,
+                        json_t *pod)
 {
     const char *resource;
-    json_t *name, *metadata = json_object_get(pod, "metadata");
+    json_t *name, *check, *metadata = json_object_get(pod, "metadata");
     json_object_foreach (assigned_flavors(workload), resource, name) {
         json_t *flavor = flavor_named(claim->kueue, name);
-        if (!add_placement(pod, kube_field(flavor, "spec.nodeLabels"),
-                           kube_field(flavor, "spec.tolerations")))
-            return false;
+        add_placement(pod, kube_field(flavor, "spec.nodeLabels"),
+                      kube_field(flavor, "spec.tolerations"));
     }
-    json_t *labels = member(metadata, "labels", json_object);
+    json_t *labels = ensure(metadata, "labels", json_object);
     json_object_del(labels, "kueue.x-k8s.io/queue-name"); /* or Kueue would charge the pod again */
-    return add_updates(workload, pod) &&
-           json_object_set_new(labels, WORKLOAD_LABEL, json_string(workload_name(workload))) == 0;
+
+    /* What admission checks, such as a ProvisioningRequest, want on the pods. */
+    size_t index;
+    json_array_foreach (kube_field(workload->json, "status.admissionChecks"), index, check) {
+        json_t *update = json_array_get(json_object_get(check, "podSetUpdates"), 0);
+        merge(metadata, "labels", json_object_get(update, "labels"));
+        merge(metadata, "annotations", json_object_get(update, "annotations"));
+        add_placement(pod, json_object_get(update, "nodeSelector"),
+                      json_object_get(update, "tolerations"));
+    }
+    json_object_set_new(labels, WORKLOAD_LABEL, json_string(workload_name(workload)));
 }

@@ -1,60 +1,56 @@
 /* Works out, inside a pass, what one profile keeps of its Workloads and what more it asks for. */
-#include "base/text.h"
+#include "host/allocator.h"
 #include "quota/kueue/internal.h"
-
-static int least_of(int a, int b)
-{
-    return a < b ? a : b;
-}
 
 static bool is_live_in(const struct executor *executor, const struct profile *profile)
 {
     return executor && executor->profile == profile && executor->state != EXECUTOR_GONE;
 }
 
-struct workload *claim_workload_of(const struct claim *claim, const struct executor *executor)
+struct workload *claim_workload_of(const struct kueue_claim *claim, const struct executor *executor)
 {
-    json_t *name = json_object_get(claim->seats, executor->id);
+    json_t *name = json_object_get(claim->assignments, executor->id);
     return name ? workload_find(claim, json_string_value(name)) : NULL;
 }
 
-static void take_seat(struct workload *workload, const struct executor *executor)
+static void count_executor(struct workload *workload, const struct executor *executor)
 {
-    workload->taken++;
+    workload->assigned++;
     workload->started += executor->started_ms != 0;
 }
 
-static void count_seats(struct claim *claim, const struct profile *profile)
+static void count_assignments(struct kueue_claim *claim, const struct profile *profile)
 {
     const char *id;
     json_t *name;
     void *next;
     list_each (workload, &claim->workloads, struct workload, link)
-        workload->taken = workload->started = 0;
-    json_object_foreach_safe (claim->seats, next, id, name) {
+        workload->assigned = workload->started = 0;
+    json_object_foreach_safe (claim->assignments, next, id, name) {
         const struct executor *executor = profile ? app_executor(profile->app, id) : NULL;
         struct workload *workload = workload_find(claim, json_string_value(name));
         if (!is_live_in(executor, profile))
-            json_object_del(claim->seats, id);
+            json_object_del(claim->assignments, id);
         else if (workload)
-            take_seat(workload, executor);
+            count_executor(workload, executor);
     }
 }
 
-void claim_seat(struct claim *claim, const struct profile *profile)
+void claim_assign(struct kueue_claim *claim, const struct profile *profile)
 {
-    count_seats(claim, profile);
+    count_assignments(claim, profile);
     if (!profile)
         return;
     struct workload *workload = owner_of(claim->workloads.first, struct workload, link);
     app_each_executor (executor, profile->app) {
-        if (!is_live_in(executor, profile) || json_object_get(claim->seats, executor->id))
+        if (!is_live_in(executor, profile) || json_object_get(claim->assignments, executor->id))
             continue;
-        while (workload && workload->taken >= workload->keep)
+        while (workload && workload->assigned >= workload->keep)
             workload = owner_of(workload->link.next, struct workload, link);
-        if (workload && json_object_set_new(claim->seats, executor->id,
-                                            json_string(workload_name(workload))) == 0)
-            take_seat(workload, executor);
+        if (!workload)
+            return;
+        json_object_set_new(claim->assignments, executor->id, json_string(workload_name(workload)));
+        count_executor(workload, executor);
     }
 }
 
@@ -64,7 +60,7 @@ static void follow_kueue(const struct kueue *kueue, struct workload *workload)
         workload->leaving = true;
         workload->keep = 0;
     } else if (workload->counted) {
-        workload->keep = least_of(workload->keep, workload_held(workload));
+        workload->keep = MIN(workload->keep, workload_held(workload));
     } else if (kube_condition_holds(workload->json, "Admitted") &&
                workload_flavors_are_known(kueue, workload)) {
         workload->counted = true;
@@ -72,13 +68,15 @@ static void follow_kueue(const struct kueue *kueue, struct workload *workload)
     }
 }
 
-/* The very executors of a Workload that is lost must go: others may be on another flavor. */
-static void evict(const struct claim *claim, struct engine *engine, const struct profile *profile)
+/* When a Workload is lost, its own executors must go: the profile's others may be on another
+ * flavor. */
+static void evict(const struct kueue_claim *claim, struct engine *engine,
+                  const struct profile *profile)
 {
     char reason[384];
     app_each_executor (executor, profile->app) {
         const struct workload *workload = claim_workload_of(claim, executor);
-        if (!json_object_get(claim->seats, executor->id) || (workload && !workload->leaving))
+        if (!json_object_get(claim->assignments, executor->id) || (workload && !workload->leaving))
             continue;
         const char *why = workload ? workload_eviction(workload) : NULL;
         text_format(reason, sizeof reason, "Kueue took its quota back: %s",
@@ -91,15 +89,15 @@ static void evict(const struct claim *claim, struct engine *engine, const struct
     }
 }
 
-/* Gives up empty places above `wanted`, the newest Workload's first, and returns the rest. */
-static int trim(struct claim *claim, int wanted)
+/* Gives up unused quota above `wanted`, the newest Workload's first, and returns what is left. */
+static int trim(struct kueue_claim *claim, int wanted)
 {
     int quota = 0;
     list_each (workload, &claim->workloads, struct workload, link)
         quota += workload->keep;
     for (struct link *link = claim->workloads.last; link; link = link->previous) {
         struct workload *workload = container_of(link, struct workload, link);
-        int spare = least_of(quota - wanted, workload->keep - workload->taken);
+        int spare = MIN(quota - wanted, workload->keep - workload->assigned);
         if (spare > 0) {
             workload->keep -= spare;
             quota -= spare;
@@ -108,10 +106,11 @@ static int trim(struct claim *claim, int wanted)
     return quota;
 }
 
-static void set_ask(struct claim *claim, const json_t *settings, int lack, int lack_for_min)
+/* The pending Workload asks for one increment, but for no less than the profile's `min` lacks. */
+static void set_ask(struct kueue_claim *claim, const json_t *settings, int lack, int lack_for_min)
 {
     json_int_t increment = json_integer_value(json_object_get(settings, "increment"));
-    claim->ask_least = lack_for_min > 1 ? lack_for_min : 1;
+    claim->ask_least = MAX(lack_for_min, 1);
     claim->ask = increment > 0 && increment < lack ? (int)increment : lack;
     if (lack > 0 && claim->ask < claim->ask_least)
         claim->ask = claim->ask_least;
@@ -143,12 +142,12 @@ static const char *describe_pending(const struct workload *workload, char *out, 
                        text_or_empty(kube_text(check, "state")), *message ? ": " : "", message);
 }
 
-static const char *describe_wait(const struct claim *claim, char *out, size_t size)
+static const char *describe_wait(const struct kueue_claim *claim, char *out, size_t size)
 {
     char pending[384];
     const char *why = claim->failure;
     list_each (workload, &claim->workloads, struct workload, link) {
-        if (workload->leaving && workload->taken)
+        if (workload->leaving && workload->assigned)
             why = workload_eviction(workload);
         else if (!workload->counted && !why)
             why = describe_pending(workload, pending, sizeof pending);
@@ -156,20 +155,21 @@ static const char *describe_wait(const struct claim *claim, char *out, size_t si
     return text_format(out, size, "Kueue: %s", why ? why : "no answer yet");
 }
 
-static bool can_be_placed(const struct app *app)
+/* Only an allocator that makes each pod itself can put it under a Workload. */
+static bool can_be_placed(const struct config *config, const struct app *app)
 {
-    return text_equal(app->allocator, "direct");
+    const struct allocator_config *allocator = config_allocator(config, app->allocator);
+    return allocator && allocator->type->completes_pods;
 }
 
 /* Quota that the engine would not use is not worth holding. */
 static int usable_target(const struct profile *profile)
 {
-    int least = least_of(profile->min, profile_requested(profile));
-    bool usable = !profile->app->lost_ms && can_be_placed(profile->app) && profile->target >= least;
-    return usable ? profile->target : 0;
+    int least = MIN(profile->min, profile_requested(profile));
+    return !profile->app->lost_ms && profile->target >= least ? profile->target : 0;
 }
 
-void claim_plan(struct claim *claim, struct engine *engine, const struct config *config)
+void claim_plan(struct kueue_claim *claim, struct engine *engine, const struct config *config)
 {
     struct app *app = engine_app(engine, claim->app);
     const json_t *settings = app ? kueue_settings(config, app) : NULL;
@@ -181,15 +181,16 @@ void claim_plan(struct claim *claim, struct engine *engine, const struct config 
     }
     list_each (workload, &claim->workloads, struct workload, link)
         follow_kueue(claim->kueue, workload);
-    claim_seat(claim, profile);
-    int wanted = profile ? usable_target(profile) : 0;
+    claim_assign(claim, profile);
+    bool placeable = profile && can_be_placed(config, app);
+    int wanted = placeable ? usable_target(profile) : 0;
     int quota = trim(claim, wanted);
-    set_ask(claim, settings, wanted - quota, profile ? least_of(profile->min, wanted) - quota : 0);
+    set_ask(claim, settings, wanted - quota, profile ? MIN(profile->min, wanted) - quota : 0);
     if (!profile)
         return;
     char reason[384];
     evict(claim, engine, profile);
     engine_set_quota(engine, profile, quota,
-                     can_be_placed(app) ? describe_wait(claim, reason, sizeof reason)
-                                        : "Kueue can admit only the direct allocator's executors");
+                     placeable ? describe_wait(claim, reason, sizeof reason)
+                               : "Kueue can admit only the direct allocator's executors");
 }

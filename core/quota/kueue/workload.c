@@ -1,18 +1,13 @@
-/* Reads and writes Kueue's Workloads. */
-#include <stdlib.h>
-
-#include "base/text.h"
-#include "base/units.h"
+/* Reads and writes Kueue's Workloads. Each has one pod set, whose pods are executors. */
 #include "net/kube/pod_size.h"
 #include "quota/kueue/internal.h"
-#include <jansson.h>
 
 const char *workload_name(const struct workload *workload)
 {
     return kube_text(workload->json, "metadata.name");
 }
 
-struct workload *workload_find(const struct claim *claim, const char *name)
+struct workload *workload_find(const struct kueue_claim *claim, const char *name)
 {
     list_each (workload, &claim->workloads, struct workload, link)
         if (text_equal(workload_name(workload), name))
@@ -20,17 +15,16 @@ struct workload *workload_find(const struct claim *claim, const char *name)
     return NULL;
 }
 
-bool workload_observe(struct claim *claim, json_t *json)
+void workload_observe(struct kueue_claim *claim, json_t *json)
 {
     struct workload *workload = workload_find(claim, kube_text(json, "metadata.name"));
-    if (!workload && !(workload = calloc(1, sizeof *workload)))
-        return false;
+    if (!workload)
+        workload = g_new0(struct workload, 1);
     list_append(&claim->workloads, &workload->link);
     if (kube_version(json) < kube_version(workload->json))
-        return true; /* the answer to a write was ahead of the watch */
+        return; /* the answer to a write was ahead of the watch */
     json_decref(workload->json);
     workload->json = json_incref(json);
-    return true;
 }
 
 void workload_destroy(struct workload *workload)
@@ -44,7 +38,7 @@ void workload_destroy(struct workload *workload)
 static int first_number(const struct workload *workload, const char *list, const char *field)
 {
     json_t *first = json_array_get(kube_field(workload->json, list), 0);
-    return (int)json_integer_value(json_object_get(first, field));
+    return (int)kube_integer(first, field);
 }
 
 int workload_asked(const struct workload *workload, const char *field)
@@ -58,14 +52,13 @@ int workload_held(const struct workload *workload)
     int admitted = first_number(workload, "status.admission.podSetAssignments", "count");
     int left = workload_asked(workload, "count") -
                first_number(workload, "status.reclaimablePods", "count");
-    return admitted < left ? admitted : left;
+    return MIN(admitted, left);
 }
 
 const char *workload_eviction(const struct workload *workload)
 {
     const char *const endings[] = {"Evicted", "Finished"};
-    if (workload->gone || workload->deleted ||
-        kube_text(workload->json, "metadata.deletionTimestamp"))
+    if (workload->gone || workload->deleted || kube_is_terminating(workload->json))
         return "its Workload was deleted";
     for (size_t i = 0; i < G_N_ELEMENTS(endings); i++)
         if (kube_condition_holds(workload->json, endings[i]))
@@ -74,49 +67,36 @@ const char *workload_eviction(const struct workload *workload)
     return workload->counted && !admitted ? "its Workload is no longer admitted" : NULL;
 }
 
-static json_t *render_requests(const struct profile *profile)
-{
-    json_t *requests = json_object();
-    for (size_t i = 0; i < profile->resources.count; i++) {
-        const struct amount *amount = &profile->resources.items[i];
-        json_t *quantity = json_string(quantity_format(amount->name, amount->value).text);
-        if (json_object_set_new(requests, amount->name, quantity) != 0) {
-            json_decref(requests);
-            return NULL;
-        }
-    }
-    return requests;
-}
-
 /* Only what Kueue needs to choose a flavor, and the image, without which a ProvisioningRequest
  * cannot be made from it. The rest of a template may be secret. */
 static json_t *render_pod_spec(const struct profile *profile)
 {
-    json_t *template = json_loads(profile->launch, 0, NULL);
-    json_t *spec = json_object_get(template, "spec"), *requests = render_requests(profile);
+    json_auto_t *template = json_loads(profile->launch, 0, NULL);
+    json_auto_t *requests = json_object();
+    json_t *spec = json_object_get(template, "spec");
+    if (!spec)
+        return NULL;
+    for (size_t i = 0; i < profile->resources.count; i++) {
+        const struct amount *amount = &profile->resources.items[i];
+        json_object_set_new(requests, amount->name,
+                            json_string(quantity_format(amount->name, amount->value).text));
+    }
     const char *image = kube_text(size_executor_container(spec), "image");
-    json_t *pod = !spec ? NULL
-                        : json_pack("{s:s, s:[{s:s, s:s*, s:{s:O, s:O}}], s:O*, s:O*, s:O*}",
-                                    "restartPolicy", "Never", "containers", "name", POD_SET,
-                                    "image", image, "resources", "requests", requests, "limits",
-                                    requests, "nodeSelector", json_object_get(spec, "nodeSelector"),
-                                    "affinity", json_object_get(spec, "affinity"), "tolerations",
-                                    json_object_get(spec, "tolerations"));
-    json_decref(requests);
-    json_decref(template);
-    return pod;
+    return json_pack(
+        "{s:s, s:[{s:s, s:s*, s:{s:O, s:O}}], s:O*, s:O*, s:O*}", "restartPolicy", "Never",
+        "containers", "name", POD_SET, "image", image, "resources", "requests", requests, "limits",
+        requests, "nodeSelector", json_object_get(spec, "nodeSelector"), "affinity",
+        json_object_get(spec, "affinity"), "tolerations", json_object_get(spec, "tolerations"));
 }
 
-json_t *workload_render(const struct claim *claim, const struct profile *profile,
+json_t *workload_render(const struct kueue_claim *claim, const struct profile *profile,
                         const json_t *settings)
 {
-    json_int_t priority =
-        json_integer_value(json_object_get(settings, "priority")) + profile->app->rank.priority;
-    priority = priority > INT32_MAX ? INT32_MAX : priority;
-    priority = priority < INT32_MIN ? INT32_MIN : priority;
+    json_int_t priority = kube_integer(settings, "priority") + profile->app->rank.priority;
+    priority = CLAMP(priority, INT32_MIN, INT32_MAX);
     json_t *metadata = json_pack("{s:s+, s:{s:s, s:s, s:s}}", "generateName", claim->app, "-",
-                                 "labels", LABEL_INSTANCE, claim->kueue->host.instance, LABEL_APP,
-                                 claim->app, LABEL_PROFILE, claim->profile);
+                                 "labels", LABEL_INSTANCE, host_instance(claim->kueue->host),
+                                 LABEL_APP, claim->app, LABEL_PROFILE, claim->profile);
     json_t *pod_set =
         json_pack("{s:s, s:i, s:i, s:{s:o}}", "name", POD_SET, "count", claim->ask, "minCount",
                   claim->ask_least, "template", "spec", render_pod_spec(profile));

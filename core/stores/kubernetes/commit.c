@@ -3,12 +3,9 @@
  * etcd cannot write several objects at once, so apps that give room up are stored before those that
  * take it. Wherever a crash cuts the commit, the same room is not stored as granted twice. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/os/log.h"
-#include "base/text.h"
 #include "stores/kubernetes/internal.h"
-#include <jansson.h>
 
 enum { LAUNCH_BYTES_MAX = 1000 << 10, LABEL_BYTES_MAX = 256 << 10 };
 
@@ -32,13 +29,14 @@ bool commit_check(const struct app *app, const struct app *known, struct error *
         return fail(error, ERROR_TOO_LARGE,
                     "labels: the Kubernetes store keeps up to %d KiB of them",
                     LABEL_BYTES_MAX >> 10);
-    return launch_bytes(app, known) + (known ? launch_bytes(known, NULL) : 0) <= LAUNCH_BYTES_MAX ||
-           fail(error, ERROR_TOO_LARGE,
-                "profiles: the Kubernetes store keeps up to %d KiB of templates for one app",
-                LAUNCH_BYTES_MAX >> 10);
+    if (launch_bytes(app, known) + (known ? launch_bytes(known, NULL) : 0) > LAUNCH_BYTES_MAX)
+        return fail(error, ERROR_TOO_LARGE,
+                    "profiles: the Kubernetes store keeps up to %d KiB of templates for one app",
+                    LAUNCH_BYTES_MAX >> 10);
+    return true;
 }
 
-static void app_fail(struct step *step, const char *part, const struct kube_reply *reply)
+static void app_fail(struct store_step *step, const char *part, const struct kube_reply *reply)
 {
     char what[128];
     step_fail(step, text_format(what, sizeof what, "the %s of app %s", part, step->app->id), reply);
@@ -46,13 +44,13 @@ static void app_fail(struct step *step, const char *part, const struct kube_repl
 
 /* ---- The status ---- */
 
-void commit_next_stamp(struct step *step)
+void commit_next_stamp(struct store_step *step)
 {
     text_format(step->stamp, sizeof step->stamp, "%016" PRIx64 "-%" PRIu64, step->store->epoch,
                 ++step->store->writes);
 }
 
-static void on_shrunk(struct step *step, const struct kube_reply *reply)
+static void on_shrunk(struct store_step *step, const struct kube_reply *reply)
 {
     if (reply->ok)
         step->start(step);
@@ -60,15 +58,16 @@ static void on_shrunk(struct step *step, const struct kube_reply *reply)
         commit_on_stamped(step, reply);
 }
 
-/* An edit can fill an object to the brim. Its templates are in the Secret, so they can go. */
-static void shrink_spec(struct step *step)
+/* etcd refuses objects over 1.5 MiB, and a user's edit may leave no space for our status. The
+ * spec's templates are in the Secret too, so they can go. */
+static void shrink_spec(struct store_step *step)
 {
-    const struct object *object = step->object;
+    const struct scaling_object *object = step->object;
     log_warn(
         "%s %s/%s is too large to hold its status, so its spec is put back, less its templates",
         SCALING_KIND, object->namespace, object->name);
     step->shrunk = true;
-    step_send(step, KUBE_JSON_PATCH, object_path(object, "").text,
+    step_send(step, KUBE_JSON_PATCH, object_path(object),
               patch_add(object_patch(object, false), "add", "/spec", render_spec(step->app)),
               on_shrunk);
 }
@@ -79,12 +78,12 @@ static bool was_too_large(const struct kube_reply *reply)
            strstr(reply->message, "larger than max");
 }
 
-void commit_on_stamped(struct step *step, const struct kube_reply *reply)
+void commit_on_stamped(struct store_step *step, const struct kube_reply *reply)
 {
-    struct object *object = step->object;
+    struct scaling_object *object = step->object;
     if (reply->ok) {
         text_format(object->stamp, sizeof object->stamp, "%s", step->stamp);
-        kube_events_tell(object, step->app);
+        kube_events_report(object, step->app);
     } else if (reply_says_missing(reply)) {
         object->gone = true; /* somebody deleted it, and that finishes the app */
     } else if (was_too_large(reply) && !object->registered && !step->shrunk) {
@@ -97,15 +96,15 @@ void commit_on_stamped(struct step *step, const struct kube_reply *reply)
     step_done(step);
 }
 
-static void write_status(struct step *step)
+static void write_status(struct store_step *step)
 {
-    struct object *object = step->object;
+    struct scaling_object *object = step->object;
     commit_next_stamp(step);
     if (object->registered && object->mirrored_generation == object->generation)
-        object->judged_generation = object->generation;
-    object->verdict_unwritten = false;
+        object->observed_generation = object->generation;
+    object->accepted_unwritten = false;
     json_t *status = render_status(object, step->store->committing, step->app, step->stamp);
-    step_send(step, KUBE_JSON_PATCH, object_path(object, "/status").text,
+    step_send(step, KUBE_JSON_PATCH, object_status_path(object),
               patch_add(object_patch(object, true), "add", "/status", status), commit_on_stamped);
 }
 
@@ -120,22 +119,19 @@ static bool has_launch_values(const struct app *app)
 }
 
 /* A key for each profile: a patch then only ever adds, however late it lands. */
-static json_t *render_secret(const struct object *object, const struct app *app)
+static json_t *render_secret(const struct scaling_object *object, const struct app *app)
 {
     json_t *data = json_object();
     app_each_profile (profile, app)
-        if (profile->launch &&
-            json_object_set_new(data, digest_of(profile->id).text, json_string(profile->launch))) {
-            json_decref(data);
-            return NULL;
-        }
-    return json_pack("{s:{s:s, s:{s:s}}, s:o}", "metadata", "name", object_secret_name(object).text,
-                     "labels", STORED_LABEL, "launch", "stringData", data);
+        if (profile->launch)
+            json_object_set_new(data, digest_of(profile->id).text, json_string(profile->launch));
+    return json_pack("{s:{s:s, s:{s:s}}, s:o}", "metadata", "name", object->secret_name, "labels",
+                     STORED_LABEL, "launch", "stringData", data);
 }
 
-static void write_secret(struct step *step);
+static void write_secret(struct store_step *step);
 
-static void on_secret_written(struct step *step, const struct kube_reply *reply)
+static void on_secret_written(struct store_step *step, const struct kube_reply *reply)
 {
     bool existed = !step->object->has_secret && reply->status == 409;
     bool vanished = step->object->has_secret && reply_says_missing(reply);
@@ -148,20 +144,18 @@ static void on_secret_written(struct step *step, const struct kube_reply *reply)
         app_fail(step, "Secret", reply);
 }
 
-static void write_secret(struct step *step)
+static void write_secret(struct store_step *step)
 {
-    const struct object *object = step->object;
-    struct path name = object_secret_name(object);
+    const struct scaling_object *object = step->object;
     step_send(step, object->has_secret ? KUBE_MERGE_PATCH : KUBE_CREATE,
-              own_path(step->store, "secrets", object->has_secret ? name.text : NULL).text,
+              own_path(step->store, "secrets", object->has_secret ? object->secret_name : NULL),
               render_secret(object, step->app), on_secret_written);
 }
 
-static void write_app(struct step *step)
+static void write_app(struct store_step *step)
 {
-    if (!object_follow(step->object, step->app))
-        work_fail_memory(step->store);
-    else if (step->object->gone)
+    object_follow(step->object, step->app);
+    if (step->object->gone)
         step_done(step);
     else if (step->object->live && app_registration_changed(step->app) &&
              has_launch_values(step->app))
@@ -172,44 +166,34 @@ static void write_app(struct step *step)
 
 /* ---- The object ---- */
 
-/* False for want of memory. */
-static bool add_driver_as_owner(json_t *metadata, const struct app *app)
-{
-    json_t *driver = app->driver ? json_loads(app->driver, 0, NULL) : json_object();
-    const char *pod = kube_text(driver, "pod"), *uid = kube_text(driver, "uid");
-    bool ok = driver != NULL;
-    if (pod && uid)
-        ok = json_object_set_new(metadata, "ownerReferences",
-                                 json_pack("[{s:s, s:s, s:s, s:s}]", "apiVersion", "v1", "kind",
-                                           "Pod", "name", pod, "uid", uid)) == 0;
-    json_decref(driver);
-    return ok;
-}
-
-static json_t *render_object(const struct step *step, bool at_home)
+static json_t *render_object(const struct store_step *step, bool at_home)
 {
     char name[128];
     text_format(name, sizeof name, "%s%s%s", step->app->id, step->displaced ? "." : "",
                 step->displaced ? step->stamp : "");
     json_t *metadata = json_pack("{s:s, s:{s:s}, s:[s]}", "name", name, "annotations",
                                  REGISTERED_ANNOTATION, name, "finalizers", SCALING_FINALIZER);
-    if (at_home && !add_driver_as_owner(metadata, step->app)) {
-        json_decref(metadata);
-        return NULL;
-    }
+    /* An owner must be in the object's own namespace. */
+    json_auto_t *driver =
+        at_home && step->app->driver ? json_loads(step->app->driver, 0, NULL) : NULL;
+    const char *pod = kube_text(driver, "pod"), *uid = kube_text(driver, "uid");
+    if (pod && uid)
+        json_object_set_new(metadata, "ownerReferences",
+                            json_pack("[{s:s, s:s, s:s, s:s}]", "apiVersion", "v1", "kind", "Pod",
+                                      "name", pod, "uid", uid));
     return json_pack("{s:s, s:s, s:o, s:o}", "apiVersion", SCALING_API_VERSION, "kind",
                      SCALING_KIND, "metadata", metadata, "spec", render_spec(step->app));
 }
 
-static void create_object(struct step *step);
+static void create_object(struct store_step *step);
 
 /* A namespace that is missing, full or has the name taken must not fail everybody's commit. */
 static bool was_refused(const struct kube_reply *reply)
 {
-    return !reply->uncertain && reply->status >= 400 && !kube_may_pass(reply->status);
+    return !reply->uncertain && reply->status >= 400 && !kube_is_retryable(reply->status);
 }
 
-static void on_created(struct step *step, const struct kube_reply *reply)
+static void on_created(struct store_step *step, const struct kube_reply *reply)
 {
     if (!step->displaced && was_refused(reply)) {
         log_warn("app %s is stored in Damper's namespace under a longer name: %s", step->app->id,
@@ -219,27 +203,27 @@ static void on_created(struct step *step, const struct kube_reply *reply)
         create_object(step);
     } else if (!reply->ok) {
         app_fail(step, SCALING_KIND, reply);
-    } else if (!(step->object = object_observe(step->store, reply->body)) ||
-               !object_bind(step->object, step->app->id)) {
-        work_fail_memory(step->store);
+    } else if (!(step->object = object_observe(step->store, reply->body))) {
+        steps_fail(step->store, &TOO_MANY_OBJECTS);
     } else {
+        object_bind(step->object, step->app->id);
         step->object->writing = true;
         step->object->next_mirror_ms = store_now_ms(step->store) + MIRROR_PACE_MS;
         write_app(step);
     }
 }
 
-static void create_object(struct step *step)
+static void create_object(struct store_step *step)
 {
     const char *home = step->app->namespace;
     bool at_home =
         !step->displaced && text_is_dns_label(home) && kube_works_in(step->store->kube, home);
     const char *namespace = at_home ? home : kube_namespace(step->store->kube);
-    step_send(step, KUBE_CREATE, scalings_path(namespace).text, render_object(step, at_home),
-              on_created);
+    step_send(step, KUBE_CREATE, kube_path(SCALING_API, namespace, SCALING_PLURAL, NULL),
+              render_object(step, at_home), on_created);
 }
 
-static void on_deleted(struct step *step, const struct kube_reply *reply)
+static void on_deleted(struct store_step *step, const struct kube_reply *reply)
 {
     if (reply->ok || reply_says_missing(reply) || reply->status == 409)
         step_done(step);
@@ -247,21 +231,21 @@ static void on_deleted(struct step *step, const struct kube_reply *reply)
         app_fail(step, "deletion", reply);
 }
 
-static void delete_object(struct step *step)
+static void delete_object(struct store_step *step)
 {
-    struct object *object = step->object;
+    struct scaling_object *object = step->object;
     object_unbind(object);
     object->forgotten = true;
     if (object->gone)
         step_done(step);
     else
-        step_send(step, KUBE_DELETE, object_path(object, "").text, object_deletion(object),
+        step_send(step, KUBE_DELETE, object_path(object), kube_delete_options(object->uid),
                   on_deleted);
 }
 
 /* ---- The order ---- */
 
-static enum round round_of(const struct object *object, const struct app *app)
+static enum round round_of(const struct scaling_object *object, const struct app *app)
 {
     struct footprint before = object ? object->footprint : (struct footprint){0};
     struct footprint after = app_footprint(app);
@@ -277,14 +261,13 @@ static enum round round_of(const struct object *object, const struct app *app)
 
 static void plan_app(struct kube_store *store, const struct app *app)
 {
-    struct object *object = object_of_app(store, app->id);
+    struct scaling_object *object = object_of_app(store, app->id);
     bool forgotten = app_is_forgotten(app);
     if (!object && (forgotten || !app_registration_changed(app)))
         return; /* it has ended, and its object was deleted */
-    void (*change)(struct step *) = forgotten ? delete_object : write_app;
-    struct step *step = work_add(store, round_of(object, app), object ? change : create_object);
-    if (!step)
-        return;
+    void (*change)(struct store_step *) = forgotten ? delete_object : write_app;
+    struct store_step *step =
+        steps_add(store, round_of(object, app), object ? change : create_object);
     step->app = app;
     step->object = object;
     if (object)
@@ -297,15 +280,11 @@ void commit_start(struct kube_store *store, const struct engine *engine)
     store->committing = engine;
     list_each (app, &changes->apps, struct app, work.changed)
         plan_app(store, app);
-    list_each (fact, &changes->facts, struct fact, changed) {
-        struct step *step = work_add(store, ROUND_SHRINKING, fact_write);
-        if (step)
-            step->fact = fact;
-    }
+    list_each (fact, &changes->facts, struct fact, changed)
+        steps_add(store, ROUND_SHRINKING, fact_write)->fact = fact;
     list_each (series, &changes->series, struct series, changed)
-        if (!shards_note(store, series))
-            work_fail_memory(store);
+        shards_note(store, series);
     if (changes->series.count)
-        work_add(store, ROUND_SHRINKING, shards_write_recent);
-    work_run(store);
+        steps_add(store, ROUND_SHRINKING, shards_write_recent);
+    steps_run(store);
 }

@@ -1,16 +1,12 @@
-/* Kubernetes Events, for what `kubectl describe` should tell. They follow from comparing each
+/* Kubernetes Events, for what `kubectl describe` should show. They follow from comparing each
  * stored app with its last, and are dropped rather than queued without end. */
-#include <stdlib.h>
-
-#include "base/text.h"
-#include "base/units.h"
 #include "stores/kubernetes/internal.h"
 
 enum { EVENTS_MAX = 256, MESSAGE_MAX = 1024 };
 
 #define REPEAT_MS (10 * SECOND_MS)
 
-struct event {
+struct kube_event {
     struct link link;
     struct kube_call *call;
 };
@@ -18,12 +14,12 @@ struct event {
 static void on_sent(void *context, const struct kube_reply *reply)
 {
     (void)reply;
-    struct event *event = context;
+    struct kube_event *event = context;
     list_remove(&event->link);
     g_free(event);
 }
 
-static json_t *render_event(const struct object *object, bool warning, const char *reason,
+static json_t *render_event(const struct scaling_object *object, bool warning, const char *reason,
                             const char *message)
 {
     char text[MESSAGE_MAX];
@@ -39,21 +35,23 @@ static json_t *render_event(const struct object *object, bool warning, const cha
         "lastTimestamp", now.text, "count", 1);
 }
 
-void kube_event_send(struct object *object, bool warning, const char *reason, const char *message)
+void kube_event_send(struct scaling_object *object, bool warning, const char *reason,
+                     const char *message)
 {
     struct kube_store *store = object->store;
-    struct event *event = store->events.count < EVENTS_MAX ? calloc(1, sizeof *event) : NULL;
-    if (!event)
+    if (store->events.count >= EVENTS_MAX)
         return;
-    char path[KUBE_PATH_MAX];
-    struct kube_request request = {
-        .verb = KUBE_CREATE,
-        .path = kube_path(path, "/api/v1", object->namespace, "events", NULL),
-        .tries = 1,
-        .done = on_sent,
-        .context = event,
-    };
-    if ((event->call = store_send(store, request, render_event(object, warning, reason, message))))
+    struct kube_event *event = g_new0(struct kube_event, 1);
+    struct kube_path path = kube_path(CORE_API, object->namespace, "events", NULL);
+    json_auto_t *body = render_event(object, warning, reason, message);
+    struct kube_request request = {.verb = KUBE_CREATE,
+                                   .path = path.text,
+                                   .body = body,
+                                   .tries = 1,
+                                   .done = on_sent,
+                                   .context = event};
+    event->call = kube_send(store->kube, &request);
+    if (event->call)
         list_append(&store->events, &event->link);
     else
         g_free(event);
@@ -61,7 +59,7 @@ void kube_event_send(struct object *object, bool warning, const char *reason, co
 
 void kube_events_stop(struct kube_store *store)
 {
-    list_each (event, &store->events, struct event, link) {
+    list_each (event, &store->events, struct kube_event, link) {
         kube_cancel(event->call);
         on_sent(event, NULL);
     }
@@ -75,14 +73,14 @@ static const char *first_error(const struct app *app)
     return "";
 }
 
-void kube_events_remember(struct object *object, const struct app *app)
+void kube_events_remember(struct scaling_object *object, const struct app *app)
 {
-    object->told_state = app_state(app);
-    object->told_held = app_is_held(app);
-    object->told_error = digest_of(first_error(app));
+    object->reported_state = app_state(app);
+    object->reported_held = app_is_held(app);
+    object->reported_error = digest_of(first_error(app));
 }
 
-void kube_events_tell(struct object *object, const struct app *app)
+void kube_events_report(struct scaling_object *object, const struct app *app)
 {
     static const char *const reasons[APP_STATES] = {[APP_WAITING] = "Waiting",
                                                     [APP_LOST] = "Lost",
@@ -91,14 +89,14 @@ void kube_events_tell(struct object *object, const struct app *app)
     enum app_state state = app_state(app);
     const char *error = first_error(app);
     int64_t now_ms = store_now_ms(object->store);
-    if (state != object->told_state && reasons[state])
+    if (state != object->reported_state && reasons[state])
         kube_event_send(object, state == APP_LOST || state == APP_REJECTED, reasons[state],
                         app_reason(app));
-    if (app_is_held(app) && !object->told_held)
+    if (app_is_held(app) && !object->reported_held)
         kube_event_send(object, false, "Held", app_reason(app));
-    if (!app_is_held(app) && object->told_held && !app_has_ended(app))
+    if (!app_is_held(app) && object->reported_held && !app_has_ended(app))
         kube_event_send(object, false, "Resumed", "its last hold is lifted");
-    if (*error && !text_equal(digest_of(error).text, object->told_error.text) &&
+    if (*error && !text_equal(digest_of(error).text, object->reported_error.text) &&
         now_ms >= object->next_failure_ms) {
         object->next_failure_ms = now_ms + REPEAT_MS;
         kube_event_send(object, true, "Failed", error);

@@ -1,15 +1,15 @@
 /* Takes what people did to ExecutorScalings to the engine: new objects, edits and deletions. */
-#include "base/text.h"
-#include "base/units.h"
 #include "codec/request.h"
+#include "host/allocator.h"
 #include "stores/kubernetes/internal.h"
 
 enum { INTAKE_BATCH = 256, SPEC_BYTES_MAX = 256 << 10 };
 
-#define REJUDGE_MS (10 * SECOND_MS)
+#define REAPPLY_MS (10 * SECOND_MS)
 
 /* ---- From a spec to a registration ---- */
 
+/* An object acts for the tenant that has its namespace, by name or else by "*". */
 static bool find_tenant(const struct settings *settings, const char *namespace,
                         struct caller *caller, struct error *error)
 {
@@ -35,34 +35,40 @@ static bool find_tenant(const struct settings *settings, const char *namespace,
     return true;
 }
 
-static bool translate_profile(json_t *profile)
+/* For a spec that names none: the config's one allocator of the type `direct`, or with several the
+ * one that has that name. */
+static const char *default_allocator(const struct config *config)
 {
-    json_t *max_memory = json_object_get(profile, "maxMemory");
-    bool ok = !max_memory || json_object_set(profile, "max_memory", max_memory) == 0;
-    json_object_del(profile, "maxMemory");
-    json_object_del(profile, "executors");
-    json_object_del(profile, "inferred");
-    return ok;
+    const char *name = "direct";
+    size_t count = 0;
+    for (size_t i = 0; i < config->allocator_count; i++) {
+        if (text_equal(config->allocators[i].type->name, "direct")) {
+            name = config->allocators[i].name;
+            count++;
+        }
+    }
+    return count == 1 ? name : "direct";
 }
 
-/* The body that a driver would have sent. NULL for want of memory. */
-static json_t *translate_spec(const struct object *object)
+/* The body that a driver would have sent. */
+static json_t *translate_spec(const struct scaling_object *object)
 {
-    const char *id;
+    const char *id, *allocator = default_allocator(host_config(object->store->host));
     json_t *profile, *body = json_deep_copy(object->spec);
-    json_t *defaults =
-        json_pack("{s:s, s:s}", "allocator", "direct", "namespace", object->namespace);
-    bool ok = json_object_update_missing_new(body, defaults) == 0;
+    json_object_update_missing_new(
+        body, json_pack("{s:s, s:s}", "allocator", allocator, "namespace", object->namespace));
     json_object_del(body, "hold");
-    json_object_foreach (json_object_get(body, "profiles"), id, profile)
-        ok &= translate_profile(profile);
-    if (ok)
-        return body;
-    json_decref(body);
-    return NULL;
+    json_object_foreach (json_object_get(body, "profiles"), id, profile) {
+        if (json_object_get(profile, "maxMemory"))
+            json_object_set(profile, "max_memory", json_object_get(profile, "maxMemory"));
+        json_object_del(profile, "maxMemory");
+        json_object_del(profile, "executors");
+        json_object_del(profile, "inferred");
+    }
+    return body;
 }
 
-static struct app *register_object(struct object *object, struct engine *engine,
+static struct app *register_object(struct scaling_object *object, struct engine *engine,
                                    const struct caller *caller, struct error *error)
 {
     const struct app *known = engine_app(engine, object->name);
@@ -75,12 +81,11 @@ static struct app *register_object(struct object *object, struct engine *engine,
         error_set(error, ERROR_CONFLICT, "the id %s is taken: choose another name", object->name);
         return NULL;
     }
-    json_t *body = translate_spec(object);
+    json_auto_t *body = translate_spec(object);
     bool was_bound = object->app != NULL;
     object_bind(object, object->name);
     const struct app_spec spec = {.id = object->name, .body = body, .unattended = true};
     struct app *app = host_register(object->store->host, caller, &spec, error);
-    json_decref(body);
     if (!app && !was_bound)
         object_unbind(object);
     return app;
@@ -121,7 +126,7 @@ static bool apply_counts(const json_t *spec, struct engine *engine, struct app *
 }
 
 /* The hold goes first, so that an app whose hold is refused does not grow instead. */
-static bool apply_spec(struct object *object, struct engine *engine, struct error *error)
+static bool apply_spec(struct scaling_object *object, struct engine *engine, struct error *error)
 {
     struct caller caller;
     if (!find_tenant(engine_settings(engine), object->namespace, &caller, error))
@@ -132,27 +137,27 @@ static bool apply_spec(struct object *object, struct engine *engine, struct erro
            apply_counts(object->spec, engine, app, SOURCE_EXPLICIT, error);
 }
 
-static void judge(struct object *object, struct engine *engine)
+static void apply_object(struct scaling_object *object, struct engine *engine)
 {
     struct error error = {0};
     bool ok = apply_spec(object, engine, &error);
     text_repair_utf8(error.message);
     const char *problem = ok ? NULL : error.message;
-    bool is_news = !text_equal(problem, object->problem);
-    object->verdict_unwritten |= is_news || object->judged_generation != object->generation;
-    object->judged_generation = object->generation;
-    bool noted = text_set(&object->problem, problem);
-    bool may_pass = !object->app || error.kind == ERROR_UNAVAILABLE || !noted;
-    object->rejudge_ms = !ok && may_pass ? store_now_ms(object->store) + REJUDGE_MS : 0;
-    if (!ok && is_news)
+    bool is_new = !text_equal(problem, object->problem);
+    object->accepted_unwritten |= is_new || object->observed_generation != object->generation;
+    object->observed_generation = object->generation;
+    text_set(&object->problem, problem);
+    bool retryable = !object->app || error.kind == ERROR_UNAVAILABLE;
+    object->reapply_ms = !ok && retryable ? store_now_ms(object->store) + REAPPLY_MS : 0;
+    if (!ok && is_new)
         kube_event_send(object, true, "Invalid", problem);
 }
 
-static void take_in(struct object *object, struct engine *engine)
+static void take_in(struct scaling_object *object, struct engine *engine)
 {
     struct app *app = object->app ? engine_app(engine, object->app) : NULL;
     if (!object->terminating && !object->gone)
-        judge(object, engine);
+        apply_object(object, engine);
     else if (app && !app_has_ended(app))
         engine_finish(engine, app, "its " SCALING_KIND " was deleted", "kubernetes");
     else if (app && object->gone && !object->registered)
@@ -165,9 +170,10 @@ static bool apply_intake(struct job *job, struct engine *engine, struct error *e
 {
     (void)error; /* each object has its own */
     struct kube_store *store = container_of(job, struct kube_store, intake_job);
-    while (store->intake.first && store->judged.count < INTAKE_BATCH) {
-        struct object *object = container_of(store->intake.first, struct object, intake);
-        list_append(&store->judged, &object->intake);
+    while (store->intake.first && store->applied.count < INTAKE_BATCH) {
+        struct scaling_object *object =
+            container_of(store->intake.first, struct scaling_object, intake);
+        list_append(&store->applied, &object->intake);
         take_in(object, engine);
     }
     return true;
@@ -179,9 +185,9 @@ static void finish_intake(struct job *job, const struct error *error)
 {
     (void)error; /* a failed commit has dropped the objects; any other leaves them waiting */
     struct kube_store *store = container_of(job, struct kube_store, intake_job);
-    list_each (object, &store->judged, struct object, intake) {
+    list_each (object, &store->applied, struct scaling_object, intake) {
         list_remove(&object->intake);
-        upkeep_wake(object);
+        workqueue_add(&object->work);
     }
     submit(store);
 }
@@ -195,13 +201,13 @@ static void submit(struct kube_store *store)
     store->intake_job = (struct job){.apply = apply_intake, .finish = finish_intake};
     if (host_submit(host, &store->intake_job, &error))
         return;
-    list_each (object, &store->intake, struct object, intake) {
+    list_each (object, &store->intake, struct scaling_object, intake) {
         list_remove(&object->intake);
-        upkeep_retry(object);
+        workqueue_add_rate_limited(&object->work);
     }
 }
 
-void intake_add(struct object *object)
+void intake_add(struct scaling_object *object)
 {
     list_append(&object->store->intake, &object->intake);
     submit(object->store);

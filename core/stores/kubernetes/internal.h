@@ -6,11 +6,13 @@
  * the finalizer) follows in the background. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "host/store.h"
+#include "net/kube/index.h"
 #include "net/kube/lease.h"
 #include "net/kube/watches.h"
-#include "stores/kubernetes/pack.h"
+#include "net/kube/workqueue.h"
 
 #define SCALING_API_VERSION "damper.dev/v1alpha1"
 #define SCALING_API "/apis/" SCALING_API_VERSION
@@ -26,6 +28,13 @@
 enum { MIRROR_PACE_MS = 5000 }; /* between two writes of a registered object's spec */
 enum { STAMP_SIZE = 40, OBJECTS_MAX = 200000, USAGE_SHARDS = 64 };
 
+#define TOO_MANY_OBJECTS ((struct error){ERROR_UNAVAILABLE, "there are too many " SCALING_KIND "s"})
+
+/* Half a SHA-256 in hex. It stands for any text in an object's name or in a key of its data. */
+struct digest {
+    char text[33];
+};
+
 /* What an app counts for against the limits. */
 struct footprint {
     struct room room;
@@ -33,10 +42,11 @@ struct footprint {
 };
 
 /* One ExecutorScaling. */
-struct object {
+struct scaling_object {
     struct kube_store *store;
     char *uid, *namespace, *name;
-    struct node by_uid, by_app, by_due;
+    char *secret_name; /* of the Secret, in Damper's namespace, that holds its templates */
+    struct index_entry by_uid, by_app;
 
     /* As the API server last showed it. */
     int64_t version, generation;
@@ -54,34 +64,33 @@ struct object {
     json_t *conditions;
 
     /* What Damper made of the spec. */
-    int64_t judged_generation;
-    char *problem;
-    int64_t rejudge_ms; /* 0 if another try would say the same */
-    bool verdict_unwritten;
+    int64_t observed_generation;
+    char *problem;           /* why the spec is refused, or NULL */
+    int64_t reapply_ms;      /* 0 if another try would say the same */
+    bool accepted_unwritten; /* its Accepted condition is out of date */
 
     json_t *mirror; /* the spec that a registered object should have */
     int64_t mirrored_generation, next_mirror_ms;
 
     struct link intake; /* while it waits for the engine, or for the commit that follows */
-    bool writing;       /* a load or commit has it in hand */
-    struct kube_call *chore;
-    int64_t due_ms, retry_ms;
+    bool writing;       /* a step of a load or commit is writing it */
+    struct work_item work;
 
-    /* What the last Events told. */
-    enum app_state told_state;
-    bool told_held;
-    struct digest told_error;
+    /* What the last Events reported. */
+    enum app_state reported_state;
+    bool reported_held;
+    struct digest reported_error;
     int64_t next_failure_ms;
 };
 
 /* One step of a load or commit. Steps run side by side, and a round ends before the next begins. */
-struct step {
+struct store_step {
     struct link link;
     struct kube_store *store;
-    void (*start)(struct step *step);
-    void (*done)(struct step *step, const struct kube_reply *reply);
+    void (*start)(struct store_step *step);
+    void (*done)(struct store_step *step, const struct kube_reply *reply);
     struct kube_call *call;
-    struct object *object;
+    struct scaling_object *object;
     const struct app *app;
     const struct fact *fact;
     bool shrunk;    /* the spec was cut down to make room for the status */
@@ -89,6 +98,7 @@ struct step {
     char stamp[STAMP_SIZE];
 };
 
+/* A commit stores the apps that give room up before those that take it. */
 enum round { ROUND_SHRINKING, ROUND_MIXED, ROUND_GROWING, ROUNDS };
 
 struct kube_store {
@@ -99,11 +109,12 @@ struct kube_store {
     struct lease *lease; /* NULL until the first load */
     int64_t lease_ms;
     char address[256], url[256]; /* of this replica; the second only if the config gives it */
-    uv_timer_t work_timer, upkeep_timer, usage_timer;
-    int timers; /* that are not closed */
+    uv_timer_t steps_timer, usage_timer;
+    struct workqueue queue; /* of the objects; paused unless `loaded` */
+    int handles;            /* that are still closing */
 
     /* The load or commit under way. */
-    enum { WORK_NONE, WORK_ELECTION, WORK_LOAD, WORK_COMMIT } work;
+    enum { TASK_NONE, TASK_ELECTION, TASK_LOAD, TASK_COMMIT } task;
     struct error outcome;
     struct list rounds[ROUNDS], *round, running;
     struct engine *loading;
@@ -117,9 +128,8 @@ struct kube_store {
     bool has_instance;      /* the load found damper-instance */
     uint64_t epoch, writes; /* make the stamps */
     struct kube_watches *watches;
-    struct tree by_uid, by_app, by_due;
-    size_t chores;
-    struct list intake, judged;
+    struct tree by_uid, by_app;
+    struct list intake, applied;
     struct job intake_job;
 
     json_t *fact_versions; /* the resourceVersion of each fact's ConfigMap */
@@ -134,10 +144,6 @@ struct kube_store {
     struct list events;
 };
 
-struct path {
-    char text[KUBE_PATH_MAX];
-};
-
 static inline int64_t store_now_ms(const struct kube_store *store)
 {
     return (int64_t)uv_now(host_loop(store->host));
@@ -146,69 +152,73 @@ static inline int64_t store_now_ms(const struct kube_store *store)
 /* ---- store.c ---- */
 
 /* "configmaps" or "secrets" in Damper's namespace; one of them if `name` is not NULL. */
-struct path own_path(const struct kube_store *store, const char *plural, const char *name);
-
-/* Sends the request, and drops its body. A NULL body stands for want of memory. */
-struct kube_call *store_send(struct kube_store *store, struct kube_request request, json_t *body);
+struct kube_path own_path(const struct kube_store *store, const char *plural, const char *name);
 
 /* Fails the load. */
 void store_fail_reading(struct kube_store *store, const char *what, const struct kube_reply *reply);
 
-/* ---- work.c ---- */
+/* ---- steps.c ---- */
 
-/* NULL for want of memory, and then the work has failed. */
-struct step *work_add(struct kube_store *store, enum round round, void (*start)(struct step *));
+struct store_step *steps_add(struct kube_store *store, enum round round,
+                             void (*start)(struct store_step *));
 
 /* Runs the steps, then tells the host. */
-void work_run(struct kube_store *store);
+void steps_run(struct kube_store *store);
 
-/* Ends it. The first error is the one that the host hears. */
-void work_fail(struct kube_store *store, const struct error *error);
-void work_fail_memory(struct kube_store *store);
+/* Ends the load or commit. The first error is the one that the host hears. */
+void steps_fail(struct kube_store *store, const struct error *error);
 
-/* Each of these is a step's last word, until the reply. */
-void step_send(struct step *step, enum kube_verb verb, const char *path, json_t *body,
-               void (*done)(struct step *step, const struct kube_reply *reply));
-void step_done(struct step *step);
-void step_fail(struct step *step, const char *what, const struct kube_reply *reply);
+/* A step's functions end in one of these three. The first takes the body. */
+void step_send(struct store_step *step, enum kube_verb verb, struct kube_path path, json_t *body,
+               void (*done)(struct store_step *step, const struct kube_reply *reply));
+void step_done(struct store_step *step);
+void step_fail(struct store_step *step, const char *what, const struct kube_reply *reply);
 
 /* ---- object.c ---- */
 
-struct object *object_of_app(const struct kube_store *store, const char *id);
+struct scaling_object *object_of_app(const struct kube_store *store, const char *id);
 
-/* Finds or makes the entry, and brings it up to date. NULL for want of memory or room. */
-struct object *object_observe(struct kube_store *store, json_t *json);
-void object_deleted(struct kube_store *store, const json_t *json);
-bool object_bind(struct object *object, const char *app);
-void object_unbind(struct object *object);
+/* Finds or makes the entry, and brings it up to date. NULL past OBJECTS_MAX. */
+struct scaling_object *object_observe(struct kube_store *store, json_t *json);
+void object_deleted(void *store, json_t *json);
+void object_bind(struct scaling_object *object, const char *app);
+void object_unbind(struct scaling_object *object);
 
 /* Notes what is stored of the app. */
-bool object_follow(struct object *object, const struct app *app);
-void object_destroy(struct object *object);
+void object_follow(struct scaling_object *object, const struct app *app);
+void object_destroy(struct scaling_object *object);
 
-struct path scalings_path(const char *namespace);
-struct path object_path(const struct object *object, const char *suffix);
-struct path object_secret_name(const struct object *object);
+struct kube_path object_path(const struct scaling_object *object);
+struct kube_path object_status_path(const struct scaling_object *object);
 
 /* A JSON patch that applies to this very object, and with `stamped` to its last status only. */
-json_t *object_patch(const struct object *object, bool stamped);
+json_t *object_patch(const struct scaling_object *object, bool stamped);
 
-/* The options that delete this very object. */
-json_t *object_deletion(const struct object *object);
-
-/* Takes both, and returns the patch or NULL. */
+/* Takes the value, and returns the patch. */
 json_t *patch_add(json_t *patch, const char *op, const char *path, json_t *value);
 
 struct footprint app_footprint(const struct app *app);
 
+/* ---- pack.c ---- */
+
+/* Takes the text of a JSON object that has a "format", and gives it as a JSON string with a
+ * checksum added: readable while it is small, else compressed. */
+json_t *pack_record(GString *text);
+
+/* The reverse, parsed. It refuses another format and a wrong checksum. A record may have none: the
+ * first release wrote none, and an operator may make damper-instance by hand. */
+json_t *unpack_record(const char *packed, struct error *error);
+
+struct digest digest_of(const char *text);
+
 /* ---- render.c ---- */
 
 json_t *render_spec(const struct app *app);
-json_t *render_status(struct object *object, const struct engine *engine, const struct app *app,
-                      const char *stamp);
+json_t *render_status(struct scaling_object *object, const struct engine *engine,
+                      const struct app *app, const char *stamp);
 
 /* Brings the Accepted condition up to date. */
-bool render_verdict(struct object *object);
+void render_accepted(struct scaling_object *object);
 
 /* ---- The rest, by file ---- */
 
@@ -219,39 +229,39 @@ bool commit_check(const struct app *app, const struct app *known, struct error *
 void commit_start(struct kube_store *store, const struct engine *engine);
 
 /* For a write that sets status.stamp: the new one, and what to do with the answer. */
-void commit_next_stamp(struct step *step);
-void commit_on_stamped(struct step *step, const struct kube_reply *reply);
+void commit_next_stamp(struct store_step *step);
+void commit_on_stamped(struct store_step *step, const struct kube_reply *reply);
 
-/* Has the object looked at soon. It may then be freed, but not inside this call. */
-void upkeep_wake(struct object *object);
-void upkeep_retry(struct object *object);
-void upkeep_schedule(struct kube_store *store);
+/* The work queue's function for an object. It may free it. */
+void object_reconcile(struct work_item *work);
 
-void intake_add(struct object *object);
+/* Hands the object to the engine, in the next pass. */
+void intake_add(struct scaling_object *object);
 
-/* A ConfigMap's record is written between these two. The second clears the buffer. */
-void map_begin(struct buffer *record);
-json_t *map_end(struct buffer *record, const char *name, const char *kind, const char *version);
-void instance_create(struct step *step);
+/* A ConfigMap's record is written between these two. The second frees it. */
+GString *map_begin(void);
+json_t *map_end(GString *record, const char *name, const char *kind, const char *version);
+void instance_create(struct store_step *step);
 bool instance_restore(struct kube_store *store, const json_t *record, struct error *error);
 void instance_describe_loss(const struct store *base, const struct loss *loss, struct error *error);
-void fact_write(struct step *step);
+void fact_write(struct store_step *step);
 bool fact_restore(struct kube_store *store, const json_t *map, const json_t *record,
                   struct error *error);
 
 /* In a commit: each changed series is noted, and then one step writes them. */
-bool shards_note(struct kube_store *store, const struct series *series);
-void shards_write_recent(struct step *step);
+void shards_note(struct kube_store *store, const struct series *series);
+void shards_write_recent(struct store_step *step);
 
 /* In a load: each ConfigMap is gathered, and then all are restored. */
-bool shards_gather(struct kube_store *store, const json_t *record, struct error *error);
+void shards_gather(struct kube_store *store, const json_t *record);
 bool shards_restore(struct kube_store *store, struct error *error);
 
 void shards_stop(struct kube_store *store);
 
-void kube_event_send(struct object *object, bool warning, const char *reason, const char *message);
+void kube_event_send(struct scaling_object *object, bool warning, const char *reason,
+                     const char *message);
 
-/* Sends the Events for what has changed in the app since it was last remembered or told. */
-void kube_events_tell(struct object *object, const struct app *app);
-void kube_events_remember(struct object *object, const struct app *app);
+/* Sends the Events for what has changed in the app since it was last remembered or reported. */
+void kube_events_report(struct scaling_object *object, const struct app *app);
+void kube_events_remember(struct scaling_object *object, const struct app *app);
 void kube_events_stop(struct kube_store *store);

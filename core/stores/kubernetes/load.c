@@ -1,9 +1,9 @@
 /* One load: lists the ConfigMaps, Secrets and ExecutorScalings, restores them into the engine, and
- * gives each live app a new stamp, which fails any write that a former leader still has in flight.
- * The last listing goes on as the watch. */
+ * gives each live app a new stamp. That is a fencing token: it fails any write that a former leader
+ * still has in flight. The last listing goes on as the watch. */
 #include "base/os/log.h"
-#include "base/text.h"
 #include "codec/record.h"
+#include "net/kube/labels.h"
 #include "stores/kubernetes/internal.h"
 
 /* 429 means later, as while the API server fills its cache of a new CRD. The watch asks again. */
@@ -14,19 +14,15 @@ static void on_listing_failed(void *context, const struct kube_reply *reply)
         store_fail_reading(store, "the stored state", reply);
 }
 
-static void stop_listing(struct kube_store *store)
+static void start_listing(struct kube_store *store, const char *plural, struct kube_watcher watcher)
 {
-    kube_watch_stop(store->listing);
-    store->listing = NULL;
-}
-
-static void start_listing(struct kube_store *store, struct kube_watcher watcher)
-{
+    struct kube_path path = own_path(store, plural, NULL);
+    watcher.path = path.text;
     watcher.failed = on_listing_failed;
     watcher.context = store;
-    stop_listing(store);
-    if (!store->outcome.kind && !(store->listing = kube_watch_start(store->kube, &watcher)))
-        work_fail_memory(store);
+    g_clear_pointer(&store->listing, kube_watch_stop);
+    if (!store->outcome.kind)
+        store->listing = kube_watch_start(store->kube, &watcher);
 }
 
 /* Notes the first thing that shows that there was a store, in case damper-instance is missing. */
@@ -39,15 +35,6 @@ static void note_sign(struct kube_store *store, const char *kind, const json_t *
 
 /* ---- Apps ---- */
 
-static bool restore_launch(struct profile *profile, const json_t *secret, struct error *error)
-{
-    const char *encoded = json_string_value(json_object_get(secret, digest_of(profile->id).text));
-    struct buffer text = {0};
-    bool ok = !encoded || (base64_decode(encoded, &text) && text_set(&profile->launch, text.data));
-    buffer_clear(&text);
-    return ok || fail_memory(error);
-}
-
 static bool fill_app(struct app *app, const json_t *record, const json_t *secret,
                      struct error *error)
 {
@@ -56,47 +43,53 @@ static bool fill_app(struct app *app, const json_t *record, const json_t *secret
     json_object_foreach (json_object_get(record, "executors"), id, executor)
         if (!record_read_executor(app, id, executor, error))
             return false;
-    app_each_profile (profile, app)
-        if (!restore_launch(profile, secret, error))
-            return false;
+    app_each_profile (profile, app) {
+        const char *encoded = kube_text(secret, digest_of(profile->id).text);
+        gsize size;
+        g_autofree char *launch = (char *)g_base64_decode(text_or_empty(encoded), &size);
+        if (size) {
+            g_free(profile->launch);
+            profile->launch = g_strndup(launch, size);
+        }
+    }
     return true;
 }
 
-static bool restore_app(struct object *object, const json_t *status, struct error *error)
+static bool restore_app(struct scaling_object *object, const json_t *status, struct error *error)
 {
     struct kube_store *store = object->store;
     const char *id = text_or_empty(kube_text(status, "app"));
-    json_t *secret = json_object_get(store->secrets, object_secret_name(object).text);
-    json_t *record = unpack_record(kube_text(status, "record"), error);
-    struct app *app = record ? record_read_app(id, json_object_get(record, "registration"),
-                                               json_object_get(record, "state"), error)
-                             : NULL;
-    bool ok = app && fill_app(app, record, secret, error);
-    json_decref(record);
-    if (!ok) {
+    json_t *secret = json_object_get(store->secrets, object->secret_name);
+    json_auto_t *record = unpack_record(kube_text(status, "record"), error);
+    if (!record)
+        return false;
+    struct app *app = record_read_app(id, json_object_get(record, "registration"),
+                                      json_object_get(record, "state"), error);
+    if (!app || !fill_app(app, record, secret, error)) {
         app_destroy(app);
         return false;
     }
     object->has_secret = secret != NULL;
     object->registered = !app->unattended;
     if (!secret && kube_text(status, "launchSecret"))
-        log_error("app %s can launch nothing more: its Secret %s is gone", id,
-                  object_secret_name(object).text);
+        log_error("app %s can launch nothing more: its Secret %s is gone", id, object->secret_name);
     kube_events_remember(object, app);
-    return engine_restore(store->loading, app, error) &&
-           ((object_bind(object, id) && object_follow(object, app)) || fail_memory(error));
+    if (!engine_restore(store->loading, app, error))
+        return false;
+    object_bind(object, id);
+    object_follow(object, app);
+    return true;
 }
 
-static void fence(struct step *step)
+static void fence(struct store_step *step)
 {
     commit_next_stamp(step);
     json_t *patch = patch_add(object_patch(step->object, true), "add", "/status/stamp",
                               json_string(step->stamp));
-    step_send(step, KUBE_JSON_PATCH, object_path(step->object, "/status").text, patch,
-              commit_on_stamped);
+    step_send(step, KUBE_JSON_PATCH, object_status_path(step->object), patch, commit_on_stamped);
 }
 
-static void load_object(struct object *object, const json_t *status)
+static void load_object(struct scaling_object *object, const json_t *status)
 {
     struct kube_store *store = object->store;
     struct error error;
@@ -110,74 +103,72 @@ static void load_object(struct object *object, const json_t *status)
         if (error.kind != ERROR_UNAVAILABLE)
             error_prefix(&error, "cannot load %s %s/%s (deleting it drops the app)", SCALING_KIND,
                          object->namespace, object->name);
-        work_fail(store, &error);
+        steps_fail(store, &error);
         return;
     }
-    json_object_del(store->secrets, object_secret_name(object).text);
-    struct step *step = object->live ? work_add(store, ROUND_SHRINKING, fence) : NULL;
-    if (step) {
+    json_object_del(store->secrets, object->secret_name);
+    if (object->live) {
+        struct store_step *step = steps_add(store, ROUND_SHRINKING, fence);
         step->object = object;
         step->app = engine_app(store->loading, object->app);
     }
 }
 
-static void on_tidied(struct step *step, const struct kube_reply *reply)
+static void on_tidied(struct store_step *step, const struct kube_reply *reply)
 {
     (void)reply; /* it is tried again later */
     step_done(step);
 }
 
-static void on_unguarded(struct step *step, const struct kube_reply *reply)
+static void on_finalizer_removed(struct store_step *step, const struct kube_reply *reply)
 {
     if (reply->ok)
-        step_send(step, KUBE_DELETE, object_path(step->object, "").text,
-                  object_deletion(step->object), on_tidied);
+        step_send(step, KUBE_DELETE, object_path(step->object),
+                  kube_delete_options(step->object->uid), on_tidied);
     else
         on_tidied(step, reply);
 }
 
 /* A registration that was cut short. Its driver is about to try again, and needs the name. */
-static void discard(struct step *step)
+static void discard(struct store_step *step)
 {
     json_t *patch = object_patch(step->object, true);
-    step_send(step, KUBE_JSON_PATCH, object_path(step->object, "").text,
-              patch_add(patch, "add", "/metadata/finalizers", json_array()), on_unguarded);
+    step_send(step, KUBE_JSON_PATCH, object_path(step->object),
+              patch_add(patch, "add", "/metadata/finalizers", json_array()), on_finalizer_removed);
 }
 
 /* A spec that is in force is not applied again: the API may have changed the app since. */
-static void load_verdict(struct object *object, json_t *status)
+static void load_accepted(struct scaling_object *object, json_t *status)
 {
     json_t *accepted = kube_condition_among(json_object_get(status, "conditions"), "Accepted");
-    if (text_equal(kube_text(accepted, "status"), "False") &&
-        !text_set(&object->problem, kube_text(accepted, "message")))
-        work_fail_memory(object->store);
+    if (text_equal(kube_text(accepted, "status"), "False"))
+        text_set(&object->problem, kube_text(accepted, "message"));
     if (!object->app)
-        object->rejudge_ms = store_now_ms(object->store);
+        object->reapply_ms = store_now_ms(object->store);
 }
 
 static void load_objects(struct kube_store *store, bool terminating)
 {
-    tree_each (object, &store->by_uid, struct object, by_uid) {
+    tree_each (object, &store->by_uid, struct scaling_object, by_uid.node) {
         json_t *status = json_object_get(store->records, object->uid);
         if (object->terminating != terminating || store->outcome.kind)
             continue;
-        struct step *step = NULL;
         if (kube_text(status, "record"))
             load_object(object, status);
-        else if (object->registered && (step = work_add(store, ROUND_SHRINKING, discard)))
-            step->object = object;
-        load_verdict(object, status);
+        else if (object->registered)
+            steps_add(store, ROUND_SHRINKING, discard)->object = object;
+        load_accepted(object, status);
     }
 }
 
 /* A Secret whose registration was cut short, or whose object went while no Damper ran. */
-static void delete_orphan(struct step *step)
+static void delete_orphan(struct store_step *step)
 {
     json_t *secrets = step->store->secrets;
     const char *name = json_object_iter_key(json_object_iter(secrets));
-    struct path path = own_path(step->store, "secrets", name);
+    struct kube_path path = own_path(step->store, "secrets", name);
     json_object_del(secrets, name);
-    step_send(step, KUBE_DELETE, path.text, json_object(), on_tidied);
+    step_send(step, KUBE_DELETE, path, json_object(), on_tidied);
 }
 
 static void on_objects_listed(void *context)
@@ -187,41 +178,35 @@ static void on_objects_listed(void *context)
         return;
     if (!store->has_instance && !store->base.may_create && !store->outcome.kind) {
         store->base.is_missing = true;
-        work_fail(store, &(struct error){ERROR_NOT_FOUND, "damper-instance is missing"});
+        steps_fail(store, &(struct error){ERROR_NOT_FOUND, "damper-instance is missing"});
     }
     if (store->outcome.kind)
         return;
+    /* Where an id was used again, the object that is not being deleted must get it. */
     load_objects(store, false);
     load_objects(store, true);
-    json_decref(store->records);
-    store->records = NULL;
+    g_clear_pointer(&store->records, json_decref);
     for (size_t i = 0; i < json_object_size(store->secrets); i++)
-        work_add(store, ROUND_SHRINKING, delete_orphan);
+        steps_add(store, ROUND_SHRINKING, delete_orphan);
     if (!store->has_instance)
-        work_add(store, ROUND_SHRINKING, instance_create);
-    work_run(store);
+        steps_add(store, ROUND_SHRINKING, instance_create);
+    steps_run(store);
 }
 
 static void on_object(void *context, json_t *json)
 {
     struct kube_store *store = context;
-    struct object *object = object_observe(store, json);
+    struct scaling_object *object = object_observe(store, json);
     json_t *status = json_object_get(json, "status");
     if (store->records && kube_text(status, "record"))
         note_sign(store, SCALING_KIND, json);
-    if (object &&
-        (!store->records || !status || json_object_set(store->records, object->uid, status) == 0))
-        return;
-    if (store->records)
-        work_fail_memory(store);
-    else
-        log_error("%s %s is passed over: there are too many, or memory is short", SCALING_KIND,
+    if (!object && store->records)
+        steps_fail(store, &TOO_MANY_OBJECTS);
+    else if (!object)
+        log_error("%s %s is passed over: there are too many", SCALING_KIND,
                   text_or_empty(kube_text(json, "metadata.name")));
-}
-
-static void on_object_deleted(void *context, json_t *json)
-{
-    object_deleted(context, json);
+    else if (store->records && status)
+        json_object_set(store->records, object->uid, status);
 }
 
 /* ---- Secrets and ConfigMaps ---- */
@@ -230,23 +215,21 @@ static void on_secrets_listed(void *context)
 {
     struct kube_store *store = context;
     struct kube_watcher watcher = {.changed = on_object,
-                                   .deleted = on_object_deleted,
+                                   .deleted = object_deleted,
                                    .listed = on_objects_listed,
                                    .failed = on_listing_failed,
                                    .context = store};
-    stop_listing(store);
+    g_clear_pointer(&store->listing, kube_watch_stop);
     store->watches = kube_watches_start(
         store->kube, (struct kube_collection){SCALING_API, SCALING_PLURAL, true}, &watcher);
-    if (!store->watches)
-        work_fail_memory(store);
 }
 
 static void on_secret(void *context, json_t *secret)
 {
     struct kube_store *store = context;
     json_t *data = json_object_get(secret, "data");
-    if (data && json_object_set(store->secrets, kube_text(secret, "metadata.name"), data) != 0)
-        work_fail_memory(store);
+    if (data)
+        json_object_set(store->secrets, kube_text(secret, "metadata.name"), data);
 }
 
 static void on_maps_listed(void *context)
@@ -255,23 +238,24 @@ static void on_maps_listed(void *context)
     struct error error;
     if (!store->outcome.kind && !shards_restore(store, &error)) {
         error_prefix(&error, "cannot load the ConfigMaps damper-usage-*");
-        work_fail(store, &error);
+        steps_fail(store, &error);
     }
-    start_listing(store, (struct kube_watcher){.path = own_path(store, "secrets", NULL).text,
-                                               .labels = STORED_LABEL "=launch",
-                                               .changed = on_secret,
-                                               .listed = on_secrets_listed});
+    start_listing(store, "secrets",
+                  (struct kube_watcher){.labels = STORED_LABEL "=launch",
+                                        .changed = on_secret,
+                                        .listed = on_secrets_listed});
 }
 
 static bool restore_map(struct kube_store *store, const json_t *map, const json_t *record,
                         struct error *error)
 {
-    json_t *kind = json_object_get(kube_field(map, "metadata.labels"), STORED_LABEL);
-    if (text_equal(json_string_value(kind), "fact"))
+    const char *kind = object_label(map, STORED_LABEL);
+    if (text_equal(kind, "fact"))
         return fact_restore(store, map, record, error);
-    if (text_equal(json_string_value(kind), "usage"))
-        return shards_gather(store, record, error);
-    return instance_restore(store, record, error);
+    if (!text_equal(kind, "usage"))
+        return instance_restore(store, record, error);
+    shards_gather(store, record);
+    return true;
 }
 
 static void on_map(void *context, json_t *map)
@@ -281,32 +265,29 @@ static void on_map(void *context, json_t *map)
     if (store->outcome.kind)
         return;
     note_sign(store, "ConfigMap", map);
-    json_t *record = unpack_record(kube_text(map, "data.record"), &error);
+    json_auto_t *record = unpack_record(kube_text(map, "data.record"), &error);
     if (!record || !restore_map(store, map, record, &error)) {
         error_prefix(&error, "cannot load ConfigMap %s/%s", kube_namespace(store->kube),
                      text_or_empty(kube_text(map, "metadata.name")));
-        work_fail(store, &error);
+        steps_fail(store, &error);
     }
-    json_decref(record);
 }
 
 void load_stop(struct kube_store *store)
 {
     store->loaded = false;
-    stop_listing(store);
-    kube_watches_stop(store->watches);
-    tree_each (object, &store->by_uid, struct object, by_uid)
+    workqueue_set_paused(&store->queue, true);
+    g_clear_pointer(&store->listing, kube_watch_stop);
+    g_clear_pointer(&store->watches, kube_watches_stop);
+    tree_each (object, &store->by_uid, struct scaling_object, by_uid.node)
         object_destroy(object);
     kube_events_stop(store);
     shards_stop(store);
-    json_decref(store->secrets);
-    json_decref(store->records);
-    json_decref(store->fact_versions);
-    json_decref(store->usage);
-    json_decref(store->recent_usage);
-    store->watches = NULL;
-    store->secrets = store->records = store->fact_versions = NULL;
-    store->usage = store->recent_usage = NULL;
+    g_clear_pointer(&store->secrets, json_decref);
+    g_clear_pointer(&store->records, json_decref);
+    g_clear_pointer(&store->fact_versions, json_decref);
+    g_clear_pointer(&store->usage, json_decref);
+    g_clear_pointer(&store->recent_usage, json_decref);
 }
 
 void load_start(struct kube_store *store)
@@ -319,11 +300,8 @@ void load_start(struct kube_store *store)
     store->fact_versions = json_object();
     store->usage = json_object();
     store->recent_usage = json_object();
-    if (!store->secrets || !store->records || !store->fact_versions || !store->usage ||
-        !store->recent_usage)
-        work_fail_memory(store);
-    start_listing(store, (struct kube_watcher){.path = own_path(store, "configmaps", NULL).text,
-                                               .labels = STORED_LABEL " in (instance,fact,usage)",
-                                               .changed = on_map,
-                                               .listed = on_maps_listed});
+    start_listing(store, "configmaps",
+                  (struct kube_watcher){.labels = STORED_LABEL " in (instance,fact,usage)",
+                                        .changed = on_map,
+                                        .listed = on_maps_listed});
 }

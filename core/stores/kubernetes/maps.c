@@ -2,29 +2,28 @@
 #include <inttypes.h>
 
 #include "base/json/writer.h"
-#include "base/text.h"
 #include "codec/record.h"
 #include "stores/kubernetes/internal.h"
 
-void map_begin(struct buffer *record)
+GString *map_begin(void)
 {
+    GString *record = g_string_new("");
     put_object(record, NULL);
     put_integer(record, "format", RECORD_FORMAT);
+    return record;
 }
 
-json_t *map_end(struct buffer *record, const char *name, const char *kind, const char *version)
+json_t *map_end(GString *record, const char *name, const char *kind, const char *version)
 {
     end_object(record);
-    json_t *map =
-        json_pack("{s:{s:s, s:s*, s:{s:s}}, s:{s:o}}", "metadata", "name", name, "resourceVersion",
-                  version, "labels", STORED_LABEL, kind, "data", "record", pack_record(record));
-    buffer_clear(record);
-    return map;
+    return json_pack("{s:{s:s, s:s*, s:{s:s}}, s:{s:o}}", "metadata", "name", name,
+                     "resourceVersion", version, "labels", STORED_LABEL, kind, "data", "record",
+                     pack_record(record));
 }
 
 /* ---- The instance ---- */
 
-static void on_instance_created(struct step *step, const struct kube_reply *reply)
+static void on_instance_created(struct store_step *step, const struct kube_reply *reply)
 {
     if (reply->ok)
         step_done(step);
@@ -32,16 +31,15 @@ static void on_instance_created(struct step *step, const struct kube_reply *repl
         step_fail(step, "the ConfigMap damper-instance", reply);
 }
 
-void instance_create(struct step *step)
+void instance_create(struct store_step *step)
 {
     struct kube_store *store = step->store;
-    struct buffer record = {0};
     commit_next_stamp(step);
     text_format(store->base.instance, INSTANCE_SIZE, "%.12s", digest_of(step->stamp).text);
-    map_begin(&record);
-    put_text(&record, "instance", store->base.instance);
-    step_send(step, KUBE_CREATE, own_path(store, "configmaps", NULL).text,
-              map_end(&record, "damper-instance", "instance", NULL), on_instance_created);
+    GString *record = map_begin();
+    put_text(record, "instance", store->base.instance);
+    step_send(step, KUBE_CREATE, own_path(store, "configmaps", NULL),
+              map_end(record, "damper-instance", "instance", NULL), on_instance_created);
 }
 
 bool instance_restore(struct kube_store *store, const json_t *record, struct error *error)
@@ -54,7 +52,7 @@ bool instance_restore(struct kube_store *store, const json_t *record, struct err
     return true;
 }
 
-/* Under the old name the pods are adopted. Under a new one they are left alone. */
+/* The way out names the lost store's instance if that is known, so that its pods are adopted. */
 void instance_describe_loss(const struct store *base, const struct loss *loss, struct error *error)
 {
     const struct kube_store *store = container_of(base, struct kube_store, base);
@@ -72,13 +70,12 @@ void instance_describe_loss(const struct store *base, const struct loss *loss, s
 
 /* ---- Facts ---- */
 
-static bool note_version(struct kube_store *store, const char *fact, const json_t *map)
+static void note_version(struct kube_store *store, const char *fact, const json_t *map)
 {
-    return json_object_set(store->fact_versions, fact,
-                           kube_field(map, "metadata.resourceVersion")) == 0;
+    json_object_set(store->fact_versions, fact, kube_field(map, "metadata.resourceVersion"));
 }
 
-static void on_fact_written(struct step *step, const struct kube_reply *reply)
+static void on_fact_written(struct store_step *step, const struct kube_reply *reply)
 {
     const struct fact *fact = step->fact;
     if (!fact->value && (reply->ok || reply_says_missing(reply))) {
@@ -86,37 +83,35 @@ static void on_fact_written(struct step *step, const struct kube_reply *reply)
         step_done(step);
     } else if (!reply->ok) {
         step_fail(step, "a fact", reply);
-    } else if (note_version(step->store, fact->name, reply->body)) {
-        step_done(step);
     } else {
-        work_fail_memory(step->store);
+        note_version(step->store, fact->name, reply->body);
+        step_done(step);
     }
 }
 
 static json_t *render_fact(const struct fact *fact, const char *name, const char *version)
 {
-    struct buffer record = {0};
-    map_begin(&record);
-    put_text(&record, "name", fact->name);
-    put_text(&record, "value", fact->value);
-    put_integer(&record, "updated_ms", fact->updated_ms);
-    put_integer(&record, "expires_ms", fact->expires_ms);
-    return map_end(&record, name, "fact", version);
+    GString *record = map_begin();
+    put_text(record, "name", fact->name);
+    put_text(record, "value", fact->value);
+    put_integer(record, "updated_ms", fact->updated_ms);
+    put_integer(record, "expires_ms", fact->expires_ms);
+    return map_end(record, name, "fact", version);
 }
 
-void fact_write(struct step *step)
+void fact_write(struct store_step *step)
 {
     const struct fact *fact = step->fact;
     const char *version =
         json_string_value(json_object_get(step->store->fact_versions, fact->name));
     char name[64];
     text_format(name, sizeof name, "damper-fact-%s", digest_of(fact->name).text);
-    struct path path = own_path(step->store, "configmaps", version ? name : NULL);
+    struct kube_path path = own_path(step->store, "configmaps", version ? name : NULL);
     if (fact->value)
-        step_send(step, version ? KUBE_REPLACE : KUBE_CREATE, path.text,
+        step_send(step, version ? KUBE_REPLACE : KUBE_CREATE, path,
                   render_fact(fact, name, version), on_fact_written);
     else if (version)
-        step_send(step, KUBE_DELETE, path.text,
+        step_send(step, KUBE_DELETE, path,
                   json_pack("{s:{s:s}}", "preconditions", "resourceVersion", version),
                   on_fact_written);
     else
@@ -129,9 +124,8 @@ bool fact_restore(struct kube_store *store, const json_t *map, const json_t *rec
     const char *name = kube_text(record, "name"), *value = kube_text(record, "value");
     if (!name || !value)
         return fail(error, ERROR_INVALID, "it holds no fact: delete it");
-    return (note_version(store, name, map) &&
-            engine_restore_fact(store->loading, name, value,
-                                json_integer_value(json_object_get(record, "updated_ms")),
-                                json_integer_value(json_object_get(record, "expires_ms")))) ||
-           fail_memory(error);
+    note_version(store, name, map);
+    engine_restore_fact(store->loading, name, value, kube_integer(record, "updated_ms"),
+                        kube_integer(record, "expires_ms"));
+    return true;
 }

@@ -1,106 +1,58 @@
-#include "stores/kubernetes/pack.h"
-
-#include <openssl/evp.h>
-#include <openssl/sha.h>
-#include <stdlib.h>
-#include <string.h>
+/* A record's stored form. etcd refuses objects over 1.5 MiB, so a large record is compressed. */
 #include <zstd.h>
 
-#include "base/text.h"
 #include "codec/record.h"
-#include <jansson.h>
+#include "stores/kubernetes/internal.h"
 
 enum { READABLE_MAX = 64 << 10, UNPACKED_MAX = 128 << 20 };
 
-/* No JSON text starts like this. */
-static const char PREFIX[] = "zstd:";
+/* No JSON text starts like this. Base64 follows. */
+#define PREFIX "zstd:"
 
 /* A record begins {"checksum":"DIGEST", and the digest is of all the text after that comma. */
 #define CHECKSUM_HEAD "{\"checksum\":\"%s\","
 
-static json_t *pack_bytes(const char *text, size_t size)
+json_t *pack_record(GString *text)
 {
+    const char *members = text->str + strlen("{");
+    g_autofree char *whole = g_strdup_printf(CHECKSUM_HEAD "%s", digest_of(members).text, members);
+    g_string_free(text, true);
+    size_t size = strlen(whole), bound = ZSTD_compressBound(size);
     if (size <= READABLE_MAX)
-        return json_stringn(text, size);
-    size_t bound = ZSTD_compressBound(size), prefix_size = strlen(PREFIX);
-    unsigned char *small = malloc(bound);
-    size_t small_size = small ? ZSTD_compress(small, bound, text, size, 1) : 0;
-    char *encoded = small && !ZSTD_isError(small_size)
-                        ? malloc(sizeof PREFIX + (small_size + 2) / 3 * 4)
-                        : NULL;
-    json_t *packed = NULL;
-    if (encoded) {
-        memcpy(encoded, PREFIX, sizeof PREFIX);
-        EVP_EncodeBlock((unsigned char *)encoded + prefix_size, small, (int)small_size);
-        packed = json_string(encoded);
-    }
-    g_free(small);
-    g_free(encoded);
-    return packed;
+        return json_stringn(whole, size);
+    g_autofree guchar *small = g_malloc(bound);
+    size_t small_size = ZSTD_compress(small, bound, whole, size, 1);
+    if (ZSTD_isError(small_size))
+        g_error("zstd: %s", ZSTD_getErrorName(small_size)); /* only for want of memory */
+    g_autofree char *encoded = g_base64_encode(small, small_size);
+    return json_sprintf(PREFIX "%s", encoded);
 }
 
-json_t *pack_record(const struct buffer *text)
+/* NULL if it is damaged; else the caller frees it. */
+static char *unpack_text(const char *packed)
 {
-    if (text->failed)
+    if (!g_str_has_prefix(packed, PREFIX))
+        return g_strdup(packed);
+    gsize small_size;
+    g_autofree guchar *small = g_base64_decode(packed + strlen(PREFIX), &small_size);
+    unsigned long long size = ZSTD_getFrameContentSize(small, small_size);
+    if (size > UNPACKED_MAX) /* as are its codes for an error */
         return NULL;
-    const char *members = text->data + strlen("{");
-    struct buffer whole = {0};
-    buffer_printf(&whole, CHECKSUM_HEAD, digest_of(members).text);
-    buffer_append_text(&whole, members);
-    json_t *packed = whole.failed ? NULL : pack_bytes(whole.data, whole.size);
-    buffer_clear(&whole);
-    return packed;
-}
-
-bool base64_decode(const char *text, struct buffer *out)
-{
-    size_t size = strlen(text);
-    unsigned char *bytes = malloc(size + 1);
-    out->failed |= !bytes;
-    int count = bytes ? EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)size) : -1;
-    count -= text_ends_with(text, "=") + text_ends_with(text, "==");
-    bool ok = bytes && count >= 0 && buffer_append(out, bytes, (size_t)count);
-    g_free(bytes);
-    return ok;
-}
-
-static bool decompress(const struct buffer *small, struct buffer *out)
-{
-    unsigned long long size = ZSTD_getFrameContentSize(small->data, small->size);
-    if (size > UNPACKED_MAX)
-        return false;
-    char *text = malloc(size + 1);
-    out->failed |= !text;
-    bool ok = text && ZSTD_decompress(text, size, small->data, small->size) == size &&
-              buffer_append(out, text, size);
-    g_free(text);
-    return ok;
-}
-
-static bool unpack_text(const char *packed, struct buffer *out, struct error *error)
-{
-    if (!text_starts_with(packed, PREFIX))
-        return buffer_append_text(out, text_or_empty(packed)) || fail_memory(error);
-    struct buffer small = {0};
-    bool ok = base64_decode(packed + strlen(PREFIX), &small) && decompress(&small, out);
-    bool starved = small.failed || out->failed;
-    buffer_clear(&small);
-    if (starved)
-        return fail_memory(error);
-    return ok || fail(error, ERROR_INVALID, "its compressed data is damaged");
+    g_autofree char *text = g_malloc0(size + 1);
+    return ZSTD_decompress(text, size, small, small_size) == size ? g_steal_pointer(&text) : NULL;
 }
 
 static bool checksum_fits(const char *text)
 {
     char head[64];
     const char *comma = strchr(text, ',');
-    return comma && text_starts_with(text, text_format(head, sizeof head, CHECKSUM_HEAD,
+    return comma && g_str_has_prefix(text, text_format(head, sizeof head, CHECKSUM_HEAD,
                                                        digest_of(comma + 1).text));
 }
 
 static bool check_record(const json_t *record, const char *text, struct error *error)
 {
-    json_int_t format = json_integer_value(json_object_get(record, "format"));
+    json_int_t format = kube_integer(record, "format");
     if (format != RECORD_FORMAT)
         return fail(error, ERROR_UNSUPPORTED,
                     "it is in format %lld and this Damper reads format %d: run the release that "
@@ -114,29 +66,24 @@ static bool check_record(const json_t *record, const char *text, struct error *e
 
 json_t *unpack_record(const char *packed, struct error *error)
 {
-    struct buffer text = {0};
-    json_t *value = NULL;
+    g_autofree char *text = unpack_text(text_or_empty(packed));
+    if (!text) {
+        error_set(error, ERROR_INVALID, "its compressed data is damaged");
+        return NULL;
+    }
     json_error_t problem;
-    if (unpack_text(packed, &text, error) &&
-        !(value = json_loadb(text.data, text.size, 0, &problem))) {
-        bool starved = !*problem.text;
-        error_set(error, starved ? ERROR_UNAVAILABLE : ERROR_INVALID, "its data cannot be read: %s",
-                  starved ? "out of memory" : problem.text);
+    json_auto_t *record = json_loads(text, 0, &problem);
+    if (!record) {
+        error_set(error, ERROR_INVALID, "its data cannot be read: %s", problem.text);
+        return NULL;
     }
-    if (value && !check_record(value, text.data, error)) {
-        json_decref(value);
-        value = NULL;
-    }
-    buffer_clear(&text);
-    return value;
+    return check_record(record, text, error) ? json_incref(record) : NULL;
 }
 
 struct digest digest_of(const char *text)
 {
-    unsigned char hash[SHA256_DIGEST_LENGTH];
+    g_autofree char *hex = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
     struct digest digest;
-    SHA256((const unsigned char *)text, strlen(text), hash);
-    for (size_t i = 0; i < sizeof digest.text / 2; i++)
-        text_format(digest.text + 2 * i, 3, "%02x", hash[i]);
+    g_strlcpy(digest.text, hex, sizeof digest.text);
     return digest;
 }

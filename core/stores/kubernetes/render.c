@@ -1,31 +1,29 @@
-/* An app as an ExecutorScaling's spec and status. */
+/* An app as an ExecutorScaling's spec and status. Damper reads back only the status's `record`; the
+ * rest is for people and for kubectl. */
 #include "base/json/writer.h"
-#include "base/text.h"
-#include "base/units.h"
 #include "codec/record.h"
 #include "engine/explain.h"
 #include "stores/kubernetes/internal.h"
-#include <jansson.h>
 
-struct totals {
+struct status_totals {
     int requested, granted, running;
 };
 
-/* Clears the buffer. */
-static json_t *parse_written(struct buffer *out)
+/* Takes the text. */
+static json_t *parse_written(GString *out)
 {
-    json_t *value = out->failed ? NULL : json_loadb(out->data, out->size, 0, NULL);
-    buffer_clear(out);
+    json_t *value = json_loadb(out->str, out->len, 0, NULL);
+    g_string_free(out, true);
     return value;
 }
 
-static void put_if_set(struct buffer *out, const char *key, const char *text)
+static void put_if_set(GString *out, const char *key, const char *text)
 {
     if (text && *text)
         put_text(out, key, text);
 }
 
-static void put_if_counted(struct buffer *out, const char *key, int count)
+static void put_if_counted(GString *out, const char *key, int count)
 {
     if (count != NO_COUNT)
         put_integer(out, key, count);
@@ -33,7 +31,7 @@ static void put_if_counted(struct buffer *out, const char *key, int count)
 
 /* ---- The spec ---- */
 
-static void put_profile_spec(struct buffer *out, const struct profile *profile)
+static void put_profile_spec(GString *out, const struct profile *profile)
 {
     put_object(out, profile->id);
     put_if_counted(out, "executors", profile->explicit);
@@ -53,65 +51,66 @@ static void put_profile_spec(struct buffer *out, const struct profile *profile)
 
 json_t *render_spec(const struct app *app)
 {
-    struct buffer out = {0};
+    GString *out = g_string_new("");
     const struct hold *hold = &app->holds[HOLD_DRIVER];
-    put_object(&out, NULL);
-    put_if_set(&out, "name", app->name);
-    put_text(&out, "allocator", app->allocator);
-    put_if_set(&out, "queue", app->asked_queue);
-    put_integer(&out, "priority", app->priority);
-    put_pairs(&out, "labels", &app->labels);
-    put_object(&out, "features");
-    put_boolean(&out, "decommission", app->decommission);
-    put_text(&out, "shuffle", shuffle_names[app->shuffle]);
-    end_object(&out);
+    put_object(out, NULL);
+    put_if_set(out, "name", app->name);
+    put_text(out, "allocator", app->allocator);
+    put_if_set(out, "queue", app->asked_queue);
+    put_integer(out, "priority", app->priority);
+    put_pairs(out, "labels", &app->labels);
+    put_object(out, "features");
+    put_boolean(out, "decommission", app->decommission);
+    put_text(out, "shuffle", shuffle_names[app->shuffle]);
+    end_object(out);
     if (hold->active) {
-        put_object(&out, "hold");
-        put_if_set(&out, "reason", hold->reason);
-        put_boolean(&out, "force", hold->force);
-        end_object(&out);
+        put_object(out, "hold");
+        put_if_set(out, "reason", hold->reason);
+        put_boolean(out, "force", hold->force);
+        end_object(out);
     }
-    put_object(&out, "profiles");
+    put_object(out, "profiles");
     app_each_profile (profile, app)
-        put_profile_spec(&out, profile);
-    end_object(&out);
-    end_object(&out);
-    return parse_written(&out);
+        put_profile_spec(out, profile);
+    end_object(out);
+    end_object(out);
+    return parse_written(out);
 }
 
 /* ---- Conditions ---- */
 
-static bool set_condition(struct object *object, const char *type, bool holds, const char *reason,
-                          const char *message)
+static void set_condition(struct scaling_object *object, const char *type, bool holds,
+                          const char *reason, const char *message)
 {
     const char *status = holds ? "True" : "False";
     json_t *old = kube_condition_among(object->conditions, type);
-    struct buffer out = {0};
-    put_object(&out, NULL);
-    put_text(&out, "type", type);
-    put_text(&out, "status", status);
-    put_text(&out, "reason", reason);
-    put_text(&out, "message", message);
+    GString *out = g_string_new("");
+    put_object(out, NULL);
+    put_text(out, "type", type);
+    put_text(out, "status", status);
+    put_text(out, "reason", reason);
+    put_text(out, "message", message);
     if (!text_equal(kube_text(old, "status"), status))
-        put_text(&out, "lastTransitionTime", kube_time(host_now_ms()).text);
-    end_object(&out);
-    json_t *condition = parse_written(&out);
-    if (old)
-        return json_object_update_new(old, condition) == 0;
+        put_text(out, "lastTransitionTime", kube_time(host_now_ms()).text);
+    end_object(out);
+    json_t *condition = parse_written(out);
     if (!object->conditions)
         object->conditions = json_array();
-    return json_array_append_new(object->conditions, condition) == 0;
+    if (old)
+        json_object_update_new(old, condition);
+    else
+        json_array_append_new(object->conditions, condition);
 }
 
-bool render_verdict(struct object *object)
+void render_accepted(struct scaling_object *object)
 {
     const char *refusal = object->app ? "EditRefused" : "Invalid";
-    return set_condition(object, "Accepted", !object->problem,
-                         object->problem ? refusal : "Accepted", object->problem);
+    set_condition(object, "Accepted", !object->problem, object->problem ? refusal : "Accepted",
+                  object->problem);
 }
 
-static bool set_conditions(struct object *object, const struct app *app, const struct totals *sum,
-                           const char *why)
+static void set_conditions(struct scaling_object *object, const struct app *app,
+                           const struct status_totals *sum, const char *why)
 {
     static const char *const states[APP_STATES] = {"Waiting", "Running",  "Draining", "Held",
                                                    "Lost",    "Rejected", "Finished"};
@@ -122,16 +121,15 @@ static bool set_conditions(struct object *object, const struct app *app, const s
         ready &= profile->running >= profile_requested(profile);
     const char *lack = sum->granted < sum->requested ? "PartlyGranted" : "Launching";
     const char *readiness = ready ? "AllRunning" : lack;
-    return render_verdict(object) &&
-           set_condition(object, "Admitted", admitted, admitted ? "Admitted" : state,
-                         admitted ? "" : why) &&
-           set_condition(object, "Held", held, held ? state : "NotHeld", held ? why : "") &&
-           set_condition(object, "Ready", ready, runs ? readiness : state, ready ? "" : why);
+    render_accepted(object);
+    set_condition(object, "Admitted", admitted, admitted ? "Admitted" : state, admitted ? "" : why);
+    set_condition(object, "Held", held, held ? state : "NotHeld", held ? why : "");
+    set_condition(object, "Ready", ready, runs ? readiness : state, ready ? "" : why);
 }
 
 /* ---- The status ---- */
 
-static void put_holds(struct buffer *out, const struct app *app)
+static void put_holds(GString *out, const struct app *app)
 {
     put_array(out, "holds");
     for (int owner = 0; owner < HOLD_OWNERS; owner++) {
@@ -149,9 +147,9 @@ static void put_holds(struct buffer *out, const struct app *app)
     end_array(out);
 }
 
-static struct totals put_profiles(struct buffer *out, const struct app *app)
+static struct status_totals put_profiles(GString *out, const struct app *app)
 {
-    struct totals sum = {0};
+    struct status_totals sum = {0};
     put_object(out, "profiles");
     app_each_profile (profile, app) {
         put_object(out, profile->id);
@@ -178,51 +176,48 @@ static struct totals put_profiles(struct buffer *out, const struct app *app)
 /* One string, so that the API server need not walk it or track its fields. */
 static json_t *render_record(const struct app *app)
 {
-    struct buffer out = {0};
-    put_object(&out, NULL);
-    put_integer(&out, "format", RECORD_FORMAT);
-    record_put_registration(&out, "registration", app, false);
-    record_put_state(&out, "state", app);
-    put_object(&out, "executors");
+    GString *out = g_string_new("");
+    put_object(out, NULL);
+    put_integer(out, "format", RECORD_FORMAT);
+    record_put_registration(out, "registration", app, false);
+    record_put_state(out, "state", app);
+    put_object(out, "executors");
     app_each_executor (executor, app)
         if (!executor_is_forgotten(executor))
-            record_put_executor(&out, executor->id, executor);
-    end_object(&out);
-    end_object(&out);
-    json_t *record = pack_record(&out);
-    buffer_clear(&out);
-    return record;
+            record_put_executor(out, executor->id, executor);
+    end_object(out);
+    end_object(out);
+    return pack_record(out);
 }
 
-json_t *render_status(struct object *object, const struct engine *engine, const struct app *app,
-                      const char *stamp)
+json_t *render_status(struct scaling_object *object, const struct engine *engine,
+                      const struct app *app, const char *stamp)
 {
     char why[EXPLAIN_TEXT_SIZE];
     text_format(why, sizeof why, "%s", app_reason(app));
     app_each_profile (profile, app)
         if (!*why)
             engine_profile_reason(engine, profile, why);
-    struct buffer out = {0};
-    put_object(&out, NULL);
-    put_integer(&out, "observedGeneration", object->judged_generation);
-    put_text(&out, "app", app->id);
-    put_text(&out, "state", app_state_names[app_state(app)]);
-    put_if_set(&out, "reason", why);
-    put_if_set(&out, "queue", app->queue);
-    put_if_set(&out, "tenant", app->tenant);
-    put_if_set(&out, "user", app->user);
-    put_integer(&out, "holdGeneration", app->hold_generation);
-    put_holds(&out, app);
-    struct totals sum = put_profiles(&out, app);
+    GString *out = g_string_new("");
+    put_object(out, NULL);
+    put_integer(out, "observedGeneration", object->observed_generation);
+    put_text(out, "app", app->id);
+    put_text(out, "state", app_state_names[app_state(app)]);
+    put_if_set(out, "reason", why);
+    put_if_set(out, "queue", app->queue);
+    put_if_set(out, "tenant", app->tenant);
+    put_if_set(out, "user", app->user);
+    put_integer(out, "holdGeneration", app->hold_generation);
+    put_holds(out, app);
+    struct status_totals sum = put_profiles(out, app);
     if (object->has_secret && object->live)
-        put_text(&out, "launchSecret", object_secret_name(object).text);
-    put_text(&out, "stamp", stamp);
-    end_object(&out);
-    json_t *status = parse_written(&out);
-    if (set_conditions(object, app, &sum, why) &&
-        json_object_set(status, "conditions", object->conditions) == 0 &&
-        json_object_set_new(status, "record", render_record(app)) == 0)
-        return status;
-    json_decref(status);
-    return NULL;
+        put_text(out, "launchSecret", object->secret_name);
+    put_text(out, "stamp", stamp);
+    end_object(out);
+    json_t *status = parse_written(out), *record = render_record(app);
+    g_assert(record); /* the writer gives valid UTF-8; a status without it would lose the app */
+    set_conditions(object, app, &sum, why);
+    json_object_set(status, "conditions", object->conditions);
+    json_object_set_new(status, "record", record);
+    return status;
 }

@@ -1,15 +1,12 @@
 /* The store's life: the election, what the server calls, and handing the Lease back. */
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/os/log.h"
-#include "base/text.h"
-#include "base/units.h"
 #include "stores/kubernetes/internal.h"
 
-#define URL_NOTE "damper.dev/url"
-#define KEY_NOTE "damper.dev/key"
+#define URL_ANNOTATION "damper.dev/url"
+#define KEY_ANNOTATION "damper.dev/key"
 
 #define LEASE_DEFAULT_MS (15 * SECOND_MS)
 #define LEASE_LEAST_MS (3 * SECOND_MS)
@@ -19,19 +16,9 @@ static struct kube_store *store_of(struct store *base)
     return container_of(base, struct kube_store, base);
 }
 
-struct path own_path(const struct kube_store *store, const char *plural, const char *name)
+struct kube_path own_path(const struct kube_store *store, const char *plural, const char *name)
 {
-    struct path path;
-    kube_path(path.text, "/api/v1", kube_namespace(store->kube), plural, name);
-    return path;
-}
-
-struct kube_call *store_send(struct kube_store *store, struct kube_request request, json_t *body)
-{
-    request.body = body;
-    struct kube_call *call = body ? kube_send(store->kube, &request) : NULL;
-    json_decref(body);
-    return call;
+    return kube_path(CORE_API, kube_namespace(store->kube), plural, name);
 }
 
 void store_fail_reading(struct kube_store *store, const char *what, const struct kube_reply *reply)
@@ -47,7 +34,7 @@ void store_fail_reading(struct kube_store *store, const char *what, const struct
                   what, reply->message);
     else
         error_set(&error, ERROR_UNAVAILABLE, "cannot use %s: %s", what, reply->message);
-    work_fail(store, &error);
+    steps_fail(store, &error);
 }
 
 /* ---- The election ---- */
@@ -55,15 +42,15 @@ void store_fail_reading(struct kube_store *store, const char *what, const struct
 static void begin_load(struct kube_store *store)
 {
     store->base.standby = false;
-    store->work = WORK_LOAD;
+    store->task = TASK_LOAD;
     load_start(store);
 }
 
 static void on_lease_changed(void *context)
 {
     struct kube_store *store = context;
-    const char *url = lease_holder_note(store->lease, URL_NOTE);
-    if (store->work != WORK_ELECTION || store->outcome.kind)
+    const char *url = lease_holder_annotation(store->lease, URL_ANNOTATION);
+    if (store->task != TASK_ELECTION || store->outcome.kind)
         return;
     if (lease_is_held(store->lease)) {
         log_info("this replica leads");
@@ -74,7 +61,7 @@ static void on_lease_changed(void *context)
     }
 }
 
-/* Whatever it has in hand was decided on a state that may be stale, so nothing of it may happen. */
+/* Whatever is under way was decided on a state that may be stale, so nothing of it may happen. */
 static void on_lease_lapsed(void *context, const char *reason)
 {
     (void)context;
@@ -86,7 +73,7 @@ static void on_lease_lapsed(void *context, const char *reason)
 static void on_lease_failed(void *context, const struct kube_reply *reply)
 {
     struct kube_store *store = context;
-    if (store->work == WORK_ELECTION && !store->base.standby)
+    if (store->task == TASK_ELECTION && !store->base.standby)
         store_fail_reading(store, "the Lease", reply);
 }
 
@@ -97,16 +84,20 @@ static void check_lease(void *context)
         lease_is_held(store->lease);
 }
 
+/* Standbys forward requests to the leader, and know it by its certificate's key. */
 static bool publish_key(struct kube_store *store)
 {
     const struct http_tls *tls = host_tls(store->host);
     char pin[HTTP_PIN_SIZE] = "";
-    return (!tls || http_tls_pin(tls, pin)) && lease_set_note(store->lease, KEY_NOTE, pin);
+    if (tls && !http_tls_pin(tls, pin))
+        return false;
+    lease_set_annotation(store->lease, KEY_ANNOTATION, pin);
+    return true;
 }
 
 /* The identity is this machine and port, which only one process can have. So a replica that is
  * restarted in place need not wait its own Lease out. */
-static bool start_lease(struct kube_store *store)
+static void start_lease(struct kube_store *store)
 {
     const struct host *host = store->host;
     char machine[256] = "", url[512], identity[800];
@@ -123,11 +114,9 @@ static bool start_lease(struct kube_store *store)
                                     .lapsed = on_lease_lapsed,
                                     .failed = on_lease_failed,
                                     .context = store};
-    if (!store->lease &&
-        !(store->lease = lease_start(host_loop(store->host), store->kube, &options)))
-        return false;
-    return lease_set_note(store->lease, URL_NOTE, *store->url ? store->url : url) &&
-           publish_key(store);
+    if (!store->lease)
+        store->lease = lease_start(host_loop(store->host), store->kube, &options);
+    lease_set_annotation(store->lease, URL_ANNOTATION, *store->url ? store->url : url);
 }
 
 /* ---- What the server calls ---- */
@@ -136,16 +125,17 @@ static void kube_store_load(struct store *base, struct engine *engine)
 {
     struct kube_store *store = store_of(base);
     store->loading = engine;
-    store->work = WORK_ELECTION;
-    if (!start_lease(store))
-        work_fail_memory(store);
-    else
+    store->task = TASK_ELECTION;
+    start_lease(store);
+    if (publish_key(store))
         on_lease_changed(store);
+    else
+        steps_fail(store, &(struct error){ERROR_UNAVAILABLE, "cannot read the certificate's key"});
 }
 
 static void kube_store_commit(struct store *base, const struct engine *engine)
 {
-    store_of(base)->work = WORK_COMMIT;
+    store_of(base)->task = TASK_COMMIT;
     commit_start(store_of(base), engine);
 }
 
@@ -155,50 +145,53 @@ static struct leader kube_store_leader(struct store *base)
     check_lease(store);
     if (!base->standby)
         return (struct leader){0};
-    return (struct leader){lease_holder_note(store->lease, URL_NOTE),
-                           lease_holder_note(store->lease, KEY_NOTE)};
+    return (struct leader){lease_holder_annotation(store->lease, URL_ANNOTATION),
+                           lease_holder_annotation(store->lease, KEY_ANNOTATION)};
 }
 
 static bool kube_store_own_pod(struct store *base, const struct app *app, json_t *pod)
 {
-    const struct object *object = object_of_app(store_of(base), app->id);
+    const struct scaling_object *object = object_of_app(store_of(base), app->id);
     if (!object || object->gone || !text_equal(object->namespace, app->namespace))
         return true;
     json_t *owners =
         json_pack("[{s:s, s:s, s:s, s:s, s:b}]", "apiVersion", SCALING_API_VERSION, "kind",
                   SCALING_KIND, "name", object->name, "uid", object->uid, "controller", true);
-    return json_object_set_new(json_object_get(pod, "metadata"), "ownerReferences", owners) == 0;
+    json_object_set_new(json_object_get(pod, "metadata"), "ownerReferences", owners);
+    return true;
 }
 
 static void kube_store_interrupt(struct store *base)
 {
     struct kube_store *store = store_of(base);
-    struct error error;
-    error_set(&error, ERROR_UNAVAILABLE, "the server is stopping");
-    if (store->work != WORK_COMMIT)
-        work_fail(store, &error);
+    if (store->task != TASK_COMMIT)
+        steps_fail(store, &(struct error){ERROR_UNAVAILABLE, "the server is stopping"});
 }
 
 static void on_state_dropped(struct observer *observer)
 {
-    struct kube_store *store = container_of(observer, struct kube_store, observer);
-    load_stop(store);
+    load_stop(container_of(observer, struct kube_store, observer));
 }
 
 static void on_keyring_changed(struct observer *observer)
 {
     struct kube_store *store = container_of(observer, struct kube_store, observer);
     if (store->lease && !publish_key(store))
-        log_error("out of memory: the other replicas will not accept the new certificate");
+        log_error("cannot read the new certificate's key: the other replicas will not accept it");
 }
 
 /* ---- Closing: the Lease goes back, then the handles close ---- */
 
+static void on_handle_closed(void *context)
+{
+    struct kube_store *store = context;
+    if (--store->handles == 0)
+        g_free(store);
+}
+
 static void on_timer_closed(uv_handle_t *timer)
 {
-    struct kube_store *store = timer->data;
-    if (--store->timers == 0)
-        g_free(store);
+    on_handle_closed(timer->data);
 }
 
 static void on_lease_closed(void *context)
@@ -206,8 +199,9 @@ static void on_lease_closed(void *context)
     struct kube_store *store = context;
     kube_set_guard(store->kube, NULL, NULL);
     kube_close(store->kube);
-    uv_close((uv_handle_t *)&store->work_timer, on_timer_closed);
-    uv_close((uv_handle_t *)&store->upkeep_timer, on_timer_closed);
+    store->handles = 3;
+    uv_close((uv_handle_t *)&store->steps_timer, on_timer_closed);
+    workqueue_close(&store->queue, on_handle_closed, store);
     uv_close((uv_handle_t *)&store->usage_timer, on_timer_closed);
 }
 
@@ -229,7 +223,7 @@ static bool read_address(struct kube_store *store, const struct config *config, 
     const char *host = config->listen.host, *scheme = config->cert_file ? "https://" : "http://";
     if (text_equal(host, "0.0.0.0") || text_equal(host, "::"))
         host = getenv("POD_IP");
-    if (url && (!text_starts_with(url, scheme) || strlen(url) >= sizeof store->url ||
+    if (url && (!g_str_has_prefix(url, scheme) || strlen(url) >= sizeof store->url ||
                 strchr(url + strlen(scheme), '/')))
         return fail(error, ERROR_INVALID, "kubernetes.advertise_url must be %sHOST:PORT", scheme);
     if (!url && !*text_or_empty(host))
@@ -257,18 +251,15 @@ static bool read_options(struct kube_store *store, const struct config *config, 
     return read_address(store, config, error);
 }
 
-static void add_timer(struct kube_store *store, uv_timer_t *timer)
-{
-    uv_timer_init(host_loop(store->host), timer);
-    timer->data = store;
-    store->timers++;
-}
-
 static struct store *kube_store_open(struct host *host, struct error *error)
 {
-    const struct config *config = host_config(host);
-    struct kube_store *store = calloc(1, sizeof *store);
-    if (store ? !read_options(store, config, error) : !fail_memory(error)) {
+    const struct workqueue_options options = {.requests_max = 16,
+                                              .tries = 1,
+                                              .backoff_ms = 2 * SECOND_MS,
+                                              .backoff_max_ms = 2 * SECOND_MS,
+                                              .strict_backoff = true};
+    struct kube_store *store = g_new0(struct kube_store, 1);
+    if (!read_options(store, host_config(host), error)) {
         g_free(store);
         return NULL;
     }
@@ -276,9 +267,11 @@ static struct store *kube_store_open(struct host *host, struct error *error)
     store->kube = kube_share(host_kube(host)); /* the Lease goes back after the server has closed */
     store->observer =
         (struct observer){.state_dropped = on_state_dropped, .keyring_changed = on_keyring_changed};
-    add_timer(store, &store->work_timer);
-    add_timer(store, &store->upkeep_timer);
-    add_timer(store, &store->usage_timer);
+    uv_timer_init(host_loop(host), &store->steps_timer);
+    uv_timer_init(host_loop(host), &store->usage_timer);
+    store->steps_timer.data = store->usage_timer.data = store;
+    workqueue_init(&store->queue, store->kube, options);
+    workqueue_set_paused(&store->queue, true);
     kube_set_guard(store->kube, check_lease, store);
     host_observe(host, &store->observer);
     return &store->base;

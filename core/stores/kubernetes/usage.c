@@ -3,15 +3,10 @@
  * A series with its history is large, and every executor that comes or goes changes several. So the
  * history is written behind, to a fixed number of ConfigMaps, and a commit writes only one small
  * one: the latest state of the series that those do not have yet. */
-#include <stdlib.h>
-
 #include "base/json/writer.h"
 #include "base/os/log.h"
-#include "base/text.h"
-#include "base/units.h"
 #include "codec/record.h"
 #include "stores/kubernetes/internal.h"
-#include <jansson.h>
 
 #define USAGE_PACE_MS (10 * SECOND_MS)
 
@@ -38,7 +33,7 @@ static void mark_changed(struct shard *shard)
     int64_t wait_ms = store->next_usage_ms - store_now_ms(store);
     shard->changed = true;
     if (!uv_is_active((uv_handle_t *)&store->usage_timer))
-        uv_timer_start(&store->usage_timer, write_history, wait_ms > 0 ? (uint64_t)wait_ms : 0, 0);
+        uv_timer_start(&store->usage_timer, write_history, (uint64_t)MAX(wait_ms, 0), 0);
 }
 
 static struct digest key_of(const struct series *series)
@@ -50,7 +45,7 @@ static struct digest key_of(const struct series *series)
                                        text_or_empty(series->user)));
 }
 
-static void put_series(struct buffer *out, const struct series *series, size_t most_marks)
+static void put_series(GString *out, const struct series *series, size_t most_marks)
 {
     put_object(out, NULL);
     put_text(out, "key", key_of(series).text);
@@ -73,59 +68,55 @@ static void put_series(struct buffer *out, const struct series *series, size_t m
 
 /* ---- What is recent ---- */
 
-static bool keep_recent(struct shard *shard, const char *key, const char *text)
+static void keep_recent(struct shard *shard, const char *key, const char *text)
 {
     mark_changed(shard);
     if (!shard->recent)
         shard->recent = json_object();
-    return json_object_set_new(shard->recent, key, json_string(text)) == 0;
+    json_object_set_new(shard->recent, key, json_string(text));
 }
 
-bool shards_note(struct kube_store *store, const struct series *series)
+void shards_note(struct kube_store *store, const struct series *series)
 {
-    struct buffer text = {0};
-    put_series(&text, series, series->expired ? 0 : RECENT_MARKS);
-    bool ok = !text.failed &&
-              keep_recent(&store->shards[shard_of(series)], key_of(series).text, text.data);
-    buffer_clear(&text);
-    return ok;
+    g_autoptr(GString) text = g_string_new("");
+    put_series(text, series, series->expired ? 0 : RECENT_MARKS);
+    keep_recent(&store->shards[shard_of(series)], key_of(series).text, text->str);
 }
 
 static json_t *render_recent(const struct kube_store *store)
 {
-    struct buffer record = {0};
     const char *key;
     json_t *text;
-    map_begin(&record);
-    put_boolean(&record, "recent", true);
-    put_array(&record, "series");
+    GString *record = map_begin();
+    put_boolean(record, "recent", true);
+    put_array(record, "series");
     for (size_t i = 0; i < USAGE_SHARDS; i++)
         json_object_foreach (store->shards[i].recent, key, text)
-            put_json(&record, NULL, json_string_value(text));
-    end_array(&record);
-    return map_end(&record, RECENT_NAME, "usage", NULL);
+            put_json(record, NULL, json_string_value(text));
+    end_array(record);
+    return map_end(record, RECENT_NAME, "usage", NULL);
 }
 
 /* The history follows anyway, so usage alone fails no commit. */
-static void on_recent_written(struct step *step, const struct kube_reply *reply)
+static void on_recent_written(struct store_step *step, const struct kube_reply *reply)
 {
     if (!reply->ok)
         log_warn("cannot write recent usage: %s", reply->message);
     step_done(step);
 }
 
-static void on_recent_replaced(struct step *step, const struct kube_reply *reply)
+static void on_recent_replaced(struct store_step *step, const struct kube_reply *reply)
 {
     if (reply->status == 404)
-        step_send(step, KUBE_CREATE, own_path(step->store, "configmaps", NULL).text,
+        step_send(step, KUBE_CREATE, own_path(step->store, "configmaps", NULL),
                   render_recent(step->store), on_recent_written);
     else
         on_recent_written(step, reply);
 }
 
-void shards_write_recent(struct step *step)
+void shards_write_recent(struct store_step *step)
 {
-    step_send(step, KUBE_REPLACE, own_path(step->store, "configmaps", RECENT_NAME).text,
+    step_send(step, KUBE_REPLACE, own_path(step->store, "configmaps", RECENT_NAME),
               render_recent(step->store), on_recent_replaced);
 }
 
@@ -136,11 +127,16 @@ static void on_written(void *context, const struct kube_reply *reply);
 static void send_shard(struct shard *shard, enum kube_verb verb)
 {
     const char *name = verb == KUBE_CREATE ? NULL : kube_text(shard->body, "metadata.name");
-    struct path path = own_path(shard->store, "configmaps", name);
-    struct kube_request request = {
-        .verb = verb, .path = path.text, .tries = 1, .done = on_written, .context = shard};
+    struct kube_path path = own_path(shard->store, "configmaps", name);
+    struct kube_request request = {.verb = verb,
+                                   .path = path.text,
+                                   .body = shard->body,
+                                   .tries = 1,
+                                   .done = on_written,
+                                   .context = shard};
     shard->creating = verb == KUBE_CREATE;
-    if (!(shard->call = store_send(shard->store, request, json_incref(shard->body))))
+    shard->call = kube_send(shard->store->kube, &request);
+    if (!shard->call)
         mark_changed(shard);
 }
 
@@ -156,13 +152,11 @@ static void on_written(void *context, const struct kube_reply *reply)
     } else if (!shard->changed) {
         json_object_clear(shard->recent);
     }
-    if (!shard->call) {
-        json_decref(shard->body);
-        shard->body = NULL;
-    }
+    if (!shard->call)
+        g_clear_pointer(&shard->body, json_decref);
 }
 
-static void write_shard(struct shard *shard, struct buffer *record)
+static void write_shard(struct shard *shard, GString *record)
 {
     char name[32];
     text_format(name, sizeof name, "damper-usage-%d", (int)(shard - shard->store->shards));
@@ -177,7 +171,7 @@ static void write_shard(struct shard *shard, struct buffer *record)
 static void write_history(uv_timer_t *timer)
 {
     struct kube_store *store = timer->data;
-    struct buffer records[USAGE_SHARDS] = {0};
+    GString *records[USAGE_SHARDS] = {0};
     if (!store->loaded) {
         uv_timer_start(timer, write_history, USAGE_PACE_MS, 0);
         return;
@@ -185,15 +179,15 @@ static void write_history(uv_timer_t *timer)
     store->next_usage_ms = store_now_ms(store) + USAGE_PACE_MS;
     for (size_t i = 0; i < USAGE_SHARDS; i++)
         if (store->shards[i].changed) {
-            map_begin(&records[i]);
-            put_array(&records[i], "series");
+            records[i] = map_begin();
+            put_array(records[i], "series");
         }
     tree_each (series, engine_series(host_engine(store->host)), struct series, by_key)
         if (store->shards[shard_of(series)].changed)
-            put_series(&records[shard_of(series)], series, SIZE_MAX);
+            put_series(records[shard_of(series)], series, SIZE_MAX);
     for (size_t i = 0; i < USAGE_SHARDS; i++)
         if (store->shards[i].changed)
-            write_shard(&store->shards[i], &records[i]);
+            write_shard(&store->shards[i], records[i]);
 }
 
 void shards_stop(struct kube_store *store)
@@ -209,25 +203,18 @@ void shards_stop(struct kube_store *store)
 
 /* ---- Loading ---- */
 
-static json_int_t time_of(const json_t *record)
-{
-    return json_integer_value(json_object_get(record, "at_ms"));
-}
-
-bool shards_gather(struct kube_store *store, const json_t *record, struct error *error)
+void shards_gather(struct kube_store *store, const json_t *record)
 {
     bool recent = json_is_true(json_object_get(record, "recent"));
     size_t index;
     json_t *series;
     json_array_foreach (json_object_get(record, "series"), index, series)
-        if (json_object_set(recent ? store->recent_usage : store->usage,
-                            text_or_empty(kube_text(series, "key")), series) != 0)
-            return fail_memory(error);
-    return true;
+        json_object_set(recent ? store->recent_usage : store->usage,
+                        text_or_empty(kube_text(series, "key")), series);
 }
 
 /* Adds those that are later than the ones that it has. */
-static bool restore_marks(struct series *series, const json_t *record)
+static void restore_marks(struct series *series, const json_t *record)
 {
     size_t index;
     json_t *numbers;
@@ -237,36 +224,36 @@ static bool restore_marks(struct series *series, const json_t *record)
             mark.total.of[r] = json_number_value(json_array_get(numbers, r + 1));
         bool is_later =
             !series->mark_count || mark.at_ms > series->marks[series->mark_count - 1].at_ms;
-        if (is_later && !series_restore_mark(series, mark))
-            return false;
+        if (is_later)
+            series_restore_mark(series, mark);
     }
-    return true;
-}
-
-static bool keep_expiry(struct kube_store *store, const json_t *recent)
-{
-    size_t index = (size_t)json_integer_value(json_object_get(recent, "expired_in"));
-    char *text = json_dumps(recent, JSON_COMPACT);
-    bool ok = keep_recent(&store->shards[index % USAGE_SHARDS], kube_text(recent, "key"), text);
-    g_free(text);
-    return ok;
 }
 
 /* Either record may be NULL. */
 static bool restore_series(struct kube_store *store, const json_t *history, const json_t *recent,
                            struct error *error)
 {
-    if (time_of(recent) < time_of(history))
+    if (kube_integer(recent, "at_ms") < kube_integer(history, "at_ms"))
         recent = NULL;
-    if (json_object_get(recent, "expired_in"))
-        return keep_expiry(store, recent) || fail_memory(error);
+    if (json_object_get(recent,
+                        "expired_in")) { /* keep saying so until that history is rewritten */
+        size_t index = (size_t)kube_integer(recent, "expired_in") % USAGE_SHARDS;
+        g_autofree char *text = json_dumps(recent, JSON_COMPACT);
+        keep_recent(&store->shards[index], kube_text(recent, "key"), text);
+        return true;
+    }
     if (recent && json_array_size(json_object_get(recent, "marks")) < RECENT_MARKS)
-        history = NULL; /* the recent one is whole, and the history may be a namesake's */
+        history = NULL; /* the recent one is whole, and the history may be of an earlier app with
+                           its id */
     struct series *series = record_restore_series(
         store->loading, json_object_get(recent ? recent : history, "head"), error);
-    return series && ((restore_marks(series, history) && restore_marks(series, recent) &&
-                       (!recent || shards_note(store, series))) ||
-                      fail_memory(error));
+    if (!series)
+        return false;
+    restore_marks(series, history);
+    restore_marks(series, recent);
+    if (recent)
+        shards_note(store, series);
+    return true;
 }
 
 bool shards_restore(struct kube_store *store, struct error *error)

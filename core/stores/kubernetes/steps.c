@@ -1,16 +1,14 @@
 /* Runs the writes of one load or commit: a bounded number at a time, round by round. */
-#include <stdlib.h>
-
 #include "stores/kubernetes/internal.h"
 
 enum { STEPS_RUNNING_MAX = 16, STEP_TRIES = 3 };
 
-static void step_destroy(struct step *step)
+static void step_destroy(struct store_step *step)
 {
     kube_cancel(step->call);
     if (step->object) {
         step->object->writing = false;
-        upkeep_wake(step->object);
+        workqueue_add(&step->object->work);
     }
     list_remove(&step->link);
     g_free(step);
@@ -18,15 +16,15 @@ static void step_destroy(struct step *step)
 
 static void drop_steps(struct list *steps)
 {
-    list_each (step, steps, struct step, link)
+    list_each (step, steps, struct store_step, link)
         step_destroy(step);
 }
 
-static struct step *next_step(struct kube_store *store)
+static struct store_step *next_step(struct kube_store *store)
 {
     for (int round = 0; round < ROUNDS; round++)
         if (store->rounds[round].first)
-            return container_of(store->rounds[round].first, struct step, link);
+            return container_of(store->rounds[round].first, struct store_step, link);
     return NULL;
 }
 
@@ -36,12 +34,12 @@ static void finish(struct kube_store *store)
     drop_steps(&store->running);
     for (int round = 0; round < ROUNDS; round++)
         drop_steps(&store->rounds[round]);
-    store->work = WORK_NONE;
+    store->task = TASK_NONE;
     store->outcome.kind = ERROR_NONE;
     store->loaded = !outcome.kind;
     if (!outcome.kind)
-        lease_is_held(store->lease); /* a leader that slept past its time answers nobody */
-    upkeep_schedule(store);
+        lease_is_held(store->lease); /* a leader whose Lease ran out meanwhile exits, unanswered */
+    workqueue_set_paused(&store->queue, !store->loaded);
     store_done(store->host, outcome.kind ? &outcome : NULL);
 }
 
@@ -52,7 +50,7 @@ static void advance(uv_timer_t *timer)
         store->round = next_step(store)->link.list;
     while (!store->outcome.kind && store->running.count < STEPS_RUNNING_MAX && store->round &&
            store->round->first) {
-        struct step *step = container_of(store->round->first, struct step, link);
+        struct store_step *step = container_of(store->round->first, struct store_step, link);
         list_append(&store->running, &step->link);
         step->start(step);
     }
@@ -60,68 +58,63 @@ static void advance(uv_timer_t *timer)
         finish(store);
 }
 
-void work_run(struct kube_store *store)
+void steps_run(struct kube_store *store)
 {
-    if (store->work != WORK_NONE)
-        uv_timer_start(&store->work_timer, advance, 0, 0);
+    if (store->task != TASK_NONE)
+        uv_timer_start(&store->steps_timer, advance, 0, 0);
 }
 
-void work_fail(struct kube_store *store, const struct error *error)
+void steps_fail(struct kube_store *store, const struct error *error)
 {
-    if (store->work != WORK_NONE && !store->outcome.kind)
+    if (store->task != TASK_NONE && !store->outcome.kind)
         store->outcome = *error;
-    work_run(store);
+    steps_run(store);
 }
 
-void work_fail_memory(struct kube_store *store)
+struct store_step *steps_add(struct kube_store *store, enum round round,
+                             void (*start)(struct store_step *))
 {
-    struct error error;
-    error_set(&error, ERROR_UNAVAILABLE, "out of memory");
-    work_fail(store, &error);
-}
-
-struct step *work_add(struct kube_store *store, enum round round, void (*start)(struct step *))
-{
-    struct step *step = calloc(1, sizeof *step);
-    if (!step) {
-        work_fail_memory(store);
-        return NULL;
-    }
-    *step = (struct step){.store = store, .start = start};
+    struct store_step *step = g_new(struct store_step, 1);
+    *step = (struct store_step){.store = store, .start = start};
     list_append(&store->rounds[round], &step->link);
     return step;
 }
 
 static void on_reply(void *context, const struct kube_reply *reply)
 {
-    struct step *step = context;
+    struct store_step *step = context;
     step->call = NULL;
     step->done(step, reply);
 }
 
-void step_send(struct step *step, enum kube_verb verb, const char *path, json_t *body,
-               void (*done)(struct step *step, const struct kube_reply *reply))
+void step_send(struct store_step *step, enum kube_verb verb, struct kube_path path, json_t *body,
+               void (*done)(struct store_step *step, const struct kube_reply *reply))
 {
     struct kube_request request = {.verb = verb,
-                                   .path = path,
+                                   .path = path.text,
+                                   .body = body,
                                    .tries = STEP_TRIES,
                                    .urgent = true,
                                    .done = on_reply,
                                    .context = step};
     step->done = done;
-    if (!(step->call = store_send(step->store, request, body)))
-        work_fail_memory(step->store);
+    g_assert(body);
+    step->call = kube_send(step->store->kube, &request);
+    json_decref(body);
+    if (!step->call)
+        steps_fail(step->store,
+                   &(struct error){ERROR_UNAVAILABLE, "too many requests wait for the API server"});
 }
 
-void step_done(struct step *step)
+void step_done(struct store_step *step)
 {
-    work_run(step->store);
+    steps_run(step->store);
     step_destroy(step);
 }
 
-void step_fail(struct step *step, const char *what, const struct kube_reply *reply)
+void step_fail(struct store_step *step, const char *what, const struct kube_reply *reply)
 {
     struct error error;
     error_set(&error, ERROR_UNAVAILABLE, "cannot write %s: %s", what, reply->message);
-    work_fail(step->store, &error);
+    steps_fail(step->store, &error);
 }

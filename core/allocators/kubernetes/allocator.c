@@ -1,0 +1,197 @@
+/* The allocator's port as all three types serve it, and the watch that hands each pod to the
+ * tracker of its executor. */
+#include "allocators/kubernetes/internal.h"
+#include "base/os/log.h"
+
+const struct app *pod_allocator_app(const struct pod_allocator *allocator, const char *id)
+{
+    const struct engine *engine = pod_allocator_engine(allocator);
+    const struct app *app = engine && id ? engine_app(engine, id) : NULL;
+    return app && text_equal(app->allocator, allocator->base.name) ? app : NULL;
+}
+
+bool pod_allocator_disowns(const struct pod_allocator *allocator, const json_t *object)
+{
+    const struct app *app = pod_allocator_app(allocator, object_label(object, LABEL_APP));
+    return app && !text_equal(app->namespace, kube_text(object, "metadata.namespace"));
+}
+
+int64_t option_ms(const json_t *options, const char *key, int64_t otherwise)
+{
+    const json_t *value = json_object_get(options, key);
+    return value ? json_integer_value(value) : otherwise;
+}
+
+json_t *delete_options(const char *uid, const char *version)
+{
+    return json_pack("{ss s{ss ss*}}", "propagationPolicy", "Background", "preconditions", "uid",
+                     uid, "resourceVersion", version);
+}
+
+/* Only a pod's first deletion sets its deadline, so it must be the one that Damper can wait for. No
+ * grace at all would remove the object while the container still runs. */
+json_t *pod_delete_options(const struct pod_allocator *allocator, const char *uid,
+                           const char *version, int64_t own_grace_s)
+{
+    json_t *options = delete_options(uid, version);
+    int64_t grace_s = MAX(allocator->stop_timeout_ms / SECOND_MS, 1);
+    if (own_grace_s > grace_s)
+        json_object_set_new(options, "gracePeriodSeconds", json_integer(grace_s));
+    return options;
+}
+
+/* ---- Following the pods ---- */
+
+/* Two pods cannot be one executor, and only one of them is charged. */
+static void remove_duplicate(struct pod_allocator *allocator, const json_t *pod)
+{
+    const char *name = kube_text(pod, "metadata.name");
+    json_auto_t *options =
+        pod_delete_options(allocator, kube_text(pod, "metadata.uid"), NULL,
+                           kube_integer(pod, "spec.terminationGracePeriodSeconds"));
+    if (!name || !options || kube_is_terminating(pod) || !pod_allocator_engine(allocator))
+        return;
+    struct kube_path path = kube_path(CORE_API, kube_text(pod, "metadata.namespace"), "pods", name);
+    log_warn("kubernetes: removing %s, which has the labels of another executor's pod", path.text);
+    kube_send(allocator->queue.kube,
+              &(struct kube_request){.verb = KUBE_DELETE, .path = path.text, .body = options});
+}
+
+/* Finds or makes the tracker for a pod that none has yet. NULL if the pod is no executor. */
+static struct tracker *adopt_pod(struct pod_allocator *allocator, const json_t *pod)
+{
+    const char *app = object_label(pod, LABEL_APP), *id = object_label(pod, LABEL_EXECUTOR);
+    if (!app || !id)
+        return NULL;
+    struct tracker *tracker = tracker_find(allocator, app, id);
+    if (tracker && !tracker_has_pod(tracker))
+        return tracker;
+    if (tracker && !text_equal(tracker->name, kube_text(pod, "metadata.name"))) {
+        remove_duplicate(allocator, pod);
+        return NULL;
+    }
+    if (tracker)
+        tracker_end_deleted(tracker); /* this is a new pod of the same name */
+    return tracker_create(allocator, app, id, object_label(pod, LABEL_PROFILE),
+                          kube_text(pod, "metadata.namespace"));
+}
+
+static void on_pod_changed(void *context, json_t *pod)
+{
+    struct pod_allocator *allocator = context;
+    struct tracker *tracker = tracker_of_pod(allocator, pod);
+    if (!tracker && pod_allocator_disowns(allocator, pod))
+        return;
+    if (allocator->ops->pod_seen)
+        allocator->ops->pod_seen(allocator, pod, false);
+    if (!tracker)
+        tracker = adopt_pod(allocator, pod);
+    if (tracker) {
+        tracker->pod.watched = true;
+        tracker_see_pod(tracker, pod);
+    }
+}
+
+static void on_pod_deleted(void *context, json_t *pod)
+{
+    struct pod_allocator *allocator = context;
+    struct tracker *tracker = tracker_of_pod(allocator, pod);
+    if (allocator->ops->pod_seen)
+        allocator->ops->pod_seen(allocator, pod, true);
+    if (tracker)
+        tracker_lose_pod(tracker, pod);
+}
+
+static void on_pods_listed(void *context)
+{
+    struct pod_allocator *allocator = context;
+    allocator->listed = true;
+    allocator_listed(&allocator->base);
+}
+
+/* ---- The port ---- */
+
+void pod_allocator_init(struct pod_allocator *allocator, const struct pod_allocator_ops *ops,
+                        struct host *host)
+{
+    /* The bound on requests keeps the bodies of a large launch from filling the memory. */
+    const struct workqueue_options options = {
+        .requests_max = 512, .backoff_ms = 100, .backoff_max_ms = 15 * SECOND_MS};
+    allocator->ops = ops;
+    workqueue_init(&allocator->queue, host_kube(host), options);
+}
+
+static void stop(struct pod_allocator *allocator)
+{
+    g_clear_pointer(&allocator->pods, kube_watches_stop);
+    allocator->listed = false;
+    tree_each (tracker, &allocator->trackers, struct tracker, by_key.node)
+        tracker_destroy(tracker);
+    driver_pods_clear(allocator);
+    allocator->ops->stop(allocator);
+}
+
+void pod_allocator_close(struct allocator *base)
+{
+    struct pod_allocator *allocator = pod_allocator_of(base);
+    stop(allocator);
+    workqueue_close(&allocator->queue, g_free, allocator);
+}
+
+void pod_allocator_configure(struct allocator *base, json_t *options)
+{
+    struct pod_allocator *allocator = pod_allocator_of(base);
+    allocator->retention_ms = option_ms(options, "ended_pod_retention", 10 * MINUTE_MS);
+    allocator->stop_timeout_ms = option_ms(options, "stop_timeout", 10 * SECOND_MS);
+    tree_each (tracker, &allocator->trackers, struct tracker, by_key.node)
+        if (pod_has_ended(tracker->pod.state))
+            workqueue_add(&tracker->work);
+}
+
+void pod_allocator_list(struct allocator *base)
+{
+    struct pod_allocator *allocator = pod_allocator_of(base);
+    stop(allocator);
+    text_format(allocator->selector, sizeof allocator->selector,
+                LABEL_INSTANCE "=%s," LABEL_ALLOCATOR "=%s", host_instance(base->host), base->name);
+    const struct kube_collection pods = {.api = CORE_API, .plural = "pods"};
+    const struct kube_watcher watcher = {
+        .labels = allocator->selector,
+        .changed = on_pod_changed,
+        .deleted = on_pod_deleted,
+        .listed = on_pods_listed,
+        .context = allocator,
+    };
+    allocator->pods = kube_watches_start(allocator->queue.kube, pods, &watcher);
+    allocator->ops->start(allocator);
+
+    const struct engine *engine = pod_allocator_engine(allocator);
+    for (struct app *app = engine ? engine_app_after(engine, "") : NULL; app;
+         app = engine_next_app(app))
+        if (text_equal(app->allocator, base->name))
+            driver_pods_follow(base, app);
+}
+
+void pod_allocator_act(struct allocator *base, const struct action *action)
+{
+    struct pod_allocator *allocator = pod_allocator_of(base);
+    const struct executor *executor = action->executor;
+    const struct app *app = executor->app;
+    struct tracker *tracker = tracker_find(allocator, app->id, executor->id);
+    /* A pod of another namespace had these labels before the app was registered. */
+    if (tracker && !text_equal(tracker->namespace, app->namespace))
+        g_clear_pointer(&tracker, tracker_destroy);
+    if (!tracker)
+        tracker =
+            tracker_create(allocator, app->id, executor->id, executor->profile->id, app->namespace);
+    tracker_act(tracker, action);
+}
+
+void pod_allocator_remove_stray(struct allocator *base, const char *app, const char *executor)
+{
+    struct tracker *tracker = tracker_find(pod_allocator_of(base), app, executor);
+    if (!tracker)
+        return;
+    tracker->desired = DESIRED_DISCARD;
+    tracker_touch(tracker);
+}

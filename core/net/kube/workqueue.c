@@ -1,0 +1,167 @@
+/* One timer serves a whole queue: it is set for the item that is due first. */
+#include "net/kube/workqueue.h"
+
+#include "net/kube/client.h"
+
+static void on_timer(uv_timer_t *timer);
+
+void workqueue_init(struct workqueue *queue, struct kube *kube, struct workqueue_options options)
+{
+    *queue = (struct workqueue){.kube = kube, .options = options};
+    uv_timer_init(kube->timer.loop, &queue->timer);
+}
+
+static void on_closed(uv_handle_t *timer)
+{
+    container_of(timer, struct workqueue, timer)->closed(timer->data);
+}
+
+void workqueue_close(struct workqueue *queue, void (*closed)(void *context), void *context)
+{
+    queue->closed = closed;
+    queue->timer.data = context;
+    uv_close((uv_handle_t *)&queue->timer, on_closed);
+}
+
+int64_t workqueue_now(const struct workqueue *queue)
+{
+    return (int64_t)uv_now(queue->timer.loop);
+}
+
+static struct work_item *next_item(const struct workqueue *queue)
+{
+    if (queue->paused || queue->requests >= queue->options.requests_max)
+        return NULL;
+    return owner_of(tree_first(&queue->due), struct work_item, by_due);
+}
+
+static void set_timer(struct workqueue *queue)
+{
+    const struct work_item *next = next_item(queue);
+    if (!next)
+        return;
+    int64_t wait_ms = next->due_ms - workqueue_now(queue);
+    uv_timer_start(&queue->timer, on_timer, (uint64_t)MAX(wait_ms, 0), 0);
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    struct workqueue *queue = container_of(timer, struct workqueue, timer);
+    struct work_item *item;
+    while ((item = next_item(queue)) && item->due_ms <= workqueue_now(queue)) {
+        tree_remove(&item->by_due);
+        if (item->call)
+            item->dirty = true;
+        else
+            item->reconcile(item);
+    }
+    set_timer(queue);
+}
+
+void workqueue_set_paused(struct workqueue *queue, bool paused)
+{
+    queue->paused = paused;
+    set_timer(queue);
+}
+
+/* ---- Adding ---- */
+
+static int compare_due(const void *due_ms, const struct node *node)
+{
+    return COMPARE(*(const int64_t *)due_ms, container_of(node, struct work_item, by_due)->due_ms);
+}
+
+void workqueue_add_after(struct work_item *item, int64_t delay_ms)
+{
+    int64_t due_ms = MAX(workqueue_now(item->queue) + delay_ms, item->not_before_ms);
+    if (workqueue_contains(item) && item->due_ms <= due_ms)
+        return;
+    item->due_ms = due_ms;
+    tree_insert(&item->queue->due, &item->by_due, &due_ms, compare_due);
+    set_timer(item->queue);
+}
+
+void workqueue_add(struct work_item *item)
+{
+    workqueue_add_after(item, 0);
+}
+
+void workqueue_add_rate_limited(struct work_item *item)
+{
+    const struct workqueue_options *options = &item->queue->options;
+    item->backoff_ms = CLAMP(item->backoff_ms * 2, options->backoff_ms, options->backoff_max_ms);
+    if (options->strict_backoff)
+        item->not_before_ms = workqueue_now(item->queue) + item->backoff_ms;
+    tree_remove(&item->by_due);
+    workqueue_add_after(item, item->backoff_ms);
+}
+
+void workqueue_forget(struct work_item *item)
+{
+    item->backoff_ms = 0;
+}
+
+/* ---- An item's request ---- */
+
+static void end_request(struct work_item *item)
+{
+    item->call = NULL;
+    item->dirty = false;
+    item->queue->requests--;
+    set_timer(item->queue);
+}
+
+static bool is_wanted(void *context)
+{
+    struct work_item *item = context;
+    return !item->wanted || item->wanted(item);
+}
+
+static void on_reply(void *context, const struct kube_reply *reply)
+{
+    struct work_item *item = context;
+    if (item->dirty)
+        workqueue_add(item);
+    end_request(item);
+    item->done(item, reply);
+}
+
+/* A read does not end the back-off: a failing write is often followed by a read that works. */
+static void on_write_reply(void *item, const struct kube_reply *reply)
+{
+    if (reply->ok)
+        workqueue_forget(item);
+    on_reply(item, reply);
+}
+
+void workqueue_send(struct work_item *item, const struct work_request *request)
+{
+    struct kube_request plain = {
+        .verb = request->verb,
+        .path = request->path.text,
+        .body = request->body,
+        .tries = item->queue->options.tries,
+        .wanted = is_wanted,
+        .done = request->verb == KUBE_GET ? on_reply : on_write_reply,
+        .context = item,
+    };
+    item->wanted = request->wanted;
+    item->done = request->done;
+    /* A deletion whose body could not be built would go out without its preconditions. */
+    if (request->body || request->verb == KUBE_GET)
+        item->call = kube_send(item->queue->kube, &plain);
+    json_decref(request->body);
+    if (item->call)
+        item->queue->requests++;
+    else
+        workqueue_add_rate_limited(item);
+}
+
+void workqueue_remove(struct work_item *item)
+{
+    tree_remove(&item->by_due);
+    if (!item->call)
+        return;
+    kube_cancel(item->call);
+    end_request(item);
+}
