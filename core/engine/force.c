@@ -94,7 +94,7 @@ void force_plan(struct engine *engine, struct profile *profile)
     /* A queue's own draining executors count against its guarantee, so that a graceful preemption
      * inside the queue stays graceful. */
     for (const struct queue *queue = profile->app->work.queue;
-         queue && may_force(engine, profile, RECLAIM_GUARANTEE); queue = queue->parent) {
+         queue->parent && may_force(engine, profile, RECLAIM_GUARANTEE); queue = queue->parent) {
         if (!queue->declares)
             continue;
         struct room headroom = account_free(&queue->account, &queue->covered);
