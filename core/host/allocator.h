@@ -22,6 +22,7 @@ struct preparation {
 
 /* When a server finds no store, it searches for what the executors of an earlier one left. */
 struct leftover_search {
+    const char *name; /* the allocator's */
     const json_t *options;
     const char *state_dir;
     const struct names *users; /* that tenants' executors run as */

@@ -71,8 +71,8 @@ static void search_in_worker(uv_work_t *work)
     for (size_t i = 0; i < check->allocators->len; i++) {
         struct allocator_config *copy =
             &g_array_index(check->allocators, struct allocator_config, i);
-        const struct leftover_search search = {copy->options, host->state_dir.path, &check->users,
-                                               &check->stop};
+        const struct leftover_search search = {copy->name, copy->options, host->state_dir.path,
+                                               &check->users, &check->stop};
         if (copy->type->find_leftover && !*check->found.instance)
             copy->type->find_leftover(&search, &check->found);
         json_decref(copy->options);

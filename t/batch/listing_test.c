@@ -138,11 +138,11 @@ static void values_may_be_of_any_type(void)
 static void squeue_lines_are_read_whatever_the_names(void)
 {
     sightings_clear(&seen);
-    CHECK(slurm_read_listing("7|RUNNING|1-02:00:00|3:04|n1|None|a|b\nsecond line\n"
-                             "8|PENDING|UNLIMITED|0:00|n/a|Resources|c\r\n"
-                             "9|TIMEOUT|1:00|1:10|n1|TimeLimit|d\n"
-                             "10|A_NEW_STATE|1:00|0:00|n1|None|e",
-                             &seen, &error));
+    slurm_read_listing("7|RUNNING|1-02:00:00|3:04|n1|None|a|b\nsecond line\n"
+                       "8|PENDING|UNLIMITED|0:00|n/a|Resources|c\r\n"
+                       "9|TIMEOUT|1:00|1:10|n1|TimeLimit|d\n"
+                       "10|A_NEW_STATE|1:00|0:00|n1|None|e",
+                       &seen);
     CHECK_INT(seen.count, 4);
     CHECK_TEXT(job("7")->name, "a|b");
     CHECK_INT(job("7")->limit_ms, 26 * HOUR_MS);

@@ -28,10 +28,10 @@ def cluster(options=(), build=MASTER, **settings):
                 pbs.is_down, pbs.frozen, pbs.lingers = False, set(), False
 
 
-def wait_surveys(pbs, count=2):
+def wait_polls(pbs, count=2):
     """After two, one has begun and ended since the call."""
     before = len(pbs.called("qselect"))
-    wait_for("more surveys", lambda: len(pbs.called("qselect")) > before + count)
+    wait_for("more polls", lambda: len(pbs.called("qselect")) > before + count)
 
 
 @test
@@ -92,7 +92,7 @@ def an_app_scales_up_and_down_is_held_and_resumes():
             equal([executor.is_running() for executor in executors], [True, True, False, False])
 
             equal(sorted(site.hold("a")["drain"]), ["1", "2"])
-            wait_surveys(pbs)
+            wait_polls(pbs)
             for executor in executors[:2]:
                 executor.order("exit 0")
             site.wait_app("a", state="held", last_error=None)
@@ -128,7 +128,7 @@ def a_job_that_started_unseen_is_not_cancelled():
         site.demand("a", 0, "explicit")
         pbs.frozen = set()
         wait_for("its start to be seen", lambda: site.executor("a", 1)["host"])
-        wait_surveys(pbs)
+        wait_polls(pbs)
         assert executor.is_running()
         equal(pbs.called("qdel"), [])
 
@@ -265,7 +265,7 @@ def a_server_that_is_down_or_frozen_makes_no_executor_look_dead():
         site.wait_explained("a", "cannot connect to server pbs1")
         site.restart(kill=True)
         site.release("a", [1])
-        wait_surveys(pbs)
+        wait_polls(pbs)
 
         site.set_options(**GIVE_UP_SOON)
         site.reload()
@@ -341,7 +341,7 @@ def a_deleted_job_stays_charged_while_it_is_listed():
         pbs.lingers = True
         site.finish("a")
         executor.wait_gone()
-        wait_surveys(pbs, 3)
+        wait_polls(pbs, 3)
         equal([counts(site.app("a"))["live"], len(pbs.called("qdel"))], [1, 1])
         pbs.lingers = False
         site.wait_app("a", live=0)
@@ -376,7 +376,7 @@ def a_job_whose_account_was_rewritten_is_still_followed():
         pbs.forced_account = "by-the-hook"
         (executor,) = site.run("a", 1)
         site.restart()
-        wait_surveys(pbs)
+        wait_polls(pbs)
         site.wait_app("a", running=1, last_error=None)
         site.finish("a")
         executor.wait_gone()
@@ -403,7 +403,7 @@ def an_executor_drains_ahead_of_its_walltime_and_is_replaced():
         (executor,) = site.run("a", 1)
         (job,) = pbs.live()
         job.started -= 50 * 60
-        wait_surveys(pbs)
+        wait_polls(pbs)
         equal(site.app("a")["drain"], [])
         job.started -= 6 * 60
         site.wait_app("a", drain=["1"])
@@ -472,6 +472,53 @@ def job_folders_and_jobs_show_a_store_that_was_lost():
         assert executor.is_running()
         site.take_the_way_out()
         executor.wait_gone()
+
+
+@test
+def two_allocators_keep_their_jobs_apart():
+    """With one account, each lists the other's jobs. One app has the second allocator's name."""
+    with cluster({"account": "physics"}) as (site, pbs):
+        site.add_allocator("big", queue="gpuq")
+        (usual,) = site.run("big", 1)
+        big, _ = site.run("b", 2, allocator="big")
+        instance = (site.state_dir / "instance").read_text().strip()
+        names = [f"damper-{instance}.{name}" for name in ("big.1", "big.b.1", "big.b.2")]
+        equal(sorted(job.name for job in pbs.live()), names)
+        equal([pbs.named(end)[0].options.get("-q") for end in (".big.1", ".b.1")], [None, "gpuq"])
+        roots = sorted(site.options["shared_dir"].iterdir())
+        equal([root.name for root in roots], [f"pbs-{instance}", f"pbs-{instance}.big"])
+
+        site.restart(kill=True)
+        wait_polls(pbs, 6)
+        equal([len(pbs.live()), len(pbs.called("qsub")), pbs.called("qdel")], [3, 3, []])
+        site.demand("b", 1, "explicit")
+        (taken,) = pbs.named(".b.2")
+        pbs.run(submitter(), "qdel", taken.id)
+        site.check_taken("b", 2, "pbs", f"big job {taken.id} was ended")
+        site.finish("big")
+        site.wait_app("big", live=0)
+        assert big.is_running() and not usual.is_running()
+
+        site.stop()
+        shutil.rmtree(site.state_dir)
+        contains(site.fails_to_start(), f"the job folder {roots[1]}/b.1")
+        shutil.rmtree(roots[1])
+        contains(site.fails_to_start(), f"the big job {pbs.live()[0].id}")
+        site.take_the_way_out()
+        big.wait_gone()
+
+
+@test
+def a_log_that_passes_its_bound_is_cut_at_the_next_listing():
+    with cluster({"max_log_size": "64Ki"}, **NO_RETRY) as (site, pbs):
+        (executor,) = site.run("a", 1)
+        log = pbs.live()[0].log
+        executor.ask("yes | head -c 1000000 >&2")
+        wait_polls(pbs)
+        assert log.stat().st_size <= 64 << 10
+        equal(log.with_name("log.1").stat().st_size, 64 << 10)
+        executor.order("echo ERROR at the end; exit 3")
+        contains(site.wait_error("a"), "exited with status 3: ERROR at the end")
 
 
 main()

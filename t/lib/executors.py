@@ -96,6 +96,7 @@ class Site(Server):
         command = shutil.copy(ROOT / "t/lib/executor", self.folder)
         self.options = {"command": [command], **dict(options)}
         self.options["env"] = {"RECORDS": self.records, **self.options.get("env", {})}
+        self.other_allocators = {}
         self.settings = {"capacity": {"cpu": 1000}, **QUICK, **settings}
         self.set_options()
 
@@ -118,7 +119,14 @@ class Site(Server):
     def set_options(self, **changes):
         """None takes an option away."""
         self.options = {k: v for k, v in (self.options | changes).items() if v is not None}
-        self.configure(config_of(allocators={self.allocator: self.options}, **self.settings))
+        allocators = {self.allocator: self.options} | self.other_allocators
+        self.configure(config_of(allocators=allocators, **self.settings))
+
+    def add_allocator(self, name, **changes):
+        """Restarts with another of the same type, for run(..., allocator=name)."""
+        self.other_allocators[name] = self.options | changes | {"type": self.allocator}
+        self.set_options()
+        self.restart()
 
     def at_start(self, shell_text):
         """Each executor from now on runs this first."""
@@ -126,7 +134,8 @@ class Site(Server):
 
     def ask_for(self, app, count, shape=None, client=None, **fields):
         client = client or self
-        client.register(app, allocator=self.allocator, profiles={"0": shape or profile()}, **fields)
+        fields.setdefault("allocator", self.allocator)
+        client.register(app, profiles={"0": shape or profile()}, **fields)
         return client.demand(app, count, "explicit")
 
     def join(self, app, count):

@@ -38,6 +38,23 @@ def executors_get_disjoint_addresses_and_keep_them_across_a_restart():
         equal(visible(site.join("b", 4)), ["2", "3", "0", "1"])
 
 
+@test
+def two_allocators_give_no_address_out_twice():
+    with Site("process", FOUR, **NO_RETRY) as site:
+        site.add_allocator("big")
+        site.add_allocator("bare", resources={})
+        site.ask_for("a", 2, profile({"gpu": 1}))
+        site.ask_for("b", 1, profile({"gpu": 1}), allocator="big")
+        taken = visible(site.join("a", 2) + site.join("b", 1))
+        site.restart(kill=True)
+        taken += visible(site.run("c", 1, profile({"gpu": 1}), allocator="big"))
+        equal(sorted(taken), ["0", "1", "2", "3"])
+
+        site.run("d", 1, profile({"gpu": 1}), allocator="bare")
+        site.report("d", [1], addresses={"gpu": ["0"]})
+        contains(site.wait_error("d"), "share them out, with allocators.bare.resources.gpu")
+
+
 SHOW_GPUS = """return { scale = function(app)
   local first = app.executors[1]
   return { cap = 1, reason = "on " .. table.concat(first and first.addresses.gpu or {}, "+") }

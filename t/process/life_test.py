@@ -152,28 +152,28 @@ def a_kill_9_among_launches_starts_none_twice():
 
 
 @test
-def a_signal_from_outside_is_no_failure_and_leaves_no_files():
+def of_signals_from_outside_only_sigkill_is_a_failure_and_none_leaves_files():
     with Site("process", **NO_RETRY) as site:
-        executors = site.run("a", 5, features={})
+        executors = site.run("a", 4, features={})
         site.demand("a", 0, "explicit")
         for executor in executors:
             executor.ask('mkdir "$SPARK_LOCAL_DIRS/blockmgr"')
-        termed, killed, supervised, orphaned, crashed = executors
+        termed, supervised, orphaned, killed = executors
         termed.ask("trap 'exit 143' TERM")  # as a JVM does
         os.kill(termed.pid, signal.SIGTERM)
-        os.kill(killed.pid, signal.SIGKILL)
         os.kill(parent_of(supervised.pid), signal.SIGINT)
         orphaned.order("exec sleep 300")
         os.kill(parent_of(orphaned.pid), signal.SIGKILL)
         site.wait_app("a", live=1, last_error=None)
         orphaned.wait_gone()
-        for id, why in enumerate(["SIGTERM", "SIGKILL", "SIGINT", "lost with its supervisor"], 1):
+        for id, why in enumerate(["SIGTERM", "SIGINT", "lost with its supervisor"], 1):
             site.check_taken("a", id, "signal", why)
 
-        os.kill(crashed.pid, signal.SIGABRT)
-        contains(site.wait_error("a"), "exited with status 134")
+        os.kill(killed.pid, signal.SIGKILL)  # as earlyoom or -XX:OnOutOfMemoryError does
+        contains(site.wait_error("a"), "exited with status 137 (killed, perhaps for its memory)")
+        equal(site.executor("a", 4)["outcome"], "failed")
         site.restart()
-        equal([each["taken_by"] for each in site.executors("a")], ["signal"] * 4 + [None])
+        equal([each["taken_by"] for each in site.executors("a")], ["signal"] * 3 + [None])
         equal([e.id for e in executors if os.path.exists(e.env["SPARK_LOCAL_DIRS"])], [])
 
 
@@ -198,6 +198,31 @@ def an_executor_that_no_app_owns_is_removed():
         executor.file("pids").unlink()
         (again,) = site.run("a", 1)
         assert again.is_running()
+
+
+@test
+def two_allocators_keep_their_executors_apart():
+    with Site("process") as site:
+        site.add_allocator("big", env=site.options["env"] | {"SIZE": "big"})
+        (usual,) = site.run("a", 1)
+        (big,) = site.run("b", 1, allocator="big")
+        equal([usual.env.get("SIZE"), big.env["SIZE"]], [None, "big"])
+        folders = [str(path.relative_to(site.state_dir)) for path in site.state_dir.glob("exec*/*")]
+        equal(sorted(folders), ["executors.big/b.1", "executors/a.1"])
+
+        site.restart(kill=True)
+        equal([counts(site.app(app))["running"] for app in "ab"], [1, 1])
+        site.finish("a")
+        site.wait_app("a", live=0)
+        equal([usual.is_running(), big.ask("echo alive"), site.launched("b")], [False, "alive", 1])
+
+        site.stop()
+        for path in site.state_dir.iterdir():
+            if path.is_file() and path != site.token_file:
+                path.unlink()
+        contains(site.fails_to_start(), f"the executor folder {site.state_dir}/executors.big/b.1")
+        site.take_the_way_out()
+        big.wait_gone()
 
 
 @test

@@ -1,16 +1,12 @@
-#include "allocators/batch/batch.h"
-
+/* The `pbs` and `slurm` allocators' side of the port. They differ only in their struct scheduler. A
+ * config may have several of each, which keep apart by their folders and their jobs' names. */
 #include <errno.h>
 #include <grp.h>
 #include <pwd.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "allocators/batch/leftover.h"
-#include "allocators/launch/addresses.h"
-#include "allocators/launch/values.h"
+#include "allocators/batch/internal.h"
 #include "base/os/log.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -20,8 +16,8 @@
 enum {
     POLL_INTERVAL_DEFAULT_MS = 5 * SECOND_MS,
     POLL_INTERVAL_MIN_MS = 20,
-    HURRIED_INTERVAL_MS = SECOND_MS,
-    IDLE_INTERVALS = 12, /* between the surveys of a user with no jobs, which look for strays */
+    TICK_MS = SECOND_MS, /* the longest that a cancellation waits for its poll */
+    IDLE_INTERVALS = 12, /* between the polls of a user with no jobs, which look for strays */
     COMMANDS_DEFAULT = 4,
 };
 
@@ -43,167 +39,145 @@ static const struct option_spec batch_options[] = {
     {0},
 };
 
-/* ---- When to survey ---- */
-
-static int64_t poll_interval_ms(const struct batch *batch)
+/* Finds or adds it. */
+static struct batch_user *get_user(struct batch *batch, const char *run_as)
 {
-    int64_t interval_ms = option_integer(batch->options, "poll_interval", POLL_INTERVAL_DEFAULT_MS);
-    return interval_ms > POLL_INTERVAL_MIN_MS ? interval_ms : POLL_INTERVAL_MIN_MS;
+    list_each (known, &batch->users, struct batch_user, link)
+        if (text_equal(known->run_as, run_as))
+            return known;
+    struct batch_user *user = g_new0(struct batch_user, 1);
+    user->batch = batch;
+    text_set(&user->run_as, run_as);
+    list_append(&batch->users, &user->link);
+    return user;
 }
 
-static bool survey_is_due(const struct owner *owner)
-{
-    int64_t interval_ms = poll_interval_ms(owner->batch);
-    if (owner->jobs.count == 0)
-        interval_ms *= IDLE_INTERVALS;
-    return !owner->surveyed_ms || owner->in_a_hurry ||
-           batch_now_ms(owner->batch) - owner->surveyed_ms >= interval_ms;
-}
-
+/* Starts the polls that are due. */
 static void on_timer(uv_timer_t *timer)
 {
     struct batch *batch = BATCH_OF(timer, timer);
-    list_each (owner, &batch->owners, struct owner, link)
-        if (survey_is_due(owner))
-            survey_start(owner);
-    int64_t wait_ms = poll_interval_ms(batch);
-    driver_jobs_poll(batch, wait_ms);
-    uv_timer_start(timer, on_timer, wait_ms < HURRIED_INTERVAL_MS ? wait_ms : HURRIED_INTERVAL_MS,
-                   0);
+    int64_t interval_ms =
+        option_integer(batch->common.options, "poll_interval", POLL_INTERVAL_DEFAULT_MS);
+    interval_ms = MAX(interval_ms, POLL_INTERVAL_MIN_MS);
+    list_each (user, &batch->users, struct batch_user, link) {
+        int64_t due_ms = user->polled_ms + interval_ms * (user->jobs.count ? 1 : IDLE_INTERVALS);
+        if (!user->polled_ms || user->needs_poll || batch_now_ms(batch) >= due_ms)
+            poll_start(user);
+    }
+    driver_jobs_poll(batch, interval_ms);
+    uv_timer_start(timer, on_timer, (uint64_t)MIN(interval_ms, TICK_MS), 0);
 }
 
 /* ---- Finding what an earlier server left ----
  *
  * The folders say which jobs there may be, so a scheduler that is down does not hold up the start.
- * Each counts as it was until a survey knows better. */
+ * Each job counts as it was until a poll knows better. */
 
-struct found {
+struct found_job {
     struct link link;
     struct executor_name name;
     char id[JOB_ID_SIZE];
     char run_as[256];
 };
 
-static bool read_folder(struct listing *listing, const struct executor_name *name,
+static bool read_folder(struct launch_allocator *common, const struct executor_name *name,
                         struct error *error)
 {
-    struct found *found = calloc(1, sizeof *found);
-    if (!found)
-        return fail_memory(error);
-    list_append(&listing->found, &found->link);
-    found->name = *name;
-    job_read_id(listing->root, name, found->id);
-    json_t *record = NULL;
-    bool ok = folder_record(listing->root, name, &record, error);
-    text_format(found->run_as, sizeof found->run_as, "%s", option_text(record, "run_as", ""));
-    json_decref(record);
-    return ok;
-}
-
-static bool adopt_jobs(struct listing *listing, bool is_complete)
-{
-    struct batch *batch = BATCH_OF(listing, listing);
-    bool ok = is_complete && owner_get(batch, option_text(batch->options, "run_as", NULL));
-    list_each (found, &listing->found, struct found, link) {
-        ok = ok && (job_find(batch, &found->name) ||
-                    job_create(owner_get(batch, found->run_as), &found->name, found->id));
-        list_remove(&found->link);
-        g_free(found);
-    }
-    if (!ok)
+    json_auto_t *record = NULL;
+    if (!folder_record(common->root, name, &record, error))
         return false;
-    tree_each (job, &batch->jobs, struct batch_job, by_name) {
-        text_set(&job->last_told, NULL);
-        job_tell(job, (struct observation){.kind = job_waiting_kind(job)});
-    }
-    uv_timer_start(&batch->timer, on_timer, 0, 0);
+    struct found_job *found = g_new0(struct found_job, 1);
+    found->name = *name;
+    job_read_id(common->root, name, found->id);
+    g_strlcpy(found->run_as, option_text(record, "run_as", ""), sizeof found->run_as);
+    list_append(&common->found, &found->link);
     return true;
 }
 
-static void batch_list(struct allocator *allocator)
+static void adopt_jobs(struct launch_allocator *common, bool is_complete)
 {
-    listing_start(&BATCH_OF(allocator, base)->listing);
-}
-
-/* ---- Doing what is wanted ---- */
-
-static void launch(struct batch *batch, const struct executor_name *name,
-                   const struct action *action)
-{
-    const struct engine *engine = host_engine(batch->base.host);
-    const char *run_as = launch_run_as(engine, action->executor->app, batch->options);
-    struct batch_job *job = job_create(owner_get(batch, run_as), name, "");
-    if (!job) {
-        executor_observe(&batch->base, name,
-                         (struct observation){.kind = OBSERVED_FAILED, .message = "out of memory"});
-        return;
+    struct batch *batch = BATCH_OF(common, common);
+    list_each (found, &common->found, struct found_job, link) {
+        if (is_complete && !job_find(batch, &found->name))
+            job_create(get_user(batch, found->run_as), &found->name, found->id);
+        list_remove(&found->link);
+        g_free(found);
     }
-    job->generation = action->generation;
-    job_submit(job);
+    if (!is_complete)
+        return;
+    get_user(batch, option_text(common->options, "run_as", NULL)); /* to poll for strays */
+    tree_each (job, &batch->jobs, struct batch_job, by_name) {
+        g_clear_pointer(&job->last_report, g_free); /* a new engine has heard none */
+        job_report_waiting(job, NULL);
+    }
+    uv_timer_start(&batch->timer, on_timer, 0, 0);
 }
 
-static void withdraw(struct batch *batch, const struct executor_name *name, enum wish wish)
+/* ---- Actions ---- */
+
+/* The next poll cancels it, once it has seen whether the job has started. */
+static void request_removal(struct batch *batch, const struct executor_name *name,
+                            enum job_removal removal)
 {
     struct batch_job *job = job_find(batch, name);
-    if (!job || job->phase == PHASE_DEFERRED) {
-        job_destroy(job);
-        executor_observe(&batch->base, name, (struct observation){.kind = OBSERVED_EXITED});
-    } else if (wish > job->standing.wish) {
-        job->standing.wish = wish;
-        job->owner->in_a_hurry = true;
+    if (job && job->phase == PHASE_DEFERRED)
+        g_clear_pointer(&job, job_destroy);
+    if (!job) {
+        executor_observe(&batch->common, name, (struct observation){.kind = OBSERVED_EXITED});
+    } else if (removal > job->status.removal) {
+        job->status.removal = removal;
+        job->user->needs_poll = true;
     }
 }
 
 static void batch_act(struct allocator *allocator, const struct action *action)
 {
-    struct batch *batch = BATCH_OF(allocator, base);
-    struct executor_name name = executor_name(action->executor->app->id, action->executor->id);
+    struct batch *batch = BATCH_OF(allocator, common.base);
+    const struct app *app = action->executor->app;
+    struct executor_name name = executor_name(app->id, action->executor->id);
+    if (action->kind != ACTION_LAUNCH) {
+        request_removal(batch, &name,
+                        action->kind == ACTION_CANCEL ? REMOVE_IF_QUEUED : REMOVE_ALWAYS);
+        return;
+    }
     struct batch_job *job = job_find(batch, &name);
-    if (action->kind != ACTION_LAUNCH)
-        withdraw(batch, &name, action->kind == ACTION_CANCEL ? WISH_CANCEL : WISH_REMOVE);
-    else if (job)
-        job->generation = action->generation;
-    else
-        launch(batch, &name, action);
+    if (!job) {
+        const char *run_as =
+            launch_run_as(host_engine(allocator->host), app, batch->common.options);
+        job = job_create(get_user(batch, run_as), &name, "");
+        job_submit(job);
+    }
+    job->generation = action->generation;
 }
 
 static void batch_remove_stray(struct allocator *allocator, const char *app, const char *executor)
 {
     struct executor_name name = executor_name(app, executor);
-    withdraw(BATCH_OF(allocator, base), &name, WISH_REMOVE);
+    request_removal(BATCH_OF(allocator, common.base), &name, REMOVE_ALWAYS);
 }
 
 /* A scheduler may number each job's GPUs from 0, so equal addresses are no clash here. */
 static void batch_app_changed(struct allocator *allocator, const struct app *app)
 {
-    drivers_follow(&BATCH_OF(allocator, base)->drivers, app);
-    driver_jobs_follow(BATCH_OF(allocator, base), app);
+    struct batch *batch = BATCH_OF(allocator, common.base);
+    drivers_follow(&batch->common, app);
+    driver_jobs_follow(batch, app);
     app_each_executor (executor, app)
         if (executor->state != EXECUTOR_GONE && !executor->removing)
-            addresses_check_count(allocator, executor);
+            executor_check_address_count(&batch->common, executor);
 }
 
 /* ---- The allocators themselves ---- */
 
-static bool batch_prepare(struct allocator *allocator, const struct preparation *preparation,
-                          struct error *error)
-{
-    return values_prepare(BATCH_OF(allocator, base)->options, preparation, error);
-}
-
 static void batch_configure(struct allocator *allocator, json_t *options)
 {
-    struct batch *batch = BATCH_OF(allocator, base);
-    const char *const fixed[] = {"shared_dir", "max_commands"};
-    for (size_t i = 0; i < G_N_ELEMENTS(fixed); i++) {
-        const json_t *before = json_object_get(batch->options, fixed[i]);
-        const json_t *after = json_object_get(options, fixed[i]);
+    const json_t *old = BATCH_OF(allocator, common.base)->common.options;
+    for (const char *const *key = WORDS("shared_dir", "max_commands"); *key; key++) {
+        const json_t *before = json_object_get(old, *key), *after = json_object_get(options, *key);
         if ((before || after) && !json_equal(before, after))
-            log_warn("allocators.%s.%s changes at the next start", allocator->name, fixed[i]);
+            log_warn("allocators.%s.%s changes at the next start", allocator->name, *key);
     }
-    json_incref(options);
-    json_decref(batch->options);
-    batch->options = options;
+    launch_allocator_configure(allocator, options);
 }
 
 /* Many systems give each user a group of the same name, and let it write in the user's folders. */
@@ -233,76 +207,70 @@ static bool check_shared_dir(const char *path, struct error *error)
     return true;
 }
 
-static bool check_options(const json_t *options, const char *state_dir, struct error *error)
+static void on_tasks_closed(struct tasks *tasks)
 {
-    const char *shared = option_text(options, "shared_dir", state_dir);
-    int64_t commands = option_integer(options, "max_commands", COMMANDS_DEFAULT);
-    if (!check_shared_dir(shared, error))
-        return false;
-    return (commands >= 1 && commands <= TASK_THREADS_MAX) ||
-           fail(error, ERROR_INVALID, "max_commands must be from 1 to %d", TASK_THREADS_MAX);
+    struct batch *batch = BATCH_OF(tasks, tasks);
+    tree_each (job, &batch->jobs, struct batch_job, by_name)
+        job_destroy(job);
+    list_each (user, &batch->users, struct batch_user, link) {
+        g_free(user->run_as);
+        g_free(user);
+    }
+    g_hash_table_unref(batch->drivers);
+    json_decref(batch->common.options);
+    g_free(batch->common.root);
+    g_free(batch->tag);
+    g_free(batch);
+}
+
+static void on_timer_closed(uv_handle_t *timer)
+{
+    tasks_close(&BATCH_OF(timer, timer)->tasks, on_tasks_closed);
+}
+
+static void on_closed(struct launch_allocator *common)
+{
+    uv_close((uv_handle_t *)&BATCH_OF(common, common)->timer, on_timer_closed);
+}
+
+static void batch_close(struct allocator *allocator)
+{
+    launch_allocator_close(&BATCH_OF(allocator, common.base)->common);
 }
 
 static struct allocator *batch_create(const struct scheduler *scheduler, struct host *host,
                                       const char *name, json_t *options, struct error *error)
 {
-    (void)name;
-    size_t threads = (size_t)option_integer(options, "max_commands", COMMANDS_DEFAULT);
-    struct batch *batch = calloc(1, sizeof *batch);
-    if (!(batch || fail_memory(error)) || !check_options(options, host_state_dir(host), error) ||
-        !tasks_open(&batch->tasks, host_loop(host), threads, error)) {
+    const char *shared_dir = option_text(options, "shared_dir", host_state_dir(host));
+    if (!check_shared_dir(shared_dir, error))
+        return NULL;
+    int64_t commands = option_integer(options, "max_commands", COMMANDS_DEFAULT);
+    if (commands < 1 || commands > TASK_THREADS_MAX) {
+        error_set(error, ERROR_INVALID, "max_commands must be from 1 to %d", TASK_THREADS_MAX);
+        return NULL;
+    }
+    struct batch *batch = g_new0(struct batch, 1);
+    if (!tasks_open(&batch->tasks, host_loop(host), (size_t)commands, error)) {
         g_free(batch);
         return NULL;
     }
+    const char *instance = host_instance(host);
+    g_autofree char *suffix = launch_allocator_suffix(name, scheduler->name);
     batch->scheduler = scheduler;
-    batch->options = json_incref(options);
-    batch->drivers.allocator = &batch->base;
-    text_format(batch->tag, sizeof batch->tag, "%s%s",
-                text_starts_with(host_instance(host), "damper-") ? "" : "damper-",
-                host_instance(host));
-    text_format(batch->root.text, sizeof batch->root.text, "%s/%s-%s",
-                option_text(options, "shared_dir", host_state_dir(host)), scheduler->name,
-                host_instance(host));
-    batch->listing = (struct listing){.allocator = &batch->base,
-                                      .tasks = &batch->tasks,
-                                      .root = batch->root.text,
-                                      .read = read_folder,
-                                      .adopt = adopt_jobs};
-    listing_open(&batch->listing, host_loop(host));
+    batch->tag =
+        g_strconcat(g_str_has_prefix(instance, "damper-") ? "" : "damper-", instance, suffix, NULL);
+    batch->drivers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    batch->common = (struct launch_allocator){
+        .options = json_incref(options),
+        .root = g_strdup_printf("%s/%s-%s%s", shared_dir, scheduler->name, instance, suffix),
+        .tasks = &batch->tasks,
+        .read_folder = read_folder,
+        .adopt = adopt_jobs,
+        .closed = on_closed,
+    };
+    launch_allocator_open(&batch->common, host);
     uv_timer_init(host_loop(host), &batch->timer);
-    return &batch->base;
-}
-
-static void on_closed(struct tasks *tasks)
-{
-    struct batch *batch = BATCH_OF(tasks, tasks);
-    tree_each (job, &batch->jobs, struct batch_job, by_name)
-        job_destroy(job);
-    list_each (owner, &batch->owners, struct owner, link) {
-        g_free(owner->run_as);
-        g_free(owner);
-    }
-    driver_jobs_clear(batch);
-    json_decref(batch->options);
-    g_free(batch);
-}
-
-static void on_listing_closed(struct listing *listing)
-{
-    tasks_close(listing->tasks, on_closed);
-}
-
-static void on_timer_closed(uv_handle_t *timer)
-{
-    listing_close(&BATCH_OF(timer, timer)->listing, on_listing_closed);
-}
-
-static void batch_close(struct allocator *allocator)
-{
-    struct batch *batch = BATCH_OF(allocator, base);
-    drivers_close(&batch->drivers);
-    tasks_stop(&batch->tasks);
-    uv_close((uv_handle_t *)&batch->timer, on_timer_closed);
+    return &batch->common.base;
 }
 
 static struct allocator *pbs_create(struct host *host, const char *name, json_t *options,
@@ -329,8 +297,8 @@ static void slurm_find_leftover(const struct leftover_search *search, struct lef
 
 #define BATCH_ALLOCATOR                                                                            \
     .can = {.launches = true, .observes = true, .drains = true}, .runs_as_user = true,             \
-    .options = batch_options, .close = batch_close, .prepare = batch_prepare,                      \
-    .configure = batch_configure, .list = batch_list, .act = batch_act,                            \
+    .options = batch_options, .close = batch_close, .prepare = launch_allocator_prepare,           \
+    .configure = batch_configure, .list = launch_allocator_list, .act = batch_act,                 \
     .remove_stray = batch_remove_stray, .app_changed = batch_app_changed
 
 const struct allocator_type pbs_allocator = {

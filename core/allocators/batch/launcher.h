@@ -19,6 +19,3 @@ struct launcher {
 
 /* Writes the script, and an empty `log` and `exit` for the user to fill. It blocks. */
 bool launcher_write(const struct launcher *launcher, struct error *error);
-
-/* Appends the text as one word for a shell. */
-void launcher_quote(struct buffer *script, const char *text);

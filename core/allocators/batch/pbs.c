@@ -1,12 +1,9 @@
 /* OpenPBS and PBS Professional: qsub, qselect, qstat and qdel. */
-#include <ctype.h>
 #include <inttypes.h>
-#include <string.h>
 
 #include "allocators/batch/scheduler.h"
 #include "base/text.h"
 #include "base/units.h"
-#include <jansson.h>
 
 /* A command's exit status is the low byte of PBS's error number. */
 enum {
@@ -26,43 +23,40 @@ static const char *account_string(const struct session *session)
 
 /* ---- Submitting ---- */
 
-/* Whole numbers with units: PBS refuses fractions, and reads a bare size as bytes. */
-static bool add_select(const struct session *session, const struct job_request *request,
-                       struct names *arguments)
-{
-    struct buffer select = {0};
-    struct pairs extra = {0};
-    bool ok = session_extra_resources(session, request, &extra);
-    buffer_printf(&select, "select=1:ncpus=%" PRId64, request_cores(request));
-    if (request_mebibytes(request) > 0)
-        buffer_printf(&select, ":mem=%" PRId64 "mb", request_mebibytes(request));
-    for (size_t i = 0; i < extra.count; i++)
-        buffer_printf(&select, ":%s=%s", extra.items[i].key, text_or_empty(extra.items[i].value));
-    ok = ok && !select.failed && names_add_words(arguments, WORDS("-l", select.data));
-    pairs_clear(&extra);
-    buffer_clear(&select);
-    return ok;
-}
-
-/* -f leaves no qsub behind in the background. After `--` the launcher runs directly, where a script
- * would run under a login shell that any signal kills. */
-static bool pbs_describe(const struct session *session, const struct job_request *request,
+static void pbs_describe(const struct session *session, const struct job_request *request,
                          struct names *arguments)
 {
+    /* -f leaves no qsub behind in the background. */
+    names_add_words(arguments, WORDS("-f", "-N", request->name, "-A", account_string(session), "-r",
+                                     "n", "-m", "n", "-j", "oe", "-koed", "-o", request->log));
     const char *queue = session_queue(session, request);
+    if (queue)
+        names_add_words(arguments, WORDS("-q", queue));
+
+    /* Whole numbers with units: PBS refuses fractions, and reads a bare size as bytes. */
+    g_autoptr(GString) select = g_string_new("");
+    g_string_append_printf(select, "select=1:ncpus=%" PRId64, request_cores(request));
+    if (request_mebibytes(request) > 0)
+        g_string_append_printf(select, ":mem=%" PRId64 "mb", request_mebibytes(request));
+    struct pairs extra = {0};
+    session_extra_resources(session, request, &extra);
+    for (size_t i = 0; i < extra.count; i++)
+        g_string_append_printf(select, ":%s=%s", extra.items[i].key,
+                               text_or_empty(extra.items[i].value));
+    pairs_clear(&extra);
+    names_add_words(arguments, WORDS("-l", select->str));
+
     int64_t seconds = (option_integer(session->options, "walltime", 0) + 999) / SECOND_MS;
-    return names_add_words(arguments,
-                           WORDS("-f", "-N", request->name, "-A", account_string(session), "-r",
-                                 "n", "-m", "n", "-j", "oe", "-koed", "-o", request->log)) &&
-           (!queue || names_add_words(arguments, WORDS("-q", queue))) &&
-           add_select(session, request, arguments) &&
-           (!seconds || (names_add(arguments, "-l") &&
-                         names_add_format(arguments, "walltime=%" PRId64, seconds))) &&
-           option_add_list(arguments, json_object_get(session->options, "submit_options")) &&
-           names_add_words(arguments, WORDS("--", "/bin/sh", request->launcher));
+    if (seconds) {
+        names_add(arguments, "-l");
+        names_add_format(arguments, "walltime=%" PRId64, seconds);
+    }
+    option_add_list(arguments, json_object_get(session->options, "submit_options"));
+    /* After `--` it runs directly. A script would run under a login shell that any signal kills. */
+    names_add_words(arguments, WORDS("--", "/bin/sh", request->launcher));
 }
 
-static enum submission pbs_judge(const struct child_result *result)
+static enum submission pbs_classify_failure(const struct child_result *result)
 {
     if (result->status == PBS_TOO_MANY_QUEUED || result->status == PBS_SERVER_DOWN)
         return SUBMISSION_DEFERRED;
@@ -99,7 +93,7 @@ static void read_job(const json_t *job, struct sighting *sighting)
     const char *host = option_text(job, "exec_host", "");
     const char *comment = option_text(job, "comment", letter == 'H' ? "the job is held" : "");
     sighting->state = state_of(letter);
-    sighting->can_never_run = text_starts_with(comment, "Can Never Run");
+    sighting->can_never_run = g_str_has_prefix(comment, "Can Never Run");
     sighting->is_suspended = letter == 'S' || letter == 'U';
     sighting->limit_ms = time_in(job, "Resource_List");
     sighting->used_ms = time_in(job, "resources_used");
@@ -124,20 +118,15 @@ bool pbs_read_listing(const struct child_result *result, struct tree *sightings,
         return child_fail("qstat", result, error);
     if (result->status != 0 && result->output->len == 0)
         return true;
-    json_t *listing =
+    json_auto_t *listing =
         json_loadb(result->output->str, result->output->len, JSON_DECODE_INT_AS_REAL, NULL);
-    bool ok = json_is_object(listing) || fail(error, ERROR_INVALID, "qstat printed invalid JSON");
+    if (!json_is_object(listing))
+        return fail(error, ERROR_INVALID, "qstat printed invalid JSON");
     const char *id;
     const json_t *job;
-    json_object_foreach (json_object_get(listing, "Jobs"), id, job) {
-        struct sighting *sighting = sightings_add(sightings, id);
-        if (sighting)
-            read_job(job, sighting);
-        else
-            ok = fail_memory(error);
-    }
-    json_decref(listing);
-    return ok;
+    json_object_foreach (json_object_get(listing, "Jobs"), id, job)
+        read_job(job, sightings_add(sightings, id));
+    return true;
 }
 
 /* Without -E some builds show only the first job. One job's odd value can spoil the JSON of all, so
@@ -148,53 +137,43 @@ static bool stat_jobs(const struct session *session, char *const *ids, size_t co
     if (count == 0)
         return true;
     if (count <= IDS_PER_COMMAND) {
-        struct child_result result;
-        bool ok = session_run(session, WORDS("qstat", "-E", "-f", "-F", "json"), ids, count,
-                              &result, error) &&
-                  pbs_read_listing(&result, sightings, error);
-        child_result_clear(&result);
-        if (ok || error->kind != ERROR_INVALID)
-            return ok;
+        g_auto(child_result) result = {0};
+        if (!session_run(session, WORDS("qstat", "-E", "-f", "-F", "json"), ids, count, &result,
+                         error))
+            return false;
+        if (pbs_read_listing(&result, sightings, error))
+            return true;
+        if (error->kind != ERROR_INVALID)
+            return false;
     }
     if (count > 1)
         return stat_jobs(session, ids, count / 2, sightings, error) &&
                stat_jobs(session, ids + count / 2, count - count / 2, sightings, error);
-    struct sighting *spoiled = sightings_add(sightings, ids[0]);
-    if (spoiled)
-        spoiled->state = JOB_UNREADABLE;
-    return spoiled || fail_memory(error);
+    sightings_add(sightings, ids[0])->state = JOB_UNREADABLE;
+    return true;
 }
 
-static bool select_jobs(const struct session *session, struct tree *selected, struct error *error)
-{
-    struct child_result result;
-    const char *account = account_string(session);
-    const char *const *words = account ? WORDS("qselect", "-u", session->user.name, "-A", account)
-                                       : WORDS("qselect", "-u", session->user.name);
-    bool ok = session_run(session, words, NULL, 0, &result, error) &&
-              (result.status == 0 || child_fail("qselect", &result, error));
-    char *rest = result.output->str;
-    for (const char *id; ok && (id = strsep(&rest, "\r\n"));)
-        ok = !isdigit((unsigned char)*id) || sightings_add(selected, id) || fail_memory(error);
-    child_result_clear(&result);
-    return ok;
-}
-
-/* Known jobs are asked for by id too, as a site's hook may have changed their account. */
 static bool pbs_list(const struct session *session, const struct names *known,
                      struct tree *sightings, struct error *error)
 {
-    struct tree selected = {0};
-    struct names ids = {0};
-    bool ok = select_jobs(session, &selected, error);
-    for (size_t i = 0; ok && i < known->count; i++)
-        ok = sightings_add(&selected, known->items[i]) || fail_memory(error);
-    tree_each (job, &selected, struct sighting, by_id)
-        ok = ok && (names_add(&ids, job->id) || fail_memory(error));
-    ok = ok && stat_jobs(session, ids.items, ids.count, sightings, error);
-    names_clear(&ids);
-    sightings_clear(&selected);
-    return ok;
+    const char *account = account_string(session);
+    g_auto(child_result) result = {0};
+    if (!session_run(session, WORDS("qselect", "-u", session->user.name),
+                     (char *[]){"-A", (char *)account}, account ? 2 : 0, &result, error))
+        return false;
+    if (result.status != 0)
+        return child_fail("qselect", &result, error);
+
+    g_autoptr(GHashTable) ids = g_hash_table_new(g_str_hash, g_str_equal);
+    for (char *rest = result.output->str, *id; (id = strsep(&rest, "\r\n"));)
+        if (g_ascii_isdigit(*id) && strlen(id) < JOB_ID_SIZE)
+            g_hash_table_add(ids, id);
+    /* Known jobs are asked for too, as a site's hook may have changed their account. */
+    for (size_t i = 0; i < known->count; i++)
+        g_hash_table_add(ids, known->items[i]);
+    guint count;
+    g_autofree char **list = (char **)g_hash_table_get_keys_as_array(ids, &count);
+    return stat_jobs(session, list, count, sightings, error);
 }
 
 static bool pbs_find(const struct session *session, const struct names *numbers,
@@ -210,12 +189,12 @@ static bool pbs_cancel(const struct session *session, char *const *ids, size_t c
 {
     const char *const *words =
         how == CANCEL_BY_FORCE ? WORDS("qdel", "-W", "force") : WORDS("qdel");
-    struct child_result result;
-    bool ok = session_run(session, words, ids, count, &result, error) &&
-              (is_about_gone_jobs(result.status) || result.status == PBS_WRONG_STATE ||
-               child_fail("qdel", &result, error));
-    child_result_clear(&result);
-    return ok;
+    g_auto(child_result) result = {0};
+    if (!session_run(session, words, ids, count, &result, error))
+        return false;
+    if (!is_about_gone_jobs(result.status) && result.status != PBS_WRONG_STATE)
+        return child_fail("qdel", &result, error);
+    return true;
 }
 
 const struct scheduler pbs_scheduler = {
@@ -223,7 +202,7 @@ const struct scheduler pbs_scheduler = {
     .submit_program = "qsub",
     .gpu_resource = "ngpus",
     .describe = pbs_describe,
-    .judge = pbs_judge,
+    .classify_failure = pbs_classify_failure,
     .list = pbs_list,
     .find = pbs_find,
     .cancel = pbs_cancel,

@@ -4,11 +4,11 @@
 
 #include "allocators/launch/launch.h"
 
-/* Who asks, and how. */
+/* Which scheduler is asked, as whom, and with which options. */
 struct session {
     const struct scheduler *scheduler;
     const json_t *options;
-    const char *tag; /* marks the jobs of one server; NULL to list those of any */
+    const char *tag; /* marks the jobs of one allocator; NULL to list those of any */
     struct user user;
     const atomic_bool *stop; /* or NULL */
 };
@@ -22,7 +22,7 @@ struct job_request {
 enum submission {
     SUBMISSION_ACCEPTED,
     SUBMISSION_REFUSED,
-    SUBMISSION_DEFERRED, /* no job was made, and the same request may pass later */
+    SUBMISSION_DEFERRED, /* no job was made, and the same request may be retried */
     SUBMISSION_UNSURE,   /* the job may exist: look for its name */
 };
 
@@ -40,10 +40,11 @@ struct sighting {
     bool is_suspended;  /* it counts as running, and the scheduler has stopped its processes */
     int64_t limit_ms;   /* its walltime; 0 for none */
     int64_t used_ms;
-    bool claimed; /* for the caller */
+    bool is_matched; /* for the caller: with a job that it knows */
 };
 
-/* The one of that id, which is zeroed if it is new. NULL for want of memory. */
+/* A listing is a tree of these, by id. Adding an id twice gives the same one; a new one is zeroed.
+ */
 struct sighting *sightings_add(struct tree *sightings, const char *id);
 struct sighting *sightings_find(const struct tree *sightings, const char *id);
 void sightings_clear(struct tree *sightings);
@@ -55,19 +56,19 @@ struct scheduler {
     const char *submit_program;
     const char *gpu_resource;
 
-    /* Adds the arguments of the submit program. False for want of memory. */
-    bool (*describe)(const struct session *session, const struct job_request *request,
+    /* Adds the arguments of the submit program. */
+    void (*describe)(const struct session *session, const struct job_request *request,
                      struct names *arguments);
 
     /* What a failure of the submit program means. */
-    enum submission (*judge)(const struct child_result *result);
+    enum submission (*classify_failure)(const struct child_result *result);
 
-    /* Sees the user's jobs that have the tag or one of the ids, and perhaps others. It succeeds
-     * only if a job that it did not see is certainly gone. */
+    /* Lists the user's jobs that have the tag or one of the ids, and perhaps others. It succeeds
+     * only if a job that it did not list is certainly gone. */
     bool (*list)(const struct session *session, const struct names *ids, struct tree *sightings,
                  struct error *error);
 
-    /* Sees the jobs with these numbers, whoever owns them. It succeeds as list() does. */
+    /* Lists the jobs with these numbers, whoever owns them. It succeeds as list() does. */
     bool (*find)(const struct session *session, const struct names *numbers, struct tree *sightings,
                  struct error *error);
 
@@ -82,16 +83,11 @@ extern const struct scheduler pbs_scheduler, slurm_scheduler;
 enum submission session_submit(const struct session *session, const struct job_request *request,
                                char id[JOB_ID_SIZE], struct error *error);
 
-bool session_cancel(const struct session *session, const struct names *ids, enum cancellation how,
-                    struct error *error);
-
 int64_t command_timeout_ms(const json_t *options);
 
 /* ---- For the schedulers ---- */
 
 enum { IDS_PER_COMMAND = 1000 };
-
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Runs `words`, of which the first is the program, and then `count` more. As child_run(). */
 bool session_run(const struct session *session, const char *const *words, char *const *more,
@@ -101,13 +97,14 @@ bool session_run(const struct session *session, const char *const *words, char *
 const char *session_queue(const struct session *session, const struct job_request *request);
 
 /* Adds what the job needs beyond cores and memory, under the scheduler's names. */
-bool session_extra_resources(const struct session *session, const struct job_request *request,
+void session_extra_resources(const struct session *session, const struct job_request *request,
                              struct pairs *extra);
 
 /* These round up. The memory is 0 if the request leaves it open. */
 int64_t request_cores(const struct job_request *request);
 int64_t request_mebibytes(const struct job_request *request);
 
+/* TRANSITIONAL: these two always give true. */
 bool names_add_format(struct names *names, const char *format, ...) PRINTF_LIKE(2);
 bool names_add_words(struct names *names, const char *const *words);
 
@@ -117,4 +114,4 @@ int64_t clock_text_to_ms(const char *text);
 /* The two readers of listings, which tests feed with real output. */
 bool pbs_read_listing(const struct child_result *result, struct tree *sightings,
                       struct error *error);
-bool slurm_read_listing(const char *output, struct tree *sightings, struct error *error);
+void slurm_read_listing(const char *output, struct tree *sightings);

@@ -1,74 +1,56 @@
 /* Slurm: sbatch, squeue and scancel. */
-#include <ctype.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "allocators/batch/launcher.h"
 #include "allocators/batch/scheduler.h"
 #include "base/text.h"
 #include "base/units.h"
 
 /* The shape of squeue's JSON changes between releases; these columns do not. */
 #define COLUMNS_AFTER_ID "|%T|%l|%M|%B|%r|%j"
-#define COLUMNS "%i" COLUMNS_AFTER_ID
 enum { ID, STATE, LIMIT, USED, HOST, REASON, NAME, COLUMN_COUNT };
 
 /* ---- Submitting ---- */
 
-static bool add_gres(const struct session *session, const struct job_request *request,
-                     struct names *arguments)
-{
-    struct buffer gres = {0};
-    struct pairs extra = {0};
-    bool ok = session_extra_resources(session, request, &extra);
-    for (size_t i = 0; i < extra.count; i++)
-        buffer_printf(&gres, "%s%s:%s", i ? "," : "--gres=", extra.items[i].key,
-                      text_or_empty(extra.items[i].value));
-    ok = ok && !gres.failed && (!gres.data || names_add(arguments, gres.data));
-    pairs_clear(&extra);
-    buffer_clear(&gres);
-    return ok;
-}
-
-/* Slurm keeps a copy of a job's script, so it is given only the way to the launcher. */
-static bool add_files(const struct job_request *request, struct names *arguments)
-{
-    struct buffer output = {0}, wrap = {0};
-    buffer_append_text(&output, "--output=");
-    for (const char *at = request->log; *at; at++)
-        buffer_append(&output, *at == '%' ? "%%" : at, *at == '%' ? 2 : 1);
-    buffer_append_text(&wrap, "--wrap=exec /bin/sh ");
-    launcher_quote(&wrap, request->launcher);
-    bool ok = !output.failed && !wrap.failed &&
-              names_add_words(arguments, WORDS(output.data, "--open-mode=append", wrap.data));
-    buffer_clear(&output);
-    buffer_clear(&wrap);
-    return ok;
-}
-
-static bool slurm_describe(const struct session *session, const struct job_request *request,
+static void slurm_describe(const struct session *session, const struct job_request *request,
                            struct names *arguments)
 {
     const char *queue = session_queue(session, request);
     const char *account = option_text(session->options, "account", NULL);
     int64_t minutes = (option_integer(session->options, "walltime", 0) + MINUTE_MS - 1) / MINUTE_MS;
-    int64_t mebibytes = request_mebibytes(request);
-    return names_add_words(arguments,
-                           WORDS("--parsable", "--no-requeue", "--nodes=1", "--ntasks=1")) &&
-           names_add_format(arguments, "--job-name=%s", request->name) &&
-           names_add_format(arguments, "--cpus-per-task=%" PRId64, request_cores(request)) &&
-           (!mebibytes || names_add_format(arguments, "--mem=%" PRId64 "M", mebibytes)) &&
-           (!queue || names_add_format(arguments, "--partition=%s", queue)) &&
-           (!account || names_add_format(arguments, "--account=%s", account)) &&
-           (!minutes || names_add_format(arguments, "--time=%" PRId64, minutes)) &&
-           add_gres(session, request, arguments) &&
-           option_add_list(arguments, json_object_get(session->options, "submit_options")) &&
-           add_files(request, arguments);
+    names_add_words(arguments, WORDS("--parsable", "--no-requeue", "--nodes=1", "--ntasks=1"));
+    names_add_format(arguments, "--job-name=%s", request->name);
+    names_add_format(arguments, "--cpus-per-task=%" PRId64, request_cores(request));
+    if (request_mebibytes(request) > 0)
+        names_add_format(arguments, "--mem=%" PRId64 "M", request_mebibytes(request));
+    if (queue)
+        names_add_format(arguments, "--partition=%s", queue);
+    if (account)
+        names_add_format(arguments, "--account=%s", account);
+    if (minutes)
+        names_add_format(arguments, "--time=%" PRId64, minutes);
+
+    g_autoptr(GString) gres = g_string_new("");
+    struct pairs extra = {0};
+    session_extra_resources(session, request, &extra);
+    for (size_t i = 0; i < extra.count; i++)
+        g_string_append_printf(gres, "%s%s:%s", i ? "," : "--gres=", extra.items[i].key,
+                               text_or_empty(extra.items[i].value));
+    pairs_clear(&extra);
+    if (gres->len)
+        names_add(arguments, gres->str);
+    option_add_list(arguments, json_object_get(session->options, "submit_options"));
+
+    g_autoptr(GString) log = g_string_new(request->log);
+    g_string_replace(log, "%", "%%", 0); /* --output is a pattern */
+    names_add_format(arguments, "--output=%s", log->str);
+    names_add(arguments, "--open-mode=append");
+    /* Slurm keeps a copy of a job's script, so it is given only the launcher's path. */
+    g_autofree char *launcher = g_shell_quote(request->launcher);
+    names_add_format(arguments, "--wrap=exec /bin/sh %s", launcher);
 }
 
 /* sbatch exits with 1 whatever went wrong. */
-static enum submission slurm_judge(const struct child_result *result)
+static enum submission slurm_classify_failure(const struct child_result *result)
 {
     const char *said = result->errors->str;
     if (strstr(said, "connect failure") || strstr(said, "MaxSubmit") || strstr(said, "temporarily"))
@@ -81,40 +63,35 @@ static enum submission slurm_judge(const struct child_result *result)
 
 /* ---- Listing ---- */
 
-static bool is_among(const char *word, const char *const *words)
-{
-    while (*words && !text_equal(word, *words))
-        words++;
-    return *words != NULL;
-}
-
 /* A state that is not known here counts as waiting, which never makes a job look dead. */
 static enum job_state state_of(const char *word)
 {
-    if (is_among(word, WORDS("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")))
+    if (g_strv_contains(WORDS("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"), word))
         return JOB_RUNNING;
-    if (is_among(word, WORDS("COMPLETING", "STAGE_OUT")))
+    if (g_strv_contains(WORDS("COMPLETING", "STAGE_OUT"), word))
         return JOB_ENDING;
-    if (is_among(word, WORDS("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY",
-                             "NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE")))
+    if (g_strv_contains(WORDS("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY",
+                              "NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE"),
+                        word))
         return JOB_ENDED;
     return JOB_QUEUED;
 }
 
 /* Whether the job's own request keeps it waiting, so that no other job's end will let it run. */
-static bool is_hopeless(const char *reason)
+static bool can_never_run(const char *reason)
 {
-    return is_among(reason, WORDS("PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig",
-                                  "BadConstraints", "InvalidAccount", "InvalidQOS",
-                                  "DependencyNeverSatisfied")) ||
+    return g_strv_contains(WORDS("PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig",
+                                 "BadConstraints", "InvalidAccount", "InvalidQOS",
+                                 "DependencyNeverSatisfied"),
+                           reason) ||
            (strstr(reason, "Max") && (strstr(reason, "PerJob") || strstr(reason, "PerNode")));
 }
 
 static void read_job(char *const columns[COLUMN_COUNT], struct sighting *sighting)
 {
     sighting->state = state_of(columns[STATE]);
-    sighting->can_never_run = is_hopeless(columns[REASON]);
-    sighting->is_suspended = is_among(columns[STATE], WORDS("SUSPENDED", "STOPPED"));
+    sighting->can_never_run = can_never_run(columns[REASON]);
+    sighting->is_suspended = g_strv_contains(WORDS("SUSPENDED", "STOPPED"), columns[STATE]);
     sighting->limit_ms = clock_text_to_ms(columns[LIMIT]);
     sighting->used_ms = clock_text_to_ms(columns[USED]);
     text_format(sighting->name, sizeof sighting->name, "%s", columns[NAME]);
@@ -122,85 +99,73 @@ static void read_job(char *const columns[COLUMN_COUNT], struct sighting *sightin
         text_format(sighting->host, sizeof sighting->host, "%s", columns[HOST]);
     if (sighting->state == JOB_QUEUED && !text_equal(columns[REASON], "None"))
         text_format(sighting->reason, sizeof sighting->reason, "%s", columns[REASON]);
-    if (sighting->state == JOB_ENDED && !is_among(columns[STATE], WORDS("COMPLETED", "FAILED")))
+    if (sighting->state == JOB_ENDED &&
+        !g_strv_contains(WORDS("COMPLETED", "FAILED"), columns[STATE]))
         text_format(sighting->reason, sizeof sighting->reason, "%s", columns[STATE]);
 }
 
 /* A line that is no job's is the rest of a name with a line break in it. */
-bool slurm_read_listing(const char *output, struct tree *sightings, struct error *error)
+void slurm_read_listing(const char *output, struct tree *sightings)
 {
-    char *copy = g_strdup(output), *rest = copy;
-    bool ok = copy != NULL;
-    for (char *line; ok && (line = strsep(&rest, "\r\n"));) {
-        char *columns[COLUMN_COUNT];
-        text_repair_utf8(line);
-        for (int i = 0; i < NAME; i++)
-            columns[i] = strsep(&line, "|");
-        columns[NAME] = line;
-        if (!line || !isdigit((unsigned char)columns[ID][0]))
-            continue;
-        struct sighting *sighting = sightings_add(sightings, columns[ID]);
-        if ((ok = sighting != NULL))
-            read_job(columns, sighting);
+    g_autofree char *copy = g_strdup(output);
+    text_repair_utf8(copy);
+    for (char *rest = copy, *line; (line = strsep(&rest, "\r\n"));) {
+        g_auto(GStrv) columns = g_strsplit(line, "|", COLUMN_COUNT);
+        if (g_strv_length(columns) == COLUMN_COUNT && g_ascii_isdigit(*line))
+            read_job(columns, sightings_add(sightings, columns[ID]));
     }
-    g_free(copy);
-    return ok || fail_memory(error);
 }
+
+#define SQUEUE "squeue", "--noheader", "--all", "--states=all"
 
 static bool slurm_list(const struct session *session, const struct names *ids,
                        struct tree *sightings, struct error *error)
 {
     (void)ids; /* they are among the user's */
-    struct child_result result;
-    bool ok = session_run(session,
-                          WORDS("squeue", "--noheader", "--all", "--states=all", "--user",
-                                session->user.name, "--format", (COLUMNS)),
-                          NULL, 0, &result, error) &&
-              /* For a user that it cannot look up, squeue complains and exits with 0. */
-              ((result.status == 0 && !strstr(result.errors->str, "Invalid user")) ||
-               child_fail("squeue", &result, error)) &&
-              slurm_read_listing(result.output->str, sightings, error);
-    child_result_clear(&result);
-    return ok;
+    const char *format = "%i" COLUMNS_AFTER_ID;
+    g_auto(child_result) result = {0};
+    if (!session_run(session, WORDS(SQUEUE, "--user", session->user.name, "--format", format), NULL,
+                     0, &result, error))
+        return false;
+    /* For a user that it cannot look up, squeue complains and exits with 0. */
+    if (result.status != 0 || strstr(result.errors->str, "Invalid user"))
+        return child_fail("squeue", &result, error);
+    slurm_read_listing(result.output->str, sightings);
+    return true;
 }
 
-/* %A is the number that a task of a job array finds in SLURM_JOB_ID. Asked for one job that it does
- * not know, squeue fails. */
 static bool slurm_find(const struct session *session, const struct names *numbers,
                        struct tree *sightings, struct error *error)
 {
-    struct buffer jobs = {0};
-    for (size_t i = 0; i < numbers->count; i++)
-        buffer_printf(&jobs, "%s%s", i ? "," : "--jobs=", numbers->items[i]);
-    const char *const format = "%A" COLUMNS_AFTER_ID;
-    struct child_result result = {0};
-    bool ok = (!jobs.failed || fail_memory(error)) &&
-              session_run(session,
-                          WORDS("squeue", "--noheader", "--all", "--states=all", jobs.data,
-                                "--format", format),
-                          NULL, 0, &result, error);
-    if (ok && result.status != 0 && !strstr(result.errors->str, "Invalid job id specified"))
-        ok = child_fail("squeue", &result, error);
-    ok = ok && slurm_read_listing(result.output->str, sightings, error);
-    child_result_clear(&result);
-    buffer_clear(&jobs);
-    return ok;
+    /* %A is the number that a task of a job array finds in SLURM_JOB_ID. */
+    const char *format = "%A" COLUMNS_AFTER_ID;
+    g_autofree char *list = g_strjoinv(",", numbers->items);
+    g_autofree char *jobs = g_strconcat("--jobs=", list, NULL);
+    g_auto(child_result) result = {0};
+    if (!session_run(session, WORDS(SQUEUE, jobs, "--format", format), NULL, 0, &result, error))
+        return false;
+    /* Asked for a single job that it does not know, squeue fails. */
+    if (result.status != 0 && !strstr(result.errors->str, "Invalid job id specified"))
+        return child_fail("squeue", &result, error);
+    slurm_read_listing(result.output->str, sightings);
+    return true;
 }
 
 /* ---- Cancelling ---- */
 
-/* Slurm itself kills a job that is slow to end, so there is nothing to force. */
 static bool slurm_cancel(const struct session *session, char *const *ids, size_t count,
                          enum cancellation how, struct error *error)
 {
+    if (how == CANCEL_BY_FORCE)
+        return true; /* Slurm itself kills a job that is slow to end */
     const char *const *words = how == CANCEL_QUEUED ? WORDS("scancel", "--quiet", "--state=PENDING")
                                                     : WORDS("scancel", "--quiet");
-    struct child_result result = {0};
-    bool ok =
-        how == CANCEL_BY_FORCE || (session_run(session, words, ids, count, &result, error) &&
-                                   (result.status == 0 || child_fail("scancel", &result, error)));
-    child_result_clear(&result);
-    return ok;
+    g_auto(child_result) result = {0};
+    if (!session_run(session, words, ids, count, &result, error))
+        return false;
+    if (result.status != 0)
+        return child_fail("scancel", &result, error);
+    return true;
 }
 
 const struct scheduler slurm_scheduler = {
@@ -208,7 +173,7 @@ const struct scheduler slurm_scheduler = {
     .submit_program = "sbatch",
     .gpu_resource = "gpu",
     .describe = slurm_describe,
-    .judge = slurm_judge,
+    .classify_failure = slurm_classify_failure,
     .list = slurm_list,
     .find = slurm_find,
     .cancel = slurm_cancel,

@@ -1,16 +1,13 @@
+/* A batch job's user owns `log` and `exit`, so only a bounded part of them is ever read. */
 #include "allocators/launch/folder.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/os/file.h"
 #include "base/text.h"
-#include <jansson.h>
 
 enum { LOG_END_SIZE = 16384, KEPT_LOGS_DEFAULT = 200 };
 
@@ -26,101 +23,89 @@ bool folder_record(const char *root, const struct executor_name *name, json_t **
 {
     struct path path = folder_path(root, name, "record.json");
     *record = json_load_file(path.text, 0, NULL);
-    return *record || (access(path.text, F_OK) != 0 && errno == ENOENT) ||
-           fail(error, ERROR_UNAVAILABLE, "cannot read %s", path.text);
+    if (!*record && (access(path.text, F_OK) == 0 || errno != ENOENT))
+        return fail(error, ERROR_UNAVAILABLE, "cannot read %s", path.text);
+    return true;
 }
 
 bool folder_is_claimed(const char *root, const struct launch *launch)
 {
-    json_t *record;
-    struct error error;
-    bool is_claimed = !folder_record(root, &launch->name, &record, &error) || /* in doubt, it is */
-                      option_integer(record, "created_ms", -1) == launch->created_ms;
-    json_decref(record);
-    return is_claimed;
+    json_auto_t *record = NULL;
+    struct error ignored;
+    if (!folder_record(root, &launch->name, &record, &ignored))
+        return true; /* in doubt, do not risk a second launch */
+    return option_integer(record, "created_ms", -1) == launch->created_ms;
 }
 
 void folder_remove_at(const char *path)
 {
-    DIR *folder = opendir(path);
-    if (!folder)
-        return;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        unlinkat(dirfd(folder), entry->d_name, 0);
-    closedir(folder);
+    g_autoptr(GDir) folder = g_dir_open(path, 0, NULL);
+    for (const char *name; folder && (name = g_dir_read_name(folder));) {
+        g_autofree char *file = g_build_filename(path, name, NULL);
+        unlink(file);
+    }
     rmdir(path);
 }
 
-void folder_remove(const char *root, const struct executor_name *name)
-{
-    folder_remove_at(folder_path(root, name, "").text);
-}
-
-/* Whatever the umask is. */
+/* With this mode, whatever the umask is. */
 static bool make_folder(const char *path, mode_t mode, struct error *error)
 {
     if (access(path, F_OK) == 0)
         return true;
-    return file_make_folders(path, mode, error) &&
-           (chmod(path, mode) == 0 ||
-            fail(error, ERROR_UNAVAILABLE, "cannot set the mode of %s: %s", path, strerror(errno)));
+    if (!file_make_folders(path, mode, error))
+        return false;
+    if (chmod(path, mode) != 0)
+        return fail(error, ERROR_UNAVAILABLE, "cannot set the mode of %s: %s", path,
+                    strerror(errno));
+    return true;
 }
 
-bool folder_claim(const char *root, const struct launch *launch, json_t *record, mode_t mode,
+bool folder_claim(const char *root, const struct launch *launch, json_t *addresses, mode_t mode,
                   struct error *error)
 {
-    bool is_whole =
-        json_object_set_new(record, "created_ms", json_integer(launch->created_ms)) == 0;
-    char *text = is_whole ? json_dumps(record, JSON_COMPACT) : NULL;
-    json_decref(record);
-    if (!text)
-        return fail_memory(error);
-    folder_remove(root, &launch->name);
-    bool ok = make_folder(root, mode, error) &&
-              make_folder(folder_path(root, &launch->name, "").text, mode, error) &&
-              file_write(folder_path(root, &launch->name, "record.json").text, text, strlen(text),
-                         0600, error);
-    g_free(text);
-    return ok;
+    json_auto_t *record = json_pack("{s:O*, s:s?, s:I}", "addresses", addresses, "run_as",
+                                    launch->run_as, "created_ms", (json_int_t)launch->created_ms);
+    g_autofree char *text = json_dumps(record, JSON_COMPACT);
+    struct path folder = folder_path(root, &launch->name, "");
+    struct path file = folder_path(root, &launch->name, "record.json");
+    folder_remove_at(folder.text);
+    return make_folder(root, mode, error) && make_folder(folder.text, mode, error) &&
+           file_write(file.text, text, strlen(text), 0600, error);
 }
 
 /* ---- The end ---- */
 
-/* Reads up to `size` bytes from the end of a file. Returns whether that left some out. */
-static bool read_end(const char *path, off_t size, struct buffer *out)
+/* Fills `text` from the end of a file, with spaces for NULs. True if that left out the start. */
+static bool read_end(const char *path, char *text, size_t size)
 {
-    char bytes[LOG_END_SIZE];
+    text[0] = '\0';
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0)
         return false;
-    off_t start = lseek(fd, 0, SEEK_END) - size;
-    ssize_t got = pread(fd, bytes, (size_t)size, start > 0 ? start : 0);
+    off_t start = lseek(fd, 0, SEEK_END) - (off_t)(size - 1);
+    ssize_t got = pread(fd, text, size - 1, MAX(start, 0));
     close(fd);
     for (ssize_t i = 0; i < got; i++)
-        if (bytes[i] == '\0')
-            bytes[i] = ' ';
-    if (got > 0)
-        buffer_append(out, bytes, (size_t)got);
+        if (text[i] == '\0')
+            text[i] = ' ';
+    text[MAX(got, 0)] = '\0';
     return start > 0;
 }
 
 int folder_read_status(const char *path)
 {
-    struct buffer text = {0};
-    read_end(path, 8, &text);
-    int status = text.size > 0 ? (int)strtol(text.data, NULL, 10) & 255 : STATUS_UNKNOWN;
-    buffer_clear(&text);
-    return status;
+    char text[9];
+    read_end(path, text, sizeof text);
+    return *text ? (int)strtol(text, NULL, 10) & 255 : STATUS_UNKNOWN;
 }
 
-void folder_read_outcome(const char *root, const struct executor_name *name,
-                         struct outcome *outcome)
+struct executor_outcome folder_read_outcome(const char *root, const struct executor_name *name)
 {
-    struct buffer *log = &outcome->log_end;
-    outcome->status = folder_read_status(folder_path(root, name, "exit").text);
-    /* The first line may start within a secret, which could then not be recognised. */
-    if (read_end(folder_path(root, name, "log").text, LOG_END_SIZE, log) && log->data)
-        buffer_consume(log, strcspn(log->data, "\n"));
+    int status = folder_read_status(folder_path(root, name, "exit").text);
+    char log[LOG_END_SIZE + 1];
+    bool is_cut = read_end(folder_path(root, name, "log").text, log, sizeof log);
+    /* A line that is cut may start within a secret, which could then not be masked. */
+    return (struct executor_outcome){status, g_strdup(is_cut ? log + strcspn(log, "\n") : log)};
 }
 
 void folder_close(const char *root, const struct executor_name *name)
@@ -132,58 +117,58 @@ void folder_close(const char *root, const struct executor_name *name)
 
 /* ---- All the folders ---- */
 
-struct entry {
-    struct executor_name name;
-    int64_t ended_ns; /* 0 while it is open */
-};
-
-/* Appends a struct entry for each folder. */
-static bool scan(const char *root, struct buffer *entries, struct error *error)
+GArray *folder_list(const char *root, struct error *error)
 {
-    DIR *folder = opendir(root);
-    if (!folder)
-        return errno == ENOENT ||
-               fail(error, ERROR_UNAVAILABLE, "cannot read %s: %s", root, strerror(errno));
-    for (const struct dirent *found; (found = readdir(folder));) {
-        struct entry entry = {0};
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(GDir) folder = g_dir_open(root, 0, &cause);
+    if (!folder && cause->code != G_FILE_ERROR_NOENT) {
+        error_set(error, ERROR_UNAVAILABLE, "%s", cause->message);
+        return NULL;
+    }
+    GArray *entries = g_array_new(false, false, sizeof(struct folder_entry));
+    for (const char *name; folder && (name = g_dir_read_name(folder));) {
+        struct folder_entry entry = {0};
         struct stat mark;
-        if (!executor_name_parse(found->d_name, &entry.name))
+        if (!executor_name_parse(name, &entry.name))
             continue;
         if (stat(folder_path(root, &entry.name, "ended").text, &mark) == 0)
             entry.ended_ns = mark.st_mtim.tv_sec * INT64_C(1000000000) + mark.st_mtim.tv_nsec;
-        buffer_append(entries, &entry, sizeof entry);
+        g_array_append_val(entries, entry);
     }
-    closedir(folder);
-    return !entries->failed || fail_memory(error);
+    return entries;
 }
 
-bool folder_list_open(const char *root, struct names *names, struct error *error)
+bool folder_find_open(const char *root, struct path *found)
 {
-    struct buffer found = {0};
-    bool ok = scan(root, &found, error);
-    const struct entry *entries = (void *)found.data;
-    for (size_t i = 0; ok && i < found.size / sizeof *entries; i++)
-        ok = entries[i].ended_ns || names_add(names, entries[i].name.text) || fail_memory(error);
-    buffer_clear(&found);
-    return ok;
+    struct error ignored;
+    g_autoptr(GArray) entries = folder_list(root, &ignored);
+    for (guint i = 0; entries && i < entries->len; i++) {
+        const struct folder_entry *entry = &g_array_index(entries, struct folder_entry, i);
+        if (!entry->ended_ns) {
+            *found = folder_path(root, &entry->name, "");
+            return true;
+        }
+    }
+    return false;
 }
 
 static int compare_newest_first(const void *a, const void *b)
 {
-    return COMPARE(((const struct entry *)b)->ended_ns, ((const struct entry *)a)->ended_ns);
+    const struct folder_entry *first = a, *second = b;
+    return COMPARE(second->ended_ns, first->ended_ns);
 }
 
 void folder_prune(const char *root, const json_t *options)
 {
-    struct buffer found = {0};
     struct error ignored; /* the next end prunes again */
-    size_t kept = (size_t)option_integer(options, "kept_logs", KEPT_LOGS_DEFAULT);
-    if (scan(root, &found, &ignored) && found.data) {
-        struct entry *entries = (void *)found.data;
-        size_t count = found.size / sizeof *entries;
-        qsort(entries, count, sizeof *entries, compare_newest_first);
-        for (size_t i = kept; i < count && entries[i].ended_ns; i++)
-            folder_remove(root, &entries[i].name);
+    g_autoptr(GArray) entries = folder_list(root, &ignored);
+    if (!entries)
+        return;
+    g_array_sort(entries, compare_newest_first);
+    for (int64_t i = option_integer(options, "kept_logs", KEPT_LOGS_DEFAULT); i < entries->len;
+         i++) {
+        const struct folder_entry *entry = &g_array_index(entries, struct folder_entry, i);
+        if (entry->ended_ns)
+            folder_remove_at(folder_path(root, &entry->name, "").text);
     }
-    buffer_clear(&found);
 }

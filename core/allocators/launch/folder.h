@@ -3,7 +3,7 @@
  * user, so the executor cannot swap a file in it. These calls block.
  *
  *     record.json  which launch this is, and what the allocator must remember about it
- *     log          the executor's output
+ *     log, log.1   the executor's output, and its older part
  *     exit         its exit status, once it has one
  *     ended        there once Damper has seen the end */
 #pragma once
@@ -22,37 +22,42 @@ struct path folder_path(const char *root, const struct executor_name *name, cons
 /* Whether this launch has made its folder already, and not an earlier app of the same id. */
 bool folder_is_claimed(const char *root, const struct launch *launch);
 
-/* Makes the folder anew. It takes `record`: an object, or NULL for want of memory. */
-bool folder_claim(const char *root, const struct launch *launch, json_t *record, mode_t mode,
+/* Makes the folder anew. Its record gets the launch's run_as, and `addresses` unless it is NULL. */
+bool folder_claim(const char *root, const struct launch *launch, json_t *addresses, mode_t mode,
                   struct error *error);
 
 /* Gives NULL for a folder whose making was cut short. */
 bool folder_record(const char *root, const struct executor_name *name, json_t **record,
                    struct error *error);
 
-/* With the files in it. */
-void folder_remove(const char *root, const struct executor_name *name);
+/* Removes a folder with the files in it. */
 void folder_remove_at(const char *path);
-
-/* The executors whose end was not seen yet. */
-bool folder_list_open(const char *root, struct names *names, struct error *error);
 
 enum { STATUS_UNKNOWN = -1 };
 
-/* From the file `exit` at this path. */
+/* The number in a file such as `exit`, or STATUS_UNKNOWN. */
 int folder_read_status(const char *path);
 
-struct outcome {
+struct executor_outcome {
     int status;
-    struct buffer log_end;
+    char *log_end; /* never NULL; the caller frees it */
 };
 
-/* Reads how the executor ended, into a zeroed outcome. The caller clears `log_end`. */
-void folder_read_outcome(const char *root, const struct executor_name *name,
-                         struct outcome *outcome);
+struct executor_outcome folder_read_outcome(const char *root, const struct executor_name *name);
 
 /* Marks the end as seen. */
 void folder_close(const char *root, const struct executor_name *name);
+
+struct folder_entry {
+    struct executor_name name;
+    int64_t ended_ns; /* when it was closed; 0 while it is open */
+};
+
+/* A struct folder_entry for each folder, or NULL with the error. A missing root has none. */
+GArray *folder_list(const char *root, struct error *error);
+
+/* Finds a folder that is still open. A root that cannot be read has none. */
+bool folder_find_open(const char *root, struct path *found);
 
 /* Removes the oldest closed folders, leaving as many as the option `kept_logs` says. */
 void folder_prune(const char *root, const json_t *options);

@@ -1,13 +1,11 @@
+/* The command is Spark's own bin/spark-class, which reads the heap and the JVM's flags from
+ * variables. */
 #include "allocators/launch/launch.h"
 
 #include <inttypes.h>
-#include <limits.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "allocators/launch/spark_home.h"
 #include "base/text.h"
-#include <jansson.h>
 
 /* Spark 4 gives these to an executor by itself. Spark 3.5 does not, and fails on Java 17. */
 static const char *const opened_packages[] = {
@@ -28,10 +26,7 @@ static const char *const opened_packages[] = {
     "java.security.jgss/sun.security.krb5",
 };
 
-/* The rest of the server's environment may hold its credentials. */
-static const char *const inherited_variables[] = {
-    "PATH", "JAVA_HOME", "LANG", "LC_ALL", "TZ", "SPARK_CONF_DIR", "HADOOP_CONF_DIR",
-};
+/* ---- Options and variables ---- */
 
 int64_t option_integer(const json_t *options, const char *key, int64_t otherwise)
 {
@@ -45,46 +40,41 @@ const char *option_text(const json_t *options, const char *key, const char *othe
     return value ? value : otherwise;
 }
 
-bool option_add_list(struct names *names, const json_t *list)
+void option_add_list(struct names *names, const json_t *list)
 {
-    size_t index;
-    const json_t *item;
-    json_array_foreach (list, index, item)
-        if (!names_add(names, json_string_value(item)))
-            return false;
-    return true;
+    for (size_t i = 0; i < json_array_size(list); i++)
+        names_add(names, json_string_value(json_array_get(list, i)));
 }
 
-bool option_add_map(struct pairs *pairs, const json_t *map)
+void option_add_map(struct pairs *pairs, const json_t *map)
 {
     const char *key;
     const json_t *value;
     json_object_foreach ((json_t *)map, key, value)
-        if (json_is_string(value) && !pairs_set(pairs, key, json_string_value(value)))
-            return false;
-    return true;
+        if (json_is_string(value))
+            pairs_set(pairs, key, json_string_value(value));
 }
 
-static bool set_default(struct pairs *env, const char *name, const char *value)
+static void set_default(struct pairs *env, const char *name, const char *value)
 {
-    return !value || pairs_get(env, name) || pairs_set(env, name, value);
+    if (value && !pairs_get(env, name))
+        pairs_set(env, name, value);
 }
 
-bool env_inherit(struct pairs *env, const char *const *names, size_t count)
+void env_inherit(struct pairs *env, const char *const *names)
 {
-    for (size_t i = 0; i < count; i++)
-        if (!set_default(env, names[i], getenv(names[i])))
-            return false;
-    return true;
+    for (; *names; names++)
+        set_default(env, *names, getenv(*names));
 }
 
-bool env_describe_user(struct pairs *env, const struct user *user)
+void env_describe_user(struct pairs *env, const struct user *user)
 {
-    return set_default(env, "HOME", user->home) && set_default(env, "USER", user->name) &&
-           set_default(env, "LOGNAME", user->name);
+    set_default(env, "HOME", user->home);
+    set_default(env, "USER", user->name);
+    set_default(env, "LOGNAME", user->name);
 }
 
-/* ---- Executors by name ---- */
+/* ---- Copying from the engine ---- */
 
 struct executor_name executor_name(const char *app, const char *id)
 {
@@ -105,43 +95,6 @@ bool executor_name_parse(const char *text, struct executor_name *name)
     return text_is_dns_label(name->app) && text_equal(name->text, text);
 }
 
-void executor_observe(struct allocator *allocator, const struct executor_name *name,
-                      struct observation observation)
-{
-    observation.app = name->app;
-    observation.executor = name->id;
-    allocator_observe(allocator, &observation);
-}
-
-void executor_report_no_launch(struct allocator *allocator, const struct executor_name *name,
-                               bool was_removed, const struct error *error)
-{
-    if (was_removed)
-        executor_observe(allocator, name, (struct observation){.kind = OBSERVED_EXITED});
-    else if (error->kind != ERROR_NONE)
-        executor_observe(allocator, name,
-                         (struct observation){.kind = OBSERVED_FAILED, .message = error->message});
-}
-
-const struct executor *executor_find(const struct allocator *allocator,
-                                     const struct executor_name *name)
-{
-    const struct engine *engine = host_engine(allocator->host);
-    const struct app *app = engine ? engine_app(engine, name->app) : NULL;
-    return app ? app_executor(app, name->id) : NULL;
-}
-
-/* ---- Copying from the engine ---- */
-
-static bool copy_resources(struct amounts *to, const struct engine *engine,
-                           const struct profile *profile)
-{
-    for (size_t i = 0; i < profile->resources.count; i++)
-        if (!amounts_set(to, profile->resources.items[i].name, profile->resources.items[i].value))
-            return false;
-    return amounts_set(to, "gpu", engine_profile_amount(engine, profile, "gpu"));
-}
-
 const char *launch_run_as(const struct engine *engine, const struct app *app, const json_t *options)
 {
     if (!app->tenant)
@@ -151,31 +104,31 @@ const char *launch_run_as(const struct engine *engine, const struct app *app, co
 }
 
 struct launch *launch_confirm(const struct allocator *allocator, const struct executor_name *name,
-                              int64_t generation, json_t *options, struct error *error)
+                              int64_t generation, json_t *options)
 {
     const struct engine *engine = host_engine(allocator->host);
+    if (!engine)
+        return NULL;
     const struct executor *executor =
-        engine ? engine_confirm_action(engine, ACTION_LAUNCH, name->app, name->id, generation)
-               : NULL;
+        engine_confirm_action(engine, ACTION_LAUNCH, name->app, name->id, generation);
     if (!executor)
         return NULL;
-    const struct app *app = executor->app;
-    struct launch *launch = calloc(1, sizeof *launch);
-    if (launch) {
-        launch->name = *name;
-        launch->created_ms = executor->created_ms;
-        launch->for_tenant = app->tenant != NULL;
-        launch->has_shuffle_service = app->shuffle == SHUFFLE_SERVICE;
-        launch->options = json_incref(options);
-        launch->values = json_loads(executor->profile->launch, 0, NULL);
-        if (launch->values && text_set(&launch->profile, executor->profile->id) &&
-            text_set(&launch->run_as, launch_run_as(engine, app, options)) &&
-            copy_resources(&launch->resources, engine, executor->profile))
-            return launch;
-    }
-    launch_destroy(launch);
-    (void)fail_memory(error);
-    return NULL;
+
+    const struct profile *profile = executor->profile;
+    struct launch *launch = g_new0(struct launch, 1);
+    launch->name = *name;
+    launch->profile = g_strdup(profile->id);
+    launch->created_ms = executor->created_ms;
+    launch->values = json_loads(profile->launch, 0, NULL);
+    launch->options = json_incref(options);
+    text_set(&launch->run_as, launch_run_as(engine, executor->app, options));
+    launch->for_tenant = executor->app->tenant != NULL;
+    launch->has_shuffle_service = executor->app->shuffle == SHUFFLE_SERVICE;
+    for (size_t i = 0; i < profile->resources.count; i++)
+        amounts_set(&launch->resources, profile->resources.items[i].name,
+                    profile->resources.items[i].value);
+    amounts_set(&launch->resources, "gpu", engine_profile_amount(engine, profile, "gpu"));
+    return launch;
 }
 
 void launch_destroy(struct launch *launch)
@@ -194,86 +147,84 @@ void launch_destroy(struct launch *launch)
 
 /* ---- Building the command ---- */
 
-static bool find_user(struct launch *launch, struct error *error)
-{
-    if (!user_find(launch->run_as, &launch->user, error))
-        return fail_within(error, "run_as");
-    return !launch->for_tenant || launch->user.is_other ||
-           fail(error, ERROR_FORBIDDEN,
-                "a tenant's executors need a run_as user other than Damper's own");
-}
-
 /* Spark's launcher splits its options at spaces, and takes any character after a backslash. */
-static void append_escaped(struct buffer *flags, const char *text)
+static void append_escaped(GString *flags, const char *text)
 {
     for (; *text; text++) {
         if (strchr(" \t\n\"'\\", *text))
-            buffer_append_text(flags, "\\");
-        buffer_append(flags, text, 1);
+            g_string_append_c(flags, '\\');
+        g_string_append_c(flags, *text);
     }
 }
 
-/* Spark's placeholders in an executor's flags. */
-static void append_flag(struct buffer *flags, const char *text, const struct executor_name *name)
+/* Appends a list of flags, with Spark's two placeholders filled in. */
+static void append_flags(GString *flags, const json_t *list, const struct executor_name *name)
 {
-    const char *const app = "{{APP_ID}}", *const id = "{{EXECUTOR_ID}}";
-    buffer_append_text(flags, " ");
-    while (*text) {
-        if (text_starts_with(text, app)) {
-            buffer_append_text(flags, name->app);
-            text += strlen(app);
-        } else if (text_starts_with(text, id)) {
-            buffer_append_text(flags, name->id);
-            text += strlen(id);
-        } else {
-            append_escaped(flags, (char[]){*text++, '\0'});
-        }
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        g_autoptr(GString) flag = g_string_new(json_string_value(json_array_get(list, i)));
+        g_string_replace(flag, "{{APP_ID}}", name->app, 0);
+        g_string_replace(flag, "{{EXECUTOR_ID}}", name->id, 0);
+        g_string_append_c(flags, ' ');
+        append_escaped(flags, flag->str);
     }
 }
 
-/* The operator's come last, where they win. */
-static bool set_java_flags(struct launch *launch)
+/* The operator's flags come last, because the JVM takes the last of two that conflict. */
+static void set_java_flags(struct launch *launch)
 {
-    struct buffer flags = {0};
-    buffer_append_text(&flags, "-XX:+IgnoreUnrecognizedVMOptions");
-    buffer_append_text(&flags, " -Dio.netty.tryReflectionSetAccessible=true");
+    g_autoptr(GString) flags =
+        g_string_new("-XX:+IgnoreUnrecognizedVMOptions -Dio.netty.tryReflectionSetAccessible=true");
     for (size_t i = 0; i < G_N_ELEMENTS(opened_packages); i++)
-        buffer_printf(&flags, " --add-opens=%s=ALL-UNNAMED", opened_packages[i]);
+        g_string_append_printf(flags, " --add-opens=%s=ALL-UNNAMED", opened_packages[i]);
     const char *name;
     const json_t *value;
     json_object_foreach (json_object_get(launch->values, "properties"), name, value) {
-        buffer_printf(&flags, " -D%s=", name);
-        append_escaped(&flags, text_or_empty(json_string_value(value)));
+        g_string_append_printf(flags, " -D%s=", name);
+        append_escaped(flags, text_or_empty(json_string_value(value)));
     }
-    size_t index;
-    json_array_foreach (json_object_get(launch->values, "java_options"), index, value)
-        append_flag(&flags, json_string_value(value), &launch->name);
-    json_array_foreach (json_object_get(launch->options, "java_options"), index, value)
-        append_flag(&flags, json_string_value(value), &launch->name);
-    bool ok = !flags.failed && pairs_set(&launch->env, "SPARK_EXECUTOR_OPTS", flags.data);
-    buffer_clear(&flags);
-    return ok;
+    append_flags(flags, json_object_get(launch->values, "java_options"), &launch->name);
+    append_flags(flags, json_object_get(launch->options, "java_options"), &launch->name);
+    pairs_set(&launch->env, "SPARK_EXECUTOR_OPTS", flags->str);
 }
 
-static bool build_env(struct launch *launch, const char *spark_home)
+static void build_env(struct launch *launch, const char *spark_home)
 {
     struct pairs *env = &launch->env;
+    option_add_map(env, json_object_get(launch->values, "env"));
+    option_add_map(env, json_object_get(launch->options, "env"));
+    /* Only these: the rest of the server's environment may hold its credentials. */
+    env_inherit(env, WORDS("PATH", "JAVA_HOME", "LANG", "LC_ALL", "TZ", "SPARK_CONF_DIR",
+                           "HADOOP_CONF_DIR"));
+    if (*spark_home)
+        pairs_set(env, "SPARK_HOME", spark_home);
     const char *secret = option_text(launch->values, "secret", "");
-    char heap[32];
-    text_format(heap, sizeof heap, "%" PRId64 "m", option_integer(launch->values, "heap", 0) >> 20);
-    return option_add_map(env, json_object_get(launch->values, "env")) &&
-           option_add_map(env, json_object_get(launch->options, "env")) &&
-           env_inherit(env, inherited_variables, G_N_ELEMENTS(inherited_variables)) &&
-           (!*spark_home || pairs_set(env, "SPARK_HOME", spark_home)) &&
-           (!*secret || pairs_set(env, "_SPARK_AUTH_SECRET", secret)) &&
-           pairs_set(env, "SPARK_EXECUTOR_MEMORY", heap) && set_java_flags(launch);
+    if (*secret)
+        pairs_set(env, "_SPARK_AUTH_SECRET", secret);
+    g_autofree char *heap =
+        g_strdup_printf("%" PRId64 "m", option_integer(launch->values, "heap", 0) >> 20);
+    pairs_set(env, "SPARK_EXECUTOR_MEMORY", heap);
+    set_java_flags(launch);
 }
 
-static bool build_argv(struct launch *launch, const char *spark_home)
+bool launch_resolve(struct launch *launch, struct error *error)
 {
-    char program[PATH_MAX], cores[24];
-    text_format(program, sizeof program, "%s/bin/spark-class", spark_home);
-    text_format(cores, sizeof cores, "%" PRId64, option_integer(launch->values, "cores", 1));
+    if (!user_find(launch->run_as, &launch->user, error))
+        return fail_within(error, "run_as");
+    if (launch->for_tenant && !launch->user.is_other)
+        return fail(error, ERROR_FORBIDDEN,
+                    "a tenant's executors need a run_as user other than Damper's own");
+
+    char home[PATH_MAX];
+    text_format(home, sizeof home, "%s", option_text(launch->options, "spark_home", ""));
+    option_add_list(&launch->argv, json_object_get(launch->options, "command"));
+    if (launch->argv.count == 0) {
+        if (!*home && !spark_home_find(home, error))
+            return false;
+        g_autofree char *program = g_strconcat(home, "/bin/spark-class", NULL);
+        names_add(&launch->argv, program);
+    }
+    g_autofree char *cores =
+        g_strdup_printf("%" PRId64, option_integer(launch->values, "cores", 1));
     /* clang-format off */
     const char *const words[] = {
         "org.apache.spark.executor.CoarseGrainedExecutorBackend",
@@ -284,21 +235,10 @@ static bool build_argv(struct launch *launch, const char *spark_home)
         "--resourceProfileId", launch->profile,
     };
     /* clang-format on */
-    bool ok = option_add_list(&launch->argv, json_object_get(launch->options, "command")) &&
-              (launch->argv.count > 0 || names_add(&launch->argv, program));
-    for (size_t i = 0; ok && i < G_N_ELEMENTS(words); i++)
-        ok = names_add(&launch->argv, words[i]);
-    return ok;
-}
-
-bool launch_resolve(struct launch *launch, struct error *error)
-{
-    char home[PATH_MAX];
-    text_format(home, sizeof home, "%s", option_text(launch->options, "spark_home", ""));
-    bool needs_home = !*home && json_array_size(json_object_get(launch->options, "command")) == 0;
-    if (!find_user(launch, error) || (needs_home && !spark_home_find(home, error)))
-        return false;
-    return (build_argv(launch, home) && build_env(launch, home)) || fail_memory(error);
+    for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
+        names_add(&launch->argv, words[i]);
+    build_env(launch, home);
+    return true;
 }
 
 bool launch_keeps_files_in_folder(const struct launch *launch)

@@ -1,7 +1,6 @@
+/* Spark comes as an unpacked release, or from pip, which keeps it inside the pyspark package. */
 #include "allocators/launch/spark_home.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/os/child.h"
@@ -26,12 +25,11 @@ static bool find_pyspark(char *python, char home[PATH_MAX])
                     "print(os.path.dirname(u.find_spec('pyspark').origin), end='')",
                     NULL};
     struct child child = {.argv = argv, .folder = "/", .timeout_ms = 30 * SECOND_MS};
-    struct child_result result;
+    g_auto(child_result) result = {0};
     struct error ignored;
-    bool ran = child_run(&child, &result, &ignored) && result.status == 0;
-    text_format(home, PATH_MAX, "%s", result.output->str);
-    child_result_clear(&result);
-    return ran && is_spark_home(home);
+    if (!child_run(&child, &result, &ignored) || result.status != 0)
+        return false;
+    return is_spark_home(text_format(home, PATH_MAX, "%s", result.output->str));
 }
 
 /* Its spark-submit is Spark's own, a link to that, or the copy that pip puts beside python. */
@@ -49,19 +47,19 @@ static bool find_from_folder(const char *folder, char home[PATH_MAX])
 bool spark_home_find(char home[PATH_MAX], struct error *error)
 {
     const char *named = text_or_empty(getenv("SPARK_HOME"));
-    if (*named)
-        return (realpath(named, home) && holds(home, "bin/spark-class")) ||
-               fail(error, ERROR_NOT_FOUND, "SPARK_HOME is %s, which has no bin/spark-class",
-                    named);
-    for (const char *rest = text_or_empty(getenv("PATH")); *rest; rest += strspn(rest, ":")) {
-        char folder[PATH_MAX];
-        int size = (int)strcspn(rest, ":");
-        if (find_from_folder(text_format(folder, sizeof folder, "%.*s", size, rest), home))
+    if (*named) {
+        if (realpath(named, home) && holds(home, "bin/spark-class"))
             return true;
-        rest += size;
+        return fail(error, ERROR_NOT_FOUND, "SPARK_HOME is %s, which has no bin/spark-class",
+                    named);
     }
-    return find_pyspark("python3", home) ||
-           fail(error, ERROR_NOT_FOUND,
+    g_auto(GStrv) folders = g_strsplit(text_or_empty(getenv("PATH")), ":", -1);
+    for (char **folder = folders; *folder; folder++)
+        if (find_from_folder(*folder, home))
+            return true;
+    if (find_pyspark("python3", home))
+        return true;
+    return fail(error, ERROR_NOT_FOUND,
                 "Spark was not found by SPARK_HOME, on PATH or as python3's pyspark: install it, "
                 "or set SPARK_HOME or the allocator's spark_home");
 }

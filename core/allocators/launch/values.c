@@ -1,14 +1,13 @@
-#include "allocators/launch/values.h"
-
-#include <ctype.h>
+/* Checks a registration's "driver" and each profile's "launch", and keeps them on the app.
+ *
+ * The command is the operator's. A driver may size and configure its executors, but may not choose
+ * the programs and libraries that they start with, nor put a secret where `ps` shows it. */
 #include <fnmatch.h>
-#include <stdlib.h>
-#include <string.h>
 
+#include "allocators/launch/allocator.h"
 #include "base/json/fields.h"
 #include "base/text.h"
 #include "base/units.h"
-#include <jansson.h>
 
 enum { ENTRIES_MAX = 256, NAME_SIZE_MAX = 200, VALUE_SIZE_MAX = 8192, TOTAL_SIZE_MAX = 65536 };
 enum { CORES_MAX = 4096, HEAP_MIN = 1 << 20, OVERHEAD_MIN = 384 << 20 };
@@ -17,6 +16,7 @@ enum { CORES_MAX = 4096, HEAP_MIN = 1 << 20, OVERHEAD_MIN = 384 << 20 };
 #define ALPHANUMERIC DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define DRIVER_URL_START "spark://CoarseGrainedScheduler@"
 
+/* Shell patterns. An "operators" list is refused to drivers, and a "drivers" list is allowed. */
 /* clang-format off */
 static const char *const operators_variables[] = {
     /* They choose programs, libraries and JVM flags. */
@@ -67,44 +67,34 @@ static bool consists_of(const char *text, const char *characters, size_t size_ma
 static bool has_control_character(const char *text)
 {
     for (; *text; text++)
-        if (iscntrl((unsigned char)*text))
+        if (g_ascii_iscntrl(*text))
             return true;
     return false;
 }
 
 bool values_name_is_secret(const char *name)
 {
-    return matches(name, secret_names, FNM_CASEFOLD) && !text_ends_with(name, ".file");
-}
-
-static bool is_driver_url(const char *url)
-{
-    if (!text_starts_with(url, DRIVER_URL_START))
-        return false;
-    const char *host = url + strlen(DRIVER_URL_START);
-    size_t size = strspn(host, ALPHANUMERIC "._-");
-    if (host[0] == '[') {
-        size = 1 + strspn(host + 1, ALPHANUMERIC ":.");
-        if (host[size++] != ']')
-            return false;
-    }
-    if (size == 0 || host[size] != ':' || !consists_of(host + size + 1, DIGITS, 5))
-        return false;
-    long port = strtol(host + size + 1, NULL, 10);
-    return port > 0 && port <= UINT16_MAX;
+    return matches(name, secret_names, FNM_CASEFOLD) && !g_str_has_suffix(name, ".file");
 }
 
 static bool check_driver_url(const struct fields *launch)
 {
     const char *url = "";
-    return field_required(launch, "driver_url") && field_text(launch, "driver_url", 512, &url) &&
-           (is_driver_url(url) || field_fail(launch, "driver_url", ERROR_INVALID,
-                                             "expected " DRIVER_URL_START "HOST:PORT"));
+    if (!field_required(launch, "driver_url") || !field_text(launch, "driver_url", 512, &url))
+        return false;
+    /* HOST is a name, an IPv4 address, or an IPv6 address in brackets. */
+    if (g_regex_match_simple("^" DRIVER_URL_START
+                             "([A-Za-z0-9_.-]+|\\[[A-Za-z0-9:.]*]):[0-9]{1,5}\\z",
+                             url, G_REGEX_RAW, 0) &&
+        g_ascii_string_to_unsigned(strrchr(url, ':') + 1, 10, 1, UINT16_MAX, NULL, NULL))
+        return true;
+    return field_fail(launch, "driver_url", ERROR_INVALID,
+                      "expected " DRIVER_URL_START "HOST:PORT");
 }
 
 static bool check_property(const struct fields *properties, const char *name, const char *value)
 {
-    if (!text_starts_with(name, "spark.") || !consists_of(name, ALPHANUMERIC "._-", NAME_SIZE_MAX))
+    if (!g_str_has_prefix(name, "spark.") || !consists_of(name, ALPHANUMERIC "._-", NAME_SIZE_MAX))
         return field_fail(properties, name, ERROR_INVALID, "is not the name of a Spark property");
     if (matches(name, operators_properties, 0))
         return field_fail(properties, name, ERROR_INVALID,
@@ -112,8 +102,9 @@ static bool check_property(const struct fields *properties, const char *name, co
     if (values_name_is_secret(name))
         return field_fail(properties, name, ERROR_INVALID,
                           "would show in the executor's arguments: use \"secret\" or \"env\"");
-    return !has_control_character(value) ||
-           field_fail(properties, name, ERROR_INVALID, "has a control character");
+    if (has_control_character(value))
+        return field_fail(properties, name, ERROR_INVALID, "has a control character");
+    return true;
 }
 
 static bool operator_allows(const json_t *options, const char *list, const char *name)
@@ -139,7 +130,7 @@ static const char *variable_hint(const char *name)
 static bool check_variable(const struct fields *env, const char *name, const char *value,
                            const json_t *options)
 {
-    if (isdigit((unsigned char)name[0]) || !consists_of(name, ALPHANUMERIC "_", NAME_SIZE_MAX))
+    if (g_ascii_isdigit(name[0]) || !consists_of(name, ALPHANUMERIC "_", NAME_SIZE_MAX))
         return field_fail(env, name, ERROR_INVALID, "is not the name of a variable");
     if (matches(name, operators_variables, 0) && !matches(name, drivers_variables, 0) &&
         !operator_allows(options, "allow_env", name))
@@ -147,8 +138,7 @@ static bool check_variable(const struct fields *env, const char *name, const cha
             env, name, ERROR_INVALID,
             "is the operator's to set, in the allocator's env, or to permit in allow_env%s",
             variable_hint(name));
-    const char *operators =
-        json_string_value(json_object_get(json_object_get(options, "env"), name));
+    const char *operators = option_text(json_object_get(options, "env"), name, NULL);
     if (operators && strcmp(operators, value) != 0 && !matches(name, default_variables, 0))
         return field_fail(env, name, ERROR_INVALID,
                           "has another value in the allocator's env, which would win: leave it "
@@ -167,7 +157,7 @@ static bool operator_overrides(const json_t *options, const char *flag)
         if (strcspn(other, "=") == size && strncmp(other, flag, size) == 0)
             overrides = strcmp(other, flag) != 0;
     }
-    return overrides && text_starts_with(flag, "-D");
+    return overrides && g_str_has_prefix(flag, "-D");
 }
 
 /* What is wrong with a flag, or NULL. `name` is the flag without its value. */
@@ -180,7 +170,7 @@ static const char *java_option_fault(const char *flag, const char *name, const j
                "or have the operator take it out there";
     if (operator_allows(options, "allow_java_options", flag))
         return NULL;
-    if (text_starts_with(name, "-D") && values_name_is_secret(name))
+    if (g_str_has_prefix(name, "-D") && values_name_is_secret(name))
         return "would show in the executor's arguments: pass it in a variable, or have the "
                "operator permit it in allow_java_options";
     if (!matches(flag, drivers_java_options, 0) || matches(flag, operators_java_options, 0))
@@ -231,23 +221,13 @@ static bool check_entries(const struct fields *launch, const char *key, const js
 /* The memory less Spark's usual overhead: a tenth of the heap, and at least 384Mi. */
 static int64_t default_heap(int64_t memory)
 {
-    int64_t overhead = memory / 11 > OVERHEAD_MIN ? memory / 11 : OVERHEAD_MIN;
+    int64_t overhead = MAX(memory / 11, OVERHEAD_MIN);
     if (memory == 0)
         return 1 << 30;
     return memory > 2 * overhead ? memory - overhead : memory / 2;
 }
 
-/* An executor uses cores and memory whether its profile names them or not. */
-static bool charge_unnamed(struct amounts *resources, int64_t cores, int64_t heap)
-{
-    int64_t overhead = heap / 10 > OVERHEAD_MIN ? heap / 10 : OVERHEAD_MIN;
-    if (amounts_get(resources, "cpu", 0) == 0 && !amounts_set(resources, "cpu", cores * 1000))
-        return false;
-    return amounts_get(resources, "memory", 0) > 0 ||
-           amounts_set(resources, "memory", heap + overhead);
-}
-
-/* Writes both numbers into `kept`, so that a launch finds them there. */
+/* Settles the cores and the heap, and writes them into `kept` for each launch to find. */
 static bool settle_sizes(const struct fields *launch, struct profile *profile, json_t *kept)
 {
     int64_t cpu = amounts_get(&profile->resources, "cpu", 0);
@@ -266,18 +246,22 @@ static bool settle_sizes(const struct fields *launch, struct profile *profile, j
         return field_fail(launch, "heap", ERROR_INVALID,
                           "is more than the profile's memory of %s, which includes the overhead",
                           quantity_format("memory", memory).text);
-    return (charge_unnamed(&profile->resources, cores, heap) &&
-            json_object_set_new(kept, "cores", json_integer(cores)) == 0 &&
-            json_object_set_new(kept, "heap", json_integer(heap)) == 0) ||
-           fail_memory(launch->error);
+
+    /* An executor uses cores and memory whether its profile names them or not. */
+    if (cpu == 0)
+        amounts_set(&profile->resources, "cpu", cores * 1000);
+    if (memory == 0)
+        amounts_set(&profile->resources, "memory", heap + MAX(heap / 10, OVERHEAD_MIN));
+    json_object_set_new(kept, "cores", json_integer(cores));
+    json_object_set_new(kept, "heap", json_integer(heap));
+    return true;
 }
 
-static bool keep(const json_t *value, char **slot, struct error *error)
+/* With sorted keys, so that a registration that is repeated gives the same text. */
+static void keep(const json_t *value, char **slot)
 {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
-    bool ok = text && text_set(slot, text);
-    g_free(text);
-    return ok || fail_memory(error);
+    g_free(*slot);
+    *slot = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
 }
 
 static bool prepare_profile(const struct fields *profiles, struct profile *profile,
@@ -302,12 +286,14 @@ static bool prepare_profile(const struct fields *profiles, struct profile *profi
         !check_java_options(&launch, options))
         return false;
 
-    json_t *kept = json_deep_copy(launch.object);
-    bool ok = settle_sizes(&launch, profile, kept) && keep(kept, &profile->launch, given.error);
-    json_decref(kept);
-    return ok && (strlen(profile->launch) <= TOTAL_SIZE_MAX ||
-                  field_fail(&given, "launch", ERROR_TOO_LARGE, "is larger than %d bytes",
-                             TOTAL_SIZE_MAX));
+    json_auto_t *kept = json_deep_copy(launch.object);
+    if (!settle_sizes(&launch, profile, kept))
+        return false;
+    keep(kept, &profile->launch);
+    if (strlen(profile->launch) > TOTAL_SIZE_MAX)
+        return field_fail(&given, "launch", ERROR_TOO_LARGE, "is larger than %d bytes",
+                          TOTAL_SIZE_MAX);
+    return true;
 }
 
 static bool prepare_driver(const struct preparation *preparation, struct error *error)
@@ -318,15 +304,19 @@ static bool prepare_driver(const struct preparation *preparation, struct error *
     if (!fields_open(&driver, preparation->driver, "driver", KEYS("pid", "host", "job"), error) ||
         !field_text(&driver, "job", 255, &job))
         return false;
-    return json_object_size(driver.object) == 0 ||
-           (field_required(&driver, "pid") && field_integer(&driver, "pid", 1, INT32_MAX, &pid) &&
-            field_required(&driver, "host") && field_text(&driver, "host", 255, &host) &&
-            keep(driver.object, &preparation->app->driver, error));
+    if (json_object_size(driver.object) == 0)
+        return true;
+    if (!field_required(&driver, "pid") || !field_integer(&driver, "pid", 1, INT32_MAX, &pid) ||
+        !field_required(&driver, "host") || !field_text(&driver, "host", 255, &host))
+        return false;
+    keep(driver.object, &preparation->app->driver);
+    return true;
 }
 
-bool values_prepare(const json_t *options, const struct preparation *preparation,
-                    struct error *error)
+bool launch_allocator_prepare(struct allocator *allocator, const struct preparation *preparation,
+                              struct error *error)
 {
+    const json_t *options = container_of(allocator, struct launch_allocator, base)->options;
     const struct tenant_settings *tenant = preparation->tenant;
     if (tenant && !tenant->run_as)
         return fail(error, ERROR_FORBIDDEN, "tenant %s needs a run_as user to use allocator %s",

@@ -1,131 +1,129 @@
-/* The life of one executor of the `process` allocator, as the server sees it. */
-#include <signal.h>
-#include <stdlib.h>
-#include <string.h>
+/* The life of one executor of a `process` allocator, as the server sees it. A task starts it, or a
+ * listing finds it; the loop watches the pipe to its supervisor; and when that breaks, another task
+ * collects its exit status and log. */
+#include <errno.h>
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "allocators/launch/outcome.h"
-#include "allocators/process/inventory.h"
-#include "allocators/process/process.h"
+#include "allocators/process/internal.h"
+#include "base/os/file.h"
 #include "base/os/log.h"
 #include "base/text.h"
 
-#define RUN_OF(pointer, member) container_of(pointer, struct run, member)
+#define RUN_OF(pointer, member) container_of(pointer, struct process_run, member)
 
 static int compare_name(const void *name, const struct node *node)
 {
     return strcmp(name, RUN_OF(node, by_name)->name.text);
 }
 
-struct run *run_create(struct process *process, const struct executor_name *name)
+struct process_run *run_find(const struct process_allocator *process,
+                             const struct executor_name *name)
 {
-    struct run *run = calloc(1, sizeof *run);
-    if (run)
-        *run = (struct run){.process = process, .name = *name, .supervisor.control = -1};
+    return owner_of(tree_find(&process->runs, name->text, compare_name), struct process_run,
+                    by_name);
+}
+
+static struct process_run *run_create(struct process_allocator *process,
+                                      const struct executor_name *name)
+{
+    struct process_run *run = g_new(struct process_run, 1);
+    *run = (struct process_run){.process = process, .name = *name, .control = -1};
     return run;
 }
 
-void run_destroy(struct run *run)
+static void run_destroy(struct process_run *run)
 {
-    if (!run)
-        return;
     tree_remove(&run->by_name);
-    if (run->supervisor.control >= 0)
-        close(run->supervisor.control);
-    launch_destroy(run->launch);
+    if (run->control >= 0)
+        close(run->control);
     json_decref(run->options);
     pairs_clear(&run->assigned);
     pairs_clear(&run->reported);
-    pairs_clear(&run->held);
     pairs_clear(&run->picked);
-    buffer_clear(&run->outcome.log_end);
+    g_free(run->outcome.log_end);
     g_free(run);
-}
-
-struct run *run_find(const struct process *process, const struct executor_name *name)
-{
-    return owner_of(tree_find(&process->runs, name->text, compare_name), struct run, by_name);
 }
 
 /* ---- Ending ---- */
 
-static const char *signal_name(int number)
+static void report_end(struct process_run *run)
 {
-    switch (number) {
-    case SIGHUP:
-        return "SIGHUP";
-    case SIGINT:
-        return "SIGINT";
-    case SIGTERM:
-        return "SIGTERM";
-    default:
-        return "SIGKILL";
-    }
-}
-
-static void report_end(struct run *run)
-{
-    struct allocator *allocator = &run->process->base;
-    /* A supervisor that could not write the status, as on a full disk, looks the same. */
-    bool is_lost = run->outcome.status == STATUS_UNKNOWN &&
-                   !executor_is_unwanted(executor_find(allocator, &run->name));
+    struct launch_allocator *common = &run->process->common;
+    /* A supervisor that could not write the status, as on a full disk, looks like a killed one. */
+    bool has_no_status = run->outcome.status == STATUS_UNKNOWN;
     char message[128] =
         "lost with its supervisor, which was killed, or in a restart of the machine";
     if (run->signal > 0)
-        text_format(message, sizeof message, "somebody other than Damper ended it with %s",
-                    signal_name(run->signal));
-    if (run->signal > 0 || is_lost)
-        outcome_report_taken(allocator, &run->name, "signal", message);
+        text_format(message, sizeof message, "somebody other than Damper ended it with SIG%s",
+                    text_or_empty(sigabbrev_np(run->signal)));
+    struct observation taken = {.kind = OBSERVED_EXITED, .taken_by = "signal", .message = message};
+    if (run->signal > 0 ||
+        (has_no_status && !executor_is_unwanted(executor_find(common, &run->name))))
+        executor_observe(common, &run->name, taken);
     else
-        outcome_report(allocator, run->process->options, &run->name, &run->outcome, run->removed,
-                       run->outcome.status == STATUS_UNKNOWN ? message : "");
+        executor_report_end(common, &run->name, &run->outcome, run->removed,
+                            has_no_status ? message : "");
 }
 
-static void read_end(struct run *run)
+static void read_end(struct process_run *run)
 {
-    const char *root = run->process->root.text;
-    buffer_clear(&run->outcome.log_end);
-    folder_read_outcome(root, &run->name, &run->outcome);
+    const char *root = run->process->common.root;
+    g_free(run->outcome.log_end);
+    run->outcome = folder_read_outcome(root, &run->name);
     run->signal = folder_read_status(folder_path(root, &run->name, SIGNAL_FILE).text);
+}
+
+/* A supervisor that was killed has left the working folder behind. */
+static void remove_work_folder(const char *root, const struct executor_name *name)
+{
+    struct error ignored; /* without these files, no working folder was made */
+    struct user user;
+    json_auto_t *record = NULL;
+    g_autoptr(GString) path =
+        file_read(folder_path(root, name, WORK_FILE).text, PATH_MAX, &ignored);
+    if (path && folder_record(root, name, &record, &ignored) &&
+        user_find(option_text(record, "run_as", NULL), &user, &ignored))
+        work_folder_remove(path->str, &user);
 }
 
 static void collect(struct task *task)
 {
-    struct run *run = RUN_OF(task, task);
-    const char *root = run->process->root.text;
-    if (run->supervisor.pid > 0)
-        waitpid(run->supervisor.pid, NULL, 0);
+    struct process_run *run = RUN_OF(task, task);
+    const char *root = run->process->common.root;
+    if (run->supervisor > 0)
+        waitpid(run->supervisor, NULL, 0);
     read_end(run);
     if (run->outcome.status == STATUS_UNKNOWN)
-        supervisor_clean_up(root, &run->name);
+        remove_work_folder(root, &run->name);
     folder_close(root, &run->name);
     folder_prune(root, run->options);
 }
 
 static void on_collected(struct task *task)
 {
-    struct run *run = RUN_OF(task, task);
-    if (!run->process->tasks.stopping)
+    struct process_run *run = RUN_OF(task, task);
+    if (!run->process->common.tasks->stopping)
         report_end(run);
     run_destroy(run);
 }
 
-static void start_collecting(struct run *run)
+static void start_collecting(struct process_run *run)
 {
     run->phase = RUN_ENDING;
-    run->options = json_incref(run->process->options);
+    run->options = json_incref(run->process->common.options);
     run->task = (struct task){.work = collect, .end = on_collected};
-    tasks_add_first(&run->process->tasks, &run->task);
+    tasks_add_first(run->process->common.tasks, &run->task);
 }
 
 static void on_unwatched(uv_handle_t *poll)
 {
-    struct run *run = RUN_OF(poll, poll);
+    struct process_run *run = RUN_OF(poll, poll);
     if (run->process)
         start_collecting(run);
     else
-        run_destroy(run);
+        run_destroy(run); /* it was released */
 }
 
 static void on_control_broken(uv_poll_t *poll, int status, int events)
@@ -134,7 +132,7 @@ static void on_control_broken(uv_poll_t *poll, int status, int events)
     uv_close((uv_handle_t *)poll, on_unwatched);
 }
 
-void run_release(struct run *run)
+void run_release(struct process_run *run)
 {
     tree_remove(&run->by_name);
     run->process = NULL;
@@ -144,30 +142,27 @@ void run_release(struct run *run)
 
 /* ---- Living ---- */
 
-void run_report_started(struct run *run)
+void run_report_started(struct process_run *run)
 {
-    executor_observe(&run->process->base, &run->name,
-                     (struct observation){
-                         .kind = OBSERVED_STARTED,
-                         .host = run->process->host,
-                         .addresses = run->assigned.count ? &run->assigned : NULL,
-                     });
+    struct observation started = {.kind = OBSERVED_STARTED,
+                                  .host = run->process->machine->host,
+                                  .addresses = run->assigned.count ? &run->assigned : NULL};
+    executor_observe(&run->process->common, &run->name, started);
 }
 
-void run_stop(struct run *run)
+void run_stop(struct process_run *run)
 {
     run->removed = true;
     /* A write fails only if the supervisor has ended, or has yet to read earlier ones. */
-    if (run->phase == RUN_ALIVE && write(run->supervisor.control, "x", 1) < 0)
+    if (run->phase == RUN_ALIVE && write(run->control, "x", 1) < 0)
         log_debug("executor %s is stopping already", run->name.text);
 }
 
-static void watch(struct run *run)
+static void watch(struct process_run *run)
 {
     run->assigned = run->picked;
     run->picked = (struct pairs){0};
-    int status =
-        uv_poll_init(host_loop(run->process->base.host), &run->poll, run->supervisor.control);
+    int status = uv_poll_init(host_loop(run->process->common.base.host), &run->poll, run->control);
     run->phase = RUN_ALIVE;
     if (status != 0 || run->removed)
         run_stop(run);
@@ -180,114 +175,130 @@ static void watch(struct run *run)
     run_report_started(run);
 }
 
-bool run_recover(struct run *run, struct error *error)
+/* ---- Finding what an earlier server left ---- */
+
+/* On a thread. It fails only if it cannot tell whether the supervisor lives. */
+static bool recover(struct process_run *run, struct error *error)
 {
-    const char *root = run->process->root.text;
-    if (!supervisor_find(root, &run->name, &run->supervisor, error))
-        return false;
-    if (run->supervisor.control < 0) {
+    const char *root = run->process->common.root;
+    struct path pipe = folder_path(root, &run->name, "control");
+    run->control = open(pipe.text, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    if (run->control < 0) {
+        if (errno != ENXIO && errno != ENOENT) /* ENXIO: nobody reads it */
+            return fail(error, ERROR_UNAVAILABLE, "cannot open %s: %s", pipe.text, strerror(errno));
         read_end(run);
         return true;
     }
-    json_t *record;
-    bool ok =
-        folder_record(root, &run->name, &record, error) &&
-        (option_add_map(&run->picked, json_object_get(record, "addresses")) || fail_memory(error));
-    json_decref(record);
-    return ok;
+    json_auto_t *record = NULL;
+    if (!folder_record(root, &run->name, &record, error))
+        return false;
+    option_add_map(&run->picked, json_object_get(record, "addresses"));
+    return true;
 }
 
-void run_adopt(struct run *run)
+bool run_read_folder(struct launch_allocator *common, const struct executor_name *name,
+                     struct error *error)
 {
-    tree_insert(&run->process->runs, &run->by_name, run->name.text, compare_name);
-    if (run->supervisor.control >= 0) {
-        watch(run);
-        return;
+    struct process_run *run =
+        run_create(container_of(common, struct process_allocator, common), name);
+    list_append(&common->found, &run->link);
+    return recover(run, error);
+}
+
+void run_adopt_found(struct launch_allocator *common, bool is_complete)
+{
+    struct process_allocator *process = container_of(common, struct process_allocator, common);
+    tree_each (run, &process->runs, struct process_run, by_name)
+        if (is_complete && run->phase == RUN_ALIVE)
+            run_report_started(run);
+    list_each (run, &common->found, struct process_run, link) {
+        list_remove(&run->link);
+        if (!is_complete || run_find(process, &run->name)) {
+            run_destroy(run);
+            continue;
+        }
+        tree_insert(&process->runs, &run->by_name, run->name.text, compare_name);
+        if (run->control >= 0) {
+            watch(run);
+        } else {
+            report_end(run); /* now, because the listing ends before the folder is closed */
+            start_collecting(run);
+        }
     }
-    report_end(run); /* now, for the listing ends before the folder is closed */
-    start_collecting(run);
 }
 
 /* ---- Starting ---- */
 
-static bool add_lists(struct pairs *to, const struct pairs *more)
+static void add_addresses(struct pairs *to, const struct pairs *more)
 {
-    bool ok = true;
-    for (size_t i = 0; ok && i < more->count; i++) {
+    for (size_t i = 0; i < more->count; i++) {
         const struct pair *item = &more->items[i];
-        struct buffer list = {0};
-        ok = buffer_printf(&list, "%s,%s", text_or_empty(pairs_get(to, item->key)),
-                           text_or_empty(item->value)) &&
-             pairs_set(to, item->key, list.data);
-        buffer_clear(&list);
+        g_autofree char *list =
+            g_strconcat(text_or_empty(pairs_get(to, item->key)), ",", item->value, NULL);
+        pairs_set(to, item->key, list);
     }
-    return ok;
 }
 
+/* When the launch's turn comes. No other is under way, so the addresses in use are all known. */
 static bool confirm(struct task *task)
 {
-    struct run *run = RUN_OF(task, task);
-    struct process *process = run->process;
+    struct process_run *run = RUN_OF(task, task);
+    struct launch_allocator *common = &run->process->common;
     if (!run->removed)
-        run->launch = launch_confirm(&process->base, &run->name, run->generation, process->options,
-                                     &run->error);
+        run->launch = launch_confirm(&common->base, &run->name, run->generation, common->options);
     if (!run->launch)
         return false;
-    tree_each (other, &process->runs, struct run, by_name)
-        if (!add_lists(&run->held, &other->assigned) || !add_lists(&run->held, &other->reported))
-            return fail_memory(&run->error);
+    list_each (process, &run->process->machine->allocators, struct process_allocator, link) {
+        tree_each (other, &process->runs, struct process_run, by_name) {
+            add_addresses(&run->held, &other->assigned);
+            add_addresses(&run->held, &other->reported);
+        }
+    }
     return true;
-}
-
-static bool claim_folder(struct run *run)
-{
-    json_t *addresses = json_object();
-    bool ok = true;
-    for (size_t i = 0; ok && i < run->picked.count; i++)
-        ok = json_object_set_new(addresses, run->picked.items[i].key,
-                                 json_string(run->picked.items[i].value)) == 0;
-    json_t *record =
-        ok ? json_pack("{s:O, s:s?}", "addresses", addresses, "run_as", run->launch->run_as) : NULL;
-    json_decref(addresses);
-    return folder_claim(run->process->root.text, run->launch, record, 0700, &run->error);
 }
 
 static void start(struct task *task)
 {
-    struct run *run = RUN_OF(task, task);
-    const char *root = run->process->root.text;
+    struct process_run *run = RUN_OF(task, task);
+    const char *root = run->process->common.root;
     if (folder_is_claimed(root, run->launch)) {
-        run_recover(run, &run->error);
+        recover(run, &run->error);
         return;
     }
-    if (!launch_resolve(run->launch, &run->error) ||
-        !inventory_assign(run->launch, &run->held, &run->picked, &run->error) ||
-        !claim_folder(run) ||
-        !supervisor_start(root, run->launch, &run->picked, &run->supervisor, &run->error))
-        folder_remove(root, &run->name);
+    if (!launch_resolve(run->launch, &run->error) || !inventory_pick(run, &run->error))
+        return;
+    json_auto_t *addresses = json_object();
+    for (size_t i = 0; i < run->picked.count; i++)
+        json_object_set_new(addresses, run->picked.items[i].key,
+                            json_string(run->picked.items[i].value));
+    if (!folder_claim(root, run->launch, addresses, 0700, &run->error) ||
+        !supervisor_start(run, &run->error))
+        folder_remove_at(folder_path(root, &run->name, "").text);
 }
 
 static void on_started(struct task *task)
 {
-    struct run *run = RUN_OF(task, task);
-    launch_destroy(run->launch);
-    run->launch = NULL;
+    struct process_run *run = RUN_OF(task, task);
+    g_clear_pointer(&run->launch, launch_destroy);
     pairs_clear(&run->held);
-    if (run->process->tasks.stopping) {
+    if (run->process->common.tasks->stopping) {
         run_destroy(run);
-    } else if (run->supervisor.control >= 0) {
+    } else if (run->control >= 0) {
         watch(run);
     } else if (task->worked && run->error.kind == ERROR_NONE) {
-        start_collecting(run);
+        start_collecting(run); /* an earlier server started it, and it has ended */
     } else {
-        executor_report_no_launch(&run->process->base, &run->name, run->removed, &run->error);
+        executor_report_no_launch(&run->process->common, &run->name, run->removed, &run->error);
         run_destroy(run);
     }
 }
 
-void run_launch(struct run *run)
+void run_launch(struct process_allocator *process, const struct executor_name *name,
+                int64_t generation)
 {
-    tree_insert(&run->process->runs, &run->by_name, run->name.text, compare_name);
+    struct process_run *run = run_create(process, name);
+    run->generation = generation;
+    tree_insert(&process->runs, &run->by_name, run->name.text, compare_name);
     run->task = (struct task){.begin = confirm, .work = start, .end = on_started};
-    tasks_add(&run->process->tasks, &run->task);
+    tasks_add(process->common.tasks, &run->task);
 }

@@ -1,25 +1,25 @@
+/* The supervisor is a subreaper: every process that the executor leaves behind becomes its child.
+ * It ends when it has no child left, and only then writes the exit status. */
 #include "allocators/process/supervisor.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "allocators/process/internal.h"
 #include "base/os/file.h"
 #include "base/text.h"
 #include "base/units.h"
 
 enum { PLAN = STDIN_FILENO, CONTROL = STDOUT_FILENO, LOG = STDERR_FILENO };
-enum { STOPPING_INTERVAL_MS = 50, STATUS_NOT_STARTED = 127, OOM_INTERVAL_MS = 5 * SECOND_MS };
+enum { STOPPING_INTERVAL_MS = 50, STATUS_NOT_STARTED = 127 };
 
 struct supervision {
     json_t *plan;
@@ -29,14 +29,13 @@ struct supervision {
     int status;
     int64_t kill_at_ms;  /* 0 until it is told to stop */
     int taken_by_signal; /* that ended the executor, if it came from outside Damper; else 0 */
-    int64_t oom_kills;   /* the machine's count when the executor was last seen alive */
-    int output;
+    int output;          /* the pipe from the executor */
     int64_t log_size;
 };
 
 static int64_t now_ms(void)
 {
-    return (int64_t)(uv_hrtime() / 1000000);
+    return g_get_monotonic_time() / 1000;
 }
 
 /* ---- The log ---- */
@@ -72,56 +71,27 @@ static bool copy_output(struct supervision *self)
 
 /* ---- The processes ---- */
 
-static pid_t parent_of(const char *pid)
-{
-    char path[300];
-    struct buffer stat = {0};
-    struct error ignored;
-    pid_t parent = 0;
-    if (OLD_file_read(text_format(path, sizeof path, "/proc/%s/stat", pid), 4096, &stat,
-                      &ignored)) {
-        const char *name_end = strrchr(stat.data, ')'); /* PID (NAME) STATE PARENT ... */
-        if (name_end && strlen(name_end) > strlen(") S "))
-            parent = (pid_t)strtol(name_end + strlen(") S "), NULL, 10);
-    }
-    buffer_clear(&stat);
-    return parent;
-}
-
 /* Orphans fall to the supervisor, so this also reaches those that left the group, as PySpark's
  * workers do. A child keeps its pid until it is reaped here, so no stranger can be hit. */
 static void signal_children(int number)
 {
-    DIR *processes = opendir("/proc");
-    if (!processes)
-        return;
-    for (const struct dirent *entry; (entry = readdir(processes));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (pid > 0 && parent_of(entry->d_name) == getpid())
+    g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
+    for (const char *name; processes && (name = g_dir_read_name(processes));) {
+        pid_t pid = (pid_t)strtol(name, NULL, 10);
+        if (pid > 0 && process_stat(pid, PROCESS_PARENT) == getpid())
             kill(pid, number);
     }
-    closedir(processes);
 }
 
-/* How many processes the kernel has killed for lack of memory since the machine started. */
-static int64_t count_oom_kills(void)
+/* The signal with which somebody took the executor away, or 0. A JVM that handles one exits with
+ * the same status as a process that dies of it.
+ *
+ * SIGKILL is a failure instead. It is how running out of memory ends, whether by the kernel, by
+ * earlyoom or by -XX:OnOutOfMemoryError, and a job that is never blamed for that would never end.
+ */
+static int outside_signal(int status)
 {
-    struct buffer counters = {0};
-    struct error ignored;
-    OLD_file_read("/proc/vmstat", 1 << 16, &counters, &ignored);
-    const char *line = strstr(text_or_empty(counters.data), "\noom_kill ");
-    int64_t count = line ? strtoll(line + strlen("\noom_kill "), NULL, 10) : 0;
-    buffer_clear(&counters);
-    return count;
-}
-
-/* The signal with which somebody ended the executor, or 0. A JVM that handles one exits with the
- * same status as a process that dies of it. Running out of memory is the app's own doing. */
-static int outside_signal(const struct supervision *self)
-{
-    int number = self->status - 128;
-    if (number == SIGKILL)
-        return count_oom_kills() == self->oom_kills ? number : 0;
+    int number = status - 128;
     return number == SIGHUP || number == SIGINT || number == SIGTERM ? number : 0;
 }
 
@@ -131,13 +101,6 @@ static void stop(struct supervision *self)
         return;
     self->kill_at_ms = now_ms() + option_integer(self->plan, "stop_timeout_ms", 0);
     kill(-self->executor, SIGTERM);
-}
-
-static void kill_all(const struct supervision *self)
-{
-    if (self->executor)
-        kill(-self->executor, SIGKILL);
-    signal_children(SIGKILL);
 }
 
 /* False once no child is left. */
@@ -159,7 +122,7 @@ static bool reap(struct supervision *self)
             self->executor = 0;
             self->status = child_status(status);
             if (!was_stopped)
-                self->taken_by_signal = outside_signal(self);
+                self->taken_by_signal = outside_signal(self->status);
             signal_children(SIGTERM);
         }
     }
@@ -167,17 +130,11 @@ static bool reap(struct supervision *self)
 
 static void watch(struct supervision *self, int signals)
 {
-    int64_t counted_ms = now_ms();
     while (reap(self)) {
-        if (now_ms() - counted_ms >= OOM_INTERVAL_MS) {
-            self->oom_kills = count_oom_kills();
-            counted_ms = now_ms();
-        }
         struct pollfd sources[] = {
             {self->output, POLLIN, 0}, {CONTROL, POLLIN, 0}, {signals, POLLIN, 0}};
         struct signalfd_siginfo got;
-        poll(sources, G_N_ELEMENTS(sources),
-             self->kill_at_ms ? STOPPING_INTERVAL_MS : OOM_INTERVAL_MS);
+        poll(sources, G_N_ELEMENTS(sources), self->kill_at_ms ? STOPPING_INTERVAL_MS : -1);
         if (sources[0].revents)
             copy_output(self);
         if (sources[1].revents && read(CONTROL, &got, sizeof got) > 0)
@@ -187,8 +144,11 @@ static void watch(struct supervision *self, int signals)
             self->taken_by_signal = (int)got.ssi_signo;
             stop(self);
         }
-        if (self->kill_at_ms && now_ms() >= self->kill_at_ms)
-            kill_all(self);
+        if (self->kill_at_ms && now_ms() >= self->kill_at_ms) {
+            if (self->executor)
+                kill(-self->executor, SIGKILL);
+            signal_children(SIGKILL);
+        }
     }
     while (copy_output(self))
         ;
@@ -206,12 +166,14 @@ static bool make_work_folder(struct supervision *self, struct error *error)
     self->work = work;
     const char *resources = option_text(self->plan, "resources", NULL);
     text_format(file.text, sizeof file.text, "%s/" RESOURCES_FILE, work.text);
-    return file_write(WORK_FILE, work.text, strlen(work.text), 0600, error) &&
-           (!resources || file_write(file.text, resources, strlen(resources), 0644, error)) &&
-           user_give(&self->user, work.text, error);
+    if (!file_write(WORK_FILE, work.text, strlen(work.text), 0600, error))
+        return false;
+    if (resources && !file_write(file.text, resources, strlen(resources), 0644, error))
+        return false;
+    return user_give(&self->user, work.text, error);
 }
 
-/* As the executor's user, whom the links in it cannot lead astray. */
+/* Not as root, so that a link that the executor left in it cannot lead to another user's files. */
 void work_folder_remove(const char *path, const struct user *user)
 {
     struct child child = {
@@ -221,41 +183,34 @@ void work_folder_remove(const char *path, const struct user *user)
         .folder = "/",
         .timeout_ms = 10 * MINUTE_MS,
     };
-    struct child_result result;
+    g_auto(child_result) result = {0};
     struct error ignored;
     child_run(&child, &result, &ignored);
-    child_result_clear(&result);
-}
-
-/* Keeps the executor's shuffle files from other users. See launch_keeps_files_in_folder(). */
-static bool protect_local_files(const struct supervision *self, struct pairs *env)
-{
-    if (json_is_true(json_object_get(self->plan, "keeps_files_in_folder")))
-        return pairs_set(env, LOCAL_DIRS_VARIABLE, self->work.text);
-    umask(077);
-    return true;
 }
 
 static bool start_executor(struct supervision *self, struct error *error)
 {
-    struct names argv = {0};
-    struct pairs env = {0};
     int output[2];
     if (pipe2(output, O_CLOEXEC) != 0)
         return fail(error, ERROR_UNAVAILABLE, "cannot make a pipe: %s", strerror(errno));
     self->output = output[0];
     fcntl(self->output, F_SETFL, O_NONBLOCK);
-    if ((option_add_list(&argv, json_object_get(self->plan, "argv")) &&
-         option_add_map(&env, json_object_get(self->plan, "env")) &&
-         protect_local_files(self, &env)) ||
-        fail_memory(error)) {
-        struct child child = {.argv = argv.items,
-                              .env = &env,
-                              .user = &self->user,
-                              .folder = self->work.text,
-                              .dies_with_parent = true};
-        self->executor = child_start(&child, (int[]){-1, output[1], output[1]}, error);
-    }
+
+    struct names argv = {0};
+    struct pairs env = {0};
+    option_add_list(&argv, json_object_get(self->plan, "argv"));
+    option_add_map(&env, json_object_get(self->plan, "env"));
+    /* Either keeps its shuffle files from other users. See launch_keeps_files_in_folder(). */
+    if (json_is_true(json_object_get(self->plan, "keeps_files_in_folder")))
+        pairs_set(&env, LOCAL_DIRS_VARIABLE, self->work.text);
+    else
+        umask(077);
+    struct child child = {.argv = argv.items,
+                          .env = &env,
+                          .user = &self->user,
+                          .folder = self->work.text,
+                          .dies_with_parent = true};
+    self->executor = child_start(&child, (int[]){-1, output[1], output[1]}, error);
     close(output[1]);
     names_clear(&argv);
     pairs_clear(&env);
@@ -272,25 +227,23 @@ static bool open_signals(int *signals, struct error *error)
     sigprocmask(SIG_BLOCK, &taken, NULL);
     signal(SIGHUP, SIG_IGN); /* meant for a server of the same name */
     *signals = signalfd(-1, &taken, SFD_CLOEXEC);
-    return (*signals >= 0 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0) ||
-           fail(error, ERROR_UNAVAILABLE, "cannot watch processes: %s", strerror(errno));
+    if (*signals < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
+        return fail(error, ERROR_UNAVAILABLE, "cannot watch processes: %s", strerror(errno));
+    return true;
 }
 
 static bool write_number(const char *file, int number, struct error *error)
 {
-    char text[16];
-    text_format(text, sizeof text, "%d\n", number);
+    g_autofree char *text = g_strdup_printf("%d\n", number);
     return file_write(file, text, strlen(text), 0600, error);
 }
 
 bool supervisor_run(struct error *error)
 {
-    struct supervision self = {.status = STATUS_NOT_STARTED, .oom_kills = count_oom_kills()};
-    self.plan = isatty(PLAN) ? NULL : json_loadf(stdin, 0, NULL);
-    if (json_array_size(json_object_get(self.plan, "argv")) == 0) {
-        json_decref(self.plan);
+    json_auto_t *plan = isatty(PLAN) ? NULL : json_loadf(stdin, 0, NULL);
+    if (json_array_size(json_object_get(plan, "argv")) == 0)
         return fail(error, ERROR_INVALID, "this command is for the server to run");
-    }
+    struct supervision self = {.plan = plan, .status = STATUS_NOT_STARTED};
     int signals;
     bool ok = open_signals(&signals, error) &&
               user_find(option_text(self.plan, "run_as", NULL), &self.user, error) &&
@@ -299,8 +252,7 @@ bool supervisor_run(struct error *error)
         watch(&self, signals);
     if (self.work.text[0])
         work_folder_remove(self.work.text, &self.user);
-    json_decref(self.plan);
-
-    return (!self.taken_by_signal || write_number(SIGNAL_FILE, self.taken_by_signal, error)) &&
-           write_number("exit", self.status, error) && ok;
+    if (self.taken_by_signal && !write_number(SIGNAL_FILE, self.taken_by_signal, error))
+        return false;
+    return write_number("exit", self.status, error) && ok;
 }

@@ -105,6 +105,18 @@ int child_status(int wait_status)
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+int64_t process_stat(pid_t pid, enum process_field field)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/stat", (int)pid), *stat = NULL;
+    if (!g_file_get_contents(path, &stat, NULL, NULL))
+        return 0;
+    /* PID (NAME) STATE PARENT ...: the name may hold anything, so fields count from its end. */
+    const char *at = strrchr(stat, ')');
+    for (unsigned i = 0; at && i <= field; i++)
+        at = strchr(at + 1, ' ');
+    return at ? strtoll(at, NULL, 10) : 0;
+}
+
 /* ---- Running to the end ---- */
 
 /* Reads what is there now, and closes the pipe at its end. False if the limit would be passed. */

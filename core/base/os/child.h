@@ -30,6 +30,10 @@ pid_t child_start(const struct child *child, const int streams[3], struct error 
 /* What waitpid() gave, as a shell has it: the exit status, or 128 plus the signal. */
 int child_status(int wait_status);
 
+/* A field of /proc/PID/stat, for any process; 0 if it cannot be read. It waits for no disk. */
+enum process_field { PROCESS_PARENT = 1, PROCESS_FLAGS = 6, PROCESS_START_TICKS = 19 };
+int64_t process_stat(pid_t pid, enum process_field field);
+
 struct child_result {
     bool started;
     int status;

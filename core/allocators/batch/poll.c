@@ -1,0 +1,353 @@
+/* One poll of one user's jobs. Their status is copied on the loop, reconciled with the scheduler's
+ * listing on a thread, and reported back on the loop. */
+#include <fcntl.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "allocators/batch/internal.h"
+#include "allocators/batch/launcher.h"
+#include "base/os/log.h"
+#include "base/text.h"
+#include "base/units.h"
+
+enum { DRAIN_BEFORE_DEFAULT_MS = 10 * MINUTE_MS };
+
+struct polled_job {
+    struct job_status status;
+    const struct sighting *listed; /* or NULL */
+    bool is_gone;
+    struct executor_outcome outcome; /* if it is gone */
+};
+
+struct batch_poll {
+    struct task task;
+    struct batch_user *user;
+    const char *root;
+    struct session session;
+    json_t *options;
+    int64_t now_ms;
+    struct polled_job *jobs; /* in order of name */
+    size_t count;
+    struct tree listing;
+    struct names to_cancel[CANCELLATIONS]; /* ids */
+    bool has_listing;
+    struct error error;
+};
+
+/* Reads TAG.APP.ID. It fails for a job of another server, or of another allocator of this one: the
+ * rest of such a name has a dot too many or too few. */
+static bool parse_name(const struct batch_poll *poll, const struct sighting *listed,
+                       struct executor_name *name)
+{
+    size_t size = strlen(poll->session.tag);
+    return g_str_has_prefix(listed->name, poll->session.tag) && listed->name[size] == '.' &&
+           executor_name_parse(listed->name + size + 1, name);
+}
+
+/* Whether it is a live job of this allocator that no known job has been matched with. */
+static bool is_unmatched(const struct batch_poll *poll, const struct sighting *listed,
+                         struct executor_name *name)
+{
+    return !listed->is_matched && listed->state != JOB_ENDED && parse_name(poll, listed, name);
+}
+
+/* ---- On the thread ---- */
+
+/* A job holds its log open and cannot rename it, so the end is copied to log.1 and the log emptied,
+ * as logrotate's copytruncate does. A full disk loses the copy, and the log is still emptied. */
+static void rotate_log(const struct batch_poll *poll, const struct executor_name *name)
+{
+    off_t limit = option_integer(poll->options, "max_log_size", MAX_LOG_SIZE_DEFAULT);
+    struct path path = folder_path(poll->root, name, "log");
+    struct stat about;
+    if (stat(path.text, &about) != 0 || about.st_size <= limit)
+        return;
+    int log = open(path.text, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    if (log < 0)
+        return;
+    int older = open(folder_path(poll->root, name, "log.1").text,
+                     O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (older >= 0) {
+        if (fchown(older, about.st_uid, (gid_t)-1) == 0)
+            sendfile(older, log, &(off_t){about.st_size - limit}, (size_t)limit);
+        close(older);
+    }
+    if (ftruncate(log, 0) != 0)
+        log_warn("cannot empty %s, which has passed max_log_size", path.text);
+    close(log);
+}
+
+static bool list_jobs(struct batch_poll *poll)
+{
+    if (!user_find(poll->user->run_as, &poll->session.user, &poll->error))
+        return false;
+    struct names ids = {0};
+    for (size_t i = 0; i < poll->count; i++)
+        if (poll->jobs[i].status.id[0])
+            names_add(&ids, poll->jobs[i].status.id);
+    bool ok = poll->session.scheduler->list(&poll->session, &ids, &poll->listing, &poll->error);
+    names_clear(&ids);
+    return ok;
+}
+
+/* The name must match too: a scheduler that lost its state, or ran out of numbers, reuses an id. */
+static void match_by_id(struct batch_poll *poll, struct polled_job *job)
+{
+    struct sighting *listed = sightings_find(&poll->listing, job->status.id);
+    if (!listed)
+        return;
+    struct executor_name name;
+    if (listed->state == JOB_UNREADABLE ||
+        (parse_name(poll, listed, &name) && text_equal(name.text, job->status.name.text))) {
+        listed->is_matched = true;
+        job->listed = listed;
+    }
+}
+
+static int compare_name(const void *name, const void *job)
+{
+    return strcmp(name, ((const struct polled_job *)job)->status.name.text);
+}
+
+/* Finds a job whose submission had no answer. A second job of the same name is cancelled. */
+static void match_by_name(struct batch_poll *poll, struct sighting *listed)
+{
+    struct executor_name name;
+    if (!is_unmatched(poll, listed, &name))
+        return;
+    struct polled_job *job = bsearch(name.text, poll->jobs, poll->count, sizeof *job, compare_name);
+    listed->is_matched = job != NULL;
+    if (job && job->listed) {
+        names_add(&poll->to_cancel[CANCEL_ANY], listed->id);
+    } else if (job) {
+        job->listed = listed;
+        g_strlcpy(job->status.id, listed->id, sizeof job->status.id);
+        job_save_id(poll->root, &name, listed->id);
+    }
+}
+
+/* Whether a whole command_timeout has passed. */
+static bool is_long_ago(const struct batch_poll *poll, int64_t then_ms)
+{
+    return poll->now_ms - then_ms >= command_timeout_ms(poll->options);
+}
+
+static bool is_gone(const struct batch_poll *poll, const struct polled_job *job)
+{
+    if (job->listed)
+        return job->listed->state == JOB_ENDED;
+    /* The scheduler may yet get round to a submission that it did not answer. */
+    return job->status.id[0] || is_long_ago(poll, job->status.unsure_since_ms);
+}
+
+/* A cancelled job may be listed as running for a while, and is not cancelled again at once. */
+static void plan_cancellation(struct batch_poll *poll, struct job_status *status,
+                              enum job_state state)
+{
+    if (state == JOB_ENDING && !status->ending_since_ms)
+        status->ending_since_ms = poll->now_ms;
+    if (status->cancelled_ms && !is_long_ago(poll, status->cancelled_ms))
+        return;
+    if (state == JOB_ENDING) {
+        if (is_long_ago(poll, status->ending_since_ms))
+            names_add(&poll->to_cancel[CANCEL_BY_FORCE], status->id);
+    } else if (status->removal == REMOVE_ALWAYS) {
+        names_add(&poll->to_cancel[CANCEL_ANY], status->id);
+        status->cancelled_ms = poll->now_ms;
+    } else if (status->removal == REMOVE_IF_QUEUED && state == JOB_QUEUED) {
+        names_add(&poll->to_cancel[CANCEL_QUEUED], status->id);
+    }
+}
+
+static bool cancel_jobs(struct batch_poll *poll)
+{
+    for (enum cancellation how = 0; how < CANCELLATIONS; how++) {
+        const struct names *ids = &poll->to_cancel[how];
+        for (size_t done = 0; done < ids->count; done += IDS_PER_COMMAND)
+            if (!poll->session.scheduler->cancel(&poll->session, ids->items + done,
+                                                 MIN(ids->count - done, IDS_PER_COMMAND), how,
+                                                 &poll->error))
+                return false;
+    }
+    return true;
+}
+
+static void reconcile(struct task *task)
+{
+    struct batch_poll *poll = container_of(task, struct batch_poll, task);
+    poll->has_listing = list_jobs(poll);
+    if (!poll->has_listing)
+        return;
+    for (size_t i = 0; i < poll->count; i++)
+        match_by_id(poll, &poll->jobs[i]);
+    tree_each (listed, &poll->listing, struct sighting, by_id)
+        match_by_name(poll, listed);
+
+    bool any_gone = false;
+    for (struct polled_job *job = poll->jobs; job < poll->jobs + poll->count; job++) {
+        const struct executor_name *name = &job->status.name;
+        job->is_gone = is_gone(poll, job);
+        if (job->is_gone) {
+            any_gone = true;
+            job->outcome = folder_read_outcome(poll->root, name);
+            unlink(folder_path(poll->root, name, LAUNCHER_FILE).text); /* it holds secrets */
+            folder_close(poll->root, name);
+        } else if (job->listed) {
+            plan_cancellation(poll, &job->status, job->listed->state);
+        }
+        if (job->is_gone || (job->listed && job->listed->state == JOB_RUNNING))
+            rotate_log(poll, name);
+    }
+    if (!cancel_jobs(poll)) {
+        log_warn("allocator %s cannot cancel jobs, and will try again: %s",
+                 poll->user->batch->common.base.name, poll->error.message);
+        for (size_t i = 0; i < poll->count; i++)
+            poll->jobs[i].status.cancelled_ms = 0;
+    }
+    if (any_gone)
+        folder_prune(poll->root, poll->options);
+}
+
+/* ---- Back on the loop ---- */
+
+static void report_running(const struct batch_poll *poll, struct batch_job *job,
+                           const struct sighting *listed)
+{
+    const struct batch *batch = job->user->batch;
+    /* PBS brings a job's used time up to date only now and then, so the earliest start holds. */
+    int64_t *started_ms = &job->status.started_ms, now_ms = batch_now_ms(batch);
+    if (!*started_ms || now_ms - listed->used_ms < *started_ms)
+        *started_ms = now_ms - listed->used_ms;
+    int64_t margin_ms = MIN(option_integer(poll->options, "drain_before", DRAIN_BEFORE_DEFAULT_MS),
+                            listed->limit_ms / 2);
+    struct observation seen = {.kind = OBSERVED_STARTED,
+                               .host = listed->host[0] ? listed->host : NULL};
+    char message[256];
+    if (listed->is_suspended) {
+        /* Its driver will miss its heartbeats, and must know by then that no task is to blame. If
+         * the job is resumed in time, it finishes its tasks and leaves. */
+        seen.kind = OBSERVED_STOPPING;
+        seen.taken_by = batch->scheduler->name;
+        seen.message = text_format(message, sizeof message, "%s job %s was suspended",
+                                   batch->common.base.name, listed->id);
+    } else if (margin_ms > 0 && now_ms - *started_ms >= listed->limit_ms - margin_ms) {
+        seen.kind = OBSERVED_EXPIRING;
+        seen.taken_by = batch->scheduler->name; /* so that its driver moves its data now */
+        seen.message = text_format(message, sizeof message, "job %s nears its walltime of %s",
+                                   listed->id, duration_format(listed->limit_ms).text);
+    }
+    /* It started before it could be cancelled. The engine drains it if it is still not wanted. */
+    if (job->status.removal == REMOVE_IF_QUEUED)
+        job->status.removal = REMOVE_NEVER;
+    job_report(job, seen);
+}
+
+static void report_listed(const struct batch_poll *poll, struct batch_job *job,
+                          const struct sighting *listed)
+{
+    job->phase = PHASE_SUBMITTED;
+    job->can_never_run = listed->can_never_run;
+    if (listed->state == JOB_QUEUED)
+        job_report_waiting(job, listed->reason);
+    else if (listed->state == JOB_RUNNING)
+        report_running(poll, job, listed);
+}
+
+static void report_success(struct batch_poll *poll)
+{
+    struct batch_user *user = poll->user;
+    if (user->is_unreachable)
+        log_info("allocator %s can list the jobs again", user->batch->common.base.name);
+    user->is_unreachable = false;
+    user->deferral = (struct error){0};
+
+    for (struct polled_job *polled = poll->jobs; polled < poll->jobs + poll->count; polled++) {
+        struct batch_job *job = job_find(user->batch, &polled->status.name);
+        polled->status.removal = job->status.removal; /* it may have changed meanwhile */
+        job->status = polled->status;
+        if (polled->is_gone) {
+            job_report_end(job, polled->listed ? polled->listed->reason : "", &polled->outcome);
+            job_destroy(job);
+        } else if (polled->listed) {
+            report_listed(poll, job, polled->listed);
+        }
+    }
+    /* Jobs that appeared after they were given up. The engine has them removed as strays. */
+    tree_each (listed, &poll->listing, struct sighting, by_id) {
+        struct executor_name name;
+        if (is_unmatched(poll, listed, &name) && !job_find(user->batch, &name))
+            report_listed(poll, job_create(user, &name, listed->id), listed);
+    }
+    list_each (job, &user->jobs, struct batch_job, link)
+        if (job->phase == PHASE_DEFERRED)
+            job_submit(job);
+}
+
+static void report_failure(struct batch_poll *poll)
+{
+    struct batch_user *user = poll->user;
+    if (!user->is_unreachable)
+        log_warn("allocator %s cannot list the jobs, which count as they were: %s",
+                 user->batch->common.base.name, poll->error.message);
+    user->is_unreachable = true;
+    user->deferral = poll->error;
+    list_each (job, &user->jobs, struct batch_job, link)
+        if (!job->status.started_ms)
+            job_report_waiting(job, poll->error.message);
+}
+
+static void on_polled(struct task *task)
+{
+    struct batch_poll *poll = container_of(task, struct batch_poll, task);
+    struct batch_user *user = poll->user;
+    if (!user->batch->tasks.stopping) {
+        if (poll->has_listing)
+            report_success(poll);
+        else
+            report_failure(poll);
+    }
+    user->is_polling = false;
+    user->polled_ms = batch_now_ms(user->batch);
+
+    for (size_t i = 0; i < poll->count; i++)
+        g_free(poll->jobs[i].outcome.log_end);
+    for (enum cancellation how = 0; how < CANCELLATIONS; how++)
+        names_clear(&poll->to_cancel[how]);
+    sightings_clear(&poll->listing);
+    json_decref(poll->options);
+    g_free(poll->jobs);
+    g_free(poll);
+}
+
+/* ---- Starting ---- */
+
+/* A job that is submitted from now on may be missing from the listing, so it is left out. */
+static bool copy_jobs(struct task *task)
+{
+    struct batch_poll *poll = container_of(task, struct batch_poll, task);
+    struct batch *batch = poll->user->batch;
+    poll->jobs =
+        g_new0(struct polled_job, poll->user->jobs.count + 1); /* never NULL, for bsearch */
+    tree_each (job, &batch->jobs, struct batch_job, by_name)
+        if (job->user == poll->user && job->phase >= PHASE_UNSURE)
+            poll->jobs[poll->count++].status = job->status;
+    poll->user->needs_poll = false;
+    poll->root = batch->common.root;
+    poll->now_ms = batch_now_ms(batch);
+    poll->options = json_incref(batch->common.options);
+    poll->session = (struct session){batch->scheduler, poll->options, batch->tag,
+                                     .stop = &batch->tasks.stopping};
+    return true;
+}
+
+void poll_start(struct batch_user *user)
+{
+    if (user->is_polling)
+        return;
+    user->is_polling = true;
+    struct batch_poll *poll = g_new0(struct batch_poll, 1);
+    poll->user = user;
+    poll->task = (struct task){.begin = copy_jobs, .work = reconcile, .end = on_polled};
+    tasks_add_first(&user->batch->tasks, &poll->task);
+}
