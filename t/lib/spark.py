@@ -79,9 +79,9 @@ def launch_options(release=SPARK_4):
     }
 
 
-def process_allocator(release=SPARK_4, **options):
+def process_allocator(release=SPARK_4, name="process", **options):
     """A line of config."""
-    return f"allocators = {lua({'process': launch_options(release) | options})},"
+    return f"allocators = {lua({name: launch_options(release) | options})},"
 
 
 class Spark:

@@ -216,24 +216,40 @@ def an_app_runs_on_while_the_server_is_away_and_follows_its_new_credentials():
             spark.await_log("Successfully stopped SparkContext")
 
 
+def kill_executor_of_a_task(spark):
+    """As -XX:OnOutOfMemoryError="kill -9 %p" does. Returns the task's job."""
+    job = spark.run(tasks=1)
+    job.await_started(1)
+    _, jvm = job.running()[0]["pids"]
+    os.kill(jvm, signal.SIGKILL)
+    return job
+
+
 @test
 def a_crash_is_blamed_on_its_task_and_too_many_end_the_driver():
     conf = {"spark.executor.instances": 1, "spark.executor.maxNumFailures": 1}
-
-    def crash():
-        job = spark.run(tasks=1)
-        job.await_started(1)
-        _, jvm = job.running()[0]["pids"]
-        os.kill(jvm, signal.SIGUSR1)  # a SIGKILL would mean that somebody took the executor
-        return job
-
-    with Server(ROOM + process_allocator()) as server:
+    conf["spark.damper.allocator"] = "small"
+    with Server(ROOM + process_allocator(name="small", type="process")) as server:
         with Spark(server.url, server.token_file, conf) as spark:
-            contains(crash().error(), "caused by one of the running tasks) Reason: exited with")
-            crash()
+            error = kill_executor_of_a_task(spark).error()
+            contains(error, "caused by one of the running tasks) Reason: exited with status 137")
+            kill_executor_of_a_task(spark)
             equal(spark.await_exit(), 11)
             reason = server.app(spark.id)["reason"]
             equal(reason, "more than spark.executor.maxNumFailures (1) executors failed")
+
+
+@test
+def a_loss_while_the_server_is_away_is_blamed_on_no_task():
+    with Server(ROOM + process_allocator()) as server:
+        with Spark(server.url, server.token_file, {"spark.executor.instances": 1}) as spark:
+            spark.await_executors(1)
+            server.kill()
+            job = kill_executor_of_a_task(spark)
+            spark.await_log("Damper could not be reached to say why it was lost")
+            server.start()
+            job.await_started(2)
+            job.finish(killed=[0])
 
 
 main()

@@ -146,6 +146,7 @@ def each_mistake_is_named_and_no_token_is_logged():
             'priority must be a whole number, not "high"': {"priority": "high"},
             "startTimeout must be a time": {"startTimeout": "soon"},
             "one of process, pbs, slurm": {"allocator": "direct"},
+            "this token may use: [process]": {"allocator": "bigmem"},
             "nonesuch": {"queue": "nonesuch"},
             "HTTP 401": {"tokenFile": str(wrong)},
             "must hold one token": {"tokenFile": str(two_lines)},

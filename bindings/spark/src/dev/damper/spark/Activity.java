@@ -20,7 +20,7 @@ import org.apache.spark.scheduler.cluster.ExecutorInfo;
 
 /** Follows the driver's executors and jobs on Spark's listener bus. */
 final class Activity extends SparkListener {
-  /** A run of short jobs counts as one busy spell, not as many changes to store. */
+  /** A run of short jobs counts as one busy period, not as many changes to store. */
   private static final long QUIET_NS = TimeUnit.SECONDS.toNanos(1);
 
   /** Released at once, a crash would pass for an orderly end before the allocator saw its cause. */

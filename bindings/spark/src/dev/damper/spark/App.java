@@ -67,21 +67,21 @@ final class App {
   }
 
   /** Why it has fewer executors than it asked for, in sentences that change only with the cause. */
-  List<String> obstacles() {
+  List<String> warnings() {
     if (!state.equals("running")) {
       return List.of("the app is " + state + (reason.isEmpty() ? "" : ": " + reason));
     }
-    List<String> obstacles = new ArrayList<>();
+    List<String> warnings = new ArrayList<>();
     profiles.forEach((profileId, profile) -> {
       String name = profileId.equals("0") ? "" : " of profile " + profileId;
       String why = profile.path("reason").asText("");
       if (profile.path("granted").asInt() < profile.path("requested").asInt() && !why.isEmpty()) {
-        obstacles.add("not all executors" + name + " are granted: " + why);
+        warnings.add("not all executors" + name + " are granted: " + why);
       }
       if (profile.hasNonNull("last_error")) {
-        obstacles.add("an executor" + name + " failed: " + profile.get("last_error").asText());
+        warnings.add("an executor" + name + " failed: " + profile.get("last_error").asText());
       }
     });
-    return obstacles;
+    return warnings;
   }
 }

@@ -1,7 +1,6 @@
 package dev.damper.spark;
 
 import java.net.URI;
-import java.util.List;
 import org.apache.spark.resource.ResourceProfile;
 import org.apache.spark.rpc.RpcAddress;
 import org.apache.spark.scheduler.ExecutorKilled$;
@@ -36,10 +35,11 @@ final class Backend extends CoarseGrainedSchedulerBackend {
     Settings settings = new Settings(driver.conf);
     URI server = settings.server(address);
     Client client = new Client(settings, server, Token.find(settings, server, false));
-    String allocator = settings.allocator(List.of("process", "pbs", "slurm"), "spark+damper://");
+    Allocator allocator =
+        new Allocator(settings, client, Allocator.PROCESS_TYPES, "spark+damper://");
     Registration registration =
-        new Registration(driver, settings, appId, allocator, new Launch(driver)::describe);
-    Launch.identifyProcess(registration.json, allocator);
+        new Registration(driver, settings, appId, allocator.name, new Launch(driver)::describe);
+    Launch.identifyProcess(registration.json, allocator.type);
     session = new Session(driver, settings, client, registration, PendingLimit.NONE);
     session.start();
   }

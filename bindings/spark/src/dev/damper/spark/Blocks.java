@@ -21,7 +21,8 @@ import org.apache.spark.storage.StorageStatus;
 
 /**
  * The cached blocks on each executor, and the executors that are pinned for a local checkpoint,
- * whose blocks cannot be computed again. The steering thread updates it, and any thread may read.
+ * whose blocks cannot be computed again. The reconciling thread updates it, and any thread may
+ * read.
  */
 final class Blocks extends SparkListener {
   /** A refresh copies the driver's whole table of blocks. */
@@ -103,14 +104,14 @@ final class Blocks extends SparkListener {
    * others hand theirs over as they leave, so it takes only as many as have room for them all. It
    * turns to those that Damper wants back only if there is no other.
    */
-  boolean pin(Collection<String> staying, Collection<String> wantedBack) {
+  boolean pin(Collection<String> staying, Collection<String> reclaimed) {
     Map<String, Long> held = checkpointBytes();
     Set<String> chosen = new HashSet<>();
     if (Migration.movesCache(driver.conf)) {
       // A new executor can take blocks only once its block manager has registered too.
       List<String> receivers = new ArrayList<>(staying);
       receivers.retainAll(stores.keySet());
-      chosen.addAll(fewestWithRoom(receivers.isEmpty() ? wantedBack : receivers, held));
+      chosen.addAll(fewestWithRoom(receivers.isEmpty() ? reclaimed : receivers, held));
     } else {
       chosen.addAll(held.keySet());
     }

@@ -14,17 +14,26 @@ import java.net.http.HttpRequest.BodyPublishers;
 import java.net.http.HttpResponse;
 import java.net.http.HttpResponse.BodyHandlers;
 import java.nio.charset.StandardCharsets;
+import java.security.cert.CertificateException;
 import java.time.Duration;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import javax.net.ssl.SSLException;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Damper's HTTP API for one app. A call throws a {@link Refusal}, or another IOException if it is
  * worth repeating. Requests hold secrets, so no part of one is ever put in a message.
  */
 final class Client {
+  interface Call<T> {
+    T run() throws IOException, InterruptedException;
+  }
+
   static final ObjectMapper JSON = new ObjectMapper();
 
+  private static final Logger log = LoggerFactory.getLogger(Client.class);
   private static final Duration CONNECT_TIMEOUT = Duration.ofSeconds(5);
   private static final Duration ANSWER_TIMEOUT = Duration.ofSeconds(20);
   private static final Duration FINISH_TIMEOUT = Duration.ofSeconds(5);
@@ -33,11 +42,14 @@ final class Client {
   final URI server;
   private final Token token;
   private final HttpClient http;
-  private volatile String appId;
+  private final Duration startTimeout;
+  private volatile String appPath;
+  private volatile long unreachableNs = System.nanoTime(); // when a call last got no answer
 
   Client(Settings settings, URI server, Token token) {
     this.server = server;
     this.token = token;
+    startTimeout = settings.startTimeout().orElse(Duration.ofMinutes(1));
     HttpClient.Builder builder = HttpClient.newBuilder()
                                      .version(HttpClient.Version.HTTP_1_1)
                                      .connectTimeout(CONNECT_TIMEOUT);
@@ -45,33 +57,75 @@ final class Client {
     http = builder.build();
   }
 
+  /** Repeats a call until Damper answers it, or spark.damper.startTimeout has passed. */
+  <T> T retryAtStart(long beganNs, Call<T> call) throws Refusal, InterruptedException {
+    for (int failures = 0;; failures++) {
+      try {
+        return call.run();
+      } catch (Refusal e) {
+        throw e;
+      } catch (IOException e) {
+        String trouble = "Damper at " + server + ": " + e.getMessage();
+        if (isUntrusted(e)) {
+          throw new DamperException("cannot trust " + trouble + "; check spark.damper.caFile");
+        }
+        if (e instanceof SSLException) {
+          trouble += " (for a server without TLS, write its address with http://)";
+        }
+        if (System.nanoTime() - beganNs >= startTimeout.toNanos()) {
+          throw new DamperException(
+              "gave up after " + startTimeout.toSeconds() + "s on " + trouble);
+        }
+        if (failures == 0) {
+          log.warn("Waiting up to {}s for {}", startTimeout.toSeconds(), trouble);
+        }
+        Loop.backOff(failures);
+      }
+    }
+  }
+
+  private static boolean isUntrusted(Throwable error) {
+    return error != null
+        && (error instanceof CertificateException || isUntrusted(error.getCause()));
+  }
+
+  /** Whether a call has failed since that time for want of an answer from Damper. */
+  boolean wasUnreachableSince(long ns) {
+    return unreachableNs - ns > 0;
+  }
+
+  /** The type of each allocator that the token may use, by its name. */
+  JsonNode allocators() throws IOException, InterruptedException {
+    return call("GET", "/v1/whoami", null, ANSWER_TIMEOUT).path("allocators");
+  }
+
   /** Registers under this id, which all later calls then use. */
   App register(String id, JsonNode registration) throws IOException, InterruptedException {
-    appId = id;
+    appPath = "/v1/apps/" + URLEncoder.encode(id, StandardCharsets.UTF_8);
     return register(registration);
   }
 
   App register(JsonNode registration) throws IOException, InterruptedException {
-    return new App(call("PUT", "", registration, ANSWER_TIMEOUT));
+    return new App(call("PUT", appPath, registration, ANSWER_TIMEOUT));
   }
 
   /** The app once it has changed from that version, or as it is after a while. */
   App awaitChange(long version) throws IOException, InterruptedException {
     String query = "?after=" + version + "&wait=" + LONG_POLL.toSeconds() + "s";
-    return new App(call("GET", query, null, LONG_POLL.plus(ANSWER_TIMEOUT)));
+    return new App(call("GET", appPath + query, null, LONG_POLL.plus(ANSWER_TIMEOUT)));
   }
 
   void demand(JsonNode demand) throws IOException, InterruptedException {
-    call("PUT", "/demand", demand, ANSWER_TIMEOUT);
+    call("PUT", appPath + "/demand", demand, ANSWER_TIMEOUT);
   }
 
   void report(JsonNode executors) throws IOException, InterruptedException {
-    call("PUT", "/executors", executors, ANSWER_TIMEOUT);
+    call("PUT", appPath + "/executors", executors, ANSWER_TIMEOUT);
   }
 
   /** The executors that are draining, and the last that are gone, by their ids. */
   Map<String, Departure> departures() throws IOException, InterruptedException {
-    JsonNode answer = call("GET", "/executors?state=draining,gone", null, ANSWER_TIMEOUT);
+    JsonNode answer = call("GET", appPath + "/executors?state=draining,gone", null, ANSWER_TIMEOUT);
     Map<String, Departure> departures = new LinkedHashMap<>();
     for (JsonNode executor : answer.path("executors")) {
       Departure departure = new Departure(executor);
@@ -82,12 +136,11 @@ final class Client {
 
   /** The reason may be null. */
   void finish(String reason) throws IOException, InterruptedException {
-    call("DELETE", "", JSON.createObjectNode().put("reason", reason), FINISH_TIMEOUT);
+    call("DELETE", appPath, JSON.createObjectNode().put("reason", reason), FINISH_TIMEOUT);
   }
 
-  private JsonNode call(String method, String tail, JsonNode body, Duration timeout)
+  private JsonNode call(String method, String path, JsonNode body, Duration timeout)
       throws IOException, InterruptedException {
-    String path = "/v1/apps/" + URLEncoder.encode(appId, StandardCharsets.UTF_8) + tail;
     HttpRequest.Builder request = HttpRequest.newBuilder(URI.create(server + path))
                                       .timeout(timeout)
                                       .header("Authorization", "Bearer " + token.read());
@@ -99,8 +152,12 @@ final class Client {
     }
     try {
       return read(http.send(request.build(), BodyHandlers.ofByteArray()));
-    } catch (ConnectException e) {
-      throw new IOException("cannot connect", e); // the JDK gives no message
+    } catch (Refusal e) {
+      throw e;
+    } catch (IOException e) {
+      unreachableNs = System.nanoTime();
+      // The JDK gives a ConnectException no message.
+      throw e instanceof ConnectException ? new IOException("cannot connect", e) : e;
     }
   }
 

@@ -39,7 +39,7 @@ final class Crashes {
   }
 
   /** Viewers see why an app ended, so this quotes nothing from an executor's log. */
-  String verdict() {
+  String exitReason() {
     return "more than spark.executor.maxNumFailures (" + limit + ") executors failed";
   }
 }

@@ -78,10 +78,10 @@ final class Drains extends SparkListener {
     this.onChange = onChange;
   }
 
-  /** One round of the steering thread. True if it changed which executors are pinned. */
-  boolean steer(App app, Map<String, Departure> departures, List<Activity.Executor> executors) {
+  /** One round of the reconciling thread. True if it changed which executors are pinned. */
+  boolean reconcile(App app, Map<String, Departure> departures, List<Activity.Executor> executors) {
     List<String> staying = new ArrayList<>();
-    List<String> wantedBack = new ArrayList<>();
+    List<String> reclaimed = new ArrayList<>();
     Set<String> present = new HashSet<>();
     for (Activity.Executor executor : executors) {
       if (executor.isRemoved()) {
@@ -96,7 +96,7 @@ final class Drains extends SparkListener {
       }
       Drain drain = drains.get(executor.id);
       if (drain != null && drain.step != Step.RELEASED) {
-        wantedBack.add(executor.id);
+        reclaimed.add(executor.id);
       }
     }
     for (Drain drain : drains.values()) {
@@ -110,7 +110,7 @@ final class Drains extends SparkListener {
 
     // An idle executor that is cordoned gains no blocks, so what is read after this is all it has.
     List<String> idle = new ArrayList<>();
-    for (String id : wantedBack) {
+    for (String id : reclaimed) {
       Drain drain = drains.get(id);
       if (!drain.isKept) {
         cordon(drain);
@@ -124,9 +124,9 @@ final class Drains extends SparkListener {
     } else {
       blocks.refresh();
     }
-    boolean pinsChanged = blocks.pin(staying, wantedBack);
+    boolean pinsChanged = blocks.pin(staying, reclaimed);
     noteData();
-    release(wantedBack, idle);
+    release(reclaimed, idle);
     logCosts();
     return pinsChanged;
   }
@@ -143,10 +143,10 @@ final class Drains extends SparkListener {
     }
   }
 
-  private void release(List<String> wantedBack, List<String> idle) {
+  private void release(List<String> reclaimed, List<String> idle) {
     Map<String, String> ready = new LinkedHashMap<>();
     boolean canMove = Migration.movesCache(driver.conf) || Migration.movesShuffle(driver.conf);
-    for (String id : wantedBack) {
+    for (String id : reclaimed) {
       Drain drain = drains.get(id);
       if (blocks.isPinned(id)) {
         keep(drain);

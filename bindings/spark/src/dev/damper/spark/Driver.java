@@ -10,6 +10,7 @@ import org.apache.spark.rpc.RpcEndpointRef;
 import org.apache.spark.scheduler.ExecutorDecommissionInfo;
 import org.apache.spark.scheduler.ExecutorLossReason;
 import org.apache.spark.scheduler.TaskSchedulerImpl;
+import org.apache.spark.scheduler.TaskSetManager;
 import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.RemoveExecutor;
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
 import org.apache.spark.scheduler.cluster.SchedulerBackendUtils;
@@ -76,7 +77,7 @@ final class Driver {
 
   /**
    * Spark counts kills and additions from the last total that was requested through it, and from
-   * zero if there was none. Starting its books at the true number makes every later total true.
+   * zero if there was none. Starting its count at the true number makes every later total true.
    */
   void requestInitialExecutors() {
     backend.requestTotalExecutors(
@@ -168,6 +169,26 @@ final class Driver {
   /** Tells Spark that an executor has gone. */
   void remove(String id, ExecutorLossReason reason) {
     endpoint.send(new RemoveExecutor(id, reason));
+  }
+
+  /**
+   * A stage whose resource profile a policy has rejected would wait for ever. Its job fails with
+   * the reason, and the others go on.
+   */
+  void failRejectedStages(Map<String, String> reasonsByProfile) {
+    if (reasonsByProfile.isEmpty()) {
+      return;
+    }
+    synchronized (scheduler) {
+      for (TaskSetManager stage : Scala.toList(scheduler.rootPool().getSortedTaskSetQueue())) {
+        String profile = Integer.toString(stage.taskSet().resourceProfileId());
+        String reason = reasonsByProfile.get(profile);
+        if (reason != null && !stage.isZombie()) {
+          stage.abort("Damper gives no executors of resource profile " + profile + ": " + reason,
+              Option.empty());
+        }
+      }
+    }
   }
 
   /** Fails the running jobs with the reason, and stops the application. */

@@ -11,7 +11,7 @@ final class Fields {
     try {
       return type.cast(find(type).get(backend));
     } catch (ReflectiveOperationException e) {
-      throw misfit(e);
+      throw unsupportedSpark(e);
     }
   }
 
@@ -19,7 +19,7 @@ final class Fields {
     try {
       find(type).set(backend, value);
     } catch (ReflectiveOperationException e) {
-      throw misfit(e);
+      throw unsupportedSpark(e);
     }
   }
 
@@ -33,7 +33,7 @@ final class Fields {
     throw new NoSuchFieldException("the backend's " + type.getSimpleName());
   }
 
-  private static DamperException misfit(ReflectiveOperationException cause) {
+  private static DamperException unsupportedSpark(ReflectiveOperationException cause) {
     return new DamperException("the connector does not fit this version of Spark: " + cause);
   }
 }

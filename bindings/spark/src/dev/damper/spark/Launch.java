@@ -52,12 +52,12 @@ final class Launch {
   }
 
   /** Lets the server see whether this driver lives: on its own machine, or in a batch job. */
-  static void identifyProcess(ObjectNode registration, String allocator) {
+  static void identifyProcess(ObjectNode registration, String allocatorType) {
     try {
       String host = Files.readString(Path.of("/proc/sys/kernel/hostname")).strip();
       ObjectNode driver = registration.putObject("driver");
       driver.put("pid", ProcessHandle.current().pid()).put("host", host);
-      String variable = JOB_ID_VARIABLES.get(allocator);
+      String variable = JOB_ID_VARIABLES.get(allocatorType);
       if (variable != null && System.getenv(variable) != null) {
         driver.put("job", System.getenv(variable));
       }

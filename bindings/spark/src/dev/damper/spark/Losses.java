@@ -13,7 +13,7 @@ import org.apache.spark.scheduler.ExecutorLossReason;
  */
 final class Losses {
   /** Longer than a batch allocator takes between two listings. */
-  private static final long PATIENCE_NS = TimeUnit.MINUTES.toNanos(1);
+  private static final long EXPLANATION_TIMEOUT_NS = TimeUnit.MINUTES.toNanos(1);
 
   private static final int UNKNOWN_EXIT_CODE = -1;
 
@@ -27,15 +27,19 @@ final class Losses {
   }
 
   private final Driver driver;
+  private final Client client;
   private final Runnable onChange;
   private final Map<String, Loss> unexplained = new ConcurrentHashMap<>();
 
-  Losses(Driver driver, Runnable onChange) {
+  Losses(Driver driver, Client client, Runnable onChange) {
     this.driver = driver;
+    this.client = client;
     this.onChange = onChange;
   }
 
-  /** Spark's own reason stands if Damper has none in time. It does not block. */
+  /**
+   * Spark's own reason stands if Damper could be asked, and has none in time. It does not block.
+   */
   void add(String executor, ExecutorLossReason sparksReason) {
     unexplained.putIfAbsent(executor, new Loss(sparksReason));
     onChange.run();
@@ -48,12 +52,17 @@ final class Losses {
   void explain(Map<String, Departure> departures) {
     unexplained.forEach((id, loss) -> {
       Departure departure = departures.get(id);
-      boolean isOverdue = System.nanoTime() - loss.sinceNs > PATIENCE_NS;
+      boolean isOverdue = System.nanoTime() - loss.sinceNs > EXPLANATION_TIMEOUT_NS;
       if (departure != null && (departure.isCauseKnown() || isOverdue)) {
         driver.remove(id, reasonFor(departure, loss.sparksReason));
         unexplained.remove(id);
       } else if (isOverdue) {
-        driver.remove(id, loss.sparksReason);
+        // While Damper is away, a preemption looks like a crash. In doubt no task is blamed.
+        String why = "Damper could not be reached to say why it was lost";
+        driver.remove(id,
+            client.wasUnreachableSince(loss.sinceNs)
+                ? new ExecutorExited(UNKNOWN_EXIT_CODE, false, why)
+                : loss.sparksReason);
         unexplained.remove(id);
       }
     });

@@ -10,9 +10,9 @@ import scala.concurrent.Future;
 import scala.reflect.ClassTag;
 
 /**
- * Stands between Spark's Kubernetes backend and its endpoint, and diverts the news that a pod has
- * ended to {@link Losses}. Spark blames the tasks for any pod that failed, also an evicted one, and
- * has no hook for another opinion.
+ * Stands between Spark's Kubernetes backend and its endpoint, and diverts the message that a pod
+ * has ended to {@link Losses}. Spark blames the tasks for any pod that failed, also an evicted one,
+ * and has no hook for another opinion.
  */
 @SuppressWarnings("serial") // it never leaves the driver
 final class PodLosses extends RpcEndpointRef {

@@ -33,7 +33,6 @@ public final class PodsAllocator extends AbstractPodsAllocator {
   private static final Logger log = LoggerFactory.getLogger(PodsAllocator.class);
 
   private static final String ALLOCATION = "spark.kubernetes.allocation.";
-  private static final List<String> ALLOCATORS = List.of("direct", "deployment", "statefulset");
 
   private final SparkConf conf;
   private final SecurityManager security;
@@ -97,13 +96,13 @@ public final class PodsAllocator extends AbstractPodsAllocator {
     Settings settings = new Settings(conf);
     URI server = settings.server("");
     Client client = new Client(settings, server, Token.find(settings, server, true));
-    String allocator = settings.allocator(ALLOCATORS, "k8s://");
-    if (allocator.equals("direct")) { // a controller would restart an executor that has left
+    Allocator allocator = new Allocator(settings, client, Allocator.POD_TYPES, "k8s://");
+    if (allocator.type.equals("direct")) { // a controller would restart an executor that has left
       Migration.enableByDefault(conf);
     }
     warnOfIgnoredProperties();
-    Registration registration =
-        new Registration(driver, settings, appId, allocator, profile -> describe(appId, profile));
+    Registration registration = new Registration(
+        driver, settings, appId, allocator.name, profile -> describe(appId, profile));
     registration.json.put("namespace", namespace);
     driverPod.foreach(pod
         -> registration.json.putObject("driver")

@@ -57,7 +57,7 @@ final class Reporter {
     totals = byId;
   }
 
-  void resynchronise() {
+  void resync() {
     resyncWanted.set(true);
   }
 
@@ -141,7 +141,7 @@ final class Reporter {
       client.report(body);
     } catch (IOException e) {
       if (!(e instanceof Refusal) || ((Refusal) e).isUnauthenticated()) {
-        resynchronise();
+        resync();
         throw e;
       }
       // Repeating it would hold up every later report as well.

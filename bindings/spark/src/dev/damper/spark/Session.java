@@ -1,14 +1,12 @@
 package dev.damper.spark;
 
 import java.io.IOException;
-import java.security.cert.CertificateException;
 import java.time.Duration;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.atomic.AtomicBoolean;
-import javax.net.ssl.SSLException;
 import org.apache.spark.resource.ResourceProfile;
 import org.apache.spark.util.ShutdownHookManager;
 import org.slf4j.Logger;
@@ -18,14 +16,13 @@ import scala.runtime.BoxedUnit;
 /**
  * One application's life with Damper, from registration to finish. Four threads serve it, so that
  * none of Spark's ever waits on the network: one watches the app, one reports to Damper, one asks
- * why executors leave, and one steers Spark by what was last seen, also while Damper is away.
+ * why executors leave, and one reconciles Spark with what was last seen, also while Damper is away.
  */
 final class Session {
   private static final Logger log = LoggerFactory.getLogger(Session.class);
 
   private static final Duration TICK = Duration.ofSeconds(1);
   private static final Duration BETWEEN_POLLS = Duration.ofMillis(20);
-  private static final Duration DEFAULT_REACH_TIMEOUT = Duration.ofMinutes(1);
   private static final int FINISH_ATTEMPTS = 3;
 
   final Losses losses;
@@ -37,19 +34,19 @@ final class Session {
   private final Blocks blocks;
   private final Drains drains;
   private final Crashes crashes;
-  private final Keeper keeper;
+  private final FloorKeeper keeper;
   private final Reporter reporter;
   private final Loop watching;
   private final Loop reporting;
   private final Loop asking;
-  private final Loop steering;
+  private final Loop reconciling;
   private final AtomicBoolean closed = new AtomicBoolean();
 
   private volatile App app; // null until it is registered
   private volatile Map<String, Departure> departures = Map.of();
   private long departuresVersion; // the app's, when they were read
   private volatile Object shutdownHook;
-  private List<String> obstacles = List.of();
+  private List<String> warnings = List.of();
   private boolean started;
   private String failure;
   private volatile String exitReason;
@@ -60,16 +57,16 @@ final class Session {
     this.client = client;
     this.registration = registration;
     startTimeout = settings.startTimeout();
-    losses = new Losses(driver, this::wake);
+    losses = new Losses(driver, client, this::wake);
     blocks = new Blocks(driver);
     drains = new Drains(driver, blocks, this::wake);
     crashes = new Crashes(driver);
-    keeper = new Keeper(driver);
+    keeper = new FloorKeeper(driver);
     reporter = new Reporter(driver, client, registration, activity, blocks, pendingLimit);
     watching = new Loop("watch", "follow Damper at " + client.server, BETWEEN_POLLS, this::watch);
     reporting = new Loop("report", "report to Damper at " + client.server, TICK, this::report);
     asking = new Loop("ask", "ask Damper why executors leave", TICK, this::ask);
-    steering = new Loop("steer", "drain or keep executors", TICK, this::steer);
+    reconciling = new Loop("reconcile", "drain or keep executors", TICK, this::reconcile);
   }
 
   /** Returns once the app is admitted. Anything else is a DamperException. */
@@ -105,7 +102,7 @@ final class Session {
     if (closed.getAndSet(true)) {
       return;
     }
-    List.of(watching, reporting, asking, steering).forEach(Loop::stop);
+    List.of(watching, reporting, asking, reconciling).forEach(Loop::stop);
     if (app != null && !app.hasEnded()) {
       finish();
     }
@@ -115,40 +112,18 @@ final class Session {
   }
 
   private App register(long beganNs) throws InterruptedException {
-    Duration timeout = startTimeout.orElse(DEFAULT_REACH_TIMEOUT);
     Iterator<String> ids = registration.ids.iterator();
-    String id = ids.next();
-    for (int failures = 0;; failures++) {
+    while (true) {
+      String id = ids.next();
       try {
-        return client.register(id, registration.json);
+        return client.retryAtStart(beganNs, () -> client.register(id, registration.json));
       } catch (Refusal e) {
-        if (e.status == 409 && ids.hasNext()) {
-          id = ids.next();
-          continue;
+        boolean isIdTaken = e.status == 409;
+        if (!isIdTaken || !ids.hasNext()) {
+          throw new DamperException("Damper refused the app: " + e.getMessage());
         }
-        throw new DamperException("Damper refused the app: " + e.getMessage());
-      } catch (IOException e) {
-        String trouble = "Damper at " + client.server + ": " + e.getMessage();
-        if (isUntrusted(e)) {
-          throw new DamperException("cannot trust " + trouble + "; check spark.damper.caFile");
-        }
-        if (e instanceof SSLException) {
-          trouble += " (for a server without TLS, write its address with http://)";
-        }
-        if (System.nanoTime() - beganNs >= timeout.toNanos()) {
-          throw new DamperException("gave up after " + timeout.toSeconds() + "s on " + trouble);
-        }
-        if (failures == 0) {
-          log.warn("Waiting up to {}s for {}", timeout.toSeconds(), trouble);
-        }
-        Loop.backOff(failures);
       }
     }
-  }
-
-  private static boolean isUntrusted(Throwable error) {
-    return error != null
-        && (error instanceof CertificateException || isUntrusted(error.getCause()));
   }
 
   /** Spark stops its context on exit only once that is built, which may be a long wait away. */
@@ -164,7 +139,7 @@ final class Session {
     List.of(activity, blocks, drains, keeper)
         .forEach(driver.context.listenerBus()::addToManagementQueue);
     driver.requestInitialExecutors();
-    List.of(watching, reporting, asking, steering).forEach(Loop::start);
+    List.of(watching, reporting, asking, reconciling).forEach(Loop::start);
   }
 
   private synchronized void awaitAdmission(long beganNs) throws InterruptedException {
@@ -189,7 +164,7 @@ final class Session {
         fail("Damper no longer knows the app: " + e.getMessage());
         return;
       }
-      reporter.resynchronise();
+      reporter.resync();
       throw e;
     }
   }
@@ -210,22 +185,22 @@ final class Session {
     }
     departures = client.departures();
     departuresVersion = seen.version;
-    steering.wake();
+    reconciling.wake();
     crashes.count(departures.values()).ifPresent(this::exit);
   }
 
-  private void steer() {
+  private void reconcile() {
     App seen = app;
     losses.explain(departures);
-    if (drains.steer(seen, departures, activity.executors())) {
+    if (drains.reconcile(seen, departures, activity.executors())) {
       reporting.wake();
     }
     keeper.keep(seen, activity.executors());
-    Rejections.failStages(driver.context, seen.rejections());
+    driver.failRejectedStages(seen.rejections());
   }
 
   private void wake() {
-    List.of(reporting, asking, steering).forEach(Loop::wake);
+    List.of(reporting, asking, reconciling).forEach(Loop::wake);
   }
 
   private synchronized void see(App seen) {
@@ -234,19 +209,19 @@ final class Session {
       fail("Damper " + seen.state + " the app: " + seen.reason);
       return;
     }
-    logChanges(seen.obstacles());
+    logChanges(seen.warnings());
     asking.wake();
-    steering.wake();
+    reconciling.wake();
     notifyAll();
   }
 
   /** At the level that Spark's shells show, since this is why a job seems to hang. */
   private void logChanges(List<String> now) {
-    now.stream().filter(text -> !obstacles.contains(text)).forEach(t -> log.warn("Damper: {}", t));
-    if (now.isEmpty() && !obstacles.isEmpty()) {
+    now.stream().filter(text -> !warnings.contains(text)).forEach(t -> log.warn("Damper: {}", t));
+    if (now.isEmpty() && !warnings.isEmpty()) {
       log.info("Damper: the app is granted all that it asks for");
     }
-    obstacles = now;
+    warnings = now;
   }
 
   /** The app will get no more executors: fails the submit, or stops what is running. */
@@ -267,7 +242,7 @@ final class Session {
     if (closed.get()) {
       return;
     }
-    exitReason = crashes.verdict();
+    exitReason = crashes.exitReason();
     log.error("Damper: {}; executor {}: {}", exitReason, last.id, last.reason);
     System.exit(Crashes.EXIT_STATUS);
   }

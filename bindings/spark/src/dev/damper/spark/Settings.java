@@ -47,15 +47,6 @@ final class Settings {
     }
   }
 
-  /** The first of the choices is the default. */
-  String allocator(List<String> choices, String master) {
-    String allocator = text("allocator").orElse(choices.get(0));
-    if (!choices.contains(allocator)) {
-      throw invalid("allocator", "one of " + String.join(", ", choices) + " under " + master);
-    }
-    return allocator;
-  }
-
   Map<String, String> labels() {
     Map<String, String> labels = new TreeMap<>();
     for (Tuple2<String, String> label : conf.getAllWithPrefix(PREFIX + LABEL)) {

@@ -22,7 +22,7 @@ import org.apache.spark.scheduler.dynalloc.ExecutorMonitor;
  * task on each executor that is to stay. The monitor belongs to the thread of the management
  * queue, so this listens on that queue and sends itself an event.
  */
-final class Keeper extends SparkListener {
+final class FloorKeeper extends SparkListener {
   private static final class Keep implements SparkListenerEvent {
     final Set<String> ids;
 
@@ -40,7 +40,7 @@ final class Keeper extends SparkListener {
   private Set<String> chosen = Set.of(); // on the thread that calls keep()
   private Set<String> pinned = Set.of(); // on the queue's thread
 
-  Keeper(Driver driver) {
+  FloorKeeper(Driver driver) {
     this.driver = driver;
   }
 
