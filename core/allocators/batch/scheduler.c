@@ -59,21 +59,19 @@ int64_t clock_text_to_ms(const char *text)
 
 /* ---- Requests ---- */
 
-bool names_add_format(struct names *names, const char *format, ...)
+void names_add_format(struct names *names, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     g_autofree char *word = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     names_add(names, word);
-    return true;
 }
 
-bool names_add_words(struct names *names, const char *const *words)
+void names_add_words(struct names *names, const char *const *words)
 {
     for (; *words; words++)
         names_add(names, *words);
-    return true;
 }
 
 int64_t request_cores(const struct job_request *request)
