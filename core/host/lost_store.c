@@ -75,6 +75,7 @@ static void search_in_worker(uv_work_t *work)
                                                &check->users, &check->stop};
         if (copy->type->find_leftover && !*check->found.instance)
             copy->type->find_leftover(&search, &check->found);
+        g_free((char *)copy->name);
         json_decref(copy->options);
     }
     g_array_unref(check->allocators);
@@ -108,7 +109,8 @@ void lost_store_check(struct host *host)
     }
     check->allocators = g_array_new(false, false, sizeof(struct allocator_config));
     for (size_t i = 0; i < config->allocator_count; i++) {
-        struct allocator_config copy = {.type = config->allocators[i].type,
+        struct allocator_config copy = {.name = g_strdup(config->allocators[i].name),
+                                        .type = config->allocators[i].type,
                                         .options = json_deep_copy(config->allocators[i].options)};
         g_array_append_val(check->allocators, copy);
     }
