@@ -74,7 +74,7 @@ static void open_globals(lua_State *lua, const struct policy_spec *spec)
     lua_newtable(lua);
     for (size_t i = 0; spec_known_name(spec, "queue", i); i++) {
         lua_pushstring(lua, spec_known_name(spec, "queue", i));
-        append_item(lua);
+        sandbox_append(lua);
     }
     lua_call(lua, 1, 1);
     lua_setfield(lua, -2, "options");

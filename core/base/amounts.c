@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-bool amounts_set(struct amounts *amounts, const char *name, int64_t value)
+void amounts_set(struct amounts *amounts, const char *name, int64_t value)
 {
     size_t at = 0;
     while (at < amounts->count && strcmp(amounts->items[at].name, name) < 0)
@@ -15,7 +15,6 @@ bool amounts_set(struct amounts *amounts, const char *name, int64_t value)
         *amounts = (struct amounts){items, amounts->count + 1};
     }
     amounts->items[at].value = value;
-    return true; /* TRANSITIONAL */
 }
 
 int64_t amounts_get(const struct amounts *amounts, const char *name, int64_t otherwise)

@@ -18,7 +18,7 @@ struct amounts {
     size_t count;
 };
 
-bool amounts_set(struct amounts *amounts, const char *name, int64_t value); /* TRANSITIONAL: void */
+void amounts_set(struct amounts *amounts, const char *name, int64_t value);
 int64_t amounts_get(const struct amounts *amounts, const char *name, int64_t otherwise);
 bool amounts_equal(const struct amounts *a, const struct amounts *b);
 void amounts_clear(struct amounts *amounts);

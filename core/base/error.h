@@ -40,6 +40,3 @@ static inline bool failed(void)
 {
     return false;
 }
-
-/* TRANSITIONAL */
-#define fail_memory(error) fail(error, ERROR_UNAVAILABLE, "out of memory; try again")

@@ -3,12 +3,11 @@
 
 #include "base/text.h"
 
-bool names_add(struct names *names, const char *name)
+void names_add(struct names *names, const char *name)
 {
     names->items = g_renew(char *, names->items, names->count + 2);
     names->items[names->count++] = g_strdup(text_or_empty(name));
     names->items[names->count] = NULL;
-    return true; /* TRANSITIONAL */
 }
 
 bool names_contain(const struct names *names, const char *name)
@@ -27,7 +26,7 @@ void names_clear(struct names *names)
     *names = (struct names){0};
 }
 
-bool pairs_set(struct pairs *pairs, const char *key, const char *value)
+void pairs_set(struct pairs *pairs, const char *key, const char *value)
 {
     size_t at = 0;
     while (at < pairs->count && strcmp(pairs->items[at].key, key) < 0)
@@ -41,7 +40,6 @@ bool pairs_set(struct pairs *pairs, const char *key, const char *value)
     char *copy = g_strdup(text_or_empty(value)); /* first, since `value` may be the old value */
     g_free(pairs->items[at].value);
     pairs->items[at].value = copy;
-    return true; /* TRANSITIONAL */
 }
 
 void pairs_remove(struct pairs *pairs, const char *key)
@@ -76,14 +74,13 @@ bool pairs_equal(const struct pairs *a, const struct pairs *b)
     return true;
 }
 
-bool pairs_copy(struct pairs *to, const struct pairs *from)
+void pairs_copy(struct pairs *to, const struct pairs *from)
 {
     struct pairs copy = {g_new(struct pair, from->count), from->count};
     for (size_t i = 0; i < from->count; i++)
         copy.items[i] = (struct pair){g_strdup(from->items[i].key), g_strdup(from->items[i].value)};
     pairs_clear(to);
     *to = copy;
-    return true; /* TRANSITIONAL */
 }
 
 void pairs_clear(struct pairs *pairs)

@@ -12,7 +12,7 @@ struct names {
     size_t count;
 };
 
-bool names_add(struct names *names, const char *name); /* TRANSITIONAL: void */
+void names_add(struct names *names, const char *name);
 bool names_contain(const struct names *names, const char *name);
 void names_clear(struct names *names);
 
@@ -26,9 +26,9 @@ struct pairs {
     size_t count;
 };
 
-bool pairs_set(struct pairs *pairs, const char *key, const char *value); /* TRANSITIONAL: void */
+void pairs_set(struct pairs *pairs, const char *key, const char *value);
 void pairs_remove(struct pairs *pairs, const char *key);
 const char *pairs_get(const struct pairs *pairs, const char *key);
 bool pairs_equal(const struct pairs *a, const struct pairs *b);
-bool pairs_copy(struct pairs *to, const struct pairs *from); /* TRANSITIONAL: void */
+void pairs_copy(struct pairs *to, const struct pairs *from);
 void pairs_clear(struct pairs *pairs);

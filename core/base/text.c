@@ -3,14 +3,13 @@
 
 #include <stdio.h>
 
-bool text_set(char **slot, const char *value)
+void text_set(char **slot, const char *value)
 {
     if (!text_equal(*slot, value)) {
         char *copy = value && *value ? g_strdup(value) : NULL;
         g_free(*slot);
         *slot = copy;
     }
-    return true; /* TRANSITIONAL */
 }
 
 char *text_format(char *out, size_t size, const char *format, ...)
@@ -88,26 +87,4 @@ const char *suggestion_hint(struct suggestion *suggestion)
         return "";
     return text_format(suggestion->hint, sizeof suggestion->hint, " (did you mean \"%s\"?)",
                        suggestion->best);
-}
-
-/* TRANSITIONAL: from here to the end. */
-bool text_starts_with(const char *text, const char *prefix)
-{
-    prefix = text_or_empty(prefix);
-    return strncmp(text_or_empty(text), prefix, strlen(prefix)) == 0;
-}
-
-bool text_ends_with(const char *text, const char *suffix)
-{
-    text = text_or_empty(text);
-    size_t length = strlen(text), tail = strlen(text_or_empty(suffix));
-    return length >= tail && text_equal(text + length - tail, suffix);
-}
-
-size_t text_bucket(const char *text)
-{
-    guint32 hash = 2166136261U;
-    for (text = text_or_empty(text); *text; text++)
-        hash = (hash ^ (unsigned char)*text) * 16777619U;
-    return hash % HASH_BUCKETS;
 }

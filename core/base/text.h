@@ -23,7 +23,7 @@ static inline bool text_equal(const char *a, const char *b)
 }
 
 /* Replaces the heap string in *slot with a copy of value; "" is kept as NULL. */
-bool text_set(char **slot, const char *value); /* TRANSITIONAL: void */
+void text_set(char **slot, const char *value);
 
 /* As snprintf, but a cut never splits a UTF-8 character. Returns out. */
 char *text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3);
@@ -49,9 +49,3 @@ void suggestion_offer(struct suggestion *suggestion, const char *known);
 
 /* ` (did you mean "weight"?)`, or "" when nothing was near. */
 const char *suggestion_hint(struct suggestion *suggestion);
-
-/* TRANSITIONAL */
-bool text_starts_with(const char *text, const char *prefix);
-bool text_ends_with(const char *text, const char *suffix);
-enum { HASH_BUCKETS = 32768 };
-size_t text_bucket(const char *text);

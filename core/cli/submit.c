@@ -230,15 +230,15 @@ static struct path file_of(const struct driver_job *job, const char *name)
 /* A submit command that timed out may still have made the job. */
 static bool find_by_name(struct driver_job *job, const char *name)
 {
-    struct tree sightings = {0};
+    struct tree listed_jobs = {0};
     struct error ignored;
     for (int search = 0; search < SEARCHES && !job->id[0]; search++) {
         uv_sleep((unsigned)(search * command_timeout_ms(job->session.options) / SEARCHES));
-        job->session.scheduler->list(&job->session, &(struct names){0}, &sightings, &ignored);
-        tree_each (sighting, &sightings, struct sighting, by_id)
-            if (text_equal(sighting->name, name))
-                text_format(job->id, sizeof job->id, "%s", sighting->id);
-        sightings_clear(&sightings);
+        job->session.scheduler->list(&job->session, &(struct names){0}, &listed_jobs, &ignored);
+        tree_each (listed_job, &listed_jobs, struct listed_job, by_id)
+            if (text_equal(listed_job->name, name))
+                text_format(job->id, sizeof job->id, "%s", listed_job->id);
+        listed_jobs_clear(&listed_jobs);
     }
     return job->id[0];
 }
@@ -278,15 +278,15 @@ static bool start_job(struct driver_job *job, const struct invocation *invocatio
 /* Also words the error for a job that left no exit status, with the scheduler's reason if any. */
 static bool has_ended(const struct driver_job *job, struct error *how)
 {
-    struct tree sightings = {0};
+    struct tree listed_jobs = {0};
     struct names ids = {(char *[]){(char *)job->id, NULL}, 1};
-    bool listed = job->session.scheduler->list(&job->session, &ids, &sightings, how);
-    const struct sighting *sighting = sightings_find(&sightings, job->id);
-    bool ended = listed && (!sighting || sighting->state == JOB_ENDED);
-    const char *reason = sighting ? sighting->reason : "";
+    bool listed = job->session.scheduler->list(&job->session, &ids, &listed_jobs, how);
+    const struct listed_job *listed_job = listed_jobs_find(&listed_jobs, job->id);
+    bool ended = listed && (!listed_job || listed_job->state == JOB_ENDED);
+    const char *reason = listed_job ? listed_job->reason : "";
     error_set(how, ERROR_UNAVAILABLE, "job %s ended %s%s%swith no exit status: see %s", job->id,
               *reason ? "as " : "", reason, *reason ? " " : "", file_of(job, "log").text);
-    sightings_clear(&sightings);
+    listed_jobs_clear(&listed_jobs);
     return ended;
 }
 

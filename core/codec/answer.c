@@ -5,7 +5,7 @@
 #include "base/units.h"
 #include "engine/explain.h"
 
-void put_app_identity(TEXT_OUT *out, const struct app *app)
+void put_app_identity(GString *out, const struct app *app)
 {
     put_text(out, "name", app->name);
     put_text_or_null(out, "tenant", app->tenant);
@@ -20,7 +20,7 @@ void put_app_identity(TEXT_OUT *out, const struct app *app)
     end_object(out);
 }
 
-void put_profile_shape(TEXT_OUT *out, const struct profile *profile)
+void put_profile_shape(GString *out, const struct profile *profile)
 {
     put_object(out, "resources");
     for (size_t i = 0; i < profile->resources.count; i++) {
@@ -33,7 +33,7 @@ void put_profile_shape(TEXT_OUT *out, const struct profile *profile)
     put_count(out, "max_memory", profile->max_memory ? profile->max_memory : NO_COUNT);
 }
 
-void put_app_standing(TEXT_OUT *out, const struct app *app)
+void put_app_standing(GString *out, const struct app *app)
 {
     put_text(out, "id", app->id);
     put_text(out, "state", app_state_names[app_state(app)]);
@@ -55,7 +55,7 @@ void put_app_standing(TEXT_OUT *out, const struct app *app)
     end_array(out);
 }
 
-void put_with_log(TEXT_OUT *out, const char *key, const char *text, const char *log, bool with_logs)
+void put_with_log(GString *out, const char *key, const char *text, const char *log, bool with_logs)
 {
     char both[2 * EXPLAIN_TEXT_SIZE];
     if (log && with_logs)
@@ -63,7 +63,7 @@ void put_with_log(TEXT_OUT *out, const char *key, const char *text, const char *
     put_text(out, key, text);
 }
 
-static void put_profile(TEXT_OUT *out, const struct engine *engine, const struct profile *profile,
+static void put_profile(GString *out, const struct engine *engine, const struct profile *profile,
                         bool with_logs)
 {
     char reason[EXPLAIN_TEXT_SIZE];
@@ -91,7 +91,7 @@ static void put_profile(TEXT_OUT *out, const struct engine *engine, const struct
 }
 
 /* The ids that the driver is to decommission. Usually there are none, and the walk is skipped. */
-static void put_drain(TEXT_OUT *out, const struct app *app)
+static void put_drain(GString *out, const struct app *app)
 {
     int draining = 0;
     app_each_profile (profile, app)
@@ -104,7 +104,7 @@ static void put_drain(TEXT_OUT *out, const struct app *app)
     end_array(out);
 }
 
-void put_app(TEXT_OUT *out, const struct engine *engine, const struct app *app, bool with_logs)
+void put_app(GString *out, const struct engine *engine, const struct app *app, bool with_logs)
 {
     put_object(out, NULL);
     put_app_standing(out, app);
@@ -130,7 +130,7 @@ void put_app(TEXT_OUT *out, const struct engine *engine, const struct app *app, 
 }
 
 /* The engine keeps each resource's addresses as one text: "0,1". */
-static void put_addresses(TEXT_OUT *out, const struct pairs *addresses)
+static void put_addresses(GString *out, const struct pairs *addresses)
 {
     put_object(out, "addresses");
     for (size_t i = 0; i < addresses->count; i++) {
@@ -155,7 +155,7 @@ static const char *executor_outcome(const struct executor *executor)
     return executor->removing ? "removed" : "exited";
 }
 
-void put_executor(TEXT_OUT *out, const struct executor *executor, bool with_logs)
+void put_executor(GString *out, const struct executor *executor, bool with_logs)
 {
     bool launching = executor->state == EXECUTOR_LAUNCHING;
     put_object(out, NULL);

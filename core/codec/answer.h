@@ -4,14 +4,13 @@
 #include "base/json/writer.h"
 #include "engine/engine.h"
 
-void put_app(TEXT_OUT *out, const struct engine *engine, const struct app *app, bool with_logs);
-void put_executor(TEXT_OUT *out, const struct executor *executor, bool with_logs);
+void put_app(GString *out, const struct engine *engine, const struct app *app, bool with_logs);
+void put_executor(GString *out, const struct executor *executor, bool with_logs);
 
 /* The text, followed by `log` if there is one. Only some callers may see what executors logged. */
-void put_with_log(TEXT_OUT *out, const char *key, const char *text, const char *log,
-                  bool with_logs);
+void put_with_log(GString *out, const char *key, const char *text, const char *log, bool with_logs);
 
 /* Members for an open object: what was registered, and where the app stands. */
-void put_app_identity(TEXT_OUT *out, const struct app *app);
-void put_profile_shape(TEXT_OUT *out, const struct profile *profile);
-void put_app_standing(TEXT_OUT *out, const struct app *app);
+void put_app_identity(GString *out, const struct app *app);
+void put_profile_shape(GString *out, const struct profile *profile);
+void put_app_standing(GString *out, const struct app *app);

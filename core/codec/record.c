@@ -21,7 +21,7 @@ static const struct schema_field series_schema[] = {
 /* ---- Writing ---- */
 
 /* In the engine's units, so that nothing is rounded. */
-static void put_stored_amounts(TEXT_OUT *out, const char *key, const struct amounts *amounts)
+static void put_stored_amounts(GString *out, const char *key, const struct amounts *amounts)
 {
     put_object(out, key);
     for (size_t i = 0; i < amounts->count; i++)
@@ -30,7 +30,7 @@ static void put_stored_amounts(TEXT_OUT *out, const char *key, const struct amou
 }
 
 /* Leaves out a field that has its initial value. */
-static void put_member(TEXT_OUT *out, const struct schema_field *field, const void *at)
+static void put_member(GString *out, const struct schema_field *field, const void *at)
 {
     if (field->type == SCHEMA_TEXT && *(char *const *)at)
         put_text(out, field->key, *(char *const *)at);
@@ -50,7 +50,7 @@ static void put_member(TEXT_OUT *out, const struct schema_field *field, const vo
         put_stored_amounts(out, field->key, at);
 }
 
-static void put_members(TEXT_OUT *out, const struct schema_field *schema, unsigned parts,
+static void put_members(GString *out, const struct schema_field *schema, unsigned parts,
                         const void *record)
 {
     for (const struct schema_field *field = schema; field->key; field++)
@@ -58,7 +58,7 @@ static void put_members(TEXT_OUT *out, const struct schema_field *schema, unsign
             put_member(out, field, (const char *)record + field->offset);
 }
 
-static void put_record(TEXT_OUT *out, const char *key, const struct schema_field *schema,
+static void put_record(GString *out, const char *key, const struct schema_field *schema,
                        const void *record)
 {
     put_object(out, key);
@@ -66,7 +66,7 @@ static void put_record(TEXT_OUT *out, const char *key, const struct schema_field
     end_object(out);
 }
 
-void record_put_registration(TEXT_OUT *out, const char *key, const struct app *app, bool secrets)
+void record_put_registration(GString *out, const char *key, const struct app *app, bool secrets)
 {
     put_object(out, key);
     put_members(out, app_schema, PARTS_REGISTRATION, app);
@@ -80,7 +80,7 @@ void record_put_registration(TEXT_OUT *out, const char *key, const struct app *a
     end_object(out);
 }
 
-void record_put_state(TEXT_OUT *out, const char *key, const struct app *app)
+void record_put_state(GString *out, const char *key, const struct app *app)
 {
     put_object(out, key);
     put_members(out, app_schema, PART_STATE, app);
@@ -96,7 +96,7 @@ void record_put_state(TEXT_OUT *out, const char *key, const struct app *app)
     end_object(out);
 }
 
-void record_put_executor(TEXT_OUT *out, const char *key, const struct executor *executor)
+void record_put_executor(GString *out, const char *key, const struct executor *executor)
 {
     put_object(out, key);
     put_text(out, "profile", executor->profile->id);
@@ -104,7 +104,7 @@ void record_put_executor(TEXT_OUT *out, const char *key, const struct executor *
     end_object(out);
 }
 
-void record_put_series(TEXT_OUT *out, const char *key, const struct series *series)
+void record_put_series(GString *out, const char *key, const struct series *series)
 {
     put_object(out, key);
     put_text(out, "queue", series->queue);

@@ -15,9 +15,9 @@
 enum { RECORD_FORMAT = 1 };
 
 /* Without `secrets`, the store must keep each profile's `launch` itself. */
-void record_put_registration(TEXT_OUT *out, const char *key, const struct app *app, bool secrets);
-void record_put_state(TEXT_OUT *out, const char *key, const struct app *app);
-void record_put_executor(TEXT_OUT *out, const char *key, const struct executor *executor);
+void record_put_registration(GString *out, const char *key, const struct app *app, bool secrets);
+void record_put_state(GString *out, const char *key, const struct app *app);
+void record_put_executor(GString *out, const char *key, const struct executor *executor);
 
 /* A detached app. Add its executors, then hand it to engine_restore(). */
 struct app *record_read_app(const char *id, const json_t *registration, const json_t *state,
@@ -26,6 +26,6 @@ bool record_read_executor(struct app *app, const char *id, const json_t *record,
                           struct error *error);
 
 /* A series without its marks. Reading restores it into the engine. */
-void record_put_series(TEXT_OUT *out, const char *key, const struct series *series);
+void record_put_series(GString *out, const char *key, const struct series *series);
 struct series *record_restore_series(struct engine *engine, const json_t *record,
                                      struct error *error);

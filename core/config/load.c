@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/os/file.h"
-#include "bindings/lua/sandbox.h"
+#include "bindings/lua/sandbox/sandbox.h"
 #include "config/internal.h"
 #include "host/store.h"
 

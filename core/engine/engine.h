@@ -119,8 +119,8 @@ void engine_set_quota(struct engine *engine, struct profile *profile, int count,
 
 /* For the advisor, also from inside a hook: sets a policy's memo about an app; "" deletes it. A
  * memo is stored with the pass that changed it. One that keeps changing while nothing else about
- * the app does is stored once a minute. TRANSITIONAL: always true. */
-bool engine_keep_memo(struct engine *engine, const char *app, const char *policy, const char *memo);
+ * the app does is stored once a minute. */
+void engine_keep_memo(struct engine *engine, const char *app, const char *policy, const char *memo);
 
 /* What an allocator saw. Each may come late, twice or out of order. */
 enum observation_kind {

@@ -90,11 +90,10 @@ struct series *engine_restore_series(struct engine *engine, struct usage_key key
     return series_create(engine, key, last, rate);
 }
 
-bool series_restore_mark(struct series *series, struct mark mark)
+void series_restore_mark(struct series *series, struct mark mark)
 {
     series->marks = g_renew(struct mark, series->marks, series->mark_count + 1);
     series->marks[series->mark_count++] = mark;
-    return true;
 }
 
 static struct hours total_ahead(const struct series *series, int64_t at_ms)

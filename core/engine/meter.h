@@ -68,4 +68,4 @@ const struct tree *engine_series(const struct engine *engine);
 /* Loading: the series first, then its marks in order. The store drops marks before marks[0]. */
 struct series *engine_restore_series(struct engine *engine, struct usage_key key, struct mark last,
                                      const int64_t rate[METERED]);
-bool series_restore_mark(struct series *series, struct mark mark); /* TRANSITIONAL: always true */
+void series_restore_mark(struct series *series, struct mark mark);

@@ -107,18 +107,17 @@ static void store_memos(struct engine *engine, struct app *app)
     app->has_unstored_memo = false;
 }
 
-bool engine_keep_memo(struct engine *engine, const char *id, const char *policy, const char *memo)
+void engine_keep_memo(struct engine *engine, const char *id, const char *policy, const char *memo)
 {
     g_assert(engine->phase != ENGINE_COMMITTING);
     struct app *app = engine_app(engine, id);
     if (!app || text_equal(pairs_get(&app->memos, policy), memo))
-        return true;
+        return;
     app->has_unstored_memo = true;
     if (*memo)
         pairs_set(&app->memos, policy, memo);
     else
         pairs_remove(&app->memos, policy);
-    return true;
 }
 
 void app_review(struct engine *engine, struct app *app)

@@ -74,19 +74,8 @@ struct profile_work {
     int64_t progress_ms;     /* when its grant last rose or an executor started; 0 once judged */
 
     /* By how much its executors' own sizes differ from `size`: those that launch or run, and those
-     * that drain. TRANSITIONAL: the unions, whose `growth` is the memory. */
-    union {
-        struct room extra;
-        struct {
-            int64_t extra_cpu, growth;
-        };
-    };
-    union {
-        struct room draining_extra;
-        struct {
-            int64_t draining_cpu, draining_growth;
-        };
-    };
+     * that drain. */
+    struct room extra, draining_extra;
 
     struct room started;        /* of the live executors that have run */
     int pinned, exempt;         /* running ones that are pinned; that are pinned or young */

@@ -99,8 +99,8 @@ bool allocator_complete_pod(struct allocator *allocator, const struct executor *
                             json_t *pod)
 {
     struct host *host = allocator->host;
-    if (host->store->type->own_pod && !host->store->type->own_pod(host->store, executor->app, pod))
-        return false;
+    if (host->store->type->own_pod)
+        host->store->type->own_pod(host->store, executor->app, pod);
     return host->options.plugins->quota->place_pod(host->quota, executor, pod);
 }
 

@@ -189,8 +189,6 @@ struct event_log {
     struct event_record *kept[EVENTS_KEPT_MAX]; /* the ring, indexed by id */
     struct event_ids ids;
 };
-#define journal event_log /* TRANSITIONAL: for t/api/clocked_test.c */
-
 /* Observers that are added after this call find each pass's events published. */
 void event_log_start(struct event_log *log, struct host *host);
 void event_log_clear(struct event_log *log); /* once the loop has ended */

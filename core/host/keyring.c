@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "host/internal.h"
-#include "net/http/tls.h"
+#include "net/http/http.h"
 
 /* A token outlives its file by the grace period, because an editor's save or the update of a
  * mounted Secret can leave the file missing or empty for a moment. */
@@ -21,7 +21,7 @@ void keyring_free(struct keyring *keyring)
         g_free(keyring->tokens[i].text);
     g_free(keyring->tokens);
     names_clear(&keyring->watched.files);
-    http_tls_free(keyring->tls);
+    http_tls_unref(keyring->tls);
     g_free(keyring);
 }
 
@@ -132,7 +132,7 @@ static bool read_files(struct keyring *keyring, const struct config *config,
         return true;
     keyring->tls = http_tls_load(config->cert_file, config->key_file, error);
     if (!keyring->tls && keep_old(old, "certificate", error))
-        keyring->tls = tls_share(old->tls);
+        keyring->tls = http_tls_ref(old->tls);
     return keyring->tls;
 }
 

@@ -4,7 +4,6 @@
  * this file, so that every source checks them in the same way. */
 #pragma once
 
-#include "base/text.h" /* TRANSITIONAL: others may count on it */
 #include "host/caller.h"
 #include "host/host.h"
 

@@ -53,7 +53,7 @@ struct store_type {
     struct leader (*leader)(struct store *store);
 
     /* May be NULL. Makes the app's stored form the owner of one of its pods. */
-    bool (*own_pod)(struct store *store, const struct app *app, json_t *pod);
+    void (*own_pod)(struct store *store, const struct app *app, json_t *pod);
 
     /* May be NULL. At a stop: ends the load or commit under way soon, if need be with an error. */
     void (*interrupt)(struct store *store);

@@ -216,7 +216,7 @@ static void an_id_that_is_forgotten_and_taken_in_one_pass_keeps_its_new_executor
 static void a_long_history_keeps_its_start_and_its_recent_past(void)
 {
     static struct host host;
-    static struct journal journal = {.host = &host};
+    static struct event_log journal = {.host = &host};
     struct history history = {0};
     begin();
     host.engine = engine;

@@ -24,7 +24,7 @@ static GString *read_fixture(const char *file)
 
 static bool read_result(struct child_result *result)
 {
-    sightings_clear(&seen);
+    listed_jobs_clear(&seen);
     bool ok = pbs_read_listing(result, &seen, &error);
     child_result_clear(result);
     return ok;
@@ -53,11 +53,11 @@ static bool read_qstat(const char *file, const char *arguments)
     return read_result(&result);
 }
 
-static const struct sighting *job(const char *id)
+static const struct listed_job *job(const char *id)
 {
-    static const struct sighting missing = {.state = JOB_UNREADABLE};
-    const struct sighting *sighting = sightings_find(&seen, id);
-    return CHECK(sighting != NULL) ? sighting : &missing;
+    static const struct listed_job missing = {.state = JOB_UNREADABLE};
+    const struct listed_job *listed_job = listed_jobs_find(&seen, id);
+    return CHECK(listed_job != NULL) ? listed_job : &missing;
 }
 
 static void a_running_job_has_its_name_host_and_walltime(void)
@@ -137,7 +137,7 @@ static void values_may_be_of_any_type(void)
 
 static void squeue_lines_are_read_whatever_the_names(void)
 {
-    sightings_clear(&seen);
+    listed_jobs_clear(&seen);
     slurm_read_listing("7|RUNNING|1-02:00:00|3:04|n1|None|a|b\nsecond line\n"
                        "8|PENDING|UNLIMITED|0:00|n/a|Resources|c\r\n"
                        "9|TIMEOUT|1:00|1:10|n1|TimeLimit|d\n"
@@ -168,6 +168,6 @@ int main(void)
     RUN(invalid_json_is_no_empty_listing);
     RUN(values_may_be_of_any_type);
     RUN(squeue_lines_are_read_whatever_the_names);
-    sightings_clear(&seen);
+    listed_jobs_clear(&seen);
     return tap_done();
 }

@@ -128,16 +128,16 @@ static bool is_graceful(const struct world *world, const struct decision *decisi
 {
     const char *reason = decision->reason, *queue = decision->app->queue;
     const char *other = "reclaimed for queue ";
-    if (text_starts_with(reason, other)) {
+    if (g_str_has_prefix(reason, other)) {
         queue = reason + strlen(other);
         return !forces(world, queue, RECLAIM_SHARE) &&
                !(forces(world, queue, RECLAIM_GUARANTEE) && has_guarantee(world, queue));
     }
-    if (text_starts_with(reason, "reclaimed for an app"))
+    if (g_str_has_prefix(reason, "reclaimed for an app"))
         return !forces(world, queue, RECLAIM_PRIORITY | RECLAIM_SHARE);
     if (strstr(reason, "is held"))
         return !has_forced_hold(decision->app);
-    return strstr(reason, "it is above") || text_starts_with(decision->by, "policy");
+    return strstr(reason, "it is above") || g_str_has_prefix(text_or_empty(decision->by), "policy");
 }
 
 static void check_graceful(struct world *world, const struct decision *decision)
@@ -171,7 +171,8 @@ void check_promises(struct world *world, const struct decision *decision)
              "progress: executor %s of %s was started only to be drained", executor->id, app->id);
 
     bool loses = drains || (decision->kind == DECISION_GRANT && decision->to < decision->from);
-    bool is_reshared = world->overrunner_claimed && text_starts_with(decision->by, "app ");
+    bool is_reshared =
+        world->overrunner_claimed && g_str_has_prefix(text_or_empty(decision->by), "app ");
     if (loses && world->overrunner && !is_reshared)
         MUST(app == world->overrunner, "isolation: %s pays for the overrun of %s", app->id,
              world->overrunner->id);

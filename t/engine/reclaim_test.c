@@ -24,7 +24,7 @@ static void set_capacity(int cores)
 static void protect_streams(void *context, const struct app *app, struct rank_advice *advice)
 {
     (void)context;
-    advice->rank.protect = text_starts_with(app->id, "stream");
+    advice->rank.protect = g_str_has_prefix(app->id, "stream");
 }
 
 static void share_and_priority_never_kill(void)

@@ -73,10 +73,9 @@ static const char *check_answer(const char *head)
     return next;
 }
 
-void check_answers(const TEXT_OUT *bytes)
+void check_answers(const GString *received)
 {
-    const GString *received = bytes;
-    const char *at = received->len ? received->str : "";
+    const char *at = received->str;
     REQUIRE(strlen(at) == received->len);
     while (*at)
         at = check_answer(at);

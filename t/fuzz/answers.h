@@ -5,4 +5,4 @@
 
 /* Each answer is well framed and has a status that docs/api.md names, other than 503. JSON parses,
  * and a failure has a code and a message. */
-void check_answers(const TEXT_OUT *received);
+void check_answers(const GString *received);

@@ -16,7 +16,7 @@ void fuzz_fail(const char *what, const char *file, int line)
     abort();
 }
 
-void fuzz_compare(const TEXT_OUT *one, const TEXT_OUT *other, const char *file, int line)
+void fuzz_compare(const GString *one, const GString *other, const char *file, int line)
 {
     const GString *a = one, *b = other;
     if (a->len == b->len && memcmp(text_or_empty(a->str), text_or_empty(b->str), a->len) == 0)

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "base/buffer.h" /* TRANSITIONAL: <string.h> and "base/error.h" */
+#include "base/error.h"
 
 /* Each target defines these. The count is how many mutations replay.c runs in about a second. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -16,7 +16,7 @@ extern const int mutation_count;
 #define REQUIRE_SAME(a, b) fuzz_compare(a, b, __FILE__, __LINE__)
 
 _Noreturn void fuzz_fail(const char *what, const char *file, int line);
-void fuzz_compare(const TEXT_OUT *a, const TEXT_OUT *b, const char *file, int line);
+void fuzz_compare(const GString *a, const GString *b, const char *file, int line);
 
 /* It must have a kind and words. */
 void require_explained(const struct error *error);

@@ -86,7 +86,7 @@ static void on_turn(uv_prepare_t *turn)
     struct host *host = turn->loop->data;
     size_t received_bytes = 0;
     for (size_t i = 0; i < visit.connected; i++)
-        received_bytes += visit.clients[i].received.size;
+        received_bytes += visit.clients[i].received->len;
     bool is_idle = host->passes.stage == STAGE_IDLE;
     visit.calm_turns = is_idle && received_bytes == visit.received_bytes ? visit.calm_turns + 1 : 0;
     visit.received_bytes = received_bytes;
@@ -148,8 +148,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!(loaded || (loaded = config_load(&source, &error))) || !server_run(&source, &error))
         fuzz_fail(error.message, __FILE__, __LINE__);
     for (size_t i = 0; i < visit.connected; i++) {
-        check_answers(&visit.clients[i].received);
-        buffer_clear(&visit.clients[i].received);
+        check_answers(visit.clients[i].received);
+        g_string_free(visit.clients[i].received, true);
     }
     check_store(loaded, store.text);
     REQUIRE(remove(store.text) == 0 && remove(scratch_path("state/instance").text) == 0);

@@ -35,9 +35,9 @@ static bool is_utf8(const char *text)
     return value != NULL;
 }
 
-static void check_sighting(const struct tree *sightings, const struct sighting *job)
+static void check_listed_job(const struct tree *listed_jobs, const struct listed_job *job)
 {
-    REQUIRE(sightings_find(sightings, job->id) == job);
+    REQUIRE(listed_jobs_find(listed_jobs, job->id) == job);
     REQUIRE(job->state <= JOB_UNREADABLE && job->limit_ms >= 0 && job->used_ms >= 0);
     REQUIRE(is_utf8(job->name) && is_utf8(job->host) && is_utf8(job->reason));
 }
@@ -45,13 +45,13 @@ static void check_sighting(const struct tree *sightings, const struct sighting *
 static void list(const struct session *session)
 {
     const struct names known = {(char *[]){"7.pbs", NULL}, 1};
-    struct tree sightings = {0};
+    struct tree listed_jobs = {0};
     struct error error = {0};
-    if (!session->scheduler->list(session, &known, &sightings, &error))
+    if (!session->scheduler->list(session, &known, &listed_jobs, &error))
         require_explained(&error);
-    tree_each (job, &sightings, struct sighting, by_id)
-        check_sighting(&sightings, job);
-    sightings_clear(&sightings);
+    tree_each (job, &listed_jobs, struct listed_job, by_id)
+        check_listed_job(&listed_jobs, job);
+    listed_jobs_clear(&listed_jobs);
 }
 
 static void submit(const struct session *session)

@@ -83,7 +83,7 @@ int __wrap_uv_listen(uv_stream_t *stream, int backlog, uv_connection_cb callback
 int __wrap_uv_accept(uv_stream_t *server, uv_stream_t *stream)
 {
     REQUIRE(server == listener);
-    *arriving = (struct client){.stream = stream};
+    *arriving = (struct client){.stream = stream, .received = g_string_new("")};
     list_append(&clients, &arriving->open);
     return 0;
 }
@@ -103,7 +103,7 @@ int __wrap_uv_read_stop(uv_stream_t *stream)
 
 int __wrap_uv_try_write(uv_stream_t *stream, const uv_buf_t pieces[], unsigned count)
 {
-    GString *received = (TEXT_OUT *)&client_of(stream)->received; /* TRANSITIONAL */
+    GString *received = client_of(stream)->received;
     size_t before = received->len;
     for (unsigned i = 0; i < count; i++)
         g_string_append_len(received, pieces[i].base, (gssize)pieces[i].len);

@@ -11,8 +11,8 @@ struct client {
     struct link open;
     uv_stream_t *stream; /* the server's end */
     uv_alloc_cb allocate;
-    uv_read_cb read;        /* NULL while the server does not read */
-    struct buffer received; /* TRANSITIONAL: a GString, which the target frees */
+    uv_read_cb read;   /* NULL while the server does not read */
+    GString *received; /* the target frees it */
 };
 
 /* The target defines it. It is called when the server begins to listen. */

@@ -65,7 +65,7 @@ int sandbox_key_index(lua_State *lua, const char *subject, const char *verb,
                       suggestion.best ? suggestion_hint(&suggestion) : known);
 }
 
-void append_item(lua_State *lua)
+void sandbox_append(lua_State *lua)
 {
     lua_rawseti(lua, -2, (lua_Integer)lua_rawlen(lua, -2) + 1);
 }

@@ -26,4 +26,4 @@ int sandbox_key_index(lua_State *lua, const char *subject, const char *verb,
                       const char *const *names);
 
 /* Pops a value into the list below it. */
-void append_item(lua_State *lua);
+void sandbox_append(lua_State *lua);

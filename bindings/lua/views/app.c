@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "bindings/lua/views/view.h"
 #include "engine/explain.h"
-#include "engine/spelling.h"
+#include "engine/settings.h"
 
 /* ---- The resources of one executor of a profile ---- */
 
@@ -123,7 +123,7 @@ static void push_addresses(lua_State *lua, const void *executor)
             size_t size = strcspn(rest, ",");
             sandbox_charge(lua, 1);
             lua_pushlstring(lua, rest, size);
-            append_item(lua);
+            sandbox_append(lua);
             rest += size;
         }
         lua_setfield(lua, -2, lists->items[i].key);
@@ -242,7 +242,7 @@ static void push_holds(lua_State *lua, const void *item)
     for (int owner = 0; owner < HOLD_OWNERS; owner++) {
         if (app->holds[owner].active) {
             view_push(lua, &hold_view, &app->holds[owner]);
-            append_item(lua);
+            sandbox_append(lua);
         }
     }
 }
@@ -255,7 +255,7 @@ static void push_drain(lua_State *lua, const void *item)
     app_each_executor (executor, app) {
         if (executor->state == EXECUTOR_DRAINING) {
             lua_pushstring(lua, executor->id);
-            append_item(lua);
+            sandbox_append(lua);
         }
     }
 }
@@ -268,7 +268,7 @@ static void push_executors(lua_State *lua, const void *item)
     app_each_executor (executor, app) {
         if (executor->state != EXECUTOR_GONE) {
             view_push(lua, &executor_view, executor);
-            append_item(lua);
+            sandbox_append(lua);
         }
     }
 }

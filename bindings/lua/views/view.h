@@ -21,8 +21,6 @@ struct world {
     int64_t facts_version;
 };
 
-enum { HOOKS = -1 }; /* TRANSITIONAL */
-
 /* What one hook is asked. */
 struct question {
     int hook; /* its row in the table of hooks; views do not read it */

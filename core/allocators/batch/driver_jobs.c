@@ -71,7 +71,7 @@ static void query_scheduler(struct task *task)
 
 static bool is_running(const struct driver_query *query, const char *number)
 {
-    tree_each (listed, &query->listing, struct sighting, by_id)
+    tree_each (listed, &query->listing, struct listed_job, by_id)
         if (strcspn(listed->id, ".") == strlen(number) && g_str_has_prefix(listed->id, number))
             return listed->state == JOB_RUNNING || listed->state == JOB_UNREADABLE;
     return false;
@@ -109,7 +109,7 @@ static void on_answered(struct task *task)
     }
     batch->is_querying_drivers = false;
     batch->drivers_queried_ms = batch_now_ms(batch);
-    sightings_clear(&query->listing);
+    listed_jobs_clear(&query->listing);
     names_clear(&query->numbers);
     json_decref(query->options);
     g_free(query);

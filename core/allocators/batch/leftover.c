@@ -50,7 +50,7 @@ static void search_jobs(const struct scheduler *scheduler, const struct leftover
         !scheduler->list(&session, &(struct names){0}, &jobs, &error))
         log_warn("cannot look for the %s jobs of an earlier store: %s", search->name,
                  error.message);
-    tree_each (job, &jobs, struct sighting, by_id) {
+    tree_each (job, &jobs, struct listed_job, by_id) {
         /* A job is named TAG.APP.ID, so its tag ends at the last dot but one. */
         char *dot = strrchr(job->name, '.');
         dot = dot ? g_strrstr_len(job->name, dot - job->name, ".") : NULL;
@@ -63,7 +63,7 @@ static void search_jobs(const struct scheduler *scheduler, const struct leftover
             break;
         }
     }
-    sightings_clear(&jobs);
+    listed_jobs_clear(&jobs);
 }
 
 void batch_find_leftover(const struct scheduler *scheduler, const struct leftover_search *search,

@@ -87,20 +87,20 @@ static enum job_state state_of(char letter)
     return letter ? JOB_QUEUED : JOB_UNREADABLE;
 }
 
-static void read_job(const json_t *job, struct sighting *sighting)
+static void read_job(const json_t *job, struct listed_job *listed_job)
 {
     char letter = option_text(job, "job_state", "")[0];
     const char *host = option_text(job, "exec_host", "");
     const char *comment = option_text(job, "comment", letter == 'H' ? "the job is held" : "");
-    sighting->state = state_of(letter);
-    sighting->can_never_run = g_str_has_prefix(comment, "Can Never Run");
-    sighting->is_suspended = letter == 'S' || letter == 'U';
-    sighting->limit_ms = time_in(job, "Resource_List");
-    sighting->used_ms = time_in(job, "resources_used");
-    text_format(sighting->name, sizeof sighting->name, "%s", option_text(job, "Job_Name", ""));
-    text_format(sighting->host, sizeof sighting->host, "%.*s", (int)strcspn(host, "/+"), host);
-    if (sighting->state == JOB_QUEUED)
-        text_format(sighting->reason, sizeof sighting->reason, "%s", comment);
+    listed_job->state = state_of(letter);
+    listed_job->can_never_run = g_str_has_prefix(comment, "Can Never Run");
+    listed_job->is_suspended = letter == 'S' || letter == 'U';
+    listed_job->limit_ms = time_in(job, "Resource_List");
+    listed_job->used_ms = time_in(job, "resources_used");
+    text_format(listed_job->name, sizeof listed_job->name, "%s", option_text(job, "Job_Name", ""));
+    text_format(listed_job->host, sizeof listed_job->host, "%.*s", (int)strcspn(host, "/+"), host);
+    if (listed_job->state == JOB_QUEUED)
+        text_format(listed_job->reason, sizeof listed_job->reason, "%s", comment);
 }
 
 static bool is_about_gone_jobs(int status)
@@ -110,7 +110,7 @@ static bool is_about_gone_jobs(int status)
 
 /* With the server down qstat still prints a valid, empty listing, so the status decides. Output
  * that does not parse gives ERROR_INVALID. */
-bool pbs_read_listing(const struct child_result *result, struct tree *sightings,
+bool pbs_read_listing(const struct child_result *result, struct tree *listed_jobs,
                       struct error *error)
 {
     const char *said = result->errors->str;
@@ -125,14 +125,14 @@ bool pbs_read_listing(const struct child_result *result, struct tree *sightings,
     const char *id;
     const json_t *job;
     json_object_foreach (json_object_get(listing, "Jobs"), id, job)
-        read_job(job, sightings_add(sightings, id));
+        read_job(job, listed_jobs_add(listed_jobs, id));
     return true;
 }
 
 /* Without -E some builds show only the first job. One job's odd value can spoil the JSON of all, so
  * such a list is halved until that job stands alone. */
 static bool stat_jobs(const struct session *session, char *const *ids, size_t count,
-                      struct tree *sightings, struct error *error)
+                      struct tree *listed_jobs, struct error *error)
 {
     if (count == 0)
         return true;
@@ -141,20 +141,20 @@ static bool stat_jobs(const struct session *session, char *const *ids, size_t co
         if (!session_run(session, WORDS("qstat", "-E", "-f", "-F", "json"), ids, count, &result,
                          error))
             return false;
-        if (pbs_read_listing(&result, sightings, error))
+        if (pbs_read_listing(&result, listed_jobs, error))
             return true;
         if (error->kind != ERROR_INVALID)
             return false;
     }
     if (count > 1)
-        return stat_jobs(session, ids, count / 2, sightings, error) &&
-               stat_jobs(session, ids + count / 2, count - count / 2, sightings, error);
-    sightings_add(sightings, ids[0])->state = JOB_UNREADABLE;
+        return stat_jobs(session, ids, count / 2, listed_jobs, error) &&
+               stat_jobs(session, ids + count / 2, count - count / 2, listed_jobs, error);
+    listed_jobs_add(listed_jobs, ids[0])->state = JOB_UNREADABLE;
     return true;
 }
 
 static bool pbs_list(const struct session *session, const struct names *known,
-                     struct tree *sightings, struct error *error)
+                     struct tree *listed_jobs, struct error *error)
 {
     const char *account = account_string(session);
     g_auto(child_result) result = {0};
@@ -173,13 +173,13 @@ static bool pbs_list(const struct session *session, const struct names *known,
         g_hash_table_add(ids, known->items[i]);
     guint count;
     g_autofree char **list = (char **)g_hash_table_get_keys_as_array(ids, &count);
-    return stat_jobs(session, list, count, sightings, error);
+    return stat_jobs(session, list, count, listed_jobs, error);
 }
 
 static bool pbs_find(const struct session *session, const struct names *numbers,
-                     struct tree *sightings, struct error *error)
+                     struct tree *listed_jobs, struct error *error)
 {
-    return stat_jobs(session, numbers->items, numbers->count, sightings, error);
+    return stat_jobs(session, numbers->items, numbers->count, listed_jobs, error);
 }
 
 /* ---- Cancelling ---- */

@@ -15,7 +15,7 @@ enum { DRAIN_BEFORE_DEFAULT_MS = 10 * MINUTE_MS };
 
 struct polled_job {
     struct job_status status;
-    const struct sighting *listed; /* or NULL */
+    const struct listed_job *listed; /* or NULL */
     bool is_gone;
     struct executor_outcome outcome; /* if it is gone */
 };
@@ -37,7 +37,7 @@ struct batch_poll {
 
 /* Reads TAG.APP.ID. It fails for a job of another server, or of another allocator of this one: the
  * rest of such a name has a dot too many or too few. */
-static bool parse_name(const struct batch_poll *poll, const struct sighting *listed,
+static bool parse_name(const struct batch_poll *poll, const struct listed_job *listed,
                        struct executor_name *name)
 {
     size_t size = strlen(poll->session.tag);
@@ -46,7 +46,7 @@ static bool parse_name(const struct batch_poll *poll, const struct sighting *lis
 }
 
 /* Whether it is a live job of this allocator that no known job has been matched with. */
-static bool is_unmatched(const struct batch_poll *poll, const struct sighting *listed,
+static bool is_unmatched(const struct batch_poll *poll, const struct listed_job *listed,
                          struct executor_name *name)
 {
     return !listed->is_matched && listed->state != JOB_ENDED && parse_name(poll, listed, name);
@@ -94,7 +94,7 @@ static bool list_jobs(struct batch_poll *poll)
 /* The name must match too: a scheduler that lost its state, or ran out of numbers, reuses an id. */
 static void match_by_id(struct batch_poll *poll, struct polled_job *job)
 {
-    struct sighting *listed = sightings_find(&poll->listing, job->status.id);
+    struct listed_job *listed = listed_jobs_find(&poll->listing, job->status.id);
     if (!listed)
         return;
     struct executor_name name;
@@ -111,7 +111,7 @@ static int compare_name(const void *name, const void *job)
 }
 
 /* Finds a job whose submission had no answer. A second job of the same name is cancelled. */
-static void match_by_name(struct batch_poll *poll, struct sighting *listed)
+static void match_by_name(struct batch_poll *poll, struct listed_job *listed)
 {
     struct executor_name name;
     if (!is_unmatched(poll, listed, &name))
@@ -181,7 +181,7 @@ static void reconcile(struct task *task)
         return;
     for (size_t i = 0; i < poll->count; i++)
         match_by_id(poll, &poll->jobs[i]);
-    tree_each (listed, &poll->listing, struct sighting, by_id)
+    tree_each (listed, &poll->listing, struct listed_job, by_id)
         match_by_name(poll, listed);
 
     bool any_gone = false;
@@ -212,7 +212,7 @@ static void reconcile(struct task *task)
 /* ---- Back on the loop ---- */
 
 static void report_running(const struct batch_poll *poll, struct batch_job *job,
-                           const struct sighting *listed)
+                           const struct listed_job *listed)
 {
     const struct batch *batch = job->user->batch;
     /* PBS brings a job's used time up to date only now and then, so the earliest start holds. */
@@ -244,7 +244,7 @@ static void report_running(const struct batch_poll *poll, struct batch_job *job,
 }
 
 static void report_listed(const struct batch_poll *poll, struct batch_job *job,
-                          const struct sighting *listed)
+                          const struct listed_job *listed)
 {
     job->phase = PHASE_SUBMITTED;
     job->can_never_run = listed->can_never_run;
@@ -274,7 +274,7 @@ static void report_success(struct batch_poll *poll)
         }
     }
     /* Jobs that appeared after they were given up. The engine has them removed as strays. */
-    tree_each (listed, &poll->listing, struct sighting, by_id) {
+    tree_each (listed, &poll->listing, struct listed_job, by_id) {
         struct executor_name name;
         if (is_unmatched(poll, listed, &name) && !job_find(user->batch, &name))
             report_listed(poll, job_create(user, &name, listed->id), listed);
@@ -314,7 +314,7 @@ static void on_polled(struct task *task)
         g_free(poll->jobs[i].outcome.log_end);
     for (enum cancellation how = 0; how < CANCELLATIONS; how++)
         names_clear(&poll->to_cancel[how]);
-    sightings_clear(&poll->listing);
+    listed_jobs_clear(&poll->listing);
     json_decref(poll->options);
     g_free(poll->jobs);
     g_free(poll);

@@ -10,31 +10,32 @@
 
 static int compare_id(const void *id, const struct node *node)
 {
-    return strcmp(id, container_of(node, struct sighting, by_id)->id);
+    return strcmp(id, container_of(node, struct listed_job, by_id)->id);
 }
 
-struct sighting *sightings_find(const struct tree *sightings, const char *id)
+struct listed_job *listed_jobs_find(const struct tree *listed_jobs, const char *id)
 {
-    return owner_of(tree_find(sightings, id, compare_id), struct sighting, by_id);
+    return owner_of(tree_find(listed_jobs, id, compare_id), struct listed_job, by_id);
 }
 
-struct sighting *sightings_add(struct tree *sightings, const char *id)
+struct listed_job *listed_jobs_add(struct tree *listed_jobs, const char *id)
 {
     char kept[JOB_ID_SIZE];
-    struct sighting *sighting = sightings_find(sightings, text_format(kept, sizeof kept, "%s", id));
-    if (!sighting) {
-        sighting = g_new0(struct sighting, 1);
-        g_strlcpy(sighting->id, kept, sizeof sighting->id);
-        tree_insert(sightings, &sighting->by_id, sighting->id, compare_id);
+    struct listed_job *listed_job =
+        listed_jobs_find(listed_jobs, text_format(kept, sizeof kept, "%s", id));
+    if (!listed_job) {
+        listed_job = g_new0(struct listed_job, 1);
+        g_strlcpy(listed_job->id, kept, sizeof listed_job->id);
+        tree_insert(listed_jobs, &listed_job->by_id, listed_job->id, compare_id);
     }
-    return sighting;
+    return listed_job;
 }
 
-void sightings_clear(struct tree *sightings)
+void listed_jobs_clear(struct tree *listed_jobs)
 {
-    tree_each (sighting, sightings, struct sighting, by_id) {
-        tree_remove(&sighting->by_id);
-        g_free(sighting);
+    tree_each (listed_job, listed_jobs, struct listed_job, by_id) {
+        tree_remove(&listed_job->by_id);
+        g_free(listed_job);
     }
 }
 

@@ -31,7 +31,7 @@ enum { JOB_ID_SIZE = 128, JOB_NAME_SIZE = 240 };
 enum job_state { JOB_QUEUED, JOB_RUNNING, JOB_ENDING, JOB_ENDED, JOB_UNREADABLE };
 
 /* A job as the scheduler lists it. */
-struct sighting {
+struct listed_job {
     struct node by_id;
     char id[JOB_ID_SIZE], name[JOB_NAME_SIZE], host[256];
     char reason[256]; /* why it waits, or how it ended; may be "" */
@@ -45,9 +45,9 @@ struct sighting {
 
 /* A listing is a tree of these, by id. Adding an id twice gives the same one; a new one is zeroed.
  */
-struct sighting *sightings_add(struct tree *sightings, const char *id);
-struct sighting *sightings_find(const struct tree *sightings, const char *id);
-void sightings_clear(struct tree *sightings);
+struct listed_job *listed_jobs_add(struct tree *listed_jobs, const char *id);
+struct listed_job *listed_jobs_find(const struct tree *listed_jobs, const char *id);
+void listed_jobs_clear(struct tree *listed_jobs);
 
 enum cancellation { CANCEL_QUEUED, CANCEL_ANY, CANCEL_BY_FORCE, CANCELLATIONS };
 
@@ -65,12 +65,12 @@ struct scheduler {
 
     /* Lists the user's jobs that have the tag or one of the ids, and perhaps others. It succeeds
      * only if a job that it did not list is certainly gone. */
-    bool (*list)(const struct session *session, const struct names *ids, struct tree *sightings,
+    bool (*list)(const struct session *session, const struct names *ids, struct tree *listed_jobs,
                  struct error *error);
 
     /* Lists the jobs with these numbers, whoever owns them. It succeeds as list() does. */
-    bool (*find)(const struct session *session, const struct names *numbers, struct tree *sightings,
-                 struct error *error);
+    bool (*find)(const struct session *session, const struct names *numbers,
+                 struct tree *listed_jobs, struct error *error);
 
     /* A job that is gone already is no error. */
     bool (*cancel)(const struct session *session, char *const *ids, size_t count,
@@ -111,6 +111,6 @@ void names_add_words(struct names *names, const char *const *words);
 int64_t clock_text_to_ms(const char *text);
 
 /* The two readers of listings, which tests feed with real output. */
-bool pbs_read_listing(const struct child_result *result, struct tree *sightings,
+bool pbs_read_listing(const struct child_result *result, struct tree *listed_jobs,
                       struct error *error);
-void slurm_read_listing(const char *output, struct tree *sightings);
+void slurm_read_listing(const char *output, struct tree *listed_jobs);

@@ -87,39 +87,39 @@ static bool can_never_run(const char *reason)
            (strstr(reason, "Max") && (strstr(reason, "PerJob") || strstr(reason, "PerNode")));
 }
 
-static void read_job(char *const columns[COLUMN_COUNT], struct sighting *sighting)
+static void read_job(char *const columns[COLUMN_COUNT], struct listed_job *listed_job)
 {
-    sighting->state = state_of(columns[STATE]);
-    sighting->can_never_run = can_never_run(columns[REASON]);
-    sighting->is_suspended = g_strv_contains(WORDS("SUSPENDED", "STOPPED"), columns[STATE]);
-    sighting->limit_ms = clock_text_to_ms(columns[LIMIT]);
-    sighting->used_ms = clock_text_to_ms(columns[USED]);
-    text_format(sighting->name, sizeof sighting->name, "%s", columns[NAME]);
-    if (sighting->state == JOB_RUNNING)
-        text_format(sighting->host, sizeof sighting->host, "%s", columns[HOST]);
-    if (sighting->state == JOB_QUEUED && !text_equal(columns[REASON], "None"))
-        text_format(sighting->reason, sizeof sighting->reason, "%s", columns[REASON]);
-    if (sighting->state == JOB_ENDED &&
+    listed_job->state = state_of(columns[STATE]);
+    listed_job->can_never_run = can_never_run(columns[REASON]);
+    listed_job->is_suspended = g_strv_contains(WORDS("SUSPENDED", "STOPPED"), columns[STATE]);
+    listed_job->limit_ms = clock_text_to_ms(columns[LIMIT]);
+    listed_job->used_ms = clock_text_to_ms(columns[USED]);
+    text_format(listed_job->name, sizeof listed_job->name, "%s", columns[NAME]);
+    if (listed_job->state == JOB_RUNNING)
+        text_format(listed_job->host, sizeof listed_job->host, "%s", columns[HOST]);
+    if (listed_job->state == JOB_QUEUED && !text_equal(columns[REASON], "None"))
+        text_format(listed_job->reason, sizeof listed_job->reason, "%s", columns[REASON]);
+    if (listed_job->state == JOB_ENDED &&
         !g_strv_contains(WORDS("COMPLETED", "FAILED"), columns[STATE]))
-        text_format(sighting->reason, sizeof sighting->reason, "%s", columns[STATE]);
+        text_format(listed_job->reason, sizeof listed_job->reason, "%s", columns[STATE]);
 }
 
 /* A line that is no job's is the rest of a name with a line break in it. */
-void slurm_read_listing(const char *output, struct tree *sightings)
+void slurm_read_listing(const char *output, struct tree *listed_jobs)
 {
     g_autofree char *copy = g_strdup(output);
     text_repair_utf8(copy);
     for (char *rest = copy, *line; (line = strsep(&rest, "\r\n"));) {
         g_auto(GStrv) columns = g_strsplit(line, "|", COLUMN_COUNT);
         if (g_strv_length(columns) == COLUMN_COUNT && g_ascii_isdigit(*line))
-            read_job(columns, sightings_add(sightings, columns[ID]));
+            read_job(columns, listed_jobs_add(listed_jobs, columns[ID]));
     }
 }
 
 #define SQUEUE "squeue", "--noheader", "--all", "--states=all"
 
 static bool slurm_list(const struct session *session, const struct names *ids,
-                       struct tree *sightings, struct error *error)
+                       struct tree *listed_jobs, struct error *error)
 {
     (void)ids; /* they are among the user's */
     const char *format = "%i" COLUMNS_AFTER_ID;
@@ -130,12 +130,12 @@ static bool slurm_list(const struct session *session, const struct names *ids,
     /* For a user that it cannot look up, squeue complains and exits with 0. */
     if (result.status != 0 || strstr(result.errors->str, "Invalid user"))
         return child_fail("squeue", &result, error);
-    slurm_read_listing(result.output->str, sightings);
+    slurm_read_listing(result.output->str, listed_jobs);
     return true;
 }
 
 static bool slurm_find(const struct session *session, const struct names *numbers,
-                       struct tree *sightings, struct error *error)
+                       struct tree *listed_jobs, struct error *error)
 {
     /* %A is the number that a task of a job array finds in SLURM_JOB_ID. */
     const char *format = "%A" COLUMNS_AFTER_ID;
@@ -147,7 +147,7 @@ static bool slurm_find(const struct session *session, const struct names *number
     /* Asked for a single job that it does not know, squeue fails. */
     if (result.status != 0 && !strstr(result.errors->str, "Invalid job id specified"))
         return child_fail("squeue", &result, error);
-    slurm_read_listing(result.output->str, sightings);
+    slurm_read_listing(result.output->str, listed_jobs);
     return true;
 }
 

@@ -14,7 +14,7 @@ enum { WATCHES_MAX = 512, WATCHES_WITH_SILENT_MAX = 4096 };
 
 enum { KERNEL_THREAD = 0x200000 }; /* among a process's flags */
 
-struct driver_watch {
+struct driver_process {
     struct node by_app;
     struct allocator *allocator;
     uv_poll_t poll;
@@ -25,17 +25,17 @@ struct driver_watch {
 
 static int compare_app(const void *app, const struct node *node)
 {
-    return strcmp(app, container_of(node, struct driver_watch, by_app)->app);
+    return strcmp(app, container_of(node, struct driver_process, by_app)->app);
 }
 
 static void on_closed(uv_handle_t *handle)
 {
-    struct driver_watch *watch = container_of(handle, struct driver_watch, poll);
+    struct driver_process *watch = container_of(handle, struct driver_process, poll);
     close(watch->pidfd);
     g_free(watch);
 }
 
-static void watch_close(struct driver_watch *watch)
+static void watch_close(struct driver_process *watch)
 {
     tree_remove(&watch->by_app);
     uv_close((uv_handle_t *)&watch->poll, on_closed);
@@ -51,7 +51,7 @@ static void report_death(struct allocator *allocator, const char *app)
 static void on_exit_of_driver(uv_poll_t *poll, int status, int events)
 {
     (void)events;
-    struct driver_watch *watch = container_of(poll, struct driver_watch, poll);
+    struct driver_process *watch = container_of(poll, struct driver_process, poll);
     if (status == 0)
         report_death(watch->allocator, watch->app);
     watch_close(watch);
@@ -71,7 +71,7 @@ static bool may_be_driver(pid_t pid, int64_t app_age_ms)
 }
 
 /* NULL if the driver is not on this machine, or cannot be watched. */
-static struct driver_watch *watch_open(struct launch_allocator *self, const struct app *app)
+static struct driver_process *watch_open(struct launch_allocator *self, const struct app *app)
 {
     const struct engine *engine = host_engine(self->base.host);
     if (!app->driver || !engine)
@@ -91,7 +91,7 @@ static struct driver_watch *watch_open(struct launch_allocator *self, const stru
             report_death(&self->base, app->id);
         return NULL;
     }
-    struct driver_watch *watch = g_new0(struct driver_watch, 1);
+    struct driver_process *watch = g_new0(struct driver_process, 1);
     size_t most = app->lost_ms ? WATCHES_WITH_SILENT_MAX : WATCHES_MAX;
     if (self->driver_watches.count >= most ||
         uv_poll_init(host_loop(self->base.host), &watch->poll, pidfd) != 0) {
@@ -110,8 +110,8 @@ static struct driver_watch *watch_open(struct launch_allocator *self, const stru
 
 void drivers_follow(struct launch_allocator *self, const struct app *app)
 {
-    struct driver_watch *watch = owner_of(tree_find(&self->driver_watches, app->id, compare_app),
-                                          struct driver_watch, by_app);
+    struct driver_process *watch = owner_of(tree_find(&self->driver_watches, app->id, compare_app),
+                                            struct driver_process, by_app);
     if (app_has_ended(app)) {
         if (watch)
             watch_close(watch);
@@ -126,6 +126,6 @@ void drivers_follow(struct launch_allocator *self, const struct app *app)
 
 void drivers_close(struct launch_allocator *self)
 {
-    tree_each (watch, &self->driver_watches, struct driver_watch, by_app)
+    tree_each (watch, &self->driver_watches, struct driver_process, by_app)
         watch_close(watch);
 }

@@ -48,42 +48,42 @@ static void put_bytes(GString *out, const char *key, const char *bytes, gssize s
     g_string_append_len(out, bytes, size);
 }
 
-void put_json(TEXT_OUT *out, const char *key, const char *json)
+void put_json(GString *out, const char *key, const char *json)
 {
     put_bytes(out, key, text_or_empty(json), -1);
 }
 
-void put_object(TEXT_OUT *out, const char *key)
+void put_object(GString *out, const char *key)
 {
     put_bytes(out, key, "{", 1);
 }
 
-void end_object(TEXT_OUT *out)
+void end_object(GString *out)
 {
     g_string_append_c(out, '}');
 }
 
-void put_array(TEXT_OUT *out, const char *key)
+void put_array(GString *out, const char *key)
 {
     put_bytes(out, key, "[", 1);
 }
 
-void end_array(TEXT_OUT *out)
+void end_array(GString *out)
 {
     g_string_append_c(out, ']');
 }
 
-void put_null(TEXT_OUT *out, const char *key)
+void put_null(GString *out, const char *key)
 {
     put_bytes(out, key, "null", 4);
 }
 
-void put_boolean(TEXT_OUT *out, const char *key, bool value)
+void put_boolean(GString *out, const char *key, bool value)
 {
     put_json(out, key, value ? "true" : "false");
 }
 
-void put_integer(TEXT_OUT *out, const char *key, int64_t value)
+void put_integer(GString *out, const char *key, int64_t value)
 {
     char digits[24], *end = digits + sizeof digits, *at = end;
     uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
@@ -95,7 +95,7 @@ void put_integer(TEXT_OUT *out, const char *key, int64_t value)
     put_bytes(out, key, at, end - at);
 }
 
-void put_number(TEXT_OUT *out, const char *key, double value)
+void put_number(GString *out, const char *key, double value)
 {
     char text[32];
     if (!isfinite(value))
@@ -106,13 +106,13 @@ void put_number(TEXT_OUT *out, const char *key, double value)
         put_json(out, key, text_format(text, sizeof text, "%.15g", value));
 }
 
-void put_text(TEXT_OUT *out, const char *key, const char *text)
+void put_text(GString *out, const char *key, const char *text)
 {
     put_key(out, key);
     append_string(out, text_or_empty(text));
 }
 
-void put_text_or_null(TEXT_OUT *out, const char *key, const char *text)
+void put_text_or_null(GString *out, const char *key, const char *text)
 {
     if (text && *text)
         put_text(out, key, text);
@@ -120,7 +120,7 @@ void put_text_or_null(TEXT_OUT *out, const char *key, const char *text)
         put_null(out, key);
 }
 
-void put_count(TEXT_OUT *out, const char *key, int64_t count)
+void put_count(GString *out, const char *key, int64_t count)
 {
     if (count >= 0)
         put_integer(out, key, count);
@@ -128,7 +128,7 @@ void put_count(TEXT_OUT *out, const char *key, int64_t count)
         put_null(out, key);
 }
 
-void put_time(TEXT_OUT *out, const char *key, int64_t ms)
+void put_time(GString *out, const char *key, int64_t ms)
 {
     if (ms <= 0) {
         put_null(out, key);
@@ -141,7 +141,7 @@ void put_time(TEXT_OUT *out, const char *key, int64_t ms)
         g_string_append_len(out, fraction, sizeof fraction);
 }
 
-void put_pairs(TEXT_OUT *out, const char *key, const struct pairs *pairs)
+void put_pairs(GString *out, const char *key, const struct pairs *pairs)
 {
     put_object(out, key);
     for (size_t i = 0; i < pairs->count; i++)
@@ -149,7 +149,7 @@ void put_pairs(TEXT_OUT *out, const char *key, const struct pairs *pairs)
     end_object(out);
 }
 
-void put_names(TEXT_OUT *out, const char *key, const struct names *names)
+void put_names(GString *out, const char *key, const struct names *names)
 {
     put_array(out, key);
     for (size_t i = 0; i < names->count; i++)

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#include "base/buffer.h" /* TRANSITIONAL */
+#include "base/error.h"
 #include "base/names.h"
 #include "base/os/user.h"
 

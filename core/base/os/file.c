@@ -81,32 +81,6 @@ char *file_read_token(const char *path, struct error *error)
     return NULL;
 }
 
-/* TRANSITIONAL */
-static bool take(GString *text, struct buffer *out)
-{
-    if (!text)
-        return false;
-    *out = (struct buffer){.data = text->str, .size = text->len, .capacity = text->allocated_len};
-    (void)!g_string_free(text, false);
-    return true;
-}
-
-bool OLD_file_read(const char *path, size_t limit, struct buffer *out, struct error *error)
-{
-    return take(file_read(path, limit, error), out);
-}
-
-bool OLD_file_read_text(const char *path, size_t limit, struct buffer *out, struct error *error)
-{
-    return take(file_read_text(path, limit, error), out);
-}
-
-bool OLD_file_read_token(const char *path, struct buffer *out, struct error *error)
-{
-    g_autofree char *token = file_read_token(path, error);
-    return token && take(g_string_new(token), out);
-}
-
 uint64_t files_stamp(const struct names *files)
 {
     uint64_t stamp = 0;

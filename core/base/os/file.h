@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "base/buffer.h" /* TRANSITIONAL: "base/error.h" */
+#include "base/error.h"
 #include "base/names.h"
 
 /* Reads a file of up to `limit` bytes. A missing one gives ERROR_NOT_FOUND. */
@@ -15,11 +15,6 @@ GString *file_read_text(const char *path, size_t limit, struct error *error);
 
 /* Reads a token: one word, with any white space around it left out. The caller frees it. */
 char *file_read_token(const char *path, struct error *error);
-
-/* TRANSITIONAL */
-bool OLD_file_read(const char *path, size_t limit, struct buffer *out, struct error *error);
-bool OLD_file_read_text(const char *path, size_t limit, struct buffer *out, struct error *error);
-bool OLD_file_read_token(const char *path, struct buffer *out, struct error *error);
 
 /* Files, and their files_stamp() from when they were read. */
 struct watched {

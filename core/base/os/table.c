@@ -77,7 +77,7 @@ static void print_row(const struct table *table, size_t first, const int *widths
     putchar('\n');
 }
 
-bool table_print(struct table *table)
+void table_print(struct table *table)
 {
     int widths[TABLE_COLUMNS_MAX] = {0}, screen = table->cuts ? terminal_columns(stdout) : 0;
     size_t count = table->cells->len, columns = table->columns;
@@ -94,5 +94,4 @@ bool table_print(struct table *table)
         g_free(cell_at(table, i)->text);
     g_array_unref(table->cells);
     *table = (struct table){0};
-    return true; /* TRANSITIONAL */
 }

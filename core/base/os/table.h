@@ -21,4 +21,4 @@ void table_cell(struct table *table, enum style style, const char *format, ...) 
 void table_text(struct table *table, const char *text);
 
 /* Prints and frees it. Headings that are all empty are left out. */
-bool table_print(struct table *table); /* TRANSITIONAL: void */
+void table_print(struct table *table);

@@ -98,13 +98,13 @@ struct http_tls;
 struct http_tls *http_tls_load(const char *cert_file, const char *key_file, struct error *error);
 
 /* These add a reference and drop one. Both take NULL. */
-struct http_tls *tls_share(const struct http_tls *tls);
-void http_tls_free(struct http_tls *tls);
+struct http_tls *http_tls_ref(const struct http_tls *tls);
+void http_tls_unref(struct http_tls *tls);
 
 enum { HTTP_PIN_SIZE = 64 };
 
 /* The hash of its public key, as curl takes it: "sha256//BASE64". */
-bool http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE]); /* TRANSITIONAL: void */
+void http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE]);
 
 struct http_server;
 

@@ -212,7 +212,7 @@ static void on_handle_closed(uv_handle_t *handle)
         return;
     if (server->closed)
         server->closed(server->options.context);
-    http_tls_free(server->tls);
+    http_tls_unref(server->tls);
     g_free(server);
 }
 
@@ -287,8 +287,8 @@ void http_server_configure(struct http_server *server, const struct http_limits 
                            const struct http_tls *tls)
 {
     struct http_tls *previous = server->tls;
-    server->tls = tls_share(tls);
-    http_tls_free(previous);
+    server->tls = http_tls_ref(tls);
+    http_tls_unref(previous);
     server->options.limits = *limits;
     start_sweeper(server);
 }

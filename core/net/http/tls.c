@@ -60,7 +60,7 @@ struct http_tls *http_tls_load(const char *cert_file, const char *key_file, stru
     return NULL;
 }
 
-bool http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE])
+void http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE])
 {
     unsigned char *key = NULL, hash[SHA256_DIGEST_LENGTH];
     int size =
@@ -70,17 +70,16 @@ bool http_tls_pin(const struct http_tls *tls, char out[HTTP_PIN_SIZE])
     OPENSSL_free(key);
     g_autofree char *base64 = g_base64_encode(hash, sizeof hash);
     g_snprintf(out, HTTP_PIN_SIZE, "sha256//%s", base64);
-    return true; /* TRANSITIONAL */
 }
 
-struct http_tls *tls_share(const struct http_tls *tls)
+struct http_tls *http_tls_ref(const struct http_tls *tls)
 {
     if (tls)
         SSL_CTX_up_ref((SSL_CTX *)tls);
     return (struct http_tls *)tls;
 }
 
-void http_tls_free(struct http_tls *tls)
+void http_tls_unref(struct http_tls *tls)
 {
     SSL_CTX_free((SSL_CTX *)tls);
 }

@@ -193,15 +193,14 @@ static int native_read(lua_State *lua)
     const struct cluster *cluster = cluster_argument(lua);
     const struct app *app = app_argument(lua, cluster);
     runner->world.engine = cluster->host->engine;
-    runner->question =
-        (struct question){.hook = HOOKS, .world = &runner->world, .app = app, .queue = app->queue};
+    runner->question = (struct question){.world = &runner->world, .app = app, .queue = app->queue};
     view_push(lua, &app_view, app);
     push_rank(lua, &app->rank);
     lua_newtable(lua);
     app_each_executor (executor, app) {
         if (executor->state != EXECUTOR_GONE) {
             view_push(lua, &executor_view, executor);
-            append_item(lua);
+            sandbox_append(lua);
         }
     }
     return 3;
@@ -212,7 +211,7 @@ static void add_opinion(void *context, const struct opinion *opinion)
 {
     lua_pushfstring(context, "%s%s: %s%s%s", opinion->policy, opinion->dry_run ? " (dry run)" : "",
                     opinion->answer, *opinion->error ? "failed: " : "", opinion->error);
-    append_item(context);
+    sandbox_append(context);
 }
 
 /* native.explain(cluster, app) */

@@ -105,7 +105,8 @@ struct footprint app_footprint(const struct app *app)
         int active = profile->launching + profile->running;
         int charged = profile->draining + MAX(profile->granted, active);
         room_add(&footprint.room, &profile->work.size, charged);
-        footprint.room.of[RESOURCE_MEMORY] += profile->work.growth + profile->work.draining_growth;
+        room_add(&footprint.room, &profile->work.extra, 1);
+        room_add(&footprint.room, &profile->work.draining_extra, 1);
     }
     return footprint;
 }

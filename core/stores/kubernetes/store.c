@@ -85,14 +85,13 @@ static void check_lease(void *context)
 }
 
 /* Standbys forward requests to the leader, and know it by its certificate's key. */
-static bool publish_key(struct kube_store *store)
+static void publish_key(struct kube_store *store)
 {
     const struct http_tls *tls = host_tls(store->host);
     char pin[HTTP_PIN_SIZE] = "";
-    if (tls && !http_tls_pin(tls, pin))
-        return false;
+    if (tls)
+        http_tls_pin(tls, pin);
     lease_set_annotation(store->lease, KEY_ANNOTATION, pin);
-    return true;
 }
 
 /* The identity is this machine and port, which only one process can have. So a replica that is
@@ -127,10 +126,8 @@ static void kube_store_load(struct store *base, struct engine *engine)
     store->loading = engine;
     store->task = TASK_ELECTION;
     start_lease(store);
-    if (publish_key(store))
-        on_lease_changed(store);
-    else
-        steps_fail(store, &(struct error){ERROR_UNAVAILABLE, "cannot read the certificate's key"});
+    publish_key(store);
+    on_lease_changed(store);
 }
 
 static void kube_store_commit(struct store *base, const struct engine *engine)
@@ -149,16 +146,15 @@ static struct leader kube_store_leader(struct store *base)
                            lease_holder_annotation(store->lease, KEY_ANNOTATION)};
 }
 
-static bool kube_store_own_pod(struct store *base, const struct app *app, json_t *pod)
+static void kube_store_own_pod(struct store *base, const struct app *app, json_t *pod)
 {
     const struct scaling_object *object = object_of_app(store_of(base), app->id);
     if (!object || object->gone || !text_equal(object->namespace, app->namespace))
-        return true;
+        return;
     json_t *owners =
         json_pack("[{s:s, s:s, s:s, s:s, s:b}]", "apiVersion", SCALING_API_VERSION, "kind",
                   SCALING_KIND, "name", object->name, "uid", object->uid, "controller", true);
     json_object_set_new(json_object_get(pod, "metadata"), "ownerReferences", owners);
-    return true;
 }
 
 static void kube_store_interrupt(struct store *base)
@@ -176,8 +172,8 @@ static void on_state_dropped(struct observer *observer)
 static void on_keyring_changed(struct observer *observer)
 {
     struct kube_store *store = container_of(observer, struct kube_store, observer);
-    if (store->lease && !publish_key(store))
-        log_error("cannot read the new certificate's key: the other replicas will not accept it");
+    if (store->lease)
+        publish_key(store);
 }
 
 /* ---- Closing: the Lease goes back, then the handles close ---- */

@@ -1,1 +1,0 @@
-#include "bindings/lua/sandbox/sandbox.h" /* TRANSITIONAL */

@@ -1,2 +1,0 @@
-/* TRANSITIONAL: include engine/settings.h. */
-#include "engine/settings.h"

@@ -1,4 +1,0 @@
-/* TRANSITIONAL: include net/http/http.h instead. */
-#pragma once
-
-#include "net/http/http.h"
