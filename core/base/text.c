@@ -27,7 +27,6 @@ char *text_vformat(char *out, size_t size, const char *format, va_list arguments
     char *last = length >= size ? g_utf8_find_prev_char(out, out + size - 1) : NULL;
     if (last && !g_utf8_validate(last, -1, NULL))
         *last = '\0';
-    g_assert(!strstr(out, "(null)")); /* TRANSITIONAL: finds a NULL that is passed for %s */
     return out;
 }
 

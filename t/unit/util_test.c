@@ -65,6 +65,7 @@ static void text_stays_valid_and_typos_find_their_word(void)
 {
     char cut[5], broken[] = "a\xff\xc3\xa9\xed\xa0\x80";
     CHECK_TEXT(text_format(cut, sizeof cut, "%s", "caf\xc3\xa9"), "caf");
+    CHECK_TEXT(text_format((char[8]){0}, 8, "%s", "(null)"), "(null)"); /* a user may write it */
     text_repair_utf8(broken);
     CHECK(strcmp(broken, "a?\xc3\xa9\?\?\?") == 0);
     struct suggestion near = {.word = "wieght"}, far = {.word = "colour"};
