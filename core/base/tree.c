@@ -93,47 +93,36 @@ struct node *tree_after(const struct tree *tree, const void *key, tree_compare *
     return after;
 }
 
-static struct node *leftmost(struct node *node)
+/* A NULL filter rules nothing out. */
+static struct node *leftmost(struct node *node, tree_filter *filter, const void *context)
 {
-    while (node && node->child[0])
-        node = node->child[0];
-    return node;
-}
-
-struct node *tree_first(const struct tree *tree)
-{
-    return leftmost(tree->root);
-}
-
-struct node *tree_next(const struct node *node)
-{
-    if (node->child[1])
-        return leftmost(node->child[1]);
-    while (node->parent && node->parent->child[1] == node)
-        node = node->parent;
-    return node->parent;
-}
-
-static struct node *leftmost_where(struct node *node, tree_filter *filter, const void *context)
-{
-    if (!node || !filter(context, node))
-        return NULL;
-    while (node->child[0] && filter(context, node->child[0]))
-        node = node->child[0];
-    return node;
+    struct node *found = NULL;
+    for (; node && (!filter || filter(context, node)); node = node->child[0])
+        found = node;
+    return found;
 }
 
 struct node *tree_first_where(const struct tree *tree, tree_filter *filter, const void *context)
 {
-    return leftmost_where(tree->root, filter, context);
+    return leftmost(tree->root, filter, context);
 }
 
 struct node *tree_next_where(const struct node *node, tree_filter *filter, const void *context)
 {
-    struct node *below = leftmost_where(node->child[1], filter, context);
+    struct node *below = leftmost(node->child[1], filter, context);
     if (below)
         return below;
     while (node->parent && node->parent->child[1] == node)
         node = node->parent;
     return node->parent;
+}
+
+struct node *tree_first(const struct tree *tree)
+{
+    return tree_first_where(tree, NULL, NULL);
+}
+
+struct node *tree_next(const struct node *node)
+{
+    return tree_next_where(node, NULL, NULL);
 }

@@ -166,14 +166,6 @@ struct unit_text quantity_format(const char *resource, int64_t value)
     return out;
 }
 
-static const struct unit *read_time_unit(const char *text)
-{
-    for (size_t i = G_N_ELEMENTS(time_units); i-- > 0;) /* "ms" before "m" */
-        if (g_str_has_prefix(text, time_units[i].suffix))
-            return &time_units[i];
-    return NULL;
-}
-
 bool duration_parse(const char *text, int64_t *ms, struct error *error)
 {
     int64_t total = 0;
@@ -181,7 +173,10 @@ bool duration_parse(const char *text, int64_t *ms, struct error *error)
     do {
         struct decimal number;
         rest = read_decimal(rest, &number);
-        const struct unit *unit = rest ? read_time_unit(rest) : NULL;
+        const struct unit *unit = NULL;
+        for (size_t i = 0; rest && i < G_N_ELEMENTS(time_units); i++)
+            if (g_str_has_prefix(rest, time_units[i].suffix))
+                unit = &time_units[i]; /* the last that matches: "ms", and not "m" */
         if (!unit)
             return fail(error, ERROR_INVALID,
                         "\"%s\" is not a duration such as \"30s\" (units: ms, s, m, h, d)", text);

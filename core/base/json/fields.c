@@ -96,16 +96,6 @@ static bool fail_type(const struct fields *fields, const char *key, const char *
                       kind_of(json_object_get(fields->object, key)));
 }
 
-static bool check_key(const struct fields *fields, const char *key, const char *const *keys)
-{
-    if (g_strv_contains(keys, key))
-        return true;
-    struct suggestion suggestion = {.word = key};
-    for (const char *const *known = keys; *known; known++)
-        suggestion_offer(&suggestion, *known);
-    return field_fail(fields, key, ERROR_INVALID, "unknown field%s", suggestion_hint(&suggestion));
-}
-
 /* The caller has set the path and the error. */
 static bool open_value(struct fields *fields, const json_t *value, const char *const *keys)
 {
@@ -118,10 +108,17 @@ static bool open_value(struct fields *fields, const json_t *value, const char *c
     fields->object = (json_t *)value; /* jansson cannot walk a const object */
     if (!keys)
         return true;
-    for (void *at = json_object_iter(fields->object); at;
-         at = json_object_iter_next(fields->object, at))
-        if (!check_key(fields, json_object_iter_key(at), keys))
-            return false;
+    const char *key;
+    json_t *member;
+    json_object_foreach (fields->object, key, member) {
+        if (g_strv_contains(keys, key))
+            continue;
+        struct suggestion suggestion = {.word = key};
+        for (const char *const *known = keys; *known; known++)
+            suggestion_offer(&suggestion, *known);
+        return field_fail(fields, key, ERROR_INVALID, "unknown field%s",
+                          suggestion_hint(&suggestion));
+    }
     return true;
 }
 
@@ -194,20 +191,6 @@ bool field_copy(const struct fields *fields, const char *key, size_t size_max, c
     return true;
 }
 
-/* Beyond 2^53 a double no longer holds every integer. */
-static bool whole_number(const json_t *value, int64_t *out)
-{
-    if (json_is_integer(value)) {
-        *out = json_integer_value(value);
-        return true;
-    }
-    double real = json_real_value(value);
-    if (real != floor(real) || fabs(real) > 0x1p53)
-        return false;
-    *out = (int64_t)real;
-    return true;
-}
-
 bool field_integer(const struct fields *fields, const char *key, int64_t least, int64_t most,
                    int64_t *out)
 {
@@ -216,8 +199,11 @@ bool field_integer(const struct fields *fields, const char *key, int64_t least, 
         return true;
     if (!json_is_number(value))
         return fail_type(fields, key, "an integer");
-    int64_t number;
-    if (!whole_number(value, &number) || number < least || number > most)
+    /* Beyond 2^53 a double no longer holds every integer. */
+    double real = json_real_value(value); /* 0 for an integer */
+    bool is_whole = real == floor(real) && fabs(real) <= 0x1p53;
+    int64_t number = json_is_real(value) && is_whole ? (int64_t)real : json_integer_value(value);
+    if (!is_whole || number < least || number > most)
         return field_fail(fields, key, ERROR_INVALID,
                           "expected an integer from %" PRId64 " to %" PRId64 ", not %.15g", least,
                           most, json_number_value(value));

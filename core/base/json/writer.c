@@ -5,14 +5,6 @@
 
 #include "base/text.h"
 
-/* The last byte tells whether a comma is needed, so the writer keeps no state. None follows white
- * space, so a string can hold lines of JSON, or JSON after a prefix such as "data: ". */
-static bool needs_comma(const GString *out)
-{
-    int last = out->len ? out->str[out->len - 1] : ' ';
-    return last != '{' && last != '[' && last != ' ' && last != '\n';
-}
-
 static void append_string(GString *out, const char *text)
 {
     size_t start = out->len;
@@ -32,9 +24,12 @@ static void append_string(GString *out, const char *text)
         text_repair_utf8(out->str + start);
 }
 
+/* The last byte tells whether a comma is needed, so the writer keeps no state. None follows white
+ * space, so a string can hold lines of JSON, or JSON after a prefix such as "data: ". */
 static void put_key(GString *out, const char *key)
 {
-    if (needs_comma(out))
+    int last = out->len ? out->str[out->len - 1] : ' ';
+    if (last != '{' && last != '[' && last != ' ' && last != '\n')
         g_string_append_c(out, ',');
     if (key) {
         append_string(out, key);

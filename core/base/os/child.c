@@ -88,13 +88,10 @@ static pid_t fork_and_exec(const struct child *child, const int streams[3], char
 
 pid_t child_start(const struct child *child, const int streams[3], struct error *error)
 {
-    g_autoptr(GStrvBuilder) lines = g_strv_builder_new();
-    for (size_t i = 0; child->env && i < child->env->count; i++) {
-        const struct pair *variable = &child->env->items[i];
-        g_autofree char *line = g_strconcat(variable->key, "=", variable->value, NULL);
-        g_strv_builder_add(lines, line);
-    }
-    g_auto(GStrv) env = g_strv_builder_end(lines);
+    size_t count = child->env ? child->env->count : 0;
+    g_auto(GStrv) env = g_new0(char *, count + 1);
+    for (size_t i = 0; i < count; i++)
+        env[i] = g_strconcat(child->env->items[i].key, "=", child->env->items[i].value, NULL);
     pid_t pid = fork_and_exec(child, streams, child->env ? env : environ);
     if (pid < 0)
         error_set(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "cannot run %s: %s",

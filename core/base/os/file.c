@@ -19,24 +19,6 @@ static bool fail_errno(struct error *error, const char *verb, const char *path)
 }
 
 /* It counts as it reads, because a pipe or a device has no size to check first. */
-static GString *read_all(int fd, const char *path, size_t limit, struct error *error)
-{
-    g_autoptr(GString) bytes = g_string_new("");
-    char chunk[16384];
-    for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk))) != 0;) {
-        if (size < 0) {
-            fail_errno(error, "read", path);
-            return NULL;
-        }
-        if (bytes->len + (size_t)size > limit) {
-            error_set(error, ERROR_TOO_LARGE, "%s is over the limit of %zu bytes", path, limit);
-            return NULL;
-        }
-        g_string_append_len(bytes, chunk, size);
-    }
-    return g_steal_pointer(&bytes);
-}
-
 GString *file_read(const char *path, size_t limit, struct error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -44,9 +26,18 @@ GString *file_read(const char *path, size_t limit, struct error *error)
         fail_errno(error, "read", path);
         return NULL;
     }
-    GString *bytes = read_all(fd, path, limit, error);
+    g_autoptr(GString) bytes = g_string_new("");
+    char chunk[16384];
+    ssize_t size;
+    while ((size = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk))) > 0 &&
+           bytes->len + (size_t)size <= limit)
+        g_string_append_len(bytes, chunk, size);
+    if (size < 0)
+        fail_errno(error, "read", path);
+    else if (size > 0)
+        error_set(error, ERROR_TOO_LARGE, "%s is over the limit of %zu bytes", path, limit);
     close(fd);
-    return bytes;
+    return size == 0 ? g_steal_pointer(&bytes) : NULL;
 }
 
 GString *file_read_text(const char *path, size_t limit, struct error *error)

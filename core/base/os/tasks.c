@@ -4,67 +4,17 @@
 
 #include <signal.h>
 
-static void run_thread(void *context)
+static void run_task(void *item, void *context)
 {
+    struct task *task = item;
     struct tasks *tasks = context;
     sigset_t all; /* signals are for the loop's thread */
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
 
-    uv_mutex_lock(&tasks->lock);
-    while (!tasks->finished) {
-        struct task *task = owner_of(list_shift(&tasks->ready), struct task, link);
-        if (!task) {
-            uv_cond_wait(&tasks->has_work, &tasks->lock);
-            continue;
-        }
-        uv_mutex_unlock(&tasks->lock);
-        task->work(task);
-        uv_mutex_lock(&tasks->lock);
-        list_append(&tasks->done, &task->link);
-        uv_async_send(&tasks->wake);
-    }
-    uv_mutex_unlock(&tasks->lock);
-}
-
-static void join_threads(struct tasks *tasks)
-{
-    uv_mutex_lock(&tasks->lock);
-    tasks->finished = true;
-    uv_cond_broadcast(&tasks->has_work);
-    uv_mutex_unlock(&tasks->lock);
-    while (tasks->thread_count > 0)
-        uv_thread_join(&tasks->threads[--tasks->thread_count]);
-}
-
-static struct task *take_done(struct tasks *tasks)
-{
-    uv_mutex_lock(&tasks->lock);
-    struct link *link = list_shift(&tasks->done);
-    uv_mutex_unlock(&tasks->lock);
-    return owner_of(link, struct task, link);
-}
-
-static struct task *take_next(struct tasks *tasks)
-{
-    if (tasks->busy == tasks->thread_count)
-        return NULL;
-    struct link *link = list_shift(tasks->urgent.count ? &tasks->urgent : &tasks->waiting);
-    return owner_of(link, struct task, link);
-}
-
-static void begin(struct tasks *tasks, struct task *task)
-{
-    task->worked = !tasks->stopping && (!task->begin || task->begin(task));
-    if (!task->worked) {
-        task->end(task);
-        return;
-    }
-    tasks->busy++;
-    uv_mutex_lock(&tasks->lock);
-    list_append(&tasks->ready, &task->link);
-    uv_cond_signal(&tasks->has_work);
-    uv_mutex_unlock(&tasks->lock);
+    task->work(task);
+    g_async_queue_push(tasks->done, task);
+    uv_async_send(&tasks->wake);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -76,34 +26,43 @@ static void on_closed(uv_handle_t *handle)
 static void on_wake(uv_async_t *wake)
 {
     struct tasks *tasks = container_of(wake, struct tasks, wake);
-    struct task *task;
-    while ((task = take_done(tasks))) {
+    for (struct task *task; (task = g_async_queue_try_pop(tasks->done));) {
         tasks->busy--;
         task->end(task);
     }
-    while ((task = take_next(tasks)))
-        begin(tasks, task);
+    while (tasks->busy < tasks->thread_count && (tasks->urgent.count || tasks->waiting.count)) {
+        struct list *line = tasks->urgent.count ? &tasks->urgent : &tasks->waiting;
+        struct task *task = container_of(list_shift(line), struct task, link);
+        task->worked = !tasks->stopping && (!task->begin || task->begin(task));
+        if (task->worked) {
+            tasks->busy++;
+            g_thread_pool_push(tasks->pool, task, NULL);
+        } else {
+            task->end(task);
+        }
+    }
     if (tasks->closed && tasks->busy == 0) {
-        join_threads(tasks);
+        g_thread_pool_free(tasks->pool, false, true); /* waits, so none uses `wake` any more */
+        g_async_queue_unref(tasks->done);
         uv_close((uv_handle_t *)wake, on_closed);
     }
 }
 
+/* The pool is exclusive, so its threads last as long as it does. A child that dies with its parent
+ * would be killed by the end of the thread that started it. */
 bool tasks_open(struct tasks *tasks, uv_loop_t *loop, size_t threads, struct error *error)
 {
-    tasks->lock = (uv_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    tasks->has_work = (uv_cond_t)PTHREAD_COND_INITIALIZER;
-    int status = 0;
-    while (status == 0 && tasks->thread_count < threads) {
-        status = uv_thread_create(&tasks->threads[tasks->thread_count], run_thread, tasks);
-        tasks->thread_count += status == 0;
+    g_autoptr(GError) why = NULL;
+    tasks->pool = g_thread_pool_new(run_task, tasks, (int)threads, true, &why);
+    int status = why ? 0 : uv_async_init(loop, &tasks->wake, on_wake);
+    if (why || status != 0) {
+        g_thread_pool_free(tasks->pool, true, true);
+        return fail(error, ERROR_UNAVAILABLE, "cannot start a thread: %s",
+                    why ? why->message : uv_strerror(status));
     }
-    if (status == 0)
-        status = uv_async_init(loop, &tasks->wake, on_wake);
-    if (status == 0)
-        return true;
-    join_threads(tasks);
-    return fail(error, ERROR_UNAVAILABLE, "cannot start a thread: %s", uv_strerror(status));
+    tasks->thread_count = threads;
+    tasks->done = g_async_queue_new();
+    return true;
 }
 
 void tasks_add(struct tasks *tasks, struct task *task)

@@ -25,13 +25,9 @@ struct tasks {
     uv_async_t wake;
     struct list urgent, waiting; /* tasks that have not begun */
     size_t busy;                 /* tasks that have begun and not ended */
-    uv_thread_t threads[TASK_THREADS_MAX];
     size_t thread_count;
-
-    uv_mutex_t lock; /* guards the fields below, which the threads share with the loop */
-    uv_cond_t has_work;
-    struct list ready, done;
-    bool finished;
+    GThreadPool *pool;
+    GAsyncQueue *done; /* tasks on their way back to the loop */
 };
 
 /* On zeroed memory. After a failure there is nothing to close. */

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 
-static bool read_entry(const char *name, struct user *user)
+bool user_find(const char *name, struct user *user, struct error *error)
 {
     struct passwd entry, *found = NULL;
     char strings[16384];
@@ -16,22 +16,16 @@ static bool read_entry(const char *name, struct user *user)
         getpwnam_r(name, &entry, strings, sizeof strings, &found);
     else
         getpwuid_r(geteuid(), &entry, strings, sizeof strings, &found);
-    if (!found)
-        return false;
+    if (!found && name)
+        return fail(error, ERROR_NOT_FOUND, "this machine has no user \"%s\"", name);
+    if (!found) { /* in a container this process's own user may have no entry */
+        *user = (struct user){.uid = geteuid(), .gid = getegid(), .home = "/"};
+        text_format(user->name, sizeof user->name, "%u", (unsigned)user->uid);
+        return true;
+    }
+    *user = (struct user){.uid = entry.pw_uid, .gid = entry.pw_gid};
     text_format(user->name, sizeof user->name, "%s", entry.pw_name);
     text_format(user->home, sizeof user->home, "%s", entry.pw_dir);
-    user->uid = entry.pw_uid;
-    user->gid = entry.pw_gid;
-    return true;
-}
-
-bool user_find(const char *name, struct user *user, struct error *error)
-{
-    /* In a container this process's own user may have no entry. */
-    *user = (struct user){.uid = geteuid(), .gid = getegid(), .home = "/"};
-    text_format(user->name, sizeof user->name, "%u", (unsigned)user->uid);
-    if (!read_entry(name, user) && name)
-        return fail(error, ERROR_NOT_FOUND, "this machine has no user \"%s\"", name);
     user->is_other = user->uid != geteuid();
     if (!user->is_other)
         return true;
