@@ -188,17 +188,6 @@ static bool read_record(const struct fields *fields, const char *key,
            read_members(&inner, schema, PART_STATE, record);
 }
 
-static bool read_profile(const struct fields *registration, size_t index, struct app *app)
-{
-    struct fields fields;
-    const char *id = NULL;
-    if (!fields_enter_item(registration, "profiles", index, NULL, &fields) ||
-        !field_required(&fields, "id") || !field_text(&fields, "id", SIZE_MAX, &id))
-        return false;
-    return read_members(&fields, profile_schema, PARTS_REGISTRATION | PART_SECRET,
-                        app_add_profile(app, id));
-}
-
 static bool read_registration(struct app *app, const json_t *record, struct error *error)
 {
     struct fields fields;
@@ -210,9 +199,15 @@ static bool read_registration(struct app *app, const json_t *record, struct erro
         return false;
     if (json_array_size(profiles) == 0)
         return field_fail(&fields, "profiles", ERROR_INVALID, "is empty");
-    for (size_t i = 0; i < json_array_size(profiles); i++)
-        if (!read_profile(&fields, i, app))
+    for (size_t i = 0; i < json_array_size(profiles); i++) {
+        struct fields profile;
+        const char *id = NULL;
+        if (!fields_enter_item(&fields, "profiles", i, NULL, &profile) ||
+            !field_required(&profile, "id") || !field_text(&profile, "id", SIZE_MAX, &id) ||
+            !read_members(&profile, profile_schema, PARTS_REGISTRATION | PART_SECRET,
+                          app_add_profile(app, id)))
             return false;
+    }
     return true;
 }
 

@@ -50,19 +50,6 @@ static bool enter_profiles(const struct fields *fields, const char *key, struct 
     return true;
 }
 
-static bool read_profiles(const struct fields *fields, struct app *app)
-{
-    struct fields profiles;
-    const char *id;
-    json_t *value;
-    if (!field_required(fields, "profiles") || !enter_profiles(fields, "profiles", &profiles))
-        return false;
-    json_object_foreach (profiles.object, id, value)
-        if (!read_profile(&profiles, id, app))
-            return false;
-    return true;
-}
-
 bool description_read(const struct fields *fields, struct app *app)
 {
     if (!field_copy(fields, "name", NAME_SIZE_MAX, &app->name) ||
@@ -86,12 +73,22 @@ bool description_read(const struct fields *fields, struct app *app)
         return false;
     app->priority = (int)priority;
     app->shuffle = (enum shuffle)shuffle;
-    return read_profiles(fields, app);
+
+    struct fields profiles;
+    const char *id;
+    json_t *value;
+    if (!field_required(fields, "profiles") || !enter_profiles(fields, "profiles", &profiles))
+        return false;
+    json_object_foreach (profiles.object, id, value)
+        if (!read_profile(&profiles, id, app))
+            return false;
+    return true;
 }
 
 /* ---- Demand ---- */
 
-/* A null count clears that profile's, and a null `executors` clears them all. */
+/* A null count clears that profile's, and a null `executors` clears them all. The optional members
+ * get their defaults. */
 static bool read_counts(const struct fields *fields, struct demand *demand)
 {
     struct fields counts;
@@ -100,6 +97,8 @@ static bool read_counts(const struct fields *fields, struct demand *demand)
     if (!enter_profiles(fields, "executors", &counts))
         return false;
     demand->count = 0;
+    demand->active_jobs = NO_COUNT;
+    demand->seq = -1;
     demand->clear_others = json_is_null(json_object_get(fields->object, "executors"));
     json_object_foreach (counts.object, profile, value) {
         struct demand_count *count = &demand->counts[demand->count++];
@@ -114,8 +113,6 @@ bool demand_read(const json_t *value, const char *path, struct demand *demand, s
 {
     struct fields fields;
     int source = SOURCE_INFERRED;
-    demand->active_jobs = NO_COUNT;
-    demand->seq = -1;
     bool ok = fields_open(&fields, value, path, KEYS("source", "executors", "active_jobs", "seq"),
                           error) &&
               field_required(&fields, "source") &&
@@ -131,8 +128,6 @@ bool override_read(const json_t *value, struct demand *demand, struct error *err
 {
     struct fields fields;
     demand->source = SOURCE_OVERRIDE;
-    demand->active_jobs = NO_COUNT;
-    demand->seq = -1;
     return fields_open(&fields, value, "", KEYS("executors"), error) &&
            field_required(&fields, "executors") && read_counts(&fields, demand);
 }

@@ -190,13 +190,20 @@ static void admit(struct engine *engine, struct app *app)
     RECORD(engine, DECISION_ADMITTED, .app = app);
 }
 
-void admission_decide(struct engine *engine, struct app *app)
+static struct admit_advice ask(const struct engine *engine, const struct app *app,
+                               const char *queue, const struct profile *added)
 {
-    struct admit_advice advice = {.verdict = ADMIT_ACCEPT};
-    const char *asked = text_or_empty(placement_default(engine, app));
-    text_format(advice.queue, sizeof advice.queue, "%s", asked);
+    struct admit_advice advice = {.verdict = ADMIT_ACCEPT, .added = added};
+    text_format(advice.queue, sizeof advice.queue, "%s", text_or_empty(queue));
     if (engine->advisor.admit)
         engine->advisor.admit(engine->advisor.context, app, &advice);
+    return advice;
+}
+
+void admission_decide(struct engine *engine, struct app *app)
+{
+    const char *asked = placement_default(engine, app);
+    const struct admit_advice advice = ask(engine, app, asked, NULL);
     const struct account *waited_at = leave_line(app);
 
     char by[REASON_SIZE];
@@ -223,16 +230,6 @@ void admission_decide(struct engine *engine, struct app *app)
 
 /* ---- A profile that an admitted app adds ---- */
 
-static struct admit_advice ask_with(const struct engine *engine, const struct app *app,
-                                    const struct profile *added)
-{
-    struct admit_advice advice = {.verdict = ADMIT_ACCEPT, .added = added};
-    text_format(advice.queue, sizeof advice.queue, "%s", text_or_empty(app->queue));
-    if (engine->advisor.admit)
-        engine->advisor.admit(engine->advisor.context, app, &advice);
-    return advice;
-}
-
 /* An admitted app cannot move, so a profile that belongs in another queue cannot run. A policy that
  * chooses by load or by the hour picks the same queue without the profile, and that is no objection
  * to it. */
@@ -240,23 +237,14 @@ static bool belongs_elsewhere(const struct engine *engine, const struct app *app
 {
     if (text_equal(queue, app->queue))
         return false;
-    const struct admit_advice without = ask_with(engine, app, NULL);
+    const struct admit_advice without = ask(engine, app, app->queue, NULL);
     return !text_equal(queue, without.queue);
-}
-
-/* The scale hooks are not asked about the profile, so this stands until it is admitted. */
-static void cap_at_zero(struct profile *profile, const char *policy)
-{
-    struct scaling *scaling = &profile->scaling;
-    scaling->cap = scaling->drain_cap = 0;
-    text_set(&scaling->drain_policy, policy);
-    text_set(&scaling->drain_reason, "its profile is not admitted");
 }
 
 void admission_decide_profile(struct engine *engine, struct profile *profile)
 {
     struct app *app = profile->app;
-    const struct admit_advice advice = ask_with(engine, app, profile);
+    const struct admit_advice advice = ask(engine, app, app->queue, profile);
     enum profile_admission admission = PROFILE_ADMITTED;
     char by[REASON_SIZE], reason[2 * REASON_SIZE] = "";
     text_format(by, sizeof by, "policy %s", advice.policy);
@@ -276,8 +264,12 @@ void admission_decide_profile(struct engine *engine, struct profile *profile)
         return;
     profile->admission = admission;
     text_set(&profile->admission_reason, reason);
-    if (admission != PROFILE_ADMITTED)
-        cap_at_zero(profile, advice.policy);
+    if (admission != PROFILE_ADMITTED) {
+        /* The scale hooks are not asked about the profile, so this stands until it is admitted. */
+        profile->scaling.cap = profile->scaling.drain_cap = 0;
+        text_set(&profile->scaling.drain_policy, advice.policy);
+        text_set(&profile->scaling.drain_reason, "its profile is not admitted");
+    }
     app_mark_changed(engine, app);
     RECORD(engine, DECISION_PROFILE, .profile = profile, .by = *reason ? by : BY_DAMPER,
            .reason = *reason ? reason : "it is admitted");

@@ -122,25 +122,20 @@ void engine_committed(struct engine *engine, void (*act)(void *context, const st
                       void *context)
 {
     g_assert(engine->phase == ENGINE_COMMITTING);
-    for (struct link *link; (link = list_shift(&engine->acting));) {
-        const struct executor *executor = container_of(link, struct executor, work.acting);
+    list_take_each (executor, &engine->acting, struct executor, work.acting)
         for (enum action_kind kind = ACTION_LAUNCH; act && kind <= ACTION_RESIZE; kind++)
             if (executor_needs(executor, kind))
                 act(context, &(struct action){kind, executor, executor->app->hold_generation});
-    }
     changes_clear(engine);
     engine->phase = ENGINE_OPEN;
 }
 
 void changes_clear(struct engine *engine)
 {
-    for (struct link *link; (link = list_shift(&engine->changes.executors));) {
-        struct executor *executor = container_of(link, struct executor, work.changed);
+    list_take_each (executor, &engine->changes.executors, struct executor, work.changed)
         if (executor->work.forgotten)
             executor_destroy(executor);
-    }
-    for (struct link *link; (link = list_shift(&engine->changes.apps));) {
-        struct app *app = container_of(link, struct app, work.changed);
+    list_take_each (app, &engine->changes.apps, struct app, work.changed) {
         app->work.registration_changed = false;
         if (app->work.forgotten)
             app_destroy(app);

@@ -138,9 +138,7 @@ static void offer_as_queue(const struct queue *queue, struct claim_summary *offe
     }
     if (!queue->first_child && !(queue->reclaim.reasons & RECLAIM_SHARE))
         offer->kinds &= ~(1U << CLAIM_BY_RANK);
-    struct room after = queue->account.planned;
-    room_add(&after, &offer->least[CLAIM_BY_RANK], 1);
-    offer->best = (struct precedence){0, share_of(&after, &queue->parent->pool, queue->weight)};
+    offer->best = (struct precedence){0, queue_share_with(queue, &offer->least[CLAIM_BY_RANK])};
 }
 
 /* Puts the account's entry in its place in the line above it. */
@@ -197,16 +195,6 @@ int profile_step_up(const struct profile *profile)
     return MAX(next, MIN(active, profile->work.goal)); /* what runs already costs nothing */
 }
 
-static unsigned claim_kinds(const struct engine *engine, const struct profile *profile)
-{
-    unsigned reasons = profile_reclaim_reasons(engine, profile), kinds = 1U << CLAIM_ANY;
-    if (reasons & RECLAIM_GUARANTEE)
-        kinds |= 1U << CLAIM_BY_GUARANTEE;
-    if (reasons & (RECLAIM_PRIORITY | RECLAIM_SHARE))
-        kinds |= 1U << CLAIM_BY_RANK;
-    return kinds;
-}
-
 static void enter_line(struct profile *profile)
 {
     struct profile_claim *claim = &profile->work.claim;
@@ -226,7 +214,11 @@ bool claim_update(const struct engine *engine, struct profile *profile)
     }
 
     int executors = MAX(next - profile->work.planned.executors, 0);
-    unsigned kinds = claim_kinds(engine, profile);
+    unsigned reasons = profile_reclaim_reasons(engine, profile), kinds = 1U << CLAIM_ANY;
+    if (reasons & RECLAIM_GUARANTEE)
+        kinds |= 1U << CLAIM_BY_GUARANTEE;
+    if (reasons & (RECLAIM_PRIORITY | RECLAIM_SHARE))
+        kinds |= 1U << CLAIM_BY_RANK;
     bool may_reserve = profile_may_reserve(engine, profile);
     struct position position = profile_position(profile);
     struct room after = app->work.planned;
@@ -266,8 +258,7 @@ void claim_park(struct profile *profile, struct account *account)
 
 void claims_unpark(struct account *account)
 {
-    for (struct link *link; (link = list_shift(&account->parked));) {
-        struct profile *profile = container_of(link, struct profile, work.claim.parked);
+    list_take_each (profile, &account->parked, struct profile, work.claim.parked) {
         enter_line(profile);
         claims_refresh(claims_home(profile->app));
     }

@@ -99,19 +99,12 @@ static resource_set still_lacking(const struct forced_claim *claim)
     return room_resources(&shortfall) & room_resources(&claim->claimant->work.size);
 }
 
-static bool queue_is_within(const struct queue *queue, const struct queue *ancestor)
-{
-    while (queue->depth > ancestor->depth)
-        queue = queue->parent;
-    return queue == ancestor;
-}
-
 /* Whether the victim's queues, below the one that it shares with the claimant, all borrow. */
 static bool borrows(const struct forced_claim *claim, const struct profile *victim,
                     resource_set resources)
 {
     for (const struct queue *queue = victim->app->work.queue;
-         !queue_is_within(claim->covering, queue); queue = queue->parent) {
+         !app_counts_against(claim->claimant->app, &queue->account); queue = queue->parent) {
         struct room use = staying(&queue->account);
         resources &= room_beyond(&use, &queue->covered);
     }
@@ -153,11 +146,11 @@ static bool may_count_on(const struct forced_claim *claim, const struct profile 
 {
     const struct app *app = victim->app;
     resource_set freed = still_lacking(claim) & room_resources(&victim->work.size);
-    if (!freed || !queue_is_within(app->work.queue, claim->top))
+    if (!freed || !app_counts_against(app, &claim->top->account))
         return false;
     if (!claim->covering)
         return outranks_by_force(claim->claimant->app, app);
-    if (queue_is_within(app->work.queue, claim->covering))
+    if (app_counts_against(app, &claim->covering->account))
         return false;
     return !borrowers_only || borrows(claim, victim, freed);
 }
@@ -173,21 +166,6 @@ static void count_on_tier(struct engine *engine, const struct forced_claim *clai
     }
 }
 
-/* The plan gave the claimant room that will not come by force: a queue is draining it within its
- * own guarantee, or its driver is lost. A borrower then gives way, and waits for that room. */
-static void drain_borrowers(struct engine *engine, struct profile *claimant,
-                            const struct forced_claim *claim)
-{
-    while (still_lacking(claim)) {
-        struct profile *victim = reclaim_from_borrower(engine, claimant, claim->covering,
-                                                       claim->top, still_lacking(claim));
-        if (!victim)
-            return;
-        if (!victim->work.leaves_by.kill)
-            count_on(engine, victim, (int)victim->work.untimed.count - victim->work.counted_on);
-    }
-}
-
 void deadlines_secure(struct engine *engine, struct profile *claimant, const struct queue *covering)
 {
     const struct queue *lowest = covering ? covering->parent : claimant->app->work.queue;
@@ -197,7 +175,18 @@ void deadlines_secure(struct engine *engine, struct profile *claimant, const str
             count_on_tier(engine, &claim, tier, true);
         if (!covering)
             continue;
-        drain_borrowers(engine, claimant, &claim);
+
+        /* The plan gave the claimant room that will not come by force: a queue is draining it
+         * within its own guarantee, or its driver is lost. A borrower then gives way, and waits for
+         * that room. */
+        for (resource_set lacking; (lacking = still_lacking(&claim));) {
+            struct profile *victim =
+                reclaim_from_borrower(engine, claimant, covering, claim.top, lacking);
+            if (!victim)
+                break;
+            if (!victim->work.leaves_by.kill)
+                count_on(engine, victim, (int)victim->work.untimed.count - victim->work.counted_on);
+        }
         count_on_tier(engine, &claim, TIER_ORDINARY, false);
         count_on_tier(engine, &claim, TIER_PROTECTED, false);
     }

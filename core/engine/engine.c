@@ -1,6 +1,8 @@
 /* Creating, configuring and loading the engine, and the order of the steps in a pass. */
 #include "engine/internal.h"
 
+enum { TURNS_PER_PASS = 8 }; /* of planning and granting */
+
 struct engine *engine_create(int64_t now_ms)
 {
     struct engine *engine = g_new0(struct engine, 1);
@@ -227,20 +229,6 @@ static bool has_room_to_share(const struct engine *engine)
     return engine->replan || engine->changed_plans.count || engine->changed_accounts.count;
 }
 
-/* Nothing is granted until the plans have settled, and each grant is planned over once more before
- * anything is launched. Otherwise an executor might be started only to be drained. */
-static void share_room(struct engine *engine)
-{
-    enum { TURNS_PER_PASS = 8 };
-    for (int turn = 0; turn < TURNS_PER_PASS && has_room_to_share(engine); turn++) {
-        reclaim_overdrawn(engine);
-        engine->replan = !plan_room(engine);
-        if (engine->replan)
-            return;
-        grant_room(engine);
-    }
-}
-
 void engine_decide(struct engine *engine)
 {
     g_assert(engine->phase == ENGINE_OPEN);
@@ -251,7 +239,15 @@ void engine_decide(struct engine *engine)
     review_in_background(engine);
     review_enqueued(engine);
 
-    share_room(engine);
+    /* Nothing is granted until the plans have settled, and each grant is planned over once more
+     * before anything is launched. Otherwise an executor might be started only to be drained. */
+    for (int turn = 0; turn < TURNS_PER_PASS && has_room_to_share(engine); turn++) {
+        reclaim_overdrawn(engine);
+        engine->replan = !plan_room(engine);
+        if (engine->replan)
+            break;
+        grant_room(engine);
+    }
     if (!has_room_to_share(engine)) /* a deadline whose cause has just gone is lifted first */
         executors_check_deadlines(engine, EXECUTOR_DRAINING);
     for (struct link *link; (link = engine->applying.first);) {

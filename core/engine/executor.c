@@ -286,24 +286,6 @@ void profile_back_off(struct engine *engine, struct profile *profile, const char
     RECORD(engine, DECISION_FAILURE, .profile = profile, .reason = text);
 }
 
-static void time_out_launch(struct engine *engine, struct executor *executor)
-{
-    char reason[2 * REASON_SIZE];
-    text_format(reason, sizeof reason, "executor %s did not start within launch_timeout (%s)%s%s",
-                executor->id, duration_format(engine_timing(engine)->launch_timeout_ms).text,
-                executor->note ? ": " : "", text_or_empty(executor->note));
-    profile_back_off(engine, executor->profile, reason);
-    executor_drain(engine, executor,
-                   &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, BY_DAMPER, reason});
-}
-
-static void time_out_drain(struct engine *engine, struct executor *executor)
-{
-    RECORD(engine, DECISION_KILL, .executor = executor,
-           .reason = "it did not finish within drain_timeout");
-    executor_remove(engine, executor, NULL);
-}
-
 void executors_check_deadlines(struct engine *engine, enum executor_state state)
 {
     tree_each (executor, &engine->deadlines, struct executor, work.by_deadline) {
@@ -311,9 +293,18 @@ void executors_check_deadlines(struct engine *engine, enum executor_state state)
             return;
         if (executor->state != state)
             continue;
-        if (state == EXECUTOR_LAUNCHING)
-            time_out_launch(engine, executor);
-        else
-            time_out_drain(engine, executor);
+        if (state == EXECUTOR_DRAINING) {
+            RECORD(engine, DECISION_KILL, .executor = executor,
+                   .reason = "it did not finish within drain_timeout");
+            executor_remove(engine, executor, NULL);
+            continue;
+        }
+        char reason[2 * REASON_SIZE];
+        text_format(reason, sizeof reason,
+                    "executor %s did not start within launch_timeout (%s)%s%s", executor->id,
+                    duration_format(engine_timing(engine)->launch_timeout_ms).text,
+                    executor->note ? ": " : "", text_or_empty(executor->note));
+        profile_back_off(engine, executor->profile, reason);
+        executor_drain(engine, executor, GRACEFUL_DRAIN(BY_DAMPER, reason));
     }
 }

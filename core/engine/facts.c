@@ -108,11 +108,9 @@ void facts_expire(struct engine *engine)
 
 void facts_committed(struct engine *engine)
 {
-    for (struct link *link; (link = list_shift(&engine->changes.facts));) {
-        struct fact *fact = container_of(link, struct fact, changed);
+    list_take_each (fact, &engine->changes.facts, struct fact, changed)
         if (!fact->value)
             fact_destroy(fact);
-    }
 }
 
 void facts_clear(struct engine *engine)

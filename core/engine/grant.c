@@ -74,14 +74,6 @@ static void leave_line(struct profile *profile)
     tree_remove(&work->wait.node);
 }
 
-static void enter_line(struct profile *profile, struct account *account, int r)
-{
-    struct profile_work *work = &profile->work;
-    work->wait.resource = r;
-    account->promised_in_line.of[r] += work->promised * work->size.of[r];
-    tree_insert(&account->awaiting, &work->wait.node, profile, compare_waiter);
-}
-
 /* A plan goes to the back when it begins to wait, and again when it becomes forced. */
 static void take_ticket(struct engine *engine, struct profile *profile)
 {
@@ -130,18 +122,20 @@ static void grant_up_to(struct engine *engine, struct profile *profile, int most
     plan_reconsider(engine, profile->app);
 }
 
-static void wait_where_short(struct profile *profile)
+/* Joins the line at the lowest account that is short, for the first resource that it lacks. */
+static void enter_line(struct profile *profile)
 {
     int step = MAX(profile_least(profile) - profile_paid(profile), 1);
     struct room need = room_times(&profile->work.size, step);
     app_each_account (account, profile->app) {
         struct room room = room_for(profile, account);
-        for (int r = 0; r < RESOURCES_MAX; r++) {
-            if (need.of[r] > 0 && need.of[r] > room.of[r]) {
-                enter_line(profile, account, r);
-                return;
-            }
-        }
+        resource_set lacking = room_beyond(&need, &room) & room_resources(&need);
+        if (!lacking)
+            continue;
+        int r = profile->work.wait.resource = g_bit_nth_lsf(lacking, -1);
+        account->promised_in_line.of[r] += profile->work.promised * profile->work.size.of[r];
+        tree_insert(&account->awaiting, &profile->work.wait.node, profile, compare_waiter);
+        return;
     }
 }
 
@@ -159,7 +153,7 @@ static void grant_plan(struct engine *engine, struct profile *profile)
         grant_up_to(engine, profile, work->plan);
     }
     if (work->plan > profile_paid(profile)) {
-        wait_where_short(profile);
+        enter_line(profile);
     } else {
         work->wait.ticket = 0;
         work->wait.forced = false;
@@ -198,30 +192,27 @@ void grant_withdraw(struct engine *engine, struct profile *profile)
     list_remove(&work->needed);
 }
 
-/* These two lists grow while they are walked. */
-#define each_changed_plan(item, engine)                                                            \
-    for (struct profile * (item) =                                                                 \
-             owner_of((engine)->changed_plans.first, struct profile, work.regranting);             \
-         (item); (item) = owner_of((item)->work.regranting.next, struct profile, work.regranting))
-#define each_changed_account(item, engine)                                                         \
-    for (struct account * (item) =                                                                 \
-             owner_of((engine)->changed_accounts.first, struct account, regranting);               \
-         (item); (item) = owner_of((item)->regranting.next, struct account, regranting))
+/* Unlike list_each, it also visits what the body appends. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define list_each_growing(item, list, type, member)                                                \
+    for (type *item = owner_of((list)->first, type, member); item;                                 \
+         item = owner_of(item->member.next, type, member))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Decides what is forced, before any free room is handed out. */
 static void update_promises(struct engine *engine)
 {
-    each_changed_plan (profile, engine) {
+    list_each_growing (profile, &engine->changed_plans, struct profile, work.regranting) {
         force_trim(engine, profile);
         deadlines_follow_app(engine, profile);
     }
-    each_changed_account (account, engine) {
+    list_each_growing (account, &engine->changed_accounts, struct account, regranting) {
         deadlines_enforce_limit(engine, account);
         force_check_account(engine, account);
     }
-    each_changed_plan (profile, engine)
+    list_each_growing (profile, &engine->changed_plans, struct profile, work.regranting)
         force_plan(engine, profile);
-    each_changed_account (account, engine)
+    list_each_growing (account, &engine->changed_accounts, struct account, regranting)
         if (!account->user)
             force_fill_guarantee(engine, account->queue);
 }
@@ -244,25 +235,10 @@ void grant_room(struct engine *engine)
         }
     }
 
-    for (struct link *link; (link = list_shift(&profiles));)
-        deadlines_settle_profile(engine, container_of(link, struct profile, work.regranting));
-    for (struct link *link; (link = list_shift(&accounts));)
-        deadlines_settle_account(engine, container_of(link, struct account, regranting));
-}
-
-static void launch(struct engine *engine, struct profile *profile)
-{
-    struct app *app = profile->app;
-    while (profile->work.can.launches && profile_active(profile) < profile->granted) {
-        char id[24];
-        text_format(id, sizeof id, "%" PRId64, app->last_executor + 1);
-        /* The driver may have taken the id, for a profile whose executors it starts itself. */
-        if (!app_executor(app, id) && !executor_create(engine, profile, id)) {
-            profile_back_off(engine, profile, "the server has no room to track more executors");
-            return;
-        }
-        app->last_executor++;
-    }
+    list_take_each (profile, &profiles, struct profile, work.regranting)
+        deadlines_settle_profile(engine, profile);
+    list_take_each (account, &accounts, struct account, regranting)
+        deadlines_settle_account(engine, account);
 }
 
 void grant_apply(struct engine *engine, struct app *app)
@@ -274,7 +250,16 @@ void grant_apply(struct engine *engine, struct app *app)
         if (has_changed)
             record_grant(engine, profile, BY_DAMPER,
                          engine_profile_reason(engine, profile, reason));
-        launch(engine, profile);
+        while (profile->work.can.launches && profile_active(profile) < profile->granted) {
+            char id[24];
+            text_format(id, sizeof id, "%" PRId64, app->last_executor + 1);
+            /* The driver may have taken the id, for a profile whose executors it starts itself. */
+            if (!app_executor(app, id) && !executor_create(engine, profile, id)) {
+                profile_back_off(engine, profile, "the server has no room to track more executors");
+                break;
+            }
+            app->last_executor++;
+        }
         if (has_changed && !profile->work.can.launches)
             ledger_update(engine, profile); /* its driver now hears of the grant */
         starved |= profile->granted < profile->target;

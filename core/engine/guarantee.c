@@ -13,22 +13,17 @@ static int64_t whole_of(const struct layout *layout, const struct queue *queue, 
     return capacity < UNLIMITED || !queue->parent ? capacity : queue->parent->pool.of[r];
 }
 
-static double largest_fraction(const struct layout *layout, const struct queue *queue)
+static struct room own_cover(const struct layout *layout, const struct queue *queue)
 {
+    const double rounding = 1 + 1e-12; /* so that a third of 3 is 1 */
+    struct room cover = layout_limit(layout, &queue->settings->guaranteed);
     double largest = 0;
     for (int r = 0; r < RESOURCES_MAX; r++) {
         int64_t whole = whole_of(layout, queue, r);
         if (whole > 0 && whole < UNLIMITED)
             largest = MAX(largest, (double)queue->guaranteed.of[r] / (double)whole);
     }
-    return MIN(largest, 1);
-}
-
-static struct room own_cover(const struct layout *layout, const struct queue *queue)
-{
-    const double rounding = 1 + 1e-12; /* so that a third of 3 is 1 */
-    struct room cover = layout_limit(layout, &queue->settings->guaranteed);
-    double fraction = largest_fraction(layout, queue);
+    double fraction = MIN(largest, 1);
     for (int r = 0; r < RESOURCES_MAX; r++) {
         int64_t whole = whole_of(layout, queue, r);
         if (cover.of[r] == UNLIMITED && whole < UNLIMITED)
@@ -42,8 +37,7 @@ static int64_t add_up_to_unlimited(int64_t a, int64_t b)
     return b >= UNLIMITED - a ? UNLIMITED : a + b;
 }
 
-static bool check_limited(const struct layout *layout, const struct queue *queue,
-                          struct error *error)
+bool guarantee_work_out(const struct layout *layout, struct queue *queue, struct error *error)
 {
     for (int r = 0; r < RESOURCES_MAX; r++)
         if (queue->guaranteed.of[r] > 0 && queue->pool.of[r] == UNLIMITED)
@@ -52,31 +46,6 @@ static bool check_limited(const struct layout *layout, const struct queue *queue
                 "queue %s is guaranteed %s, which nothing limits, so no room would ever be "
                 "taken back for it: add %s to the capacity, or leave it out of the guarantee",
                 queue->name, layout->resources[r], layout->resources[r]);
-    return true;
-}
-
-static bool check_fits(const struct layout *layout, const struct queue *queue, struct error *error)
-{
-    for (int r = 0; r < RESOURCES_MAX; r++) {
-        int64_t owed = queue->guaranteed.of[r], limit = queue->account.limit.of[r];
-        if (owed <= limit)
-            continue;
-        char where[REASON_SIZE];
-        const char *resource = layout->resources[r];
-        return fail(error, ERROR_INVALID,
-                    "the guarantees in %s come to %s %s, but it has only %s: lower them or raise "
-                    "its %s",
-                    account_describe(&queue->account, where, sizeof where),
-                    quantity_format(resource, owed).text, resource,
-                    quantity_format(resource, limit).text, queue->parent ? "max" : "capacity");
-    }
-    return true;
-}
-
-bool guarantee_work_out(const struct layout *layout, struct queue *queue, struct error *error)
-{
-    if (!check_limited(layout, queue, error))
-        return false;
     struct room cover = own_cover(layout, queue);
     queue->declares = room_resources(&queue->guaranteed) != 0;
 
@@ -89,6 +58,18 @@ bool guarantee_work_out(const struct layout *layout, struct queue *queue, struct
         }
         queue->guaranteed.of[r] = MAX(queue->guaranteed.of[r], named);
         cover.of[r] = MAX(cover.of[r], covered);
+
+        char where[REASON_SIZE];
+        const char *resource = layout->resources[r];
+        int64_t owed = queue->guaranteed.of[r], limit = queue->account.limit.of[r];
+        if (owed > limit)
+            return fail(
+                error, ERROR_INVALID,
+                "the guarantees in %s come to %s %s, but it has only %s: lower them or raise "
+                "its %s",
+                account_describe(&queue->account, where, sizeof where),
+                quantity_format(resource, owed).text, resource,
+                quantity_format(resource, limit).text, queue->parent ? "max" : "capacity");
     }
     queue->guarantees = room_resources(&queue->guaranteed);
     if (queue->guarantees) {
@@ -97,5 +78,5 @@ bool guarantee_work_out(const struct layout *layout, struct queue *queue, struct
         queue->covered = cover;
         room_lower_to(&queue->covered, &queue->account.limit);
     }
-    return check_fits(layout, queue, error);
+    return true;
 }

@@ -30,27 +30,6 @@ const char *hold_obstacle(const struct profile *profile, enum hold_owner owner, 
     return NULL;
 }
 
-static bool check_can_hold(const struct app *app, const struct hold_request *request,
-                           struct error *error)
-{
-    app_each_profile (profile, app) {
-        const char *obstacle = hold_obstacle(profile, request->owner, request->force);
-        bool evictable = !profile->work.leaves_by.drain && profile->work.leaves_by.kill;
-        if (obstacle)
-            return fail(error, ERROR_UNSUPPORTED, "app %s (allocator %s) cannot be held: %s%s",
-                        app->id, profile_allocator(profile), obstacle,
-                        evictable ? "; say force to have its executors evicted" : "");
-    }
-    app_each_executor (executor, app)
-        if (!request->force && executor->pinned && executor->state == EXECUTOR_RUNNING)
-            return fail(error, ERROR_UNSUPPORTED,
-                        "app %s cannot be held: executor %s is pinned, since it holds data that "
-                        "cannot be made again, such as a local checkpoint; wait until the app has "
-                        "let go of it, or say force to lose it",
-                        app->id, executor->id);
-    return true;
-}
-
 /* Actions that still stand are planned again, so that the old ones can be dropped as stale. */
 static void next_generation(struct engine *engine, struct app *app)
 {
@@ -125,8 +104,23 @@ bool engine_hold(struct engine *engine, struct app *app, const struct hold_reque
                  struct error *error)
 {
     g_assert(engine->phase == ENGINE_OPEN);
-    if (!check_request(app, request, error) || !check_can_hold(app, request, error))
+    if (!check_request(app, request, error))
         return false;
+    app_each_profile (profile, app) {
+        const char *obstacle = hold_obstacle(profile, request->owner, request->force);
+        bool evictable = !profile->work.leaves_by.drain && profile->work.leaves_by.kill;
+        if (obstacle)
+            return fail(error, ERROR_UNSUPPORTED, "app %s (allocator %s) cannot be held: %s%s",
+                        app->id, profile_allocator(profile), obstacle,
+                        evictable ? "; say force to have its executors evicted" : "");
+    }
+    app_each_executor (executor, app)
+        if (!request->force && executor->pinned && executor->state == EXECUTOR_RUNNING)
+            return fail(error, ERROR_UNSUPPORTED,
+                        "app %s cannot be held: executor %s is pinned, since it holds data that "
+                        "cannot be made again, such as a local checkpoint; wait until the app has "
+                        "let go of it, or say force to lose it",
+                        app->id, executor->id);
     place_hold(engine, app, request);
     app_retarget(engine, app); /* at once: a later event of this pass must find no grant */
     app_enqueue(engine, app);

@@ -92,6 +92,10 @@ struct engine {
 #define app_each_account(item, app)                                                                \
     for (struct account *const *item##_at = (app)->work.accounts, *item; (item = *item##_at);      \
          item##_at++)
+
+/* Empties the list from its front. The body may add to it, and may free `item`. */
+#define list_take_each(item, list, type, member)                                                   \
+    for (type * item; (item = owner_of(list_shift(list), type, member));)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline const struct timing *engine_timing(const struct engine *engine)
@@ -342,6 +346,7 @@ struct drain {
     enum drain_force force;
     const char *by, *reason;
 };
+#define GRACEFUL_DRAIN(by, reason) (&(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, by, reason})
 
 /* Measures the executor and adds it to its profile's counts; or takes it out of them. */
 void executor_count_in(struct engine *engine, struct executor *executor);
@@ -363,8 +368,7 @@ void executor_drain(struct engine *engine, struct executor *executor, const stru
 void executor_remove(struct engine *engine, struct executor *executor, const char *reason);
 void executor_end(struct engine *engine, struct executor *executor, const char *reason);
 
-/* Forgets the gone executors that the app need no longer keep; and when it next has to, or NEVER.
- */
+/* Forgets the gone executors that the app need not keep; and when it next has to, or NEVER. */
 void executors_forget_gone(struct engine *engine, struct app *app);
 int64_t executors_next_expiry(const struct app *app);
 

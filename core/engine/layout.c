@@ -112,19 +112,10 @@ static struct reclaim_rules inherit(struct reclaim_rules rules, const struct rec
     return rules;
 }
 
-static void set_reclaim_rules(struct layout *layout, struct queue *queue)
-{
-    static const struct reclaim_rules defaults = {
-        .reasons = RECLAIM_GUARANTEE | RECLAIM_PRIORITY | RECLAIM_SHARE,
-        .force = RECLAIM_GUARANTEE,
-    };
-    if (queue->parent)
-        queue->reclaim = inherit(queue->parent->reclaim, &queue->settings->reclaim);
-    else
-        queue->reclaim = inherit(defaults, &layout->settings->reclaim);
-    if (queue->reclaim.force & RECLAIM_SHARE)
-        layout->forces_share = true;
-}
+static const struct reclaim_rules default_reclaim = {
+    .reasons = RECLAIM_GUARANTEE | RECLAIM_PRIORITY | RECLAIM_SHARE,
+    .force = RECLAIM_GUARANTEE,
+};
 
 static bool add_queue(struct layout *layout, const struct queue_settings *settings,
                       const struct amounts *max, struct error *error)
@@ -150,7 +141,12 @@ static bool add_queue(struct layout *layout, const struct queue_settings *settin
     };
     if (queue != layout->queues && !link_queue(layout, queue, error))
         return false;
-    set_reclaim_rules(layout, queue);
+    if (queue->parent)
+        queue->reclaim = inherit(queue->parent->reclaim, &settings->reclaim);
+    else
+        queue->reclaim = inherit(default_reclaim, &layout->settings->reclaim);
+    if (queue->reclaim.force & RECLAIM_SHARE)
+        layout->forces_share = true;
     tree_insert(&layout->queues->named, &queue->by_name, queue->name, compare_name);
     return true;
 }

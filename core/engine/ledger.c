@@ -54,8 +54,7 @@ double share_of(const struct room *use, const struct room *pool, double weight)
     return (float)(share / weight); /* drops the rounding noise that would break a tie */
 }
 
-/* Replaces what a profile has posted, and returns the difference. Every account is a sum of these.
- */
+/* Replaces what a profile has posted, and returns the difference for its accounts to add. */
 static struct room repost(struct room *posted, const struct room *next)
 {
     g_assert(room_within(&no_room, next));
@@ -71,17 +70,6 @@ static void keep_in_list(struct list *list, struct link *link, bool belongs)
         list_append(list, link);
     else
         list_remove(link);
-}
-
-/* The target, less what the cluster could never hold. */
-static int profile_wanted(const struct engine *engine, const struct profile *profile)
-{
-    int64_t wanted = profile->target;
-    const struct room *capacity = &engine->layout.queues->account.limit;
-    for (int r = 0; r < RESOURCES_MAX; r++)
-        if (profile->work.size.of[r] * wanted > capacity->of[r])
-            wanted = capacity->of[r] / profile->work.size.of[r];
-    return (int)wanted;
 }
 
 static void update_share(struct queue *queue)
@@ -165,7 +153,9 @@ void ledger_update(struct engine *engine, struct profile *profile)
     struct profile_work *work = &profile->work;
     if (!app->work.queue)
         return;
-    int active = profile_active(profile), wanted = profile_wanted(engine, profile);
+    int active = profile_active(profile);
+    int most = room_fits(&engine->layout.queues->account.limit, &work->size);
+    int wanted = MIN(profile->target, most); /* less what the cluster could never hold */
     struct charge now =
         charge_for(profile, profile->draining + profile_paid(profile), &work->extra);
     room_add(&now.room, &work->draining_extra, 1);

@@ -152,33 +152,21 @@ static bool needs_ticks(const struct engine *engine, const struct app *app)
            advisor->resize || app->has_unstored_memo;
 }
 
-/* All apps tick at the same moments, so a hold that ends by the clock ends for all at once. */
-static int64_t next_tick_ms(const struct engine *engine, const struct app *app)
-{
-    int64_t tick_ms = engine_timing(engine)->tick_ms;
-    return (app->work.reviewed_ms / tick_ms + 1) * tick_ms;
-}
-
-static int64_t profile_next_timer(const struct engine *engine, const struct profile *profile)
-{
-    int64_t due_ms = failures_expire_ms(engine, profile);
-    if (profile->retry_ms > profile->app->work.reviewed_ms)
-        due_ms = profile->retry_ms;
-    if (profile->work.matures_ms)
-        due_ms = MIN(due_ms, profile->work.matures_ms);
-    int64_t backoff_ms = backoff_next_timer(engine, profile);
-    return MIN(due_ms, backoff_ms);
-}
-
 /* For an app that has not ended. */
 static int64_t app_next_timer(const struct engine *engine, const struct app *app)
 {
-    int64_t due_ms = driver_deadline_ms(engine, app);
+    int64_t due_ms = driver_deadline_ms(engine, app), tick_ms = engine_timing(engine)->tick_ms;
+    /* All apps tick at the same moments, so a hold that ends by the clock ends for all at once. */
     if (needs_ticks(engine, app))
-        due_ms = MIN(due_ms, next_tick_ms(engine, app));
+        due_ms = MIN(due_ms, (app->work.reviewed_ms / tick_ms + 1) * tick_ms);
     app_each_profile (profile, app) {
-        int64_t next_ms = profile_next_timer(engine, profile);
-        due_ms = MIN(due_ms, next_ms);
+        int64_t failures_ms = failures_expire_ms(engine, profile);
+        if (profile->retry_ms > app->work.reviewed_ms)
+            failures_ms = profile->retry_ms;
+        int64_t backoff_ms = backoff_next_timer(engine, profile);
+        due_ms = MIN(due_ms, MIN(failures_ms, backoff_ms));
+        if (profile->work.matures_ms)
+            due_ms = MIN(due_ms, profile->work.matures_ms);
     }
     return due_ms;
 }

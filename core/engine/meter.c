@@ -219,9 +219,20 @@ static void series_set_rate(struct engine *engine, struct series *series, const 
     list_append(&engine->changes.series, &series->changed);
 }
 
-/* Finds or makes all the series that the app counts in. Returns how many. */
-static size_t open_series(struct engine *engine, const struct app *app, struct series **all)
+/* If the app's use differs from what is metered, sets `change` to the difference and returns the
+ * number of its series, which it finds or makes and puts in `all`. Otherwise returns 0. */
+static size_t measure(struct engine *engine, struct app *app, int64_t *change, struct series **all)
 {
+    struct room use = {0};
+    app_each_profile (profile, app)
+        room_add(&use, &profile->work.started, 1);
+    if (memcmp(use.of, app->work.metered, sizeof app->work.metered) == 0)
+        return 0;
+    for (int r = 0; r < METERED; r++) {
+        change[r] = use.of[r] - app->work.metered[r];
+        app->work.metered[r] = use.of[r];
+    }
+
     struct usage_key keys[SERIES_PER_APP] = {{app->queue, app->user, app->id}};
     size_t count = 1;
     for (const struct queue *queue = app->work.queue; queue; queue = queue->parent) {
@@ -236,22 +247,6 @@ static size_t open_series(struct engine *engine, const struct app *app, struct s
                 series_create(engine, keys[i], (struct mark){.at_ms = engine->now_ms}, no_rate);
     }
     return count;
-}
-
-/* If the app's use differs from what is metered, sets `change` to the difference and returns the
- * number of its series, which it puts in `all`. Otherwise returns 0. */
-static size_t measure(struct engine *engine, struct app *app, int64_t *change, struct series **all)
-{
-    struct room use = {0};
-    app_each_profile (profile, app)
-        room_add(&use, &profile->work.started, 1);
-    if (memcmp(use.of, app->work.metered, sizeof app->work.metered) == 0)
-        return 0;
-    for (int r = 0; r < METERED; r++) {
-        change[r] = use.of[r] - app->work.metered[r];
-        app->work.metered[r] = use.of[r];
-    }
-    return open_series(engine, app, all);
 }
 
 void meter_update(struct engine *engine, struct app *app)
@@ -349,8 +344,7 @@ void meter_expire(struct engine *engine)
 
 void meter_committed(struct engine *engine)
 {
-    for (struct link *link; (link = list_shift(&engine->changes.series));) {
-        struct series *series = container_of(link, struct series, changed);
+    list_take_each (series, &engine->changes.series, struct series, changed) {
         series->new_marks = 0;
         series->thinned.until_ms = 0;
         if (series->expired)

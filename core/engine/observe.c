@@ -31,19 +31,6 @@ static bool exited_early(const struct engine *engine, const struct executor *exe
     return !executor->registered && engine->now_ms - executor->created_ms < EARLY_EXIT_MS;
 }
 
-/* The cluster's reason replaces an earlier one, such as the driver's release of an executor that
- * had just stopped answering. */
-static void record_taking(struct engine *engine, struct executor *executor, const char *by,
-                          const char *message)
-{
-    if (executor->taken_by)
-        return;
-    text_set(&executor->taken_by, by);
-    text_set(&executor->reason, message);
-    executor_mark_changed(engine, executor);
-    RECORD(engine, DECISION_TAKEN, .executor = executor, .by = by, .reason = message);
-}
-
 static void observe_executor(struct engine *engine, struct executor *executor,
                              const struct observation *observation)
 {
@@ -52,8 +39,16 @@ static void observe_executor(struct engine *engine, struct executor *executor,
                 observation->message && *observation->message ? observation->message : "it exited");
     executor->work.seen = true;
     executor_set_place(engine, executor, observation->host, observation->addresses);
-    if (observation->taken_by)
-        record_taking(engine, executor, observation->taken_by, message);
+
+    /* The cluster's reason replaces an earlier one, such as the driver's release of an executor
+     * that had just stopped answering. */
+    if (observation->taken_by && !executor->taken_by) {
+        text_set(&executor->taken_by, observation->taken_by);
+        text_set(&executor->reason, message);
+        executor_mark_changed(engine, executor);
+        RECORD(engine, DECISION_TAKEN, .executor = executor, .by = observation->taken_by,
+               .reason = message);
+    }
     switch (observation->kind) {
     case OBSERVED_PENDING:
     case OBSERVED_QUEUED:
@@ -68,8 +63,7 @@ static void observe_executor(struct engine *engine, struct executor *executor,
     case OBSERVED_EXPIRING:
         executor_drain(
             engine, executor,
-            &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, BY_DAMPER,
-                            observation->message ? message : "the cluster is ending it"});
+            GRACEFUL_DRAIN(BY_DAMPER, observation->message ? message : "the cluster is ending it"));
         app_enqueue(engine, executor->app);
         break;
     case OBSERVED_EVICTED:
@@ -92,20 +86,6 @@ static void observe_executor(struct engine *engine, struct executor *executor,
     }
 }
 
-static void observe_driver(struct engine *engine, struct app *app,
-                           const struct observation *observation)
-{
-    if (observation->kind == OBSERVED_DRIVER_GONE) {
-        engine_finish(engine, app,
-                      observation->message ? observation->message : "its driver is gone",
-                      BY_DAMPER);
-        return;
-    }
-    app->work.driver_alive = observation->kind == OBSERVED_DRIVER_ALIVE;
-    if (app->lost_ms)
-        app_enqueue(engine, app);
-}
-
 bool engine_observe(struct engine *engine, const char *allocator,
                     const struct observation *observation)
 {
@@ -116,10 +96,18 @@ bool engine_observe(struct engine *engine, const char *allocator,
         return !exists;
     switch (observation->kind) {
     case OBSERVED_DRIVER_GONE:
+        if (text_equal(app->allocator, allocator))
+            engine_finish(engine, app,
+                          observation->message ? observation->message : "its driver is gone",
+                          BY_DAMPER);
+        return true;
     case OBSERVED_DRIVER_ALIVE:
     case OBSERVED_DRIVER_UNSEEN:
-        if (text_equal(app->allocator, allocator))
-            observe_driver(engine, app, observation);
+        if (!text_equal(app->allocator, allocator))
+            return true;
+        app->work.driver_alive = observation->kind == OBSERVED_DRIVER_ALIVE;
+        if (app->lost_ms)
+            app_enqueue(engine, app);
         return true;
     case OBSERVED_TROUBLE:
         app_each_profile (profile, app)

@@ -66,8 +66,7 @@ void plan_reconsider(struct engine *engine, const struct app *app)
 
 static void begin_round(struct engine *engine)
 {
-    for (struct link *link; (link = list_shift(&engine->stale));) {
-        struct account *account = container_of(link, struct account, stale);
+    list_take_each (account, &engine->stale, struct account, stale) {
         account->reserved = (struct room){0};
         account->reserver = NULL;
         if (account->exhausted) {
@@ -78,8 +77,7 @@ static void begin_round(struct engine *engine)
         if (!account->user)
             list_append(&engine->unsettled, &account->queue->unsettled);
     }
-    for (struct link *link; (link = list_shift(&engine->denied));) {
-        struct queue *queue = container_of(link, struct queue, denied);
+    list_take_each (queue, &engine->denied, struct queue, denied) {
         queue->no_victim = queue->no_victim_below = queue->cannot_be_met = (struct room){0};
         claims_refresh(&queue->account);
     }
@@ -139,7 +137,7 @@ static struct attempt try_to_serve(struct engine *engine, struct profile *profil
 
 static bool is_first_in_line(const struct profile *profile, const struct account *account)
 {
-    if (account->user && account != claims_home(profile->app))
+    if (account->user)
         account = claims_home(profile->app);
     struct claim_search search = claims_search_in(account, CLAIM_ANY);
     return claims_first(account, &search) == profile;

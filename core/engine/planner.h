@@ -13,6 +13,14 @@ static inline struct room holding_room(const struct profile *profile)
     return room_times(&profile->work.size, profile->work.holding.executors);
 }
 
+/* The queue's share of its parent's pool, if it had `gain` as well. */
+static inline double queue_share_with(const struct queue *queue, const struct room *gain)
+{
+    struct room after = queue->account.planned;
+    room_add(&after, gain, 1);
+    return share_of(&after, &queue->parent->pool, queue->weight);
+}
+
 /* ---- claims.c ---- */
 
 /* Negative if `a` is served before `b`, and so gives up room after it. */

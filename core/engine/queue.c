@@ -31,20 +31,6 @@ struct account *queue_user_account(const struct queue *queue, const char *user)
                     by_user);
 }
 
-static struct account *open_user_account(struct queue *queue, const char *user)
-{
-    struct account *account = queue_user_account(queue, user);
-    if (account)
-        return account;
-    account = g_new0(struct account, 1);
-    account->user = g_strdup(text_or_empty(user));
-    account->queue = queue;
-    account->limit = queue->user_limit;
-    account->claims.summarize = claims_summarize;
-    tree_insert(&queue->users, &account->by_user, account->user, compare_user);
-    return account;
-}
-
 static bool has_user_accounts(const struct queue *queue)
 {
     /* A leaf lines up its claims by user even where the limit is further up. */
@@ -60,7 +46,15 @@ void queue_open_accounts(struct queue *leaf, const char *user, struct account **
     for (struct queue *queue = leaf; queue; queue = queue->parent) {
         if (!has_user_accounts(queue))
             continue;
-        struct account *account = open_user_account(queue, user);
+        struct account *account = queue_user_account(queue, user);
+        if (!account) {
+            account = g_new0(struct account, 1);
+            account->user = g_strdup(text_or_empty(user));
+            account->queue = queue;
+            account->limit = queue->user_limit;
+            account->claims.summarize = claims_summarize;
+            tree_insert(&queue->users, &account->by_user, account->user, compare_user);
+        }
         if (count > 0) {
             accounts[count - 1]->parent = account;
             list_append(&account->children, &accounts[count - 1]->in_parent);

@@ -225,6 +225,6 @@ void reclaim_overdrawn(struct engine *engine)
         list_append(&by_level[level], &account->shedding);
     }
     for (size_t level = G_N_ELEMENTS(by_level); level-- > 0;)
-        for (struct link *link; (link = list_shift(&by_level[level]));)
-            shed(engine, container_of(link, struct account, shedding));
+        list_take_each (account, &by_level[level], struct account, shedding)
+            shed(engine, account);
 }

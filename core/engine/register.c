@@ -3,11 +3,17 @@
 #include "engine/internal.h"
 #include "engine/schema.h"
 
-static bool check_profile(const struct profile *profile, struct error *error)
+static bool check_profile(const struct settings *settings, const struct profile *profile,
+                          struct error *error)
 {
     bool asks = false;
     for (size_t i = 0; i < profile->resources.count; i++) {
         const struct amount *amount = &profile->resources.items[i];
+        const char *meant = resource_meant(amount->name);
+        if (meant && !pairs_get(&settings->resource_aliases, amount->name))
+            return fail(error, ERROR_INVALID,
+                        "profiles.%s.resources.%s: unknown resource (did you mean \"%s\"?)",
+                        profile->id, amount->name, meant);
         if (amount->value < 0 || amount->value > EXECUTOR_AMOUNT_MAX)
             return fail(error, ERROR_INVALID, "profiles.%s.resources.%s must be from 0 to %s",
                         profile->id, amount->name,
@@ -27,19 +33,6 @@ static bool check_profile(const struct profile *profile, struct error *error)
     if (profile->max != NO_COUNT && profile->min > profile->max)
         return fail(error, ERROR_INVALID, "profiles.%s.min (%d) is above its max (%d)", profile->id,
                     profile->min, profile->max);
-    return true;
-}
-
-static bool check_spelling(const struct settings *settings, const struct profile *profile,
-                           struct error *error)
-{
-    for (size_t i = 0; i < profile->resources.count; i++) {
-        const char *name = profile->resources.items[i].name, *meant = resource_meant(name);
-        if (meant && !pairs_get(&settings->resource_aliases, name))
-            return fail(error, ERROR_INVALID,
-                        "profiles.%s.resources.%s: unknown resource (did you mean \"%s\"?)",
-                        profile->id, name, meant);
-    }
     return true;
 }
 
@@ -97,8 +90,7 @@ static bool check_registration(const struct engine *engine, struct app *app, str
         return fail(error, ERROR_INVALID, "profiles must have from 1 to %d entries", PROFILES_MAX);
     app_measure(engine, app);
     app_each_profile (profile, app)
-        if (!check_spelling(engine_settings(engine), profile, error) ||
-            !check_profile(profile, error))
+        if (!check_profile(engine_settings(engine), profile, error))
             return false;
     return check_scope(engine, app, error);
 }
@@ -178,24 +170,19 @@ static void move_new_profiles(struct engine *engine, struct app *app, struct app
     repeat->profiles[repeat->profile_count = kept] = NULL;
 }
 
-static struct app *register_again(struct engine *engine, struct app *app, struct app *repeat,
-                                  struct error *error)
-{
-    bool ok = check_repeat(engine, app, repeat, error);
-    if (ok && !app_has_ended(app))
-        move_new_profiles(engine, app, repeat);
-    app_destroy(repeat);
-    if (ok)
-        engine_contact(engine, app);
-    return ok ? app : NULL;
-}
-
 struct app *engine_register(struct engine *engine, struct app *app, struct error *error)
 {
     g_assert(engine->phase == ENGINE_OPEN);
     struct app *known = engine_app(engine, app->id);
-    if (known)
-        return register_again(engine, known, app, error);
+    if (known) {
+        bool agrees = check_repeat(engine, known, app, error);
+        if (agrees && !app_has_ended(known))
+            move_new_profiles(engine, known, app);
+        app_destroy(app);
+        if (agrees)
+            engine_contact(engine, known);
+        return agrees ? known : NULL;
+    }
     size_t most = engine_settings(engine)->max_apps;
     bool is_full = engine->arrivals.count >= most;
     if (is_full)

@@ -32,15 +32,6 @@ static void set_count(struct engine *engine, struct profile *profile, const stru
                   .reason = source_names[demand->source]);
 }
 
-static void set_active_jobs(struct engine *engine, struct app *app, int jobs)
-{
-    if (jobs == NO_COUNT || jobs == app->active_jobs)
-        return;
-    app->active_jobs = jobs;
-    app->idle_since_ms = jobs == 0 ? engine->now_ms : 0;
-    app_mark_changed(engine, app);
-}
-
 static const struct demand_count *count_for(const struct demand *demand, const char *profile)
 {
     for (size_t i = 0; i < demand->count; i++)
@@ -73,7 +64,11 @@ bool engine_demand(struct engine *engine, struct app *app, const struct demand *
         if (given || demand->clear_others)
             set_count(engine, profile, demand, given ? given->count : NO_COUNT);
     }
-    set_active_jobs(engine, app, demand->active_jobs);
+    if (demand->active_jobs != NO_COUNT && demand->active_jobs != app->active_jobs) {
+        app->active_jobs = demand->active_jobs;
+        app->idle_since_ms = app->active_jobs == 0 ? engine->now_ms : 0;
+        app_mark_changed(engine, app);
+    }
     app_enqueue(engine, app);
     return true;
 }
@@ -88,17 +83,6 @@ static struct profile *reported_profile(const struct app *app, const struct repo
 static bool reports_state(const struct report *report, enum executor_state state)
 {
     return report->has_state && report->state == state;
-}
-
-/* A driver that launches an executor takes one of the granted slots. */
-static bool check_slot(struct profile *profile, struct error *error)
-{
-    int taken = profile_active(profile) + profile->work.slots_asked++;
-    if (taken < profile->granted && !ledger_overdrawn(profile))
-        return true;
-    return fail(error, ERROR_NO_ROOM,
-                "profile %s is granted %d and has %d already: wait until \"granted\" rises",
-                profile->id, profile->granted, taken);
 }
 
 static bool check_newcomer(const struct app *app, const struct report *report, struct error *error)
@@ -126,7 +110,16 @@ static bool check_newcomer(const struct app *app, const struct report *report, s
     if (app->phase == PHASE_WAITING)
         return fail(error, ERROR_NO_ROOM, "app %s is not admitted yet (%s): wait for a grant",
                     app->id, app_reason(app));
-    return report->state != EXECUTOR_LAUNCHING || check_slot(profile, error);
+    if (report->state != EXECUTOR_LAUNCHING)
+        return true;
+
+    /* A driver that launches an executor takes one of the granted slots. */
+    int taken = profile_active(profile) + profile->work.slots_asked++;
+    if (taken < profile->granted && !ledger_overdrawn(profile))
+        return true;
+    return fail(error, ERROR_NO_ROOM,
+                "profile %s is granted %d and has %d already: wait until \"granted\" rises",
+                profile->id, profile->granted, taken);
 }
 
 static bool check_report(const struct app *app, const struct report *report, struct error *error)
@@ -159,8 +152,7 @@ static void apply_state(struct engine *engine, struct executor *executor, enum e
     }
     if (state == EXECUTOR_DRAINING)
         executor_drain(engine, executor,
-                       &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, executor->app->user,
-                                       "decommissioned by its driver"});
+                       GRACEFUL_DRAIN(executor->app->user, "decommissioned by its driver"));
 }
 
 /* Whether the room that the profile has just taken is spoken for, or somebody waits for room. */

@@ -2,13 +2,15 @@
 #include "base/units.h"
 #include "engine/internal.h"
 
-static bool check_resizable(const struct executor *executor, struct error *error)
+static bool resize(struct engine *engine, struct executor *executor, int64_t memory, const char *by,
+                   const char *reason, struct error *error)
 {
+    const struct profile *profile = executor->profile;
     const struct app *app = executor->app;
-    if (!executor->profile->work.can.resizes)
+    if (!profile->work.can.resizes)
         return fail(error, ERROR_UNSUPPORTED,
                     "allocator %s cannot resize an executor in place: only direct can",
-                    profile_allocator(executor->profile));
+                    profile_allocator(profile));
     if (executor->state != EXECUTOR_RUNNING)
         return fail(error, ERROR_CONFLICT, "executor %s is %s: only a running one can be resized",
                     executor->id, executor_state_names[executor->state]);
@@ -16,47 +18,29 @@ static bool check_resizable(const struct executor *executor, struct error *error
         return fail(error, ERROR_UNSUPPORTED,
                     "queue %s has its quota from outside, which admits executors of a fixed size",
                     app->queue);
-    return true;
-}
 
-static bool check_size(const struct executor *executor, int64_t memory, struct error *error)
-{
-    int64_t most = executor->profile->max_memory;
+    int64_t before = executor_memory(executor), most = profile->max_memory;
     most = most ? MIN(most, EXECUTOR_AMOUNT_MAX) : EXECUTOR_AMOUNT_MAX;
+    if (memory == MAX(before, executor->resize_to))
+        return true;
     if (executor->resize_to)
         return fail(error, ERROR_CONFLICT, "executor %s is still growing to %s: wait for that",
                     executor->id, quantity_format("memory", executor->resize_to).text);
-    if (memory < executor_memory(executor))
+    if (memory < before)
         return fail(error, ERROR_UNSUPPORTED, "executor %s has %s, and memory can only grow",
-                    executor->id, quantity_format("memory", executor_memory(executor)).text);
+                    executor->id, quantity_format("memory", before).text);
     if (memory > most)
         return fail(error, ERROR_UNSUPPORTED, "%s is over the profile's max_memory of %s",
                     quantity_format("memory", memory).text, quantity_format("memory", most).text);
-    return true;
-}
 
-static bool check_room(const struct executor *executor, int64_t memory, struct error *error)
-{
     char where[REASON_SIZE];
-    struct room growth = {.of[RESOURCE_MEMORY] = memory - executor_memory(executor)};
-    app_each_account (account, executor->app)
+    struct room growth = {.of[RESOURCE_MEMORY] = memory - before};
+    app_each_account (account, app)
         if (account_lacks(account, &growth) || !account_fits(account, &growth))
             return fail(error, ERROR_NO_ROOM, "%s has no room for executor %s to grow to %s",
                         account_describe(account, where, sizeof where), executor->id,
                         quantity_format("memory", memory).text);
-    return true;
-}
 
-static bool resize(struct engine *engine, struct executor *executor, int64_t memory, const char *by,
-                   const char *reason, struct error *error)
-{
-    int64_t before = executor_memory(executor);
-    if (!check_resizable(executor, error))
-        return false;
-    if (memory == MAX(before, executor->resize_to))
-        return true;
-    if (!check_size(executor, memory, error) || !check_room(executor, memory, error))
-        return false;
     text_set(&executor->resize_error, NULL);
     executor_set_memory(engine, executor, executor->memory, memory);
     RECORD_CHANGE(engine, before, memory, DECISION_RESIZE, .executor = executor, .by = by,

@@ -10,7 +10,7 @@
 enum { MEMO_WRITE_BURST = 10 };
 #define MEMO_WRITE_INTERVAL_MS MINUTE_MS
 
-/* This and review_hold() write to `failure` why a hook failed, if one did. */
+/* Writes to `failure` why a hook failed, if one did. */
 static void review_rank(struct engine *engine, struct app *app, char failure[REASON_SIZE])
 {
     struct rank_advice advice = {.rank = {.priority = app->priority, .weight = 1}};
@@ -28,16 +28,6 @@ static void review_rank(struct engine *engine, struct app *app, char failure[REA
         return;
     app->rank = rank;
     app_mark_changed(engine, app);
-}
-
-static void review_hold(struct engine *engine, struct app *app, char failure[REASON_SIZE])
-{
-    struct hold_advice advice = {0};
-    if (engine->advisor.hold)
-        engine->advisor.hold(engine->advisor.context, app, &advice);
-    if (advice.failure[0])
-        text_format(failure, REASON_SIZE, "%s", advice.failure);
-    hold_follow_advice(engine, app, &advice);
 }
 
 static int bounded(int count)
@@ -86,10 +76,15 @@ static void ask_policies(struct engine *engine, struct app *app)
             admission_decide_profile(engine, profile);
     char failure[REASON_SIZE] = "";
     review_rank(engine, app, failure);
-    review_hold(engine, app, failure);
+
+    struct hold_advice advice = {0};
+    if (engine->advisor.hold)
+        engine->advisor.hold(engine->advisor.context, app, &advice);
+    hold_follow_advice(engine, app, &advice);
+
     app_each_profile (profile, app)
         if (profile->admission == PROFILE_ADMITTED)
-            review_scale(engine, profile, failure);
+            review_scale(engine, profile, *advice.failure ? advice.failure : failure);
 }
 
 /* A policy that notes the time at each tick would otherwise have every app written at each tick. */
@@ -161,8 +156,8 @@ static int estimate_grant(const struct queue *leaf, const struct profile *profil
 
 bool engine_evaluate(struct engine *engine, struct app *app, struct error *error)
 {
-    g_assert(engine->phase == ENGINE_OPEN ||
-             engine->phase == ENGINE_COMMITTING); /* it only reads */
+    /* It only reads, so a commit may be under way. */
+    g_assert(engine->phase == ENGINE_OPEN || engine->phase == ENGINE_COMMITTING);
     if (!registration_prepare(engine, app, error))
         return false;
     ask_policies(engine, app);

@@ -142,29 +142,6 @@ void schema_free(const struct schema_field *schema, void *record)
     }
 }
 
-static void value_copy(const struct schema_field *field, void *to, const void *from)
-{
-    if (field->type == SCHEMA_TEXT) {
-        text_set(to, *(char *const *)from);
-    } else if (field->type == SCHEMA_PAIRS) {
-        pairs_copy(to, from);
-    } else if (field->type == SCHEMA_AMOUNTS) {
-        const struct amounts *amounts = from;
-        amounts_clear(to);
-        for (size_t i = 0; i < amounts->count; i++)
-            amounts_set(to, amounts->items[i].name, amounts->items[i].value);
-    } else {
-        memcpy(to, from, field->size);
-    }
-}
-
-void schema_copy(const struct schema_field *schema, unsigned parts, void *to, const void *from)
-{
-    for (const struct schema_field *field = schema; field->key; field++)
-        if (field->part & parts)
-            value_copy(field, (char *)to + field->offset, (const char *)from + field->offset);
-}
-
 static bool values_equal(const struct schema_field *field, const void *a, const void *b)
 {
     if (field->type == SCHEMA_TEXT)

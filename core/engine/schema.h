@@ -1,6 +1,6 @@
-/* The fields of an app and of its parts, as tables. Initializing, freeing, copying, comparing
- * and storing (codec/record.c) all walk them, so a new field needs only its member in
- * app.h and its row in schema.c. */
+/* The fields of an app and of its parts, as tables. Initializing, freeing, comparing and storing
+ * (codec/record.c) all walk them, so a new field needs only its member in app.h and its row in
+ * schema.c. */
 #pragma once
 
 #include "engine/app.h"
@@ -58,9 +58,6 @@ void schema_init(const struct schema_field *schema, void *record);
 
 /* Frees what the fields own. */
 void schema_free(const struct schema_field *schema, void *record);
-
-/* Copies the fields of those parts. */
-void schema_copy(const struct schema_field *schema, unsigned parts, void *to, const void *from);
 
 /* The first field of those parts in which the two differ, or NULL. */
 const struct schema_field *schema_difference(const struct schema_field *schema, unsigned parts,

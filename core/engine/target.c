@@ -49,38 +49,34 @@ static void drain_for_holds(struct engine *engine, struct profile *profile)
     }
 }
 
-static void drain_above(struct engine *engine, struct profile *profile, int bound,
-                        const struct drain *drain)
+static bool is_above(const struct profile *profile, int bound)
 {
-    if (bound != NO_COUNT)
-        profile_drain_to(engine, profile, bound, drain);
+    return bound != NO_COUNT && profile_active(profile) > bound;
 }
 
 /* A driver's own lower request is not among these: its executors may hold shuffle data. */
 static void drain_for_bounds(struct engine *engine, struct profile *profile)
 {
-    const struct app *app = profile->app;
     const struct scaling *scaling = &profile->scaling;
-    if (queue_has_outside_quota(app->work.queue) && profile_active(profile) > profile->quota)
-        drain_above(
-            engine, profile, profile->quota,
-            &(struct drain){DECISION_RECLAIM, DRAIN_EVICTED, BY_DAMPER,
-                            profile->quota_reason ? profile->quota_reason : "its quota fell"});
+    if (queue_has_outside_quota(profile->app->work.queue) && is_above(profile, profile->quota)) {
+        const char *reason = profile->quota_reason ? profile->quota_reason : "its quota fell";
+        profile_drain_to(engine, profile, profile->quota,
+                         &(struct drain){DECISION_RECLAIM, DRAIN_EVICTED, BY_DAMPER, reason});
+    }
     if (!profile->work.leaves_by.drain)
         return;
-    drain_above(
-        engine, profile, profile->override,
-        &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, BY_DAMPER, "it is above the override"});
-    drain_above(engine, profile, profile->max,
-                &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, BY_DAMPER,
-                                "it is above the profile's max"});
-    if (app->rank.protect ||
-        at_most(profile_active(profile), scaling->drain_cap) == profile_active(profile))
+    if (is_above(profile, profile->override))
+        profile_drain_to(engine, profile, profile->override,
+                         GRACEFUL_DRAIN(BY_DAMPER, "it is above the override"));
+    if (is_above(profile, profile->max))
+        profile_drain_to(engine, profile, profile->max,
+                         GRACEFUL_DRAIN(BY_DAMPER, "it is above the profile's max"));
+    if (profile->app->rank.protect || !is_above(profile, scaling->drain_cap))
         return;
     char by[REASON_SIZE];
     text_format(by, sizeof by, "policy %s", text_or_empty(scaling->drain_policy));
-    drain_above(engine, profile, scaling->drain_cap,
-                &(struct drain){DECISION_DRAIN, DRAIN_GRACEFUL, by, scaling->drain_reason});
+    profile_drain_to(engine, profile, scaling->drain_cap,
+                     GRACEFUL_DRAIN(by, scaling->drain_reason));
 }
 
 static void set_target(struct engine *engine, struct profile *profile)
@@ -161,10 +157,9 @@ static void set_goal(struct engine *engine, struct profile *profile)
         explain_goal(engine, profile, reason);
     else if (!*explain_target(profile, reason))
         text_format(reason, sizeof reason, "fewer are requested");
-    const struct drain drain = {DECISION_DRAIN, DRAIN_GRACEFUL, explain_target_by(profile, by),
-                                reason};
-    profile_lower_grant(engine, profile, goal, drain.by, drain.reason);
-    profile_drain_to(engine, profile, MAX(goal, profile->running), &drain);
+    explain_target_by(profile, by);
+    profile_lower_grant(engine, profile, goal, by, reason);
+    profile_drain_to(engine, profile, MAX(goal, profile->running), GRACEFUL_DRAIN(by, reason));
 }
 
 void app_retarget(struct engine *engine, struct app *app)

@@ -152,9 +152,7 @@ static struct profile *victim_in_other_queue(struct preemption *preemption, bool
 {
     for (int i = preemption->depth - 1; i >= 0; i--) {
         const struct queue *ours = preemption->path[i];
-        struct room after = ours->account.planned;
-        room_add(&after, &preemption->need, 1);
-        preemption->share_after = share_of(&after, &ours->parent->pool, ours->weight);
+        preemption->share_after = queue_share_with(ours, &preemption->need);
         const struct victim_search search = {
             .resources = preemption->lacking,
             .except = ours,
@@ -203,8 +201,7 @@ static struct profile *victim_in_own_queue(struct preemption *preemption, bool f
 static struct victim choose_for_guarantee(const struct engine *engine,
                                           struct preemption *preemption, bool forced)
 {
-    /* Only a guarantee that a queue declares is forced, not one that it has through its children.
-     */
+    /* Only a guarantee that a queue declares is forced, not one that its children give it. */
     if (!trace_path(preemption, forced))
         return (struct victim){0};
     struct profile *borrower = victim_of_guarantee(preemption, SHIELD_COVERED, forced);
@@ -249,9 +246,7 @@ const struct profile *victim_out_of_reach(const struct profile *claimant, const 
     bool covered = trace_path(&preemption, false);
     for (int i = preemption.depth - 1; i >= 0; i--) {
         const struct queue *ours = search.except = preemption.path[i];
-        struct room after = ours->account.planned;
-        room_add(&after, &preemption.need, 1);
-        preemption.share_after = share_of(&after, &ours->parent->pool, ours->weight);
+        preemption.share_after = queue_share_with(ours, &preemption.need);
         const struct profile *holder = holdings_first(ours->parent, &search);
         if (holder && (covered || is_fair_between_queues(&search, holder)))
             return holder;

@@ -8,15 +8,37 @@ static bool same_stored(const struct schema_field *schema, const void *a, const 
     return !schema_difference(schema, PARTS_STORED, a, b);
 }
 
+static void copy_stored(const struct schema_field *schema, void *copy, const void *record)
+{
+    for (const struct schema_field *field = schema; field->key; field++) {
+        void *to = (char *)copy + field->offset;
+        const void *from = (const char *)record + field->offset;
+        if (!(field->part & PARTS_STORED))
+            continue;
+        if (field->type == SCHEMA_TEXT) {
+            text_set(to, *(char *const *)from);
+        } else if (field->type == SCHEMA_PAIRS) {
+            pairs_copy(to, from);
+        } else if (field->type == SCHEMA_AMOUNTS) {
+            const struct amounts *amounts = from;
+            amounts_clear(to);
+            for (size_t i = 0; i < amounts->count; i++)
+                amounts_set(to, amounts->items[i].name, amounts->items[i].value);
+        } else {
+            memcpy(to, from, field->size);
+        }
+    }
+}
+
 static void put_app(struct app *copy, const struct app *app)
 {
-    schema_copy(app_schema, PARTS_STORED, copy, app);
+    copy_stored(app_schema, copy, app);
     for (int owner = 0; owner < HOLD_OWNERS; owner++)
-        schema_copy(hold_schema, PARTS_STORED, &copy->holds[owner], &app->holds[owner]);
+        copy_stored(hold_schema, &copy->holds[owner], &app->holds[owner]);
     app_each_profile (profile, app) {
         struct profile *twin = app_profile(copy, profile->id);
         twin = twin ? twin : app_add_profile(copy, profile->id);
-        schema_copy(profile_schema, PARTS_STORED, twin, profile);
+        copy_stored(profile_schema, twin, profile);
     }
 }
 
@@ -25,7 +47,7 @@ static void put_executor(struct app *copy, const struct executor *executor)
     struct executor *twin = app_executor(copy, executor->id);
     twin = twin ? twin
                 : app_add_executor(copy, app_profile(copy, executor->profile->id), executor->id);
-    schema_copy(executor_schema, PARTS_STORED, twin, executor);
+    copy_stored(executor_schema, twin, executor);
 }
 
 static struct app *copy_without(const struct app *app, const char *left_out)

@@ -52,21 +52,12 @@ static uint64_t add_value(uint64_t sum, sqlite3_value *value)
     return add_number(sum, (uint64_t)size);
 }
 
-static void checksum(sqlite3_context *context, int count, sqlite3_value **values)
+void database_checksum(sqlite3_context *context, int count, sqlite3_value **values)
 {
     uint64_t sum = FNV_BASIS;
     for (int i = 0; i < count; i++)
         sum = add_value(sum, values[i]);
     sqlite3_result_int64(context, (sqlite3_int64)sum);
-}
-
-bool database_define_checksum(struct database *database, struct error *error)
-{
-    int flags = SQLITE_UTF8 | SQLITE_DETERMINISTIC;
-    if (sqlite3_create_function(database->handle, "checksum", -1, flags, NULL, checksum, NULL,
-                                NULL))
-        return database_fail(database, error);
-    return true;
 }
 
 bool database_add_checksums(struct database *database, struct error *error)
@@ -81,28 +72,23 @@ bool database_add_checksums(struct database *database, struct error *error)
     return true;
 }
 
-static bool verify_table(struct database *database, const char *name, const char *columns,
-                         struct error *error)
-{
-    sqlite3_stmt *query = NULL;
-    g_autofree char *sql = g_strdup_printf("SELECT %s FROM %s WHERE checksum IS NOT checksum(%s)",
-                                           columns, name, columns);
-    int result = sqlite3_prepare_v2(database->handle, sql, -1, &query, NULL);
-    if (result == SQLITE_OK)
-        result = sqlite3_step(query);
-    if (result == SQLITE_ROW)
-        error_set(error, ERROR_INVALID, "a row of %.100s in the table %s fails its checksum",
-                  text_or_empty((const char *)sqlite3_column_text(query, 0)), name);
-    else if (result != SQLITE_DONE)
-        database_fail(database, error);
-    sqlite3_finalize(query);
-    return result == SQLITE_DONE;
-}
-
 bool database_verify_checksums(struct database *database, struct error *error)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
-        if (!verify_table(database, tables[i].name, tables[i].columns, error))
-            return false;
-    return true;
+    int result = SQLITE_DONE;
+    for (size_t i = 0; result == SQLITE_DONE && i < G_N_ELEMENTS(tables); i++) {
+        const char *name = tables[i].name, *columns = tables[i].columns;
+        sqlite3_stmt *query = NULL;
+        g_autofree char *sql = g_strdup_printf(
+            "SELECT %s FROM %s WHERE checksum IS NOT checksum(%s)", columns, name, columns);
+        result = sqlite3_prepare_v2(database->handle, sql, -1, &query, NULL);
+        if (result == SQLITE_OK)
+            result = sqlite3_step(query);
+        if (result == SQLITE_ROW)
+            error_set(error, ERROR_INVALID, "a row of %.100s in the table %s fails its checksum",
+                      text_or_empty((const char *)sqlite3_column_text(query, 0)), name);
+        else if (result != SQLITE_DONE)
+            database_fail(database, error);
+        sqlite3_finalize(query);
+    }
+    return result == SQLITE_DONE;
 }

@@ -108,7 +108,11 @@ static bool connect_to(struct database *database, const char *path, struct error
                         NULL) != SQLITE_OK)
         return database_fail(database, error);
     sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT_MS);
-    return database_define_checksum(database, error);
+    if (sqlite3_create_function(database->handle, "checksum", -1,
+                                SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL, database_checksum, NULL,
+                                NULL) != SQLITE_OK)
+        return database_fail(database, error);
+    return true;
 }
 
 /* The file holds launch secrets, and SQLite gives its side files the same mode. */

@@ -48,8 +48,8 @@ bool database_write_empty(const char *path, const char *instance, struct error *
 
 /* ---- checksum.c ---- */
 
-/* Gives the connection the SQL function checksum(COLUMN, ...). */
-bool database_define_checksum(struct database *database, struct error *error);
+/* The SQL function checksum(COLUMN, ...). */
+void database_checksum(sqlite3_context *context, int count, sqlite3_value **values);
 bool database_add_checksums(struct database *database, struct error *error);
 bool database_verify_checksums(struct database *database, struct error *error);
 

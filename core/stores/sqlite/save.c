@@ -17,18 +17,9 @@ struct sql_value {
     double real;
 };
 
-#define TEXT(value)                                                                                \
-    {                                                                                              \
-        SQLITE_TEXT, .text = (value)                                                               \
-    }
-#define INTEGER(value)                                                                             \
-    {                                                                                              \
-        SQLITE_INTEGER, .integer = (value)                                                         \
-    }
-#define REAL(value)                                                                                \
-    {                                                                                              \
-        SQLITE_FLOAT, .real = (value)                                                              \
-    }
+#define TEXT(value) ((struct sql_value){SQLITE_TEXT, .text = (value)})
+#define INTEGER(value) ((struct sql_value){SQLITE_INTEGER, .integer = (value)})
+#define REAL(value) ((struct sql_value){SQLITE_FLOAT, .real = (value)})
 #define RUN(saver, sql, ...) run(saver, sql, (const struct sql_value[]){__VA_ARGS__, {0}})
 
 static bool run(struct database_saver *saver, const char *sql, const struct sql_value *values)
