@@ -171,7 +171,7 @@ static int zone_start_of(lua_State *lua)
 }
 
 /* The seconds, or the whole time of day, may be left out. strptime() also takes "2027-2-30", so
- * the date is written out again and compared. */
+ * the date is written out again and compared. strftime() would not pad a year below 1000. */
 static bool parse_local_time(const char *text, int64_t *local)
 {
     static const char form[] = "0000-00-00 00:00:00";
@@ -185,7 +185,9 @@ static bool parse_local_time(const char *text, int64_t *local)
     if (!strptime(whole, "%F %T", &date))
         return false;
     *local = timegm(&date);
-    return strftime(written, sizeof written, "%F %T", &date) && text_equal(written, whole);
+    g_snprintf(written, sizeof written, "%04d-%02d-%02d %02d:%02d:%02d", date.tm_year + 1900,
+               date.tm_mon + 1, date.tm_mday, date.tm_hour, date.tm_min, date.tm_sec);
+    return text_equal(written, whole);
 }
 
 /* zone:time("2027-03-28 09:00") */
@@ -201,7 +203,8 @@ static int zone_time(lua_State *lua)
 }
 
 /* Blocks. NULL unless the name is that of a zone file in the system's database. GLib itself would
- * open any path, and would take a misspelling such as "CET1" for a POSIX rule. */
+ * open any path, and would take a misspelling such as "CET1" for a POSIX rule. It shares a
+ * zone by its path, so a changed file is not read again while any policy still has the zone. */
 static GTimeZone *read_zone(const char *name)
 {
     const char *folder = g_getenv("TZDIR");
@@ -230,20 +233,6 @@ static int zone_collect(lua_State *lua)
     return 0;
 }
 
-/* Counts one more zone file against ZONES_MAX, if files may still be read. */
-static void count_zone_file(lua_State *lua, const char *name)
-{
-    if (lua_rawgetp(lua, LUA_REGISTRYINDEX, &zones_left_key) == LUA_TNIL)
-        luaL_error(lua,
-                   "a hook cannot read files: call damper.zone(\"%s\") at the top of the policy",
-                   name);
-    if (lua_tointeger(lua, -1) == 0)
-        luaL_error(lua, "the file names more than %d time zones: use fewer", ZONES_MAX);
-    lua_pushinteger(lua, lua_tointeger(lua, -1) - 1);
-    lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_left_key);
-    lua_pop(lua, 1);
-}
-
 /* damper.zone(name) */
 static int damper_zone(lua_State *lua)
 {
@@ -252,8 +241,17 @@ static int damper_zone(lua_State *lua)
     if (lua_getfield(lua, -1, name) != LUA_TNIL)
         return 1;
     bool is_utc = text_equal(name, "UTC");
-    if (!is_utc)
-        count_zone_file(lua, name);
+    if (!is_utc) {
+        if (lua_rawgetp(lua, LUA_REGISTRYINDEX, &zones_left_key) == LUA_TNIL)
+            return luaL_error(
+                lua, "a hook cannot read files: call damper.zone(\"%s\") at the top of the policy",
+                name);
+        if (lua_tointeger(lua, -1) == 0)
+            return luaL_error(lua, "the file names more than %d time zones: use fewer", ZONES_MAX);
+        lua_pushinteger(lua, lua_tointeger(lua, -1) - 1);
+        lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_left_key);
+        lua_pop(lua, 1);
+    }
     /* The userdata is made first and owns the zone, so that an error cannot leak it. */
     GTimeZone **zone = lua_newuserdatauv(lua, sizeof *zone, 0);
     *zone = NULL;
@@ -268,24 +266,6 @@ static int damper_zone(lua_State *lua)
     return 1;
 }
 
-static void open_zones(lua_State *lua)
-{
-    static const luaL_Reg methods[] = {
-        {"date", zone_date}, {"start_of", zone_start_of}, {"time", zone_time}, {NULL, NULL}};
-    luaL_newmetatable(lua, ZONE_TYPE);
-    luaL_newlib(lua, methods);
-    lua_setfield(lua, -2, "__index");
-    lua_pushcfunction(lua, zone_collect);
-    lua_setfield(lua, -2, "__gc");
-    lua_pushboolean(lua, false);
-    lua_setfield(lua, -2, "__metatable");
-    lua_pop(lua, 1);
-    lua_newtable(lua);
-    lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_key);
-    lua_pushinteger(lua, ZONES_MAX);
-    lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_left_key);
-}
-
 void helpers_open(lua_State *lua)
 {
     static const luaL_Reg functions[] = {
@@ -297,7 +277,21 @@ void helpers_open(lua_State *lua)
         {"suggest", damper_suggest},
         {NULL, NULL},
     };
-    open_zones(lua);
+    static const luaL_Reg zone_methods[] = {
+        {"date", zone_date}, {"start_of", zone_start_of}, {"time", zone_time}, {NULL, NULL}};
+    luaL_newmetatable(lua, ZONE_TYPE);
+    luaL_newlib(lua, zone_methods);
+    lua_setfield(lua, -2, "__index");
+    lua_pushcfunction(lua, zone_collect);
+    lua_setfield(lua, -2, "__gc");
+    lua_pushboolean(lua, false);
+    lua_setfield(lua, -2, "__metatable");
+    lua_pop(lua, 1);
+    lua_newtable(lua);
+    lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_key);
+    lua_pushinteger(lua, ZONES_MAX);
+    lua_rawsetp(lua, LUA_REGISTRYINDEX, &zones_left_key);
+
     luaL_newlib(lua, functions);
     lua_pushvalue(lua, -1);
     lua_setglobal(lua, "damper");
