@@ -33,7 +33,7 @@ static const char *show_value(lua_State *lua)
     if (lua_type(lua, -1) == LUA_TNUMBER && isnan(lua_tonumber(lua, -1)))
         return "NaN";
     if (lua_isnumber(lua, -1) || lua_isboolean(lua, -1))
-        return sandbox_to_text(lua, -1, NULL);
+        return sandbox_to_text(lua, -1);
     return lua_isfunction(lua, -1) ? "a function" : "a table";
 }
 

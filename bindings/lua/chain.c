@@ -31,9 +31,8 @@ struct chain {
         struct policy *policy;
 
         /* For a dry_run policy, during a question. */
-        bool was_asked;
         struct answer answer;
-        void *advice; /* as it would be if the policy were obeyed; it fits any hook's */
+        void *advice; /* as it would be if the policy were obeyed; NULL if it was not asked */
     } links[];
 };
 
@@ -92,10 +91,7 @@ static bool add_next_policy(struct chain *chain, const struct policy_spec *specs
     struct policy *policy = policy_load(spec, name, error);
     if (!policy)
         return false;
-    size_t advice_size = 0;
-    for (int hook = 0; policy->dry_run && hook < hook_count; hook++)
-        advice_size = MAX(advice_size, hook_table[hook].advice_size);
-    chain->links[chain->count++] = (struct chain_link){policy, .advice = g_malloc(advice_size)};
+    chain->links[chain->count++].policy = policy;
     chain->has_dry_run |= policy->dry_run;
     return true;
 }
@@ -121,10 +117,8 @@ void chain_destroy(struct chain *chain)
 {
     if (!chain)
         return;
-    for (size_t i = 0; i < chain->count; i++) {
+    for (size_t i = 0; i < chain->count; i++)
         policy_destroy(chain->links[i].policy);
-        g_free(chain->links[i].advice);
-    }
     json_decref(chain->world.facts);
     g_free(chain);
 }
@@ -210,8 +204,7 @@ static void begin_dry_run(struct chain_link *link, const struct question *questi
                           const void *advice)
 {
     const struct hook *hook = &hook_table[question->hook];
-    link->was_asked = true;
-    memcpy(link->advice, advice, hook->advice_size);
+    link->advice = g_memdup2(advice, hook->advice_size);
     policy_ask(link->policy, question, &link->answer);
     if (!link->answer.error.kind)
         hook->merge(link->advice, &link->answer);
@@ -224,11 +217,11 @@ static void end_dry_run(const struct chain *chain, struct chain_link *link,
 {
     const struct hook *hook = &hook_table[question->hook];
     char effect[ANSWER_TEXT_SIZE] = "";
-    if (!link->was_asked)
+    if (!link->advice)
         link->answer = (struct answer){.question = question}; /* it may have stopped matching */
     else if (hook->differ(question, advice, link->advice))
         hook->describe(&link->answer, effect);
-    link->was_asked = false;
+    g_clear_pointer(&link->advice, g_free);
     bool has_changed =
         policy_note_dry_run(link->policy, question, *effect ? effect : link->answer.error.message);
     if (has_changed && chain->listener)
@@ -273,7 +266,7 @@ static void dispatch(struct hook_dispatcher *dispatcher, struct question questio
         hook->merge(advice, &answer);
         /* It would have had its say after the dry runs before it, too. */
         for (size_t earlier = 0; chain->has_dry_run && earlier < i; earlier++)
-            if (chain->links[earlier].was_asked)
+            if (chain->links[earlier].advice)
                 hook->merge(chain->links[earlier].advice, &answer);
     }
     for (size_t i = 0; decides && chain->has_dry_run && i < chain->count; i++)

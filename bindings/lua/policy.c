@@ -151,7 +151,7 @@ static int log_arguments(lua_State *lua)
     luaL_buffinit(lua, &line);
     for (int i = 1; i <= count; i++) {
         luaL_addstring(&line, i > 1 ? " " : "");
-        sandbox_to_text(lua, i, NULL);
+        sandbox_to_text(lua, i);
         luaL_addvalue(&line);
     }
     luaL_pushresult(&line);

@@ -167,16 +167,6 @@ const struct command app_command = {
 
 /* ---- damper executors ---- */
 
-static void add_memory(struct table *table, const json_t *executor)
-{
-    const json_t *resize_to = json_object_get(executor, "resize_to");
-    bool grows = json_is_number(resize_to);
-    table_cell(table, STYLE_PLAIN, "%s%s%s",
-               show_amount("memory", json_object_get(executor, "memory")).text, grows ? " to " : "",
-               grows ? show_amount("memory", resize_to).text : "");
-    table_text(table, show_amount("memory", json_object_get(executor, "memory_used")).text);
-}
-
 static void add_gpus(struct table *table, const json_t *executor)
 {
     g_autoptr(GString) text = g_string_new("");
@@ -201,11 +191,16 @@ static void print_executors(json_t *answer)
     json_array_foreach (executors, i, executor) {
         const char *state = text_at(executor, "state"), *reason = text_at(executor, "reason");
         bool idle = text_equal(state, "running") && boolean_at(executor, "idle");
+        bool grows = has_number(executor, "resize_to");
         table_text(&table, text_at(executor, "id"));
         table_text(&table, text_at(executor, "profile"));
         table_cell(&table, state_style(state), "%s%s", state, idle ? " (idle)" : "");
         table_text(&table, *text_at(executor, "host") ? text_at(executor, "host") : "-");
-        add_memory(&table, executor);
+        table_cell(&table, STYLE_PLAIN, "%s%s%s",
+                   show_amount("memory", json_object_get(executor, "memory")).text,
+                   grows ? " to " : "",
+                   grows ? show_amount("memory", json_object_get(executor, "resize_to")).text : "");
+        table_text(&table, show_amount("memory", json_object_get(executor, "memory_used")).text);
         add_gpus(&table, executor);
         table_text(&table, show_age(json_object_get(executor, "created")).text);
         table_text(&table, *reason ? reason : text_at(executor, "resize_error"));

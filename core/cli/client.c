@@ -105,34 +105,26 @@ static void read_token_again(struct client *client)
         text_set(&client->token, token);
 }
 
-static bool find_local_token(struct client *client)
-{
-    g_autofree char *state_dir = config_default_state_dir();
-    g_autofree char *own = g_build_filename(state_dir, "admin.token", NULL);
-    const char *path = access(own, R_OK) == 0 ? own : SYSTEM_STATE_DIR "/admin.token";
-    return access(path, R_OK) != 0 || read_token(client, path);
-}
-
-static bool take_token(struct client *client, const char *token)
-{
-    client->token = g_strstrip(g_strdup(token));
-    for (const char *c = client->token; *c; c++)
-        if (!g_ascii_isgraph(*c))
-            return client_fail(client, EXIT_DENIED,
-                               "DAMPER_TOKEN must be one word of printable ASCII");
-    return true;
-}
-
-/* The local admin's token is for the local server, and is sent to no other. */
 static bool find_token(struct client *client, bool is_loopback)
 {
     const char *token = environment("DAMPER_TOKEN");
+    if (token && !client_flag(client, "token-file")) {
+        client->token = g_strstrip(g_strdup(token));
+        for (const char *c = client->token; *c; c++)
+            if (!g_ascii_isgraph(*c))
+                return client_fail(client, EXIT_DENIED,
+                                   "DAMPER_TOKEN must be one word of printable ASCII");
+        return true;
+    }
     const char *file = setting(client, "token-file", "DAMPER_TOKEN_FILE");
-    if (token && !client_flag(client, "token-file"))
-        return take_token(client, token);
     if (file)
         return read_token(client, file);
-    return !is_loopback || find_local_token(client);
+    if (!is_loopback)
+        return true; /* the local admin's token is for the local server, and is sent to no other */
+    g_autofree char *state_dir = config_default_state_dir();
+    g_autofree char *own = g_build_filename(state_dir, "admin.token", NULL);
+    file = access(own, R_OK) == 0 ? own : SYSTEM_STATE_DIR "/admin.token";
+    return access(file, R_OK) != 0 || read_token(client, file);
 }
 
 /* It sends nothing. Close the client also after a failure. */

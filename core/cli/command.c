@@ -98,17 +98,10 @@ static bool fail_unknown_flag(const struct command *command, const char *word, s
     return fail(error, ERROR_INVALID, "unknown option \"%s\"", name);
 }
 
-bool flag_has_choices(const struct flag *flag)
+char **placeholder_choices(const char *placeholder)
 {
-    return flag->value && strchr(flag->value, '|') && !g_ascii_isupper(flag->value[0]);
-}
-
-static bool is_allowed(const struct flag *flag, const char *value)
-{
-    if (!flag_has_choices(flag))
-        return true;
-    g_auto(GStrv) choices = g_strsplit(flag->value, "|", -1);
-    return g_strv_contains((const char *const *)choices, value);
+    bool has_choices = placeholder && strchr(placeholder, '|') && !g_ascii_isupper(*placeholder);
+    return has_choices ? g_strsplit(placeholder, "|", -1) : NULL;
 }
 
 /* The value in "--output=json", "-o=json" or "-ojson"; else NULL. */
@@ -129,7 +122,8 @@ static bool take_flag(struct invocation *invocation, const struct flag *flag, ch
         return fail(error, ERROR_INVALID, "--%s takes no value", flag->name);
     if (!value && flag->value && !(value = *++*words))
         return fail(error, ERROR_INVALID, "--%s needs a value: %s", flag->name, flag->value);
-    if (value && !is_allowed(flag, value))
+    g_auto(GStrv) choices = placeholder_choices(flag->value);
+    if (choices && !g_strv_contains((const char *const *)choices, value))
         return fail(error, ERROR_INVALID, "--%s takes %s, not \"%s\"", flag->name, flag->value,
                     value);
     names_add(&invocation->flags, flag->name);
@@ -141,18 +135,6 @@ static bool take_flag(struct invocation *invocation, const struct flag *flag, ch
 static bool looks_like_flag(const char *word)
 {
     return word[0] == '-' && word[1] && !g_ascii_isdigit(word[1]);
-}
-
-static bool check_operands(const struct invocation *invocation, struct error *error)
-{
-    const struct command *command = invocation->command;
-    int count = (int)invocation->operands.count;
-    if (count < command->min_operands)
-        return fail(error, ERROR_INVALID, "it needs %s", command->operands);
-    if (command->max_operands >= 0 && count > command->max_operands)
-        return fail(error, ERROR_INVALID, "unexpected word \"%s\"",
-                    invocation->operands.items[command->max_operands]);
-    return true;
 }
 
 bool invocation_parse(struct invocation *invocation, char **words, struct error *error)
@@ -172,7 +154,15 @@ bool invocation_parse(struct invocation *invocation, char **words, struct error 
             names_add(&invocation->operands, *words);
         }
     }
-    return invocation_flag(invocation, "help") || check_operands(invocation, error);
+    if (invocation_flag(invocation, "help"))
+        return true;
+    int count = (int)invocation->operands.count;
+    if (count < command->min_operands)
+        return fail(error, ERROR_INVALID, "it needs %s", command->operands);
+    if (command->max_operands >= 0 && count > command->max_operands)
+        return fail(error, ERROR_INVALID, "unexpected word \"%s\"",
+                    invocation->operands.items[command->max_operands]);
+    return true;
 }
 
 void invocation_clear(struct invocation *invocation)

@@ -23,7 +23,8 @@ struct flag {
     const char *help;
 };
 
-bool flag_has_choices(const struct flag *flag);
+/* The words of "table|json", for the caller to free. NULL for "FILE", "COUNT|auto" or NULL. */
+char **placeholder_choices(const char *placeholder);
 
 struct client;
 struct invocation;

@@ -112,14 +112,14 @@ static void offer_from_server(const struct invocation *typed, const char *list, 
 /* `kind` is a placeholder of the help, such as "APP", "FILE" or "table|json". */
 static void offer_values(const struct invocation *typed, const char *kind)
 {
+    g_auto(GStrv) choices = placeholder_choices(kind);
     if (text_equal(kind, "COMMAND")) {
         offer_commands();
     } else if (text_equal(kind, "APP")) {
         offer_from_server(typed, "apps", "id", "name");
     } else if (text_equal(kind, "QUEUE") && typed->command->ask) {
         offer_from_server(typed, "queues", "name", "");
-    } else if (flag_has_choices(&(struct flag){.value = kind})) {
-        g_auto(GStrv) choices = g_strsplit(kind, "|", -1);
+    } else if (choices) {
         for (char **choice = choices; *choice; choice++)
             offer("", *choice, "");
     } else if (typed->command->passes_on || strstr(kind, "FILE") || strstr(kind, "PATH") ||
@@ -143,38 +143,34 @@ static void offer_operand(const struct invocation *typed)
         offer_values(typed, kind);
 }
 
-/* `before` are the words between the command and the one at the cursor. */
-static void offer_for(const struct command *command, char **before, size_t count, const char *word)
-{
-    struct invocation typed = {.command = command};
-    struct error ignored;
-    invocation_parse(&typed, before, &ignored);
-    count -= count > 1 && text_equal(before[count - 1], "="); /* bash splits --name=value */
-    const struct flag *flag = count ? command_flag_in(command, before[count - 1]) : NULL;
-    if (flag && flag->value && !strchr(before[count - 1], '=')) {
-        offer_values(&typed, flag->value);
-    } else if (word[0] == '-') {
-        for (size_t i = 0; (flag = command_flag(command, i)); i++)
-            offer("--", flag->name, flag->help);
-    } else {
-        offer_operand(&typed);
-    }
-    invocation_clear(&typed);
-}
-
+/* The operands are the command, the words after it, and last the word at the cursor. */
 static int run_complete(const struct invocation *invocation)
 {
     char **words = invocation->operands.items;
     size_t last = invocation->operands.count - 1;
     struct error ignored;
-    const struct command *command = command_find(words[0], &ignored);
-    if (last == 0) {
+    struct invocation typed = {.command = command_find(words[0], &ignored)};
+    if (last == 0)
         offer_commands();
-    } else if (command) {
-        g_autofree char **before = g_memdup2(words + 1, last * sizeof *words);
-        before[last - 1] = NULL;
-        offer_for(command, before, last - 1, words[last]);
+    if (last == 0 || !typed.command)
+        return EXIT_OK;
+    g_autofree char **between = g_memdup2(words + 1, last * sizeof *words);
+    between[last - 1] = NULL;
+    invocation_parse(&typed, between, &ignored);
+
+    /* Bash splits --name=value into three words. */
+    const char *previous =
+        words[last > 2 && text_equal(words[last - 1], "=") ? last - 2 : last - 1];
+    const struct flag *flag = command_flag_in(typed.command, previous);
+    if (flag && flag->value && !strchr(previous, '=')) {
+        offer_values(&typed, flag->value);
+    } else if (words[last][0] == '-') {
+        for (size_t i = 0; (flag = command_flag(typed.command, i)); i++)
+            offer("--", flag->name, flag->help);
+    } else {
+        offer_operand(&typed);
     }
+    invocation_clear(&typed);
     return EXIT_OK;
 }
 

@@ -88,34 +88,7 @@ static bool take_bytes(void *context, const char *bytes, size_t size)
     return fflush(stdout) == 0;
 }
 
-static void read_events(struct event_reader *reader, const char *app, bool follow)
-{
-    GString *path = path_of("/v1/events");
-    path_add_query(path, "app", app);
-    path_add_query(path, "after", *reader->last_id ? reader->last_id : NULL);
-    path_add_query(path, "follow", follow ? NULL : "false");
-    reader->answered = false;
-    g_autoptr(GString) line = reader->line = g_string_new("");
-    client_stream(reader->client, path, take_bytes, reader);
-}
-
-/* Once it has reached the server, it outlasts the server's restarts. */
-static void follow_events(struct event_reader *reader, const char *app)
-{
-    struct client *client = reader->client;
-    for (bool reached = false;; uv_sleep(RETRY_MS)) {
-        client->status = EXIT_OK;
-        read_events(reader, app, true);
-        reached |= reader->answered;
-        if (!reached || ferror(stdout) || client->status == EXIT_DENIED ||
-            (reader->answered && client->status == EXIT_FAILED))
-            return;
-        if (reader->answered)
-            fputs("damper: the stream has ended; trying again every second\n", stderr);
-        client->retrying = true;
-    }
-}
-
+/* With --follow, once it has reached the server, it outlasts the server's restarts. */
 static void ask_events(struct client *client)
 {
     const struct invocation *invocation = client->invocation;
@@ -123,15 +96,28 @@ static void ask_events(struct client *client)
         invocation->operands.count ? lookup_app(client, invocation->operands.items[0]) : NULL;
     if (client->status != EXIT_OK)
         return;
-    const char *id = app ? text_at(app, "id") : NULL;
     bool follow = invocation_flag(invocation, "follow");
     struct event_reader reader = {.client = client};
     if (!follow || invocation_flag(invocation, "all"))
         reader.last_id[0] = '0';
-    if (follow)
-        follow_events(&reader, id);
-    else
-        read_events(&reader, id, false);
+    for (bool reached = false;; uv_sleep(RETRY_MS)) {
+        GString *path = path_of("/v1/events");
+        path_add_query(path, "app", app ? text_at(app, "id") : NULL);
+        path_add_query(path, "after", *reader.last_id ? reader.last_id : NULL);
+        path_add_query(path, "follow", follow ? NULL : "false");
+        g_autoptr(GString) line = reader.line = g_string_new("");
+        reader.answered = false;
+        client->status = EXIT_OK;
+        client_stream(client, path, take_bytes, &reader);
+
+        reached |= reader.answered;
+        if (!follow || !reached || ferror(stdout) || client->status == EXIT_DENIED ||
+            (reader.answered && client->status == EXIT_FAILED))
+            return;
+        if (reader.answered)
+            fputs("damper: the stream has ended; trying again every second\n", stderr);
+        client->retrying = true;
+    }
 }
 
 const struct command events_command = {

@@ -1,17 +1,18 @@
 /* damper explain. The server works out the steps from requested to running; this lays them out. */
 #include "cli/show.h"
 
-/* A step that lowers the count is highlighted. */
-static void print_steps(const json_t *profile)
+static void print_profile(const char *id, const json_t *profile)
 {
+    putchar('\n');
+    terminal_line(stdout, STYLE_BOLD, "Profile %s", id);
     struct table table = {0};
     table_columns(&table, "||>|");
     double before = 0;
     size_t i;
-    json_t *step;
+    json_t *step, *holder;
     json_array_foreach (json_object_get(profile, "steps"), i, step) {
         double count = number_at(step, "count");
-        enum style style = count < before ? STYLE_WARN : STYLE_PLAIN;
+        enum style style = count < before ? STYLE_WARN : STYLE_PLAIN; /* it lowers the count */
         table_text(&table, "");
         table_cell(&table, style, "%s", text_at(step, "name"));
         table_cell(&table, style, "%.0f", count);
@@ -19,20 +20,12 @@ static void print_steps(const json_t *profile)
         before = count;
     }
     table_print(&table);
-}
 
-static void print_profile(const char *id, const json_t *profile)
-{
-    putchar('\n');
-    terminal_line(stdout, STYLE_BOLD, "Profile %s", id);
-    print_steps(profile);
     if (number_at(profile, "place") > 0)
         printf("  It is number %.0f of %.0f in its queue's line.\n", number_at(profile, "place"),
                number_at(profile, "line"));
     if (*text_at(profile, "rival"))
         terminal_line(stdout, STYLE_PLAIN, "  It competes with %s.", text_at(profile, "rival"));
-    size_t i;
-    json_t *holder;
     json_array_foreach (json_object_get(profile, "cannot_kill"), i, holder)
         terminal_line(stdout, STYLE_WARN,
                       "  It waits for room that %s in queue %s holds. Damper cannot kill those "

@@ -180,9 +180,8 @@ static void roff_commands(bool clients)
     }
 }
 
-static int run_manual(const struct invocation *invocation)
+static int run_manual(const struct invocation *invocation G_GNUC_UNUSED)
 {
-    (void)invocation;
     fputs(".TH DAMPER 1 \"\" \"damper " DAMPER_VERSION "\"\n.nh\n.ad l\n"
           ".SH NAME\ndamper \\- " DAMPER_TAGLINE "\n"
           ".SH SYNOPSIS\n.B damper\n.I COMMAND\n.RI [ OPTIONS ]\n"
@@ -210,9 +209,8 @@ const struct command manual_command = {
 
 /* ---- damper version ---- */
 
-static int run_version(const struct invocation *invocation)
+static int run_version(const struct invocation *invocation G_GNUC_UNUSED)
 {
-    (void)invocation;
     puts("damper " DAMPER_VERSION);
     return EXIT_OK;
 }

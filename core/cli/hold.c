@@ -3,6 +3,7 @@
 #include <uv.h>
 
 #include "base/json/writer.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "cli/show.h"
 
@@ -67,12 +68,6 @@ static void change_app(struct client *client, const json_t *app, json_t *changed
     client->subject = NULL;
     if (answer)
         json_array_append_new(changed, answer);
-}
-
-static void hold_apps(struct client *client, const json_t *apps, json_t *changed)
-{
-    for (size_t i = 0; i < json_array_size(apps); i++)
-        change_app(client, json_array_get(apps, i), changed);
 }
 
 /* Apps that are resumed in one request share the free room, so none starts executors that it must
@@ -168,9 +163,9 @@ static void await_drain(struct client *client, json_t *apps, int64_t timeout_ms)
 
 /* ---- The commands ---- */
 
-static void ask_change(struct client *client, const char *states,
-                       void (*change)(struct client *client, const json_t *apps, json_t *changed))
+static void ask_change(struct client *client)
 {
+    bool resumes = text_equal(client->invocation->command->name, "resume");
     const char *timeout = client_flag(client, "timeout");
     int64_t timeout_ms = -1;
     struct error error;
@@ -178,27 +173,21 @@ static void ask_change(struct client *client, const char *states,
         client_report(client, EXIT_USAGE, "--timeout: %s", error.message);
         return;
     }
-    json_auto_t *apps = choose_apps(client, states);
+    /* An app that waits or is lost may have a hold too. */
+    json_auto_t *apps = choose_apps(client, resumes ? "waiting,draining,held,lost" : ACTIVE_STATES);
     if (!apps)
         return;
     if (json_array_size(apps) == 0)
         fprintf(stderr, "No app to %s.\n", client->invocation->command->name);
     json_t *changed = json_array();
-    change(client, apps, changed);
+    if (resumes)
+        resume_apps(client, apps, changed);
+    else
+        for (size_t i = 0; i < json_array_size(apps); i++)
+            change_app(client, json_array_get(apps, i), changed);
     if (timeout || client_flag(client, "wait"))
         await_drain(client, changed, timeout_ms);
     print_answer(client, json_pack("{s:o}", "apps", changed), print_apps);
-}
-
-static void ask_hold(struct client *client)
-{
-    ask_change(client, ACTIVE_STATES, hold_apps);
-}
-
-/* An app that waits or is lost may have a hold too. */
-static void ask_resume(struct client *client)
-{
-    ask_change(client, "waiting,draining,held,lost", resume_apps);
 }
 
 const struct command hold_command = {
@@ -223,7 +212,7 @@ const struct command hold_command = {
             OUTPUT_FLAG,
             {0},
         },
-    .ask = ask_hold,
+    .ask = ask_change,
 };
 
 const struct command resume_command = {
@@ -240,5 +229,5 @@ const struct command resume_command = {
             OUTPUT_FLAG,
             {0},
         },
-    .ask = ask_resume,
+    .ask = ask_change,
 };

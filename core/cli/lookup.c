@@ -58,23 +58,6 @@ static json_t *fetch_apps(struct client *client, GString *path)
     return sorted;
 }
 
-/* A misspelt queue would otherwise read as an empty one. */
-static bool check_queue(struct client *client, const char *name)
-{
-    json_auto_t *answer = client_call(client, "GET", path_of("/v1/queues"), NULL);
-    if (!answer)
-        return false;
-    struct suggestion suggestion = {.word = name};
-    size_t i;
-    json_t *queue;
-    json_array_foreach (json_object_get(answer, "queues"), i, queue)
-        suggestion_offer(&suggestion, text_at(queue, "name"));
-    if (suggestion.best && suggestion.distance == 0)
-        return true;
-    return client_fail(client, EXIT_NOT_FOUND, "there is no queue \"%s\"%s", name,
-                       suggestion_hint(&suggestion));
-}
-
 json_t *lookup_apps(struct client *client, const char *states, const char *search)
 {
     const struct invocation *invocation = client->invocation;
@@ -94,9 +77,21 @@ json_t *lookup_apps(struct client *client, const char *states, const char *searc
             path_add_query(path, "label", value);
     }
     json_auto_t *apps = fetch_apps(client, g_steal_pointer(&path));
-    if (apps && json_array_size(apps) == 0 && queue && !check_queue(client, queue))
-        return NULL;
-    return json_incref(apps);
+    if (!apps || json_array_size(apps) > 0 || !queue)
+        return json_incref(apps);
+
+    /* A misspelt queue would otherwise read as an empty one. */
+    json_auto_t *answer = client_call(client, "GET", path_of("/v1/queues"), NULL);
+    const json_t *queues = json_object_get(answer, "queues");
+    struct suggestion suggestion = {.word = queue};
+    for (size_t i = 0; i < json_array_size(queues); i++)
+        suggestion_offer(&suggestion, text_at(json_array_get(queues, i), "name"));
+    if (suggestion.best && suggestion.distance == 0)
+        return json_incref(apps);
+    if (answer)
+        client_report(client, EXIT_NOT_FOUND, "there is no queue \"%s\"%s", queue,
+                      suggestion_hint(&suggestion));
+    return NULL;
 }
 
 static void report_missing(struct client *client, const char *word)

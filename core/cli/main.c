@@ -11,24 +11,6 @@ static const char *command_name(const char *word)
     return text_equal(word, "--version") || text_equal(word, "-V") ? "version" : word;
 }
 
-static int run_command(const struct command *command, char **words)
-{
-    struct invocation invocation = {.command = command};
-    struct error error;
-    int status = EXIT_OK;
-    if (!invocation_parse(&invocation, words, &error))
-        status = command_fail(EXIT_USAGE, "%s: %s; see \"damper %s --help\"", command->name,
-                              error.message, command->name);
-    else if (invocation_flag(&invocation, "help"))
-        help_print_command(command);
-    else if (command->ask)
-        status = client_run(&invocation);
-    else
-        status = command->run(&invocation);
-    invocation_clear(&invocation);
-    return status;
-}
-
 int main(int count, char **words)
 {
     if (count < 2) {
@@ -43,7 +25,18 @@ int main(int count, char **words)
     if (!command)
         return command_fail(EXIT_USAGE, "%s", error.message);
 
-    int status = run_command(command, words + 2);
+    struct invocation invocation = {.command = command};
+    int status = EXIT_OK;
+    if (!invocation_parse(&invocation, words + 2, &error))
+        status =
+            command_fail(EXIT_USAGE, "%s: %s; see \"damper %s --help\"", name, error.message, name);
+    else if (invocation_flag(&invocation, "help"))
+        help_print_command(command);
+    else if (command->ask)
+        status = client_run(&invocation);
+    else
+        status = command->run(&invocation);
+    invocation_clear(&invocation);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_OK)
         return command_fail(EXIT_FAILED, "cannot write the output: %s", strerror(errno));
     return status;

@@ -7,22 +7,6 @@
 
 /* ---- damper policies and damper reload ---- */
 
-static void add_policy(struct table *table, const json_t *policy)
-{
-    bool suspended = number_at(policy, "suspended_until") > 0;
-    bool dry_run = boolean_at(policy, "dry_run");
-    table_text(table, text_at(policy, "name"));
-    if (suspended)
-        table_cell(table, STYLE_BAD, "suspended");
-    else
-        table_cell(table, dry_run ? STYLE_DIM : STYLE_GOOD, dry_run ? "dry run" : "live");
-    table_text(table, show_count(json_object_get(policy, "calls")).text);
-    table_cell(table, number_at(policy, "errors") > 0 ? STYLE_BAD : STYLE_PLAIN, "%.0f",
-               number_at(policy, "errors"));
-    table_cell(table, STYLE_PLAIN, "%.3fs", number_at(policy, "seconds"));
-    table_text(table, text_at(policy, "last_error"));
-}
-
 static void print_policies(json_t *answer)
 {
     const json_t *policies = json_object_get(answer, "policies");
@@ -30,8 +14,20 @@ static void print_policies(json_t *answer)
     if (json_array_size(policies)) {
         struct table table = {0};
         table_columns(&table, "POLICY|STATE|>CALLS|>ERRORS|>TIME|LAST ERROR");
-        for (size_t i = 0; i < json_array_size(policies); i++)
-            add_policy(&table, json_array_get(policies, i));
+        for (size_t i = 0; i < json_array_size(policies); i++) {
+            const json_t *policy = json_array_get(policies, i);
+            bool dry_run = boolean_at(policy, "dry_run");
+            double errors = number_at(policy, "errors");
+            table_text(&table, text_at(policy, "name"));
+            if (number_at(policy, "suspended_until") > 0)
+                table_cell(&table, STYLE_BAD, "suspended");
+            else
+                table_cell(&table, dry_run ? STYLE_DIM : STYLE_GOOD, dry_run ? "dry run" : "live");
+            table_text(&table, show_count(json_object_get(policy, "calls")).text);
+            table_cell(&table, errors > 0 ? STYLE_BAD : STYLE_PLAIN, "%.0f", errors);
+            table_cell(&table, STYLE_PLAIN, "%.3fs", number_at(policy, "seconds"));
+            table_text(&table, text_at(policy, "last_error"));
+        }
         table_print(&table);
     }
     printf("%sThe config in force was loaded at %s.\n",

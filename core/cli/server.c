@@ -12,6 +12,9 @@
 #include "host/state_dir.h"
 #include "stores/sqlite/database.h"
 
+typedef struct config loaded_config;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(loaded_config, config_free)
+
 /* ---- damper serve ---- */
 
 static int run_serve(const struct invocation *invocation)
@@ -45,34 +48,7 @@ const struct command serve_command = {
 
 /* ---- damper check ---- */
 
-static void print_policies(const struct config *config, const struct chain *chain)
-{
-    for (size_t i = 0; i < config->policy_count; i++) {
-        struct policy_stats policy = chain_stats(chain, i);
-        printf("policy %s%s:", policy.name, policy.dry_run ? " (dry run)" : "");
-        for (size_t h = 0; policy.hooks[h]; h++)
-            printf("%s %s", h ? "," : "", policy.hooks[h]);
-        puts(policy.hooks[0] ? "" : " no hooks");
-    }
-}
-
 /* Does what the server does with a config before it starts anything. */
-static bool check_config(const struct config *config, struct error *error)
-{
-    struct chain *chain = chain_load(config->policies, config->policy_count, NULL, error);
-    if (!chain)
-        return false;
-    struct engine *engine = engine_create(1);
-    bool ok = engine_configure(engine, &config->settings, error);
-    if (ok)
-        print_policies(config, chain);
-    else
-        error_prefix(error, "%s", config->file);
-    engine_destroy(engine);
-    chain_destroy(chain);
-    return ok;
-}
-
 static int run_check(const struct invocation *invocation)
 {
     const char *flag = invocation_flag(invocation, "config");
@@ -86,12 +62,26 @@ static int run_check(const struct invocation *invocation)
     if (invocation->operands.count)
         source.file = invocation->operands.items[0];
     struct error error;
-    struct config *config = config_load(&source, &error);
-    bool ok = config && check_config(config, &error);
-    if (ok)
-        printf("%s is valid\n", config->file);
-    config_free(config);
-    return ok ? EXIT_OK : command_fail(EXIT_FAILED, "%s", error.message);
+    g_autoptr(loaded_config) config = config_load(&source, &error);
+    struct chain *chain =
+        config ? chain_load(config->policies, config->policy_count, NULL, &error) : NULL;
+    if (!chain)
+        return command_fail(EXIT_FAILED, "%s", error.message);
+    struct engine *engine = engine_create(1);
+    bool ok = engine_configure(engine, &config->settings, &error);
+    for (size_t i = 0; ok && i < config->policy_count; i++) {
+        struct policy_stats policy = chain_stats(chain, i);
+        printf("policy %s%s:", policy.name, policy.dry_run ? " (dry run)" : "");
+        for (size_t h = 0; policy.hooks[h]; h++)
+            printf("%s %s", h ? "," : "", policy.hooks[h]);
+        puts(policy.hooks[0] ? "" : " no hooks");
+    }
+    engine_destroy(engine);
+    chain_destroy(chain);
+    if (!ok)
+        return command_fail(EXIT_FAILED, "%s: %s", config->file, error.message);
+    printf("%s is valid\n", config->file);
+    return EXIT_OK;
 }
 
 const struct command check_command = {
@@ -112,43 +102,32 @@ const struct command check_command = {
 
 /* ---- damper backup and damper new-store ---- */
 
-typedef bool store_job(const struct invocation *invocation, const struct config *config,
-                       struct error *error);
-
-/* Finds the config as `damper serve` does, but reads no token file. Returns the exit status. */
-static int run_with_config(const struct invocation *invocation, store_job *job)
+/* Finds the config as `damper serve` does, but reads no token file. */
+static struct config *load_config(const struct invocation *invocation, struct error *error)
 {
     struct config_source source = {
         .plugins = &server_plugins,
         .state_dir = invocation_flag(invocation, "state-dir"),
         .offline = true,
     };
-    struct error error;
-    if (!invocation_config(invocation, &source.file, &error))
-        return command_fail(EXIT_FAILED, "%s", error.message);
-    struct config *config = config_load(&source, &error);
-    bool ok = config && job(invocation, config, &error);
-    config_free(config);
-    return ok ? EXIT_OK : command_fail(EXIT_FAILED, "%s", error.message);
-}
-
-static bool back_up(const struct invocation *invocation, const struct config *config,
-                    struct error *error)
-{
-    if (!text_equal(config->store->name, "sqlite"))
-        return fail(error, ERROR_UNSUPPORTED,
-                    "the %s store keeps its state in the cluster: back that up instead",
-                    config->store->name);
-    g_autofree char *path = g_build_filename(config->state_dir, DATABASE_FILE, NULL);
-    if (!database_back_up(path, invocation->operands.items[0], error))
-        return false;
-    printf("wrote %s\n", invocation->operands.items[0]);
-    return true;
+    return invocation_config(invocation, &source.file, error) ? config_load(&source, error) : NULL;
 }
 
 static int run_backup(const struct invocation *invocation)
 {
-    return run_with_config(invocation, back_up);
+    struct error error;
+    g_autoptr(loaded_config) config = load_config(invocation, &error);
+    if (!config)
+        return command_fail(EXIT_FAILED, "%s", error.message);
+    if (!text_equal(config->store->name, "sqlite"))
+        return command_fail(EXIT_FAILED,
+                            "the %s store keeps its state in the cluster: back that up instead",
+                            config->store->name);
+    g_autofree char *path = g_build_filename(config->state_dir, DATABASE_FILE, NULL);
+    if (!database_back_up(path, invocation->operands.items[0], &error))
+        return command_fail(EXIT_FAILED, "%s", error.message);
+    printf("wrote %s\n", invocation->operands.items[0]);
+    return EXIT_OK;
 }
 
 const struct command backup_command = {
@@ -182,33 +161,31 @@ static bool create_database(const char *state_dir, const char *given, struct err
     return database_create(state_dir, given ? given : instance, error);
 }
 
-static bool make_store(const struct invocation *invocation, const struct config *config,
-                       struct error *error)
-{
-    if (!text_equal(config->store->name, "sqlite"))
-        return fail(error, ERROR_UNSUPPORTED,
-                    "the %s store is made in the cluster: the server's log has the command",
-                    config->store->name);
-    struct stat folder;
-    if (geteuid() == 0 && stat(config->state_dir, &folder) == 0 && folder.st_uid != 0)
-        return fail(error, ERROR_FORBIDDEN,
-                    "the server could not read a store of root's: run this as the owner of %s",
-                    config->state_dir);
-    struct state_dir dir = {0};
-    bool ok = state_dir_open(&dir, config->state_dir, error) &&
-              create_database(dir.path, invocation_flag(invocation, "instance"), error);
-    if (ok)
-        printf("wrote an empty %s/" DATABASE_FILE "\n", dir.path);
-    state_dir_close(&dir);
-    return ok;
-}
-
 static int run_new_store(const struct invocation *invocation)
 {
     const char *instance = invocation_flag(invocation, "instance");
     if (instance && !text_is_dns_label(instance))
         return command_fail(EXIT_USAGE, "--instance takes the name in the server's message");
-    return run_with_config(invocation, make_store);
+    struct error error;
+    g_autoptr(loaded_config) config = load_config(invocation, &error);
+    if (!config)
+        return command_fail(EXIT_FAILED, "%s", error.message);
+    if (!text_equal(config->store->name, "sqlite"))
+        return command_fail(EXIT_FAILED,
+                            "the %s store is made in the cluster: the server's log has the command",
+                            config->store->name);
+    struct stat folder;
+    if (geteuid() == 0 && stat(config->state_dir, &folder) == 0 && folder.st_uid != 0)
+        return command_fail(
+            EXIT_FAILED, "the server could not read a store of root's: run this as the owner of %s",
+            config->state_dir);
+    struct state_dir dir = {0};
+    bool ok = state_dir_open(&dir, config->state_dir, &error) &&
+              create_database(dir.path, instance, &error);
+    if (ok)
+        printf("wrote an empty %s/" DATABASE_FILE "\n", dir.path);
+    state_dir_close(&dir);
+    return ok ? EXIT_OK : command_fail(EXIT_FAILED, "%s", error.message);
 }
 
 const struct command new_store_command = {

@@ -11,35 +11,28 @@
 
 /* ---- damper init ---- */
 
-/* It checks all the names before it writes any. `folder` is "" for the working folder. */
-static bool write_starter(const char *folder, struct error *error)
+/* It checks all the names before it writes any. */
+static int run_init(const struct invocation *invocation)
 {
+    const char *folder = invocation->operands.count ? invocation->operands.items[0] : "";
     const char *const names[] = {"damper.lua", "policy.lua", "policy_test.lua"};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
         g_autofree char *path = g_build_filename(folder, names[i], NULL);
         if (lstat(path, &(struct stat){0}) == 0)
-            return fail(error, ERROR_CONFLICT,
-                        "%s exists, so nothing was written: name another folder", path);
+            return command_fail(EXIT_FAILED,
+                                "%s exists, so nothing was written: name another folder", path);
     }
-    if (*folder && !file_make_folders(folder, 0777, error))
-        return false;
+    struct error error;
+    if (*folder && !file_make_folders(folder, 0777, &error))
+        return command_fail(EXIT_FAILED, "%s", error.message);
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
         g_autofree char *source = g_build_filename("conf/starter", names[i], NULL);
         g_autofree char *path = g_build_filename(folder, names[i], NULL);
         const struct embedded_file *file = embedded_find(source);
-        if (!file_write(path, file->data, file->size, 0644, error))
-            return false;
+        if (!file_write(path, file->data, file->size, 0644, &error))
+            return command_fail(EXIT_FAILED, "%s", error.message);
         terminal_line(stdout, STYLE_PLAIN, "wrote %s", path);
     }
-    return true;
-}
-
-static int run_init(const struct invocation *invocation)
-{
-    const char *folder = invocation->operands.count ? invocation->operands.items[0] : "";
-    struct error error;
-    if (!write_starter(folder, &error))
-        return command_fail(EXIT_FAILED, "%s", error.message);
     printf("\nNext%s:\n"
            "  damper check\n"
            "  damper test\n"
@@ -59,9 +52,8 @@ const struct command init_command = {
 
 /* ---- damper types ---- */
 
-static int run_types(const struct invocation *invocation)
+static int run_types(const struct invocation *invocation G_GNUC_UNUSED)
 {
-    (void)invocation;
     fputs(embedded_find("bindings/lua/types/damper.lua")->data, stdout);
     return EXIT_OK;
 }

@@ -16,7 +16,6 @@ struct simulation {
     struct replay_options options;
     struct swf_options swf;
     struct config *configs[OUTCOMES_MAX];
-    struct sim_workload *workload;
     struct sim_report report;
 };
 
@@ -66,18 +65,6 @@ static bool read_queue(const char *text, struct pairs *queues, struct error *err
     return true;
 }
 
-static bool read_swf_options(const struct invocation *invocation, struct swf_options *swf,
-                             struct error *error)
-{
-    const char *text = invocation_flag(invocation, "executor-cores");
-    gint64 cores = 1;
-    if (text && !g_ascii_string_to_signed(text, 10, 1, EXECUTORS_MAX, &cores, NULL))
-        return fail(error, ERROR_INVALID, "--executor-cores takes a whole number from 1 to %d",
-                    EXECUTORS_MAX);
-    *swf = (struct swf_options){(int)cores, invocation_flag(invocation, "rigid") != NULL};
-    return true;
-}
-
 static bool read_options(const struct invocation *invocation, struct simulation *simulation,
                          struct error *error)
 {
@@ -88,10 +75,16 @@ static bool read_options(const struct invocation *invocation, struct simulation 
         if (text_equal(invocation->flags.items[i], "queue") &&
             !read_queue(invocation->values.items[i], &options->queues, error))
             return false;
+    const char *text = invocation_flag(invocation, "executor-cores");
+    gint64 cores = 1;
+    if (text && !g_ascii_string_to_signed(text, 10, 1, EXECUTORS_MAX, &cores, NULL))
+        return fail(error, ERROR_INVALID, "--executor-cores takes a whole number from 1 to %d",
+                    EXECUTORS_MAX);
+    simulation->swf =
+        (struct swf_options){(int)cores, invocation_flag(invocation, "rigid") != NULL};
     return read_duration(invocation, "launch-time", 0, &options->launch_ms, error) &&
            read_duration(invocation, "drain-time", 0, &options->drain_ms, error) &&
-           read_duration(invocation, "tick", SECOND_MS, &options->tick_ms, error) &&
-           read_swf_options(invocation, &simulation->swf, error);
+           read_duration(invocation, "tick", SECOND_MS, &options->tick_ms, error);
 }
 
 /* ---- Running ---- */
@@ -111,8 +104,7 @@ static bool simulate(const struct invocation *invocation, struct simulation *sim
         if (!simulation->configs[i])
             return false;
     }
-    simulation->workload = trace_read(&invocation->operands, simulation->swf, draw_bar, error);
-    report->workload = simulation->workload;
+    report->workload = trace_read(&invocation->operands, simulation->swf, draw_bar, error);
     if (!report->workload)
         return false;
     for (size_t i = 0; i < report->count; i++)
@@ -140,29 +132,24 @@ static bool write_report(const struct invocation *invocation, const struct sim_r
     return file_write(page, text->str, text->len, 0644, error);
 }
 
-static int run_simulation(const struct invocation *invocation, struct simulation *simulation)
-{
-    struct error error;
-    if (!read_options(invocation, simulation, &error))
-        return command_fail(EXIT_USAGE, "%s", error.message);
-    bar_is_wanted = terminal_is_capable(stderr);
-    bool ok = simulate(invocation, simulation, &error);
-    if (bar_drawn_us)
-        (void)fputs("\033[K", stderr); /* erases the bar */
-    if (!ok || !write_report(invocation, &simulation->report, &error))
-        return command_fail(EXIT_FAILED, "%s", error.message);
-    return EXIT_OK;
-}
-
 static int run_simulate(const struct invocation *invocation)
 {
     struct simulation simulation = {0};
-    int status = run_simulation(invocation, &simulation);
+    struct error error;
+    bar_is_wanted = terminal_is_capable(stderr);
+    bool has_options = read_options(invocation, &simulation, &error);
+    bool ok = has_options && simulate(invocation, &simulation, &error);
+    if (bar_drawn_us)
+        (void)fputs("\033[K", stderr); /* erases the bar */
+    int status = EXIT_OK;
+    if (!ok || !write_report(invocation, &simulation.report, &error))
+        status = command_fail(has_options ? EXIT_FAILED : EXIT_USAGE, "%s", error.message);
+
     for (size_t i = 0; i < OUTCOMES_MAX; i++) {
         outcome_clear(&simulation.report.outcomes[i]);
         config_free(simulation.configs[i]);
     }
-    sim_workload_destroy(simulation.workload);
+    sim_workload_destroy(simulation.report.workload);
     pairs_clear(&simulation.options.queues);
     return status;
 }

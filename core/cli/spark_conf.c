@@ -65,8 +65,8 @@ static void read_arguments(char *const *words, struct pairs *options, struct nam
         } else if (text_equal(name, "--extra-properties-file")) {
             names_add(extra_files, value);
         } else if (text_equal(name, "--driver-memory")) {
-            pairs_set(options, "spark.driver.memory",
-                      value); /* of this and --conf, the last wins */
+            /* Of this and --conf, the last wins. */
+            pairs_set(options, "spark.driver.memory", value);
         } else {
             pairs_set(options, name, value);
         }

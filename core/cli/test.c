@@ -2,7 +2,6 @@
  * prove and most CI systems read. */
 #include <dirent.h>
 #include <errno.h>
-#include <stdio.h>
 
 #include "base/text.h"
 #include "cli/command.h"

@@ -45,8 +45,14 @@ static json_t *fetch_usage(struct client *client)
     return json_incref(all);
 }
 
-static void print_rows(const json_t *answer)
+static void print_usage(json_t *answer)
 {
+    struct shown since = show_time(json_object_get(answer, "since"));
+    struct shown until = show_time(json_object_get(answer, "until"));
+    if (json_array_size(json_object_get(answer, "usage")) == 0) {
+        fprintf(stderr, "Nothing was used from %s to %s.\n", since.text, until.text);
+        return;
+    }
     struct table table = {0};
     for (const char *const *key = row_keys(answer); *key; key++) {
         g_autofree char *heading = g_ascii_strup(*key, -1);
@@ -62,17 +68,8 @@ static void print_rows(const json_t *answer)
             table_cell(&table, STYLE_PLAIN, "%.2f", number_at(row, measures[m]));
     }
     table_print(&table);
-}
-
-static void print_usage(json_t *answer)
-{
-    bool has_rows = json_array_size(json_object_get(answer, "usage"));
-    if (has_rows)
-        print_rows(answer);
     fflush(stdout);
-    fprintf(stderr, "%s %s to %s.\n", has_rows ? "From" : "Nothing was used from",
-            show_time(json_object_get(answer, "since")).text,
-            show_time(json_object_get(answer, "until")).text);
+    fprintf(stderr, "From %s to %s.\n", since.text, until.text);
 }
 
 /* A spreadsheet would run a cell that opens with one of =+-@, unless a quote comes first. */

@@ -2,8 +2,8 @@
 #include "offline/host.h"
 
 #include "base/json/fields.h"
-#include "base/json/writer.h"
 #include "codec/record.h"
+#include "engine/schema.h"
 
 /* ---- Settings and policies ---- */
 
@@ -65,37 +65,23 @@ bool offline_host_reload(struct offline_host *host, const struct config *config,
 
 /* ---- What survives a restart ----
  *
- * The state is written as the records that a store keeps, and read back. So a restart here loses
- * exactly what a real one does. */
+ * Only the fields that a store keeps are copied, by the tables that the stores go by. So a restart
+ * here loses exactly what a real one does. */
 
-static bool copy_app(const struct app *app, struct engine *to, struct error *error)
+static struct app *copy_app(const struct app *app)
 {
-    g_autoptr(GString) text = g_string_new("");
-    put_object(text, NULL);
-    record_put_registration(text, "registration", app, true);
-    record_put_state(text, "state", app);
-    put_object(text, "executors");
-    app_each_executor (executor, app)
-        record_put_executor(text, executor->id, executor);
-    end_object(text);
-    end_object(text);
-
-    json_auto_t *stored = json_parse(text->str, text->len, error);
-    if (!stored)
-        return false;
-    struct app *copy = record_read_app(app->id, json_object_get(stored, "registration"),
-                                       json_object_get(stored, "state"), error);
-    if (!copy)
-        return false;
-    const char *id;
-    json_t *record;
-    json_object_foreach (json_object_get(stored, "executors"), id, record) {
-        if (!record_read_executor(copy, id, record, error)) {
-            app_destroy(copy);
-            return false;
-        }
+    struct app *copy = app_create(app->id);
+    schema_copy(app_schema, PARTS_STORED, copy, app);
+    for (int owner = 0; owner < HOLD_OWNERS; owner++)
+        schema_copy(hold_schema, PARTS_STORED, &copy->holds[owner], &app->holds[owner]);
+    app_each_profile (profile, app)
+        schema_copy(profile_schema, PARTS_STORED, app_add_profile(copy, profile->id), profile);
+    app_each_executor (executor, app) {
+        struct profile *profile = app_profile(copy, executor->profile->id);
+        schema_copy(executor_schema, PARTS_STORED, app_add_executor(copy, profile, executor->id),
+                    executor);
     }
-    return engine_restore(to, copy, error);
+    return copy;
 }
 
 static bool copy_series(const struct series *series, struct engine *to, struct error *error)
@@ -114,7 +100,7 @@ static bool copy_series(const struct series *series, struct engine *to, struct e
 static bool copy_stored(const struct engine *from, struct engine *to, struct error *error)
 {
     for (const struct app *app = engine_app_after(from, ""); app; app = engine_next_app(app))
-        if (!copy_app(app, to, error))
+        if (!engine_restore(to, copy_app(app), error))
             return false;
     tree_each (series, engine_series(from), struct series, by_key)
         if (!copy_series(series, to, error))
@@ -126,22 +112,7 @@ static bool copy_stored(const struct engine *from, struct engine *to, struct err
 
 /* ---- Starting and stopping ---- */
 
-/* After a start, each allocator reports all the executors that it finds. None is missing here. */
-static void list_executors(struct offline_host *host)
-{
-    for (struct app *app = engine_app_after(host->engine, ""); app; app = engine_next_app(app)) {
-        app_each_executor (executor, app) {
-            struct observation found = {OBSERVED_STARTED, .app = app->id, .executor = executor->id};
-            if (executor->state != EXECUTOR_GONE)
-                engine_observe(host->engine, app->allocator, &found);
-        }
-    }
-    for (size_t i = 0; i < host->settings->allocator_count; i++)
-        engine_listed(host->engine, host->settings->allocators[i].name);
-}
-
-/* Starts a new engine and new policies, from the stored state of the old engine if there is one. */
-static bool start(struct offline_host *host, int64_t now_ms, struct error *error)
+bool offline_host_start(struct offline_host *host, int64_t now_ms, struct error *error)
 {
     const struct config *config = host->config;
     struct chain *chain = chain_load(config->policies, config->policy_count, NULL, error);
@@ -157,7 +128,17 @@ static bool start(struct offline_host *host, int64_t now_ms, struct error *error
     install_chain(host, chain);
     engine_set_recorder(engine, host->options.on_decision, host->options.context);
     engine_start(engine);
-    list_executors(host);
+
+    /* After a start, each allocator reports all the executors that it finds. None is missing. */
+    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app)) {
+        app_each_executor (executor, app) {
+            struct observation found = {OBSERVED_STARTED, .app = app->id, .executor = executor->id};
+            if (executor->state != EXECUTOR_GONE)
+                engine_observe(engine, app->allocator, &found);
+        }
+    }
+    for (size_t i = 0; i < host->settings->allocator_count; i++)
+        engine_listed(engine, host->settings->allocators[i].name);
     return true;
 }
 
@@ -169,15 +150,10 @@ struct offline_host *offline_host_create(const struct config *config,
     host->options = *options;
     host->config = config;
     host->settings = adapt_settings(&config->settings, options);
-    if (start(host, now_ms, error))
+    if (offline_host_start(host, now_ms, error))
         return host;
     offline_host_destroy(host);
     return NULL;
-}
-
-bool offline_host_restart(struct offline_host *host, int64_t downtime_ms, struct error *error)
-{
-    return start(host, engine_now(host->engine) + downtime_ms, error);
 }
 
 void offline_host_destroy(struct offline_host *host)
@@ -189,11 +165,6 @@ void offline_host_destroy(struct offline_host *host)
 }
 
 /* ---- The cycle ---- */
-
-void offline_host_set_time(struct offline_host *host, int64_t now_ms)
-{
-    engine_set_time(host->engine, now_ms);
-}
 
 void offline_host_tick(struct offline_host *host)
 {

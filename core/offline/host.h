@@ -2,7 +2,7 @@
  * It reads the policies' files, and does no other I/O. `damper test` and `damper simulate` run on
  * it, and differ in how they play the drivers and the cluster. Each goes round this cycle:
  *
- *     offline_host_set_time()
+ *     engine_set_time()
  *     events, sent straight to host->engine
  *     offline_host_pass()
  *
@@ -43,8 +43,6 @@ struct offline_host *offline_host_create(const struct config *config,
                                          struct error *error);
 void offline_host_destroy(struct offline_host *host);
 
-void offline_host_set_time(struct offline_host *host, int64_t now_ms);
-
 /* Decides, commits and hands out the actions. True if anything changed. */
 bool offline_host_pass(struct offline_host *host);
 
@@ -55,5 +53,6 @@ void offline_host_tick(struct offline_host *host);
 bool offline_host_reload(struct offline_host *host, const struct config *config,
                          struct error *error);
 
-/* Only what a store keeps survives. Every executor is still there afterwards. */
-bool offline_host_restart(struct offline_host *host, int64_t downtime_ms, struct error *error);
+/* Starts a new engine and new policies. Of the old ones, only what a store keeps survives. Every
+ * executor is still there afterwards. */
+bool offline_host_start(struct offline_host *host, int64_t now_ms, struct error *error);

@@ -14,7 +14,7 @@ static void run_script(lua_State *lua, void *context)
 {
     struct script *script = context;
     sandbox_run_text(lua, "x.lua", script->text, strlen(script->text));
-    text_format(script->result, sizeof script->result, "%s", sandbox_to_text(lua, -1, NULL));
+    text_format(script->result, sizeof script->result, "%s", sandbox_to_text(lua, -1));
 }
 
 static const char *run_in(struct sandbox *sandbox, const char *text)

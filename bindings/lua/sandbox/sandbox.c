@@ -68,7 +68,7 @@ static int base_type(lua_State *lua)
 static int base_tostring(lua_State *lua)
 {
     luaL_checkany(lua, 1);
-    sandbox_to_text(lua, 1, NULL);
+    sandbox_to_text(lua, 1);
     return 1;
 }
 

@@ -32,7 +32,7 @@ struct sandbox {
     int64_t steps_left;
     int64_t started_ns, started_cpu_ns; /* 0 until the call has run long enough to be timed */
     enum stop stop;
-    bool malloc_failed;
+    enum stop memory_stop; /* what a refused allocation means: STOP_MEMORY or STOP_SYSTEM */
     const char *place;
     char line[PLACE_SIZE]; /* where it stopped, or was last seen */
 };
@@ -134,9 +134,8 @@ void sandbox_charge_bytes(lua_State *lua, size_t bytes)
     sandbox_charge(lua, (int64_t)(bytes / BYTES_PER_STEP));
 }
 
-static void on_hook(lua_State *lua, lua_Debug *frame)
+static void on_hook(lua_State *lua, lua_Debug *frame G_GNUC_UNUSED)
 {
-    (void)frame;
     struct sandbox *sandbox = sandbox_of(lua);
     /* Lua reports a refused allocation after it has unwound, when the line is no longer known. */
     if (sandbox->hook_interval == CLOSE_HOOK_INTERVAL && !sandbox->stop)
@@ -144,16 +143,11 @@ static void on_hook(lua_State *lua, lua_Debug *frame)
     sandbox_charge(lua, sandbox->hook_interval);
 }
 
-static enum stop memory_stop(const struct sandbox *sandbox)
-{
-    return sandbox->malloc_failed ? STOP_SYSTEM : STOP_MEMORY;
-}
-
 void sandbox_rethrow_stop(lua_State *lua, int status)
 {
     struct sandbox *sandbox = sandbox_of(lua);
     if (sandbox->stop || status == LUA_ERRMEM)
-        stop_call(sandbox, memory_stop(sandbox));
+        stop_call(sandbox, sandbox->memory_stop);
 }
 
 int64_t sandbox_steps_left(lua_State *lua)
@@ -179,7 +173,7 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size)
         return NULL;
     void *moved = g_try_realloc(block, size);
     if (!moved) {
-        sandbox->malloc_failed = true;
+        sandbox->memory_stop = STOP_SYSTEM;
         return NULL;
     }
     sandbox->used_bytes += size - old_size;
@@ -253,7 +247,7 @@ bool sandbox_call(struct sandbox *sandbox, sandbox_body *body, void *context, st
     sandbox->steps_left = sandbox->limits.steps;
     sandbox->started_ns = sandbox->started_cpu_ns = 0;
     sandbox->stop = STOP_NONE;
-    sandbox->malloc_failed = false;
+    sandbox->memory_stop = STOP_MEMORY;
     sandbox->place = NULL;
     sandbox->line[0] = '\0';
     lua_sethook(lua, on_hook, LUA_MASKCOUNT, sandbox->hook_interval);
@@ -262,7 +256,7 @@ bool sandbox_call(struct sandbox *sandbox, sandbox_body *body, void *context, st
     lua_pushcfunction(lua, run_body);
     int status = lua_pcall(lua, 0, 0, 1);
     if (status == LUA_ERRMEM && !sandbox->stop)
-        sandbox->stop = memory_stop(sandbox);
+        sandbox->stop = sandbox->memory_stop;
     if (sandbox->stop) {
         describe_stop(sandbox, error);
     } else if (status != LUA_OK) {

@@ -277,7 +277,7 @@ static int string_format(lua_State *lua)
     }
     for (int i = 2; i <= lua_gettop(lua); i++) {
         if (lua_istable(lua, i) || lua_isfunction(lua, i) || lua_isuserdata(lua, i)) {
-            sandbox_to_text(lua, i, NULL);
+            sandbox_to_text(lua, i);
             lua_replace(lua, i);
         }
     }

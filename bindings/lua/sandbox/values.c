@@ -25,16 +25,16 @@ const char *sandbox_type_name(lua_State *lua, int index)
     return passes_for_table(lua, index) ? "table" : luaL_typename(lua, index);
 }
 
-const char *sandbox_to_text(lua_State *lua, int index, size_t *size)
+const char *sandbox_to_text(lua_State *lua, int index)
 {
     index = lua_absindex(lua, index);
     if (lua_isstring(lua, index) || lua_isboolean(lua, index) || lua_isnil(lua, index))
-        return luaL_tolstring(lua, index, size);
+        return luaL_tolstring(lua, index, NULL);
     if (!luaL_callmeta(lua, index, "__tostring"))
         lua_pushstring(lua, sandbox_type_name(lua, index));
     if (!lua_isstring(lua, -1))
         luaL_error(lua, "'__tostring' must return a string");
-    return lua_tolstring(lua, -1, size);
+    return lua_tostring(lua, -1);
 }
 
 const char *sandbox_to_name(lua_State *lua, int index)
@@ -54,7 +54,7 @@ int sandbox_key_index(lua_State *lua, const char *subject, const char *verb,
         if (text_equal(name, names[i]))
             return i;
 
-    struct suggestion suggestion = {.word = sandbox_to_text(lua, -2, NULL)};
+    struct suggestion suggestion = {.word = sandbox_to_text(lua, -2)};
     char known[256] = "; it can have ";
     for (int i = 0; names[i]; i++) {
         suggestion_offer(&suggestion, names[i]);

@@ -15,7 +15,7 @@ bool sandbox_to_table(lua_State *lua, int index);
 const char *sandbox_type_name(lua_State *lua, int index);
 
 /* Pushes the value as text, as the sandbox's `tostring` gives it. */
-const char *sandbox_to_text(lua_State *lua, int index, size_t *size);
+const char *sandbox_to_text(lua_State *lua, int index);
 
 /* The value as a C string; NULL if it is no string, or has a NUL in it. */
 const char *sandbox_to_name(lua_State *lua, int index);

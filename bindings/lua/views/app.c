@@ -166,10 +166,7 @@ static void push_named_profile(lua_State *lua, const void *app, int key)
     if (lua_type(lua, key) == LUA_TNUMBER)
         luaL_error(lua, "profile ids are strings: write app.profiles[\"0\"], or use pairs");
     const struct profile *profile = app_profile(app, text_or_empty(sandbox_to_name(lua, key)));
-    if (profile && is_shown(lua, profile))
-        view_push(lua, &profile_view, profile);
-    else
-        lua_pushnil(lua);
+    view_push(lua, &profile_view, profile && is_shown(lua, profile) ? profile : NULL);
 }
 
 static void add_profiles(lua_State *lua, const void *item)
@@ -226,7 +223,7 @@ static void push_state(lua_State *lua, const void *app)
 
 static void push_reason(lua_State *lua, const void *app)
 {
-    lua_pushstring(lua, text_or_empty(app_reason(app)));
+    lua_pushstring(lua, app_reason(app));
 }
 
 static void push_waiting_since(lua_State *lua, const void *item)

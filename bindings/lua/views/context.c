@@ -42,11 +42,7 @@ static const struct view_type queue_view = {"a queue", .fields = queue_fields};
 static void push_named_queue(lua_State *lua, const void *engine, int key)
 {
     const char *name = sandbox_to_name(lua, key);
-    const struct queue *queue = name && *name ? engine_queue(engine, name) : NULL;
-    if (queue)
-        view_push(lua, &queue_view, queue);
-    else
-        lua_pushnil(lua);
+    view_push(lua, &queue_view, name && *name ? engine_queue(engine, name) : NULL);
 }
 
 static void add_queues(lua_State *lua, const void *engine)
@@ -131,10 +127,7 @@ static void push_usage(lua_State *lua, const void *engine G_GNUC_UNUSED)
 static void push_added_profile(lua_State *lua, const void *engine G_GNUC_UNUSED)
 {
     const struct question *question = view_question(lua);
-    if (question->is_admission && question->profile)
-        view_push(lua, &profile_view, question->profile);
-    else
-        lua_pushnil(lua);
+    view_push(lua, &profile_view, question->is_admission ? question->profile : NULL);
 }
 
 static const struct view_field context_fields[] = {

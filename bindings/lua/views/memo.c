@@ -36,18 +36,6 @@ static void put(struct packed_memo *memo, char character)
     memo->text[memo->length++] = character;
 }
 
-static void pack_number(lua_State *lua, int index, struct packed_memo *memo)
-{
-    char *end = memo->text + memo->length;
-    size_t room = sizeof memo->text - memo->length;
-    count_size(lua, memo, NUMBER_SIZE);
-    if (lua_isinteger(lua, index))
-        text_format(end, room, "i%lld;", lua_tointeger(lua, index));
-    else
-        text_format(end, room, "d%.17g;", lua_tonumber(lua, index));
-    memo->length += strlen(end);
-}
-
 static void pack_string(lua_State *lua, int index, struct packed_memo *memo)
 {
     size_t size;
@@ -70,7 +58,13 @@ static void pack_scalar(lua_State *lua, int index, struct packed_memo *memo)
         count_size(lua, memo, BOOLEAN_SIZE);
         put(memo, lua_toboolean(lua, index) ? 't' : 'f');
     } else if (lua_type(lua, index) == LUA_TNUMBER) {
-        pack_number(lua, index, memo);
+        count_size(lua, memo, NUMBER_SIZE);
+        char *end = memo->text + memo->length;
+        size_t room = sizeof memo->text - memo->length;
+        if (lua_isinteger(lua, index))
+            memo->length += (size_t)g_snprintf(end, room, "i%lld;", lua_tointeger(lua, index));
+        else
+            memo->length += (size_t)g_snprintf(end, room, "d%.17g;", lua_tonumber(lua, index));
     } else if (lua_type(lua, index) == LUA_TSTRING) {
         pack_string(lua, index, memo);
     } else {

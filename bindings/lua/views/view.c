@@ -25,6 +25,10 @@ const struct engine *view_engine(lua_State *lua)
 
 void view_push(lua_State *lua, const struct view_type *type, const void *item)
 {
+    if (!item) {
+        lua_pushnil(lua);
+        return;
+    }
     struct view *view = lua_newuserdatauv(lua, sizeof *view, 0);
     *view = (struct view){type, item, sandbox_call_number(lua)};
     lua_rawgetp(lua, LUA_REGISTRYINDEX, &metatable_key);
@@ -141,7 +145,7 @@ static int view_index(lua_State *lua)
             return 1;
         }
     }
-    struct suggestion suggestion = {.word = sandbox_to_text(lua, 2, NULL)};
+    struct suggestion suggestion = {.word = sandbox_to_text(lua, 2)};
     for (const struct view_field *field = view->type->fields; field->name; field++)
         suggestion_offer(&suggestion, field->name);
     return luaL_error(lua, "%s has no field \"%s\"%s", view->type->name, suggestion.word,

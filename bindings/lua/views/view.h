@@ -93,7 +93,7 @@ extern const struct view_type context_view, facts_view; /* their item is the eng
 
 /* Call it once for each state, before any view_push(). */
 void views_open(lua_State *lua);
-void view_push(lua_State *lua, const struct view_type *type, const void *item);
+void view_push(lua_State *lua, const struct view_type *type, const void *item); /* nil for NULL */
 
 /* ---- Plain values ---- */
 

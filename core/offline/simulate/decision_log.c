@@ -180,12 +180,6 @@ static bool on_demand(struct recorded_app *app, const struct fields *line)
     return true;
 }
 
-static bool on_grant(struct recorded_app *app, const struct fields *line)
-{
-    struct recorded_profile *recorded = find_profile(app, line);
-    return recorded && field_count(line, "to", EXECUTORS_MAX, &recorded->granted);
-}
-
 static bool on_hold(struct recorded_app *app, enum intervention_kind kind,
                     const struct fields *line)
 {
@@ -238,8 +232,10 @@ static bool on_decision(struct recording *recording, const char *kind_name, cons
         return true;
     case DECISION_DEMAND:
         return on_demand(app, line);
-    case DECISION_GRANT:
-        return on_grant(app, line);
+    case DECISION_GRANT: {
+        struct recorded_profile *recorded = find_profile(app, line);
+        return recorded && field_count(line, "to", EXECUTORS_MAX, &recorded->granted);
+    }
     case DECISION_HOLD:
         return on_hold(app, INTERVENTION_HOLD, line);
     case DECISION_RESUME:
@@ -319,18 +315,6 @@ struct recorded_file {
     int64_t first_ms;
 };
 
-static bool peek_first_time(struct recorded_file *file, struct error *error)
-{
-    const char *text;
-    if (!input_peek(file->input, &text, error))
-        return false;
-    json_auto_t *value = line_parse_json(text, error);
-    struct fields line;
-    if (!open_line(value, &line, &file->first_ms, error))
-        return input_fail_at_line(file->input, error);
-    return true;
-}
-
 static int compare_files(const void *a, const void *b)
 {
     const struct recorded_file *left = a, *right = b;
@@ -342,8 +326,12 @@ bool decision_logs_read(const GPtrArray *inputs, struct sim_workload *workload, 
     g_autoptr(GArray) files = g_array_new(false, false, sizeof(struct recorded_file));
     for (guint i = 0; i < inputs->len; i++) {
         struct recorded_file file = {.input = inputs->pdata[i]};
-        if (!peek_first_time(&file, error))
+        const char *text;
+        if (!input_peek(file.input, &text, error))
             return false;
+        json_auto_t *value = line_parse_json(text, error);
+        if (!open_line(value, &(struct fields){0}, &file.first_ms, error))
+            return input_fail_at_line(file.input, error);
         g_array_append_val(files, file);
     }
     g_array_sort(files, compare_files);

@@ -12,7 +12,7 @@ enum { CHUNK_SIZE = 128 << 10, LINE_SIZE_MAX = 256 << 20 };
 struct trace_input {
     char *path;
     FILE *file;
-    bool torn_end_allowed;
+    bool in_progress;
     int64_t number; /* of the line */
     GString *line;
     const char *last; /* the trimmed part of `line`, or NULL at the end */
@@ -57,18 +57,19 @@ static bool choose_decoding(struct trace_input *input, struct error *error)
         if (starts_with(input, refused[i].magic))
             return fail(error, ERROR_UNSUPPORTED, "it is in %s, which cannot be read; %s",
                         refused[i].name, refused[i].way_out);
-    if (!starts_with(input, "\x28\xb5\x2f\xfd"))
-        return true;
-    input->zstd = ZSTD_createDStream();
-    g_assert(input->zstd); /* it fails only when memory has run out */
+    if (starts_with(input, "\x28\xb5\x2f\xfd")) {
+        input->zstd = ZSTD_createDStream();
+        g_assert(input->zstd); /* it fails only when memory has run out */
+    }
     return true;
 }
 
-struct trace_input *input_open(const char *path, struct error *error)
+struct trace_input *input_open(const char *path, bool in_progress, struct error *error)
 {
     bool is_stdin = text_equal(path, "-");
     struct trace_input *input = g_new0(struct trace_input, 1);
     input->path = g_strdup(is_stdin ? "standard input" : path);
+    input->in_progress = in_progress;
     input->line = g_string_new("");
     input->file = is_stdin ? stdin : fopen(path, "rbe");
     if (!input->file)
@@ -118,7 +119,7 @@ static bool refill(struct trace_input *input, struct error *error)
             return false;
         }
     } while (input->text_size == 0 && input->packed.size > 0);
-    if (input->text_size == 0 && input->inside_frame && !input->torn_end_allowed)
+    if (input->text_size == 0 && input->inside_frame && !input->in_progress)
         return fail(error, ERROR_INVALID, "the file is cut off: its zstd data ends early");
     return true;
 }
@@ -131,7 +132,7 @@ static bool read_to_newline(struct trace_input *input, bool *found, struct error
         if (input->text_size == 0 && !refill(input, error))
             return false;
         if (input->text_size == 0) {
-            *found = input->line->len > 0 && !input->torn_end_allowed;
+            *found = input->line->len > 0 && !input->in_progress;
             return true;
         }
         const char *newline = memchr(input->text, '\n', input->text_size);
@@ -204,11 +205,6 @@ bool input_each_line(struct trace_input *input,
             return input_fail_at_line(input, error);
     }
     return false;
-}
-
-void input_allow_torn_end(struct trace_input *input)
-{
-    input->torn_end_allowed = true;
 }
 
 bool input_fail_at_line(const struct trace_input *input, struct error *error)

@@ -6,8 +6,9 @@
 
 /* ---- input.c: a trace file, read a line at a time ---- */
 
-/* A path of "-" is standard input. */
-struct trace_input *input_open(const char *path, struct error *error);
+/* A path of "-" is standard input. A file that is in progress is still being written: its end may
+ * come in the middle of a line or a zstd frame, and that last part is dropped. */
+struct trace_input *input_open(const char *path, bool in_progress, struct error *error);
 void input_close(struct trace_input *input);
 
 typedef struct trace_input trace_input;
@@ -21,10 +22,6 @@ bool input_peek(struct trace_input *input, const char **line, struct error *erro
 bool input_each_line(struct trace_input *input,
                      bool (*read_line)(void *context, const char *line, struct error *error),
                      void *context, struct error *error);
-
-/* For a file that is still being written: its end may come in the middle of a line or a zstd
- * frame, and that last part is dropped. */
-void input_allow_torn_end(struct trace_input *input);
 
 /* Puts "FILE:LINE: " before the message, and is false. */
 bool input_fail_at_line(const struct trace_input *input, struct error *error);

@@ -159,28 +159,13 @@ static bool queue_has(const struct queue_outcome *queue, const struct app_outcom
     return above != NULL;
 }
 
-/* Jain's fairness index of the apps' speeds, where a speed is the ideal time over the time taken.
- * An app that never finished has a speed of 0. */
-static double fairness(const struct sim_outcome *outcome, const struct queue_outcome *queue)
-{
-    double count = 0, sum = 0, squares = 0;
-    for (size_t i = 0; i < outcome->app_count; i++) {
-        const struct app_outcome *result = &outcome->apps[i];
-        double taken_ms = (double)(result->wait_ms + result->run_ms);
-        if (!queue_has(queue, result) || result->ending == ENDING_REJECTED || taken_ms == 0)
-            continue;
-        double speed = result->ending == ENDING_FINISHED ? job_ideal_ms(result->job) / taken_ms : 0;
-        count++;
-        sum += speed;
-        squares += speed * speed;
-    }
-    return squares > 0 ? sum * sum / (count * squares) : NAN;
-}
-
+/* Fairness is Jain's index of the apps' speeds, where a speed is the ideal time over the time
+ * taken. An app that never finished has a speed of 0. */
 static void close_apps(const struct sim_outcome *outcome, struct queue_outcome *queue)
 {
     g_autoptr(GArray) waits = g_array_new(false, false, sizeof(double));
     g_autoptr(GArray) runs = g_array_new(false, false, sizeof(double));
+    double speeds = 0, sum = 0, squares = 0;
     for (size_t i = 0; i < outcome->app_count; i++) {
         const struct app_outcome *result = &outcome->apps[i];
         if (!queue_has(queue, result))
@@ -194,10 +179,17 @@ static void close_apps(const struct sim_outcome *outcome, struct queue_outcome *
             g_array_append_val(waits, (double){(double)result->wait_ms / SECOND_MS});
             g_array_append_val(runs, (double){(double)result->run_ms / SECOND_MS});
         }
+        double taken_ms = (double)(result->wait_ms + result->run_ms);
+        if (result->ending == ENDING_REJECTED || taken_ms == 0)
+            continue;
+        double speed = result->ending == ENDING_FINISHED ? job_ideal_ms(result->job) / taken_ms : 0;
+        speeds++;
+        sum += speed;
+        squares += speed * speed;
     }
     summarise(waits, &queue->figures[FIGURE_WAIT]);
     summarise(runs, &queue->figures[FIGURE_RUN]);
-    queue->figures[FIGURE_FAIRNESS] = fairness(outcome, queue);
+    queue->figures[FIGURE_FAIRNESS] = squares > 0 ? sum * sum / (speeds * squares) : NAN;
 }
 
 static void note_endings(struct sim_outcome *outcome, enum app_ending ending, const char *title)

@@ -156,17 +156,6 @@ static void register_job(struct replay *replay, const struct sim_job *job)
 
 /* ---- Passes ---- */
 
-/* Ticks fall on round times and take all apps at once. That is far cheaper than the engine's own
- * ticks, which would need a pass for each app. */
-static void tick(struct replay *replay, int64_t now_ms)
-{
-    offline_host_tick(replay->host);
-    int64_t tick_ms = replay->outcome->tick_ms;
-    if (now_ms - replay->last_progress_ms > DAY_MS)
-        tick_ms = MAX(tick_ms, STALL_TICK_MS);
-    replay->next_tick_ms = (now_ms / tick_ms + 1) * tick_ms;
-}
-
 static void send_events(struct replay *replay, int64_t now_ms)
 {
     for (const struct fact_change *fact; (fact = next_fact(replay)) && fact->at_ms <= now_ms;) {
@@ -183,8 +172,16 @@ static void send_events(struct replay *replay, int64_t now_ms)
     }
     for (const struct sim_job *job; (job = next_job(replay)) && job->arrival_ms <= now_ms;)
         register_job(replay, job);
-    if (now_ms >= replay->next_tick_ms)
-        tick(replay, now_ms);
+    if (now_ms < replay->next_tick_ms)
+        return;
+
+    /* Ticks fall on round times and take all apps at once. That is far cheaper than the engine's
+     * own ticks, which would need a pass for each app. */
+    offline_host_tick(replay->host);
+    int64_t tick_ms = replay->outcome->tick_ms;
+    if (now_ms - replay->last_progress_ms > DAY_MS)
+        tick_ms = MAX(tick_ms, STALL_TICK_MS);
+    replay->next_tick_ms = (now_ms / tick_ms + 1) * tick_ms;
 }
 
 static int compare_due(const void *due_ms, const struct node *node)
@@ -209,17 +206,6 @@ static void review_driver(struct replay *replay, struct sim_driver *driver)
 static bool is_stalled(const struct replay *replay)
 {
     return !next_job(replay) && replay->moving.count == 0;
-}
-
-static void run_pass(struct replay *replay, int64_t now_ms)
-{
-    if (!is_stalled(replay))
-        replay->last_progress_ms = now_ms;
-    offline_host_set_time(replay->host, now_ms);
-    send_events(replay, now_ms);
-    offline_host_pass(replay->host);
-    for (struct link *link; (link = list_shift(&replay->changed));)
-        review_driver(replay, container_of(link, struct sim_driver, changed));
 }
 
 /* NEVER once there is nothing more to wait for. */
@@ -252,7 +238,13 @@ static bool run_passes(struct replay *replay, progress_callback *progress, struc
                         "the grants never settle: a policy may be undoing its own answer");
         if (due_ms > 2 * TRACE_TIME_MAX_MS)
             return fail(error, ERROR_TOO_LARGE, "the replay would last for thousands of years");
-        run_pass(replay, due_ms);
+        if (!is_stalled(replay))
+            replay->last_progress_ms = due_ms;
+        engine_set_time(replay->host->engine, due_ms);
+        send_events(replay, due_ms);
+        offline_host_pass(replay->host);
+        for (struct link *link; (link = list_shift(&replay->changed));)
+            review_driver(replay, container_of(link, struct sim_driver, changed));
         progress("replaying", replay->outcome->app_count - replay->due.count,
                  replay->workload->jobs->len);
     }
@@ -306,7 +298,7 @@ bool replay_run(const struct sim_workload *workload, const struct config *config
 
     struct replay replay = {.workload = workload, .options = options, .outcome = outcome};
     const struct offline_options host_options = {
-        .tick_ms = TRACE_TIME_MAX_MS, /* never: see tick() */
+        .tick_ms = TRACE_TIME_MAX_MS, /* never: see send_events() */
         .ignore_outside_quota = true,
         .skip_resize_hooks = true, /* no trace says how much memory is in use */
         .context = &replay,

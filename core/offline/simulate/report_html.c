@@ -144,25 +144,6 @@ static double figure_of(const struct sim_outcome *outcome, const char *queue, en
     return row ? row->figures[figure] : NAN;
 }
 
-static void draw_bars(GString *out, const struct sim_report *report, const char *queue,
-                      enum figure figure, double largest, int y)
-{
-    g_string_append_printf(out, "<text x='%d' y='%d' text-anchor='end'>", BAR_LEFT - 8,
-                           y + (int)report->count * BAR_HEIGHT / 2 + 3);
-    put_escaped(out, queue_title(queue));
-    g_string_append(out, "</text>");
-    for (size_t i = 0; i < report->count; i++, y += BAR_HEIGHT) {
-        double value = figure_of(&report->outcomes[i], queue, figure);
-        double length = value > 0 ? BAR_LENGTH * value / largest : 0;
-        g_string_append_printf(
-            out,
-            "<rect class='run%zu' x='%d' y='%d' width='%.1f' height='%d' rx='2'/>"
-            "<text x='%.1f' y='%d'>%s</text>",
-            i, BAR_LEFT, y, length, BAR_HEIGHT - 2, BAR_LEFT + length + 6, y + 10,
-            figure_format(figure, value).text);
-    }
-}
-
 /* One figure, with a bar for each queue and config. */
 static void chart_bars(GString *out, const struct sim_report *report, const GPtrArray *queues,
                        enum figure figure)
@@ -173,8 +154,23 @@ static void chart_bars(GString *out, const struct sim_report *report, const GPtr
         for (size_t i = 0; i < report->count; i++)
             largest = fmax(largest, figure_of(&report->outcomes[i], queues->pdata[q], figure));
     open_figure(out, report_column(report, figure), "", (int)queues->len * pitch);
-    for (guint q = 0; q < queues->len; q++)
-        draw_bars(out, report, queues->pdata[q], figure, largest, BAR_GAP / 2 + (int)q * pitch);
+    for (guint q = 0; q < queues->len; q++) {
+        int y = BAR_GAP / 2 + (int)q * pitch;
+        g_string_append_printf(out, "<text x='%d' y='%d' text-anchor='end'>", BAR_LEFT - 8,
+                               y + (int)report->count * BAR_HEIGHT / 2 + 3);
+        put_escaped(out, queue_title(queues->pdata[q]));
+        g_string_append(out, "</text>");
+        for (size_t i = 0; i < report->count; i++, y += BAR_HEIGHT) {
+            double value = figure_of(&report->outcomes[i], queues->pdata[q], figure);
+            double length = value > 0 ? BAR_LENGTH * value / largest : 0;
+            g_string_append_printf(
+                out,
+                "<rect class='run%zu' x='%d' y='%d' width='%.1f' height='%d' rx='2'/>"
+                "<text x='%.1f' y='%d'>%s</text>",
+                i, BAR_LEFT, y, length, BAR_HEIGHT - 2, BAR_LEFT + length + 6, y + 10,
+                figure_format(figure, value).text);
+        }
+    }
     g_string_append(out, "</svg></figure>\n");
 }
 

@@ -41,7 +41,7 @@ bool replay_run(const struct sim_workload *workload, const struct config *config
 enum { OUTCOMES_MAX = 2 };
 
 struct sim_report {
-    const struct sim_workload *workload;
+    struct sim_workload *workload;
     struct sim_outcome outcomes[OUTCOMES_MAX];
     size_t count;
 };

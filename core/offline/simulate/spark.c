@@ -27,6 +27,12 @@ struct spark_profile {
     json_t *executor_requests, *task_requests; /* or NULL */
     int cores;                                 /* that its executors came with; 0 if none came */
     bool used;
+
+    /* How the driver turns its tasks into a demand. add_profile() works this out at the end. */
+    const struct profile *profile; /* NULL if no stage used it */
+    enum demand_source source;
+    double slots;       /* tasks that one executor runs at once */
+    double least, most; /* executors */
 };
 
 /* What a log says about one run of an application. Zeroed, it is empty. */
@@ -130,9 +136,8 @@ static bool on_executor_added(struct spark_run *run, const struct fields *event)
            field_count(&info, "Total Cores", INT32_MAX, &run->profiles[number].cores);
 }
 
-static bool on_executor_removed(struct spark_run *run, const struct fields *event)
+static bool on_executor_removed(struct spark_run *run, const struct fields *event G_GNUC_UNUSED)
 {
-    (void)event;
     run->executors -= run->executors > 0;
     return true;
 }
@@ -247,14 +252,6 @@ static bool read_event(void *run, const char *line, struct error *error)
 
 /* ---- From the application's settings to its profiles ---- */
 
-/* How the driver turns one profile's tasks into a demand. */
-struct spark_sizing {
-    const struct profile *profile; /* NULL if no stage used it */
-    enum demand_source source;
-    double slots;       /* tasks that one executor runs at once */
-    double least, most; /* executors */
-};
-
 static const char *property(const struct spark_run *run, const char *key)
 {
     return json_string_value(json_object_get(run->properties, key));
@@ -325,9 +322,9 @@ static void set_amount(struct profile *profile, const char *resource, double amo
                     llround(fmin(amount, (double)EXECUTOR_AMOUNT_MAX)));
 }
 
-static struct spark_sizing add_profile(const struct spark_run *run, int number, struct app *app)
+static void add_profile(struct spark_run *run, int number, struct app *app)
 {
-    const struct spark_profile *seen = &run->profiles[number];
+    struct spark_profile *seen = &run->profiles[number];
     double cores = seen->cores > 0 ? seen->cores
                                    : requested(seen->executor_requests, "cores",
                                                property_number(run, "spark.executor.cores", 1));
@@ -342,20 +339,20 @@ static struct spark_sizing add_profile(const struct spark_run *run, int number, 
     set_amount(profile, "cpu", cores * 1000);
     set_amount(profile, "memory", executor_bytes(run, seen->executor_requests));
     set_amount(profile, "gpu", gpus);
-    struct spark_sizing sizing = {.profile = profile, .slots = fmax(1, fmin(floor(slots), 1e6))};
+    seen->profile = profile;
+    seen->slots = fmax(1, fmin(floor(slots), 1e6));
 
     /* Spark allocates every profile but the default one dynamically. */
     double least = property_number(run, "spark.executor.instances", run->peak_executors);
     double most = least;
-    sizing.source = SOURCE_EXPLICIT;
+    seen->source = SOURCE_EXPLICIT;
     if (property_is(run, "spark.dynamicAllocation.enabled", "true") || number != 0) {
-        sizing.source = SOURCE_INFERRED;
+        seen->source = SOURCE_INFERRED;
         least = number == 0 ? property_number(run, "spark.dynamicAllocation.minExecutors", 0) : 0;
         most = property_number(run, "spark.dynamicAllocation.maxExecutors", EXECUTORS_MAX);
     }
-    sizing.most = CLAMP(most, 1, EXECUTORS_MAX);
-    sizing.least = CLAMP(least, 0, sizing.most);
-    return sizing;
+    seen->most = CLAMP(most, 1, EXECUTORS_MAX);
+    seen->least = CLAMP(least, 0, seen->most);
 }
 
 static void describe_app(const struct spark_run *run, struct app *app)
@@ -386,8 +383,8 @@ struct stage_edge {
 };
 
 /* Adds a phase for a piece of time in which the `active` stages ran. */
-static bool add_phase(struct sim_job *job, const struct spark_sizing *sizings,
-                      const struct list *active, int64_t length_ms, struct error *error)
+static bool add_phase(const struct spark_run *run, struct sim_job *job, const struct list *active,
+                      int64_t length_ms, struct error *error)
 {
     double tasks[PROFILES_MAX] = {0}, task_ms[PROFILES_MAX] = {0};
     double least_ms = active->count == 0 ? (double)length_ms : 0;
@@ -400,12 +397,12 @@ static bool add_phase(struct sim_job *job, const struct spark_sizing *sizings,
     struct phase_load loads[PROFILES_MAX];
     size_t count = 0;
     for (int i = 0; i < PROFILES_MAX; i++) {
-        const struct spark_sizing *sizing = &sizings[i];
-        if (!sizing->profile)
+        const struct spark_profile *seen = &run->profiles[i];
+        if (!seen->profile)
             continue;
-        double wanted = fmax(sizing->least, fmin(ceil(tasks[i] / sizing->slots), sizing->most));
-        loads[count++] = (struct phase_load){sizing->profile, sizing->source, (int)wanted,
-                                             task_ms[i] / sizing->slots};
+        double wanted = fmax(seen->least, fmin(ceil(tasks[i] / seen->slots), seen->most));
+        loads[count++] =
+            (struct phase_load){seen->profile, seen->source, (int)wanted, task_ms[i] / seen->slots};
     }
     return job_add_phase(job, least_ms, loads, count, error);
 }
@@ -417,8 +414,7 @@ static int compare_edges(const void *a, const void *b)
 }
 
 /* Sweeps over the edges in order of time, and keeps the stages that are running. */
-static bool add_phases(const struct spark_run *run, const struct spark_sizing *sizings,
-                       struct sim_job *job, struct error *error)
+static bool add_phases(const struct spark_run *run, struct sim_job *job, struct error *error)
 {
     g_autoptr(GArray) edges = g_array_new(false, false, sizeof(struct stage_edge));
     tree_each (stage, &run->stages, struct spark_stage, by_key) {
@@ -435,7 +431,7 @@ static bool add_phases(const struct spark_run *run, const struct spark_sizing *s
     for (guint i = 0; i < edges->len; i++) {
         struct stage_edge edge = g_array_index(edges, struct stage_edge, i);
         if (edge.at_ms > from_ms) {
-            if (!add_phase(job, sizings, &active, edge.at_ms - from_ms, error))
+            if (!add_phase(run, job, &active, edge.at_ms - from_ms, error))
                 return false;
             from_ms = edge.at_ms;
         }
@@ -444,7 +440,7 @@ static bool add_phases(const struct spark_run *run, const struct spark_sizing *s
         else
             list_remove(&edge.stage->active);
     }
-    return add_phase(job, sizings, &active, run->end_ms - from_ms, error);
+    return add_phase(run, job, &active, run->end_ms - from_ms, error);
 }
 
 static bool add_job(struct spark_run *run, bool in_progress, struct sim_workload *workload,
@@ -469,11 +465,10 @@ static bool add_job(struct spark_run *run, bool in_progress, struct sim_workload
         return false;
     job->idle_timeout_ms = idle_timeout_ms(run);
     describe_app(run, job->registration);
-    struct spark_sizing sizings[PROFILES_MAX] = {0};
     for (int i = 0; i < PROFILES_MAX; i++)
         if (i == 0 || run->profiles[i].used)
-            sizings[i] = add_profile(run, i, job->registration);
-    return add_phases(run, sizings, job, error);
+            add_profile(run, i, job->registration);
+    return add_phases(run, job, error);
 }
 
 /* ---- Files ---- */
@@ -481,8 +476,6 @@ static bool add_job(struct spark_run *run, bool in_progress, struct sim_workload
 static bool read_last_file(struct spark_run *run, struct trace_input *input, bool in_progress,
                            struct sim_workload *workload, struct error *error)
 {
-    if (in_progress)
-        input_allow_torn_end(input);
     if (!input_each_line(input, read_event, run, error))
         return false;
     if (!add_job(run, in_progress, workload, error))
@@ -540,7 +533,8 @@ bool spark_read_rolling_log(const char *folder, const GPtrArray *paths,
     for (guint i = 0; i < paths->len; i++) {
         if (part_number(paths->pdata[i]) != next)
             continue;
-        g_autoptr(trace_input) input = input_open(paths->pdata[i], error);
+        g_autoptr(trace_input) input =
+            input_open(paths->pdata[i], in_progress && next == last, error);
         if (!input)
             return false;
         if (next++ == last)

@@ -8,12 +8,6 @@
 
 enum { FOLDER_DEPTH_MAX = 8, PATHS_MAX = 2 * JOBS_MAX, DECISION_LOGS_MAX = 256 };
 
-struct trace_reader {
-    struct swf_options swf;
-    struct sim_workload *workload;
-    GPtrArray *decision_logs; /* open files. An app may span several, so they are read last. */
-};
-
 static bool is_folder(const char *path)
 {
     return !text_equal(path, "-") && g_file_test(path, G_FILE_TEST_IS_DIR);
@@ -63,72 +57,60 @@ static bool find_traces(const char *path, int depth, GPtrArray *found, struct er
     return true;
 }
 
-static bool read_trace(struct trace_reader *reader, const char *path, struct error *error)
+/* An app may span several decision logs, so those are only opened here, and added to `logs`. */
+static bool read_trace(const char *path, struct swf_options swf, struct sim_workload *workload,
+                       GPtrArray *logs, struct error *error)
 {
     if (is_folder(path)) {
         g_autoptr(GPtrArray) parts = list_folder(path, error);
-        return parts && spark_read_rolling_log(path, parts, reader->workload, error);
+        return parts && spark_read_rolling_log(path, parts, workload, error);
     }
-    g_autoptr(trace_input) input = input_open(path, error);
-    if (!input)
-        return false;
     bool in_progress = g_str_has_suffix(path, ".inprogress");
-    if (in_progress)
-        input_allow_torn_end(input);
+    g_autoptr(trace_input) input = input_open(path, in_progress, error);
     const char *line;
-    if (!input_peek(input, &line, error))
+    if (!input || !input_peek(input, &line, error))
         return false;
     if (!line) {
-        notes_add(&reader->workload->notes, "left out: an empty file");
+        notes_add(&workload->notes, "left out: an empty file");
         return true;
     }
     if (strchr(";-0123456789", *line))
-        return swf_read(input, reader->swf, reader->workload, error);
+        return swf_read(input, swf, workload, error);
     if (*line != '{') {
         error_set(error, ERROR_INVALID,
                   "this is not a Spark event log, an SWF trace or a decision log");
         return input_fail_at_line(input, error);
     }
     if (strstr(line, "\"Event\"") && !strstr(line, "\"kind\""))
-        return spark_read(input, in_progress, reader->workload, error);
-    if (reader->decision_logs->len == DECISION_LOGS_MAX)
+        return spark_read(input, in_progress, workload, error);
+    if (logs->len == DECISION_LOGS_MAX)
         return fail(error, ERROR_TOO_LARGE, "over %d decision logs; join some with cat",
                     DECISION_LOGS_MAX);
-    g_ptr_array_add(reader->decision_logs, g_steal_pointer(&input));
-    return true;
-}
-
-static bool read_traces(const struct names *paths, struct swf_options swf,
-                        progress_callback *progress, struct sim_workload *workload,
-                        struct error *error)
-{
-    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
-    for (size_t i = 0; i < paths->count; i++)
-        if (!find_traces(paths->items[i], 0, found, error))
-            return false;
-    g_autoptr(GPtrArray) logs = g_ptr_array_new_with_free_func((GDestroyNotify)input_close);
-    struct trace_reader reader = {swf, workload, logs};
-    for (guint i = 0; i < found->len; i++) {
-        progress("reading", i, found->len);
-        if (!read_trace(&reader, found->pdata[i], error))
-            return false;
-    }
-    if (!decision_logs_read(logs, workload, error))
-        return false;
-    if (workload->jobs->len == 0)
-        return fail(error, ERROR_INVALID, "the traces hold no app to replay%s%s",
-                    workload->notes.count ? "; " : "", workload->notes.items[0].text);
+    g_ptr_array_add(logs, g_steal_pointer(&input));
     return true;
 }
 
 struct sim_workload *trace_read(const struct names *paths, struct swf_options swf,
                                 progress_callback *progress, struct error *error)
 {
-    struct sim_workload *workload = sim_workload_create();
-    if (!read_traces(paths, swf, progress, workload, error)) {
-        sim_workload_destroy(workload);
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < paths->count; i++)
+        if (!find_traces(paths->items[i], 0, found, error))
+            return NULL;
+    g_autoptr(sim_workload) workload = sim_workload_create();
+    g_autoptr(GPtrArray) logs = g_ptr_array_new_with_free_func((GDestroyNotify)input_close);
+    for (guint i = 0; i < found->len; i++) {
+        progress("reading", i, found->len);
+        if (!read_trace(found->pdata[i], swf, workload, logs, error))
+            return NULL;
+    }
+    if (!decision_logs_read(logs, workload, error))
+        return NULL;
+    if (workload->jobs->len == 0) {
+        error_set(error, ERROR_INVALID, "the traces hold no app to replay%s%s",
+                  workload->notes.count ? "; " : "", workload->notes.items[0].text);
         return NULL;
     }
     workload_close(workload);
-    return workload;
+    return g_steal_pointer(&workload);
 }

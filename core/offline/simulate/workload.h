@@ -72,15 +72,16 @@ struct sim_job {
     struct list phases, interventions;
 };
 
-struct sim_workload {
+typedef struct sim_workload {
     GPtrArray *jobs; /* of struct sim_job */
     GArray *facts;   /* of struct fact_change */
     GHashTable *ids; /* of the jobs; only until workload_close() */
     struct sim_notes notes;
-};
+} sim_workload;
 
 struct sim_workload *sim_workload_create(void);
 void sim_workload_destroy(struct sim_workload *workload);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(sim_workload, sim_workload_destroy)
 
 /* The id is made a DNS label, and given a suffix if it is taken. The workload owns the job. */
 struct sim_job *workload_add_job(struct sim_workload *workload, const char *id, int64_t arrival_ms,

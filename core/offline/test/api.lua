@@ -99,19 +99,18 @@ local optional_fields = {
   "namespace", "override", "queue", "tenant", "user", "waiting_since",
 }
 
--- The app as a hook sees it, with its rank, its executors and the counts of its default profile.
+-- The app as a hook sees it, with its rank, the policies' opinions and the counts of its default profile.
 ---@param app table
 ---@return table
 local function snapshot(app)
-  local view, rank, executors = native.read(app.cluster:number(), app.id)
+  local view, opinions, priority, weight, protect = native.read(app.cluster:number(), app.id)
   local fields = copy(view)
   local _, profile = next(fields.profiles)
   for key, value in pairs(profile or {}) do
     if fields[key] == nil or (key == "reason" and fields.reason == "") then fields[key] = value end
   end
-  fields.priority, fields.weight, fields.protect = rank.priority, rank.weight, rank.protect
-  fields.executors = copy(executors)
-  fields.opinions = native.explain(app.cluster:number(), app.id)
+  fields.priority, fields.weight, fields.protect = priority, weight, protect
+  fields.opinions = opinions
   return fields
 end
 

@@ -101,14 +101,14 @@ bool cluster_settle(struct cluster *cluster, struct error *error)
 
 bool cluster_advance(struct cluster *cluster, int64_t ms, struct error *error)
 {
-    struct offline_host *host = cluster->host;
-    int64_t end_ms = engine_now(host->engine) + ms;
-    while (engine_next_due(host->engine) < end_ms) {
-        offline_host_set_time(host, engine_next_due(host->engine));
+    struct engine *engine = cluster->host->engine;
+    int64_t end_ms = engine_now(engine) + ms;
+    while (engine_next_due(engine) < end_ms) {
+        engine_set_time(engine, engine_next_due(engine));
         if (run_pass(cluster) && !cluster_settle(cluster, error))
             return false;
     }
-    offline_host_set_time(host, end_ms);
+    engine_set_time(engine, end_ms);
     return true;
 }
 
@@ -145,7 +145,7 @@ struct cluster *cluster_create(const struct config_source *source, int64_t now_m
 
 bool cluster_restart(struct cluster *cluster, int64_t downtime_ms, struct error *error)
 {
-    if (!offline_host_restart(cluster->host, downtime_ms, error))
+    if (!offline_host_start(cluster->host, engine_now(cluster->host->engine) + downtime_ms, error))
         return false;
     cluster->errors_seen = 0;
     return true;

@@ -166,46 +166,6 @@ static int native_now(lua_State *lua)
     return 1;
 }
 
-static const struct app *app_argument(lua_State *lua, const struct cluster *cluster)
-{
-    const struct app *app = engine_app(cluster->host->engine, luaL_checkstring(lua, 2));
-    if (!app)
-        raise_in_test(lua, "the app ended so long ago that it is forgotten");
-    return app;
-}
-
-static void push_rank(lua_State *lua, const struct rank *rank)
-{
-    lua_newtable(lua);
-    lua_pushinteger(lua, rank->priority);
-    lua_setfield(lua, -2, "priority");
-    lua_pushnumber(lua, rank->weight);
-    lua_setfield(lua, -2, "weight");
-    lua_pushboolean(lua, rank->protect);
-    lua_setfield(lua, -2, "protect");
-}
-
-/* native.read(cluster, app): the app, its rank and its live executors. The views point into the
- * engine, so api.lua copies them before it sends another event. */
-static int native_read(lua_State *lua)
-{
-    struct test_runner *runner = runner_of(lua);
-    const struct cluster *cluster = cluster_argument(lua);
-    const struct app *app = app_argument(lua, cluster);
-    runner->world.engine = cluster->host->engine;
-    runner->question = (struct question){.world = &runner->world, .app = app, .queue = app->queue};
-    view_push(lua, &app_view, app);
-    push_rank(lua, &app->rank);
-    lua_newtable(lua);
-    app_each_executor (executor, app) {
-        if (executor->state != EXECUTOR_GONE) {
-            view_push(lua, &executor_view, executor);
-            sandbox_append(lua);
-        }
-    }
-    return 3;
-}
-
 /* This can raise an error at the sandbox's memory limit. chain_explain() then leaks nothing. */
 static void add_opinion(void *context, const struct opinion *opinion)
 {
@@ -214,19 +174,30 @@ static void add_opinion(void *context, const struct opinion *opinion)
     sandbox_append(context);
 }
 
-/* native.explain(cluster, app) */
-static int native_explain(lua_State *lua)
+/* native.read(cluster, app): the app, the policies' opinions, and its priority, weight and protect.
+ * The view points into the engine, so api.lua copies it before it sends another event. */
+static int native_read(lua_State *lua)
 {
-    const struct cluster *cluster = cluster_argument(lua);
-    const struct app *app = app_argument(lua, cluster);
+    struct test_runner *runner = runner_of(lua);
+    const struct offline_host *host = cluster_argument(lua)->host;
+    const struct app *app = engine_app(host->engine, luaL_checkstring(lua, 2));
+    if (!app)
+        return raise_in_test(lua, "the app ended so long ago that it is forgotten");
+    runner->world.engine = host->engine;
+    runner->question = (struct question){.world = &runner->world, .app = app, .queue = app->queue};
+    view_push(lua, &app_view, app);
     lua_newtable(lua);
-    chain_explain(cluster->host->chain, app, add_opinion, lua);
-    return 1;
+    chain_explain(host->chain, app, add_opinion, lua);
+    lua_pushinteger(lua, app->rank.priority);
+    lua_pushnumber(lua, app->rank.weight);
+    lua_pushboolean(lua, app->rank.protect);
+    return 5;
 }
 
 /* ---- Running ---- */
 
-static void open_api(lua_State *lua)
+/* Runs api.lua, and then the file itself, whose calls of test() fill the list. */
+static void collect_tests(lua_State *lua, void *context)
 {
     static const luaL_Reg functions[] = {
         {"fail", native_fail},
@@ -237,9 +208,9 @@ static void open_api(lua_State *lua)
         {"now", native_now},
         {"take_error", native_take_error},
         {"read", native_read},
-        {"explain", native_explain},
         {NULL, NULL},
     };
+    struct test_runner *runner = context;
     const struct embedded_file *api = embedded_find("core/offline/test/api.lua");
     views_open(lua);
     helpers_open(lua);
@@ -247,13 +218,7 @@ static void open_api(lua_State *lua)
     luaL_newlib(lua, functions);
     lua_call(lua, 1, 1);
     lua_rawsetp(lua, LUA_REGISTRYINDEX, &tests_key);
-}
 
-/* Runs the file itself, whose calls of test() fill the list. */
-static void collect_tests(lua_State *lua, void *context)
-{
-    struct test_runner *runner = context;
-    open_api(lua);
     sandbox_run_text(lua, runner->file, runner->text->str, runner->text->len);
     lua_rawgetp(lua, LUA_REGISTRYINDEX, &tests_key);
     runner->test_count = (int)lua_rawlen(lua, -1);
@@ -276,32 +241,24 @@ static void run_test(lua_State *lua, void *context)
     lua_call(lua, 0, 0);
 }
 
-static bool call_and_clean_up(struct sandbox *sandbox, sandbox_body *body,
-                              struct test_runner *runner, struct error *error)
-{
-    bool ok = sandbox_call(sandbox, body, runner, error);
-    while (runner->clusters->len > 0)
-        cluster_destroy(g_ptr_array_steal_index(runner->clusters, runner->clusters->len - 1));
-    return ok;
-}
-
 void test_run_file(const struct test_run *run, const char *file)
 {
     struct error error;
     g_autoptr(GString) text = file_read_text(file, TEST_FILE_MAX, &error);
-    g_autoptr(GPtrArray) clusters = g_ptr_array_new();
+    g_autoptr(GPtrArray) clusters = g_ptr_array_new_with_free_func((GDestroyNotify)cluster_destroy);
     struct test_runner runner = {.call.question = &runner.question,
                                  .run = run,
                                  .file = file,
                                  .text = text,
                                  .clusters = clusters};
     struct sandbox *sandbox = sandbox_create(&test_limits);
-    bool loaded = text && call_and_clean_up(sandbox, collect_tests, &runner, &error);
+    bool loaded = text && sandbox_call(sandbox, collect_tests, &runner, &error);
     if (!loaded)
         run->report(run->context, file, "loads", error.message);
     while (loaded && runner.current++ < runner.test_count) {
         runner.name = NULL;
-        bool passed = call_and_clean_up(sandbox, run_test, &runner, &error);
+        g_ptr_array_set_size(clusters, 0);
+        bool passed = sandbox_call(sandbox, run_test, &runner, &error);
         if (runner.name || !passed)
             run->report(run->context, file, text_or_empty(runner.name),
                         passed ? NULL : error.message);
