@@ -2,8 +2,8 @@
 #include "offline/host.h"
 
 #include "base/json/fields.h"
+#include "base/json/writer.h"
 #include "codec/record.h"
-#include "engine/schema.h"
 
 /* ---- Settings and policies ---- */
 
@@ -65,23 +65,37 @@ bool offline_host_reload(struct offline_host *host, const struct config *config,
 
 /* ---- What survives a restart ----
  *
- * Only the fields that a store keeps are copied, by the tables that the stores go by. So a restart
- * here loses exactly what a real one does. */
+ * The state is written as the records that a store keeps, and read back. So a restart here loses
+ * exactly what a real one does. */
 
-static struct app *copy_app(const struct app *app)
+static bool copy_app(const struct app *app, struct engine *to, struct error *error)
 {
-    struct app *copy = app_create(app->id);
-    schema_copy(app_schema, PARTS_STORED, copy, app);
-    for (int owner = 0; owner < HOLD_OWNERS; owner++)
-        schema_copy(hold_schema, PARTS_STORED, &copy->holds[owner], &app->holds[owner]);
-    app_each_profile (profile, app)
-        schema_copy(profile_schema, PARTS_STORED, app_add_profile(copy, profile->id), profile);
-    app_each_executor (executor, app) {
-        struct profile *profile = app_profile(copy, executor->profile->id);
-        schema_copy(executor_schema, PARTS_STORED, app_add_executor(copy, profile, executor->id),
-                    executor);
+    g_autoptr(GString) text = g_string_new("");
+    put_object(text, NULL);
+    record_put_registration(text, "registration", app, true);
+    record_put_state(text, "state", app);
+    put_object(text, "executors");
+    app_each_executor (executor, app)
+        record_put_executor(text, executor->id, executor);
+    end_object(text);
+    end_object(text);
+
+    json_auto_t *stored = json_parse(text->str, text->len, error);
+    if (!stored)
+        return false;
+    struct app *copy = record_read_app(app->id, json_object_get(stored, "registration"),
+                                       json_object_get(stored, "state"), error);
+    if (!copy)
+        return false;
+    const char *id;
+    json_t *record;
+    json_object_foreach (json_object_get(stored, "executors"), id, record) {
+        if (!record_read_executor(copy, id, record, error)) {
+            app_destroy(copy);
+            return false;
+        }
     }
-    return copy;
+    return engine_restore(to, copy, error);
 }
 
 static bool copy_series(const struct series *series, struct engine *to, struct error *error)
@@ -100,7 +114,7 @@ static bool copy_series(const struct series *series, struct engine *to, struct e
 static bool copy_stored(const struct engine *from, struct engine *to, struct error *error)
 {
     for (const struct app *app = engine_app_after(from, ""); app; app = engine_next_app(app))
-        if (!engine_restore(to, copy_app(app), error))
+        if (!copy_app(app, to, error))
             return false;
     tree_each (series, engine_series(from), struct series, by_key)
         if (!copy_series(series, to, error))

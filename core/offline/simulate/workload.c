@@ -5,7 +5,6 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "engine/schema.h"
 
 /* The stem of an id has a DNS label's 63 characters, less room for a suffix. */
 enum { STEM_LENGTH_MAX = 54, ID_SIZE = 64 };
@@ -158,12 +157,29 @@ bool job_add_intervention(struct sim_job *job, struct intervention intervention,
     return true;
 }
 
+/* It copies the fields that some trace can set. */
 struct app *job_copy_registration(const struct sim_job *job)
 {
-    struct app *app = app_create(job->registration->id);
-    schema_copy(app_schema, PART_FIXED, app, job->registration);
-    app_each_profile (profile, job->registration)
-        schema_copy(profile_schema, PART_FIXED, app_add_profile(app, profile->id), profile);
+    const struct app *from = job->registration;
+    struct app *app = app_create(from->id);
+    app->priority = from->priority;
+    app->decommission = from->decommission;
+    app->shuffle = from->shuffle;
+    text_set(&app->name, from->name);
+    text_set(&app->user, from->user);
+    text_set(&app->tenant, from->tenant);
+    text_set(&app->allocator, from->allocator);
+    text_set(&app->namespace, from->namespace);
+    text_set(&app->asked_queue, from->asked_queue);
+    pairs_copy(&app->labels, &from->labels);
+    app_each_profile (original, from) {
+        struct profile *profile = app_add_profile(app, original->id);
+        profile->min = original->min;
+        profile->max = original->max;
+        const struct amounts *resources = &original->resources;
+        for (size_t i = 0; i < resources->count; i++)
+            amounts_set(&profile->resources, resources->items[i].name, resources->items[i].value);
+    }
     return app;
 }
 
