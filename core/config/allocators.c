@@ -85,7 +85,7 @@ bool load_allocator_names(const struct loader *loader, const struct place *place
                           struct names *names)
 {
     const struct settings *settings = &loader->config->settings;
-    load_names(json_object_get(table, "allocators"), names);
+    option_add_list(names, json_object_get(table, "allocators"));
     for (size_t i = 0; i < names->count; i++) {
         struct suggestion suggestion = {.word = names->items[i]};
         if (text_equal(suggestion.word, "*") || settings_allocator(settings, suggestion.word))

@@ -61,9 +61,6 @@ void loader_watch(const struct loader *loader, const char *path);
 /* The path, taken from `folder` unless it is absolute. The caller frees it. */
 char *path_from(const char *folder, const char *path);
 
-/* Adds a JSON list of strings, which may be NULL. */
-void load_names(const json_t *list, struct names *out);
-
 /* ---- table.c, options.c, schema.c ---- */
 
 /* config_table_to_json() for the top of the stack, with the file and line in its errors. */

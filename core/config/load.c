@@ -12,8 +12,6 @@ enum { CONFIG_BYTES_MAX = 4 << 20, PENDING_JOBS_DEFAULT = 32768 };
 
 void loader_watch(const struct loader *loader, const char *path)
 {
-    if (!names_contain(&loader->config->files, path))
-        names_add(&loader->config->files, path);
     if (loader->source->files && !names_contain(loader->source->files, path))
         names_add(loader->source->files, path);
 }
@@ -28,12 +26,6 @@ char *path_from(const char *folder, const char *path)
         if (**part && !text_equal(*part, "."))
             g_string_append_printf(out, "/%s", *part);
     return g_string_free(g_string_append(out, out->len ? "" : "/"), false);
-}
-
-void load_names(const json_t *list, struct names *out)
-{
-    for (size_t i = 0; i < json_array_size(list); i++)
-        names_add(out, json_string_value(json_array_get(list, i)));
 }
 
 /* ---- Running the file ---- */
@@ -128,71 +120,75 @@ static void load_log(struct config *config)
             config->log_level = level;
 }
 
-/* A key that is not set keeps its value from settings_defaults(). */
-static bool load_timing(const struct loader *loader)
-{
-    struct timing *timing = &loader->config->settings.timing;
-    const struct {
-        const char *key;
-        int64_t *ms;
-        bool may_be_zero;
-    } slots[] = {
-        {"tick", &timing->tick_ms, false},
-        {"driver_timeout", &timing->driver_timeout_ms, false},
-        {"lost_timeout", &timing->lost_timeout_ms, true},
-        {"launch_timeout", &timing->launch_timeout_ms, false},
-        {"drain_timeout", &timing->drain_timeout_ms, true},
-        {"launch_backoff", &timing->launch_backoff_ms, false},
-        {"max_launch_backoff", &timing->max_launch_backoff_ms, false},
-        {"ended_retention", &timing->ended_retention_ms, true},
-        {"usage_retention", &timing->usage_retention_ms, false},
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(slots); i++) {
-        json_t *value = config_value(loader->config, slots[i].key, NULL);
-        if (value && json_integer_value(value) == 0 && !slots[i].may_be_zero)
-            return fail_at(loader, KEY_AT(NULL, slots[i].key), "it must be above 0");
-        if (value)
-            *slots[i].ms = json_integer_value(value);
-    }
-    timing->times_out_queued = config_value(loader->config, "launch_timeout", NULL) != NULL;
-    return true;
-}
-
-static bool load_bounds(const struct loader *loader)
+/* The timeouts and the bounds. A key that is not set keeps its default. */
+static bool load_numbers(const struct loader *loader)
 {
     struct config *config = loader->config;
-    json_t *apps = config_value(config, "max_apps", NULL);
-    json_t *ended = config_value(config, "max_ended_apps", NULL);
-    json_t *pending = config_value(config, "max_pending_requests", NULL);
-    if (apps)
-        config->settings.max_apps = (size_t)json_integer_value(apps);
-    if (ended)
-        config->settings.max_ended_apps = (size_t)json_integer_value(ended);
-    config->max_pending_jobs = pending ? (size_t)json_integer_value(pending) : PENDING_JOBS_DEFAULT;
-    if (config->max_pending_jobs == 0)
-        return fail_at(loader, KEY_AT(NULL, "max_pending_requests"), "it must be above 0");
-    if (config->settings.max_apps == 0)
-        return fail_at(loader, KEY_AT(NULL, "max_apps"), "it must be above 0");
+    struct timing *timing = &config->settings.timing;
+    struct http_limits *limits = &config->http;
+    const struct place *http = KEY_AT(NULL, "http");
+    const struct {
+        struct place place;
+        int64_t *ms; /* one of these two takes the value */
+        size_t *size;
+        bool may_be_zero;
+    } slots[] = {
+        {{.key = "tick"}, .ms = &timing->tick_ms},
+        {{.key = "driver_timeout"}, .ms = &timing->driver_timeout_ms},
+        {{.key = "lost_timeout"}, .ms = &timing->lost_timeout_ms, .may_be_zero = true},
+        {{.key = "launch_timeout"}, .ms = &timing->launch_timeout_ms},
+        {{.key = "drain_timeout"}, .ms = &timing->drain_timeout_ms, .may_be_zero = true},
+        {{.key = "launch_backoff"}, .ms = &timing->launch_backoff_ms},
+        {{.key = "max_launch_backoff"}, .ms = &timing->max_launch_backoff_ms},
+        {{.key = "ended_retention"}, .ms = &timing->ended_retention_ms, .may_be_zero = true},
+        {{.key = "usage_retention"}, .ms = &timing->usage_retention_ms},
+        {{.key = "max_pending_requests"}, .size = &config->max_pending_jobs},
+        {{.key = "max_apps"}, .size = &config->settings.max_apps},
+        {{.key = "max_ended_apps"}, .size = &config->settings.max_ended_apps, .may_be_zero = true},
+        {{http, .key = "max_connections"}, .size = &limits->max_connections},
+        {{http, .key = "max_header_size"}, .size = &limits->max_header_bytes},
+        {{http, .key = "max_body_size"}, .size = &limits->max_body_bytes},
+        {{http, .key = "max_buffered_size"}, .size = &limits->max_buffered_bytes},
+        {{http, .key = "max_backlog_size"}, .size = &limits->max_backlog_bytes},
+        {{http, .key = "request_timeout"}, .ms = &limits->request_timeout_ms},
+        {{http, .key = "idle_timeout"}, .ms = &limits->idle_timeout_ms},
+        {{http, .key = "write_timeout"}, .ms = &limits->write_timeout_ms},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(slots); i++) {
+        const struct place *place = &slots[i].place;
+        json_t *table = place->parent ? config_value(config, http->key, NULL) : config->values;
+        json_t *value = json_object_get(table, place->key);
+        if (value && json_integer_value(value) == 0 && !slots[i].may_be_zero)
+            return fail_at(loader, place, "it must be above 0");
+        if (value && slots[i].size)
+            *slots[i].size = (size_t)json_integer_value(value);
+        else if (value)
+            *slots[i].ms = json_integer_value(value);
+    }
+    timing->times_out_queued = config_value(config, "launch_timeout", NULL) != NULL;
+    if (limits->max_body_bytes > limits->max_buffered_bytes)
+        return fail_at(loader, http, "max_buffered_size must be at least max_body_size");
     return true;
 }
 
 static bool load_sections(const struct loader *loader)
 {
     struct config *config = loader->config;
-    const char *state_dir = json_string_value(config_value(config, "state_dir", NULL));
+    const char *state_dir = option_text(config->values, "state_dir", NULL);
     if (!config->state_dir)
         config->state_dir = state_dir ? g_strdup(state_dir) : config_default_state_dir();
     load_log(config);
-    return load_store(loader) && load_timing(loader) && load_bounds(loader) &&
-           load_network(loader) && load_allocators(loader) && load_resources(loader) &&
-           load_queues(loader) && load_tenants(loader) && load_credentials(loader) &&
-           load_policies(loader);
+    return load_store(loader) && load_numbers(loader) && load_network(loader) &&
+           load_allocators(loader) && load_resources(loader) && load_queues(loader) &&
+           load_tenants(loader) && load_credentials(loader) && load_policies(loader);
 }
 
 struct config *config_load(const struct config_source *source, struct error *error)
 {
     struct config *config = g_new0(struct config, 1);
     config->settings = settings_defaults();
+    config->http = http_limits_defaults();
+    config->max_pending_jobs = PENDING_JOBS_DEFAULT;
     struct loader loader = {.source = source, .config = config, .error = error};
     struct config_run run = {.loader = &loader};
     if (!find_folders(&loader) || !load_values(&loader, &run) || !load_sections(&loader))

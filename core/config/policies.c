@@ -24,30 +24,6 @@ static void note_lines(const struct loader *loader, const struct place *place, j
     }
 }
 
-/* Every key of the entry but these few is an option of the policy. */
-static bool load_options(const struct loader *loader, const struct place *place, json_t *entry,
-                         struct policy_spec *policy)
-{
-    json_t *name = json_object_get(entry, "name"), *dry_run = json_object_get(entry, "dry_run");
-    json_t *match = json_object_get(entry, "match");
-    if (name && json_string_length(name) == 0)
-        return fail_at(loader, KEY_AT(place, "name"), "expected a name in quotes");
-    if (dry_run && !json_is_boolean(dry_run))
-        return fail_at(loader, KEY_AT(place, "dry_run"), "expected true or false");
-    if (match && !json_is_object(match))
-        return fail_at(loader, KEY_AT(place, "match"), "expected a table, as { queue = \"etl\" }");
-    policy->dry_run = json_is_true(dry_run);
-    policy->match = json_incref(match);
-    policy->options = json_copy(entry);
-    policy->lines = json_object();
-    policy->name = g_strdup(json_string_value(name));
-    const char *const own_keys[] = {"1", "name", "dry_run", "match"};
-    for (size_t i = 0; i < G_N_ELEMENTS(own_keys); i++)
-        json_object_del(policy->options, own_keys[i]);
-    note_lines(loader, place, entry, "", policy->lines);
-    return true;
-}
-
 static bool load_policy(const struct loader *loader, const struct place *place, json_t *entry,
                         struct policy_spec *policy)
 {
@@ -64,12 +40,34 @@ static bool load_policy(const struct loader *loader, const struct place *place, 
     policy->settings = &loader->config->settings;
     policy->line = lines_find(loader, place);
     text_set(&policy->file, loader->source->file);
-    const char *name = json_string_value(source);
-    bool is_file = strchr(name, '/') || g_str_has_suffix(name, ".lua");
-    policy->source = is_file ? path_from(loader->config->folder, name) : g_strdup(name);
+    const char *text = json_string_value(source);
+    bool is_file = strchr(text, '/') || g_str_has_suffix(text, ".lua");
+    policy->source = is_file ? path_from(loader->config->folder, text) : g_strdup(text);
     if (is_file)
         loader_watch(loader, policy->source);
-    return !json_is_object(entry) || load_options(loader, place, entry, policy);
+    if (!json_is_object(entry))
+        return true;
+
+    json_t *name = json_object_get(entry, "name"), *dry_run = json_object_get(entry, "dry_run");
+    json_t *match = json_object_get(entry, "match");
+    if (name && json_string_length(name) == 0)
+        return fail_at(loader, KEY_AT(place, "name"), "expected a name in quotes");
+    if (dry_run && !json_is_boolean(dry_run))
+        return fail_at(loader, KEY_AT(place, "dry_run"), "expected true or false");
+    if (match && !json_is_object(match))
+        return fail_at(loader, KEY_AT(place, "match"), "expected a table, as { queue = \"etl\" }");
+    policy->dry_run = json_is_true(dry_run);
+    policy->match = json_incref(match);
+    policy->options = json_copy(entry);
+    policy->lines = json_object();
+    policy->name = g_strdup(json_string_value(name));
+
+    /* Every key of the entry but these few is an option of the policy. */
+    const char *const own_keys[] = {"1", "name", "dry_run", "match"};
+    for (size_t i = 0; i < G_N_ELEMENTS(own_keys); i++)
+        json_object_del(policy->options, own_keys[i]);
+    note_lines(loader, place, entry, "", policy->lines);
+    return true;
 }
 
 bool load_policies(const struct loader *loader)

@@ -21,28 +21,12 @@ static size_t count_queues(json_t *table)
 static bool check_name(const struct loader *loader, const struct place *place)
 {
     const char *name = place->key;
-    size_t length =
-        strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
+    size_t length = strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_");
     if (strchr(name, '.'))
         return fail_at(loader, place, "nest queues as { parent = { queues = { child = {} } } }");
     if (length == 0 || length > QUEUE_NAME_MAX || name[length])
         return fail_at(loader, place, "a queue's name is 1 to %d letters, digits, - and _",
                        QUEUE_NAME_MAX);
-    return true;
-}
-
-static bool check_guarantee(const struct loader *loader, const struct place *place,
-                            const struct queue_settings *queue)
-{
-    for (size_t i = 0; i < queue->guaranteed.count; i++) {
-        const struct amount *promised = &queue->guaranteed.items[i];
-        int64_t most = amounts_get(&queue->max, promised->name, UNLIMITED);
-        if (promised->value > most)
-            return fail_at(loader, KEY_AT(place, "guaranteed"),
-                           "%s %s is more than the queue's max of %s", promised->name,
-                           quantity_format(promised->name, promised->value).text,
-                           quantity_format(promised->name, most).text);
-    }
     return true;
 }
 
@@ -107,11 +91,20 @@ static bool load_queue(const struct loader *loader, const struct place *place, j
     queue->user_apps = (int)json_integer_value(apps);
     queue->reclaim = read_reclaim(table);
     queue->weight = json_number_value(json_object_get(table, "weight"));
-    return load_amounts(loader, place, table, "guaranteed", &queue->guaranteed) &&
-           load_amounts(loader, place, table, "max", &queue->max) &&
-           load_amounts(loader, place, table, "per_user", &queue->user_max) &&
-           check_guarantee(loader, place, queue) &&
-           load_kueue(loader, KEY_AT(place, "kueue"), table, queue) &&
+    if (!load_amounts(loader, place, table, "guaranteed", &queue->guaranteed) ||
+        !load_amounts(loader, place, table, "max", &queue->max) ||
+        !load_amounts(loader, place, table, "per_user", &queue->user_max))
+        return false;
+    for (size_t i = 0; i < queue->guaranteed.count; i++) {
+        const struct amount *promised = &queue->guaranteed.items[i];
+        int64_t most = amounts_get(&queue->max, promised->name, UNLIMITED);
+        if (promised->value > most)
+            return fail_at(loader, KEY_AT(place, "guaranteed"),
+                           "%s %s is more than the queue's max of %s", promised->name,
+                           quantity_format(promised->name, promised->value).text,
+                           quantity_format(promised->name, most).text);
+    }
+    return load_kueue(loader, KEY_AT(place, "kueue"), table, queue) &&
            load_allocator_names(loader, place, table, &queue->allocators);
 }
 

@@ -4,7 +4,6 @@
 
 #include "base/os/file.h"
 #include "config/internal.h"
-#include "engine/settings.h"
 #include "host/allocator.h"
 
 static const char *const usual_gpus[] = {"nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/i915",

@@ -20,7 +20,7 @@ static bool check_queue(const struct loader *loader, const struct place *place, 
     return fail_at(loader, place, "there is no queue \"%s\"%s", name, suggestion_hint(&suggestion));
 }
 
-static bool check_scope(const struct loader *loader, const struct place *place,
+static bool check_scope(const struct loader *loader, const struct place *place, json_t *table,
                         const struct tenant_settings *tenant)
 {
     for (size_t i = 0; i < tenant->queues.count; i++)
@@ -32,18 +32,13 @@ static bool check_scope(const struct loader *loader, const struct place *place,
             return fail_at(loader, ITEM_AT(KEY_AT(place, "namespaces"), i),
                            "\"%s\" cannot be the name of a namespace", name);
     }
-    return true;
-}
-
-static bool check_service_accounts(const struct loader *loader, const struct place *place,
-                                   json_t *accounts)
-{
+    const json_t *accounts = json_object_get(table, "service_accounts");
     for (size_t i = 0; i < json_array_size(accounts); i++) {
         const char *account = json_string_value(json_array_get(accounts, i));
         const char *slash = strchr(account, '/');
         if (!slash || slash == account || !slash[1] || strchr(slash + 1, '/'))
-            return fail_at(loader, ITEM_AT(place, i), "expected \"NAMESPACE/NAME\", found \"%s\"",
-                           account);
+            return fail_at(loader, ITEM_AT(KEY_AT(place, "service_accounts"), i),
+                           "expected \"NAMESPACE/NAME\", found \"%s\"", account);
     }
     return true;
 }
@@ -97,15 +92,13 @@ static bool load_tenant(const struct loader *loader, const struct place *place, 
     tenant->may_set_user = json_is_true(json_object_get(table, "may_set_user"));
     tenant->host_access = json_is_true(json_object_get(table, "host_access"));
     text_set(&tenant->name, place->key);
-    text_set(&tenant->run_as, json_string_value(json_object_get(table, "run_as")));
+    text_set(&tenant->run_as, option_text(table, "run_as", NULL));
     if (!tenant->name)
         return fail_at(loader, place->parent, "a tenant needs a name");
-    load_names(json_object_get(table, "queues"), &tenant->queues);
-    load_names(json_object_get(table, "namespaces"), &tenant->namespaces);
+    option_add_list(&tenant->queues, json_object_get(table, "queues"));
+    option_add_list(&tenant->namespaces, json_object_get(table, "namespaces"));
     return load_allocator_names(loader, place, table, &tenant->allocators) &&
-           check_scope(loader, place, tenant) && check_run_as(loader, place, tenant) &&
-           check_service_accounts(loader, KEY_AT(place, "service_accounts"),
-                                  json_object_get(table, "service_accounts"));
+           check_scope(loader, place, table, tenant) && check_run_as(loader, place, tenant);
 }
 
 bool load_tenants(const struct loader *loader)

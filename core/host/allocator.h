@@ -22,8 +22,7 @@ struct preparation {
 
 /* When a server finds no store, it searches for what the executors of an earlier one left. */
 struct leftover_search {
-    const char *name; /* the allocator's */
-    const json_t *options;
+    const struct allocator_config *allocator;
     const char *state_dir;
     const struct names *users; /* that tenants' executors run as */
     const atomic_bool *stop;
@@ -43,7 +42,7 @@ struct allocator_type {
     bool completes_pods; /* it makes each pod itself, and so can put it under an outside quota */
     bool runs_here;      /* its executors run on the server's own machine */
     bool runs_as_user;   /* its executors run as a Unix user that the server's machine knows */
-    const struct option_spec *options;
+    const struct option_spec *options; /* NULL for none */
 
     /* Options are checked against the list above. It starts no work before list(). */
     struct allocator *(*create)(struct host *host, const char *name, json_t *options,
@@ -90,6 +89,7 @@ struct allocator {
     struct host *host;
     char name[64]; /* its key in the config's `allocators` */
     bool has_listed;
+    struct link link;
 };
 
 /* Copies the observation for the next pass. */

@@ -115,8 +115,6 @@ bool executor_is_unwanted(const struct executor *executor)
 bool allocators_start(struct host *host, struct error *error)
 {
     const struct config *config = host->config;
-    struct allocator_set *set = &host->allocators;
-    set->all = g_new0(struct allocator *, config->allocator_count);
     for (size_t i = 0; i < config->allocator_count; i++) {
         const struct allocator_config *wanted = &config->allocators[i];
         struct allocator *allocator =
@@ -125,25 +123,24 @@ bool allocators_start(struct host *host, struct error *error)
             return fail_within(error, "allocator %s", wanted->name);
         *allocator = (struct allocator){.type = wanted->type, .host = host};
         g_strlcpy(allocator->name, wanted->name, sizeof allocator->name);
-        set->all[set->count++] = allocator;
+        list_append(&host->allocators.all, &allocator->link);
     }
     return true;
 }
 
 void allocators_close(struct allocator_set *set)
 {
-    while (set->count) {
-        struct allocator *allocator = set->all[--set->count];
+    list_each (allocator, &set->all, struct allocator, link) {
+        list_remove(&allocator->link);
         allocator->type->close(allocator);
     }
-    g_free(set->all);
 }
 
 struct allocator *allocators_find(const struct allocator_set *set, const char *name)
 {
-    for (size_t i = 0; i < set->count; i++)
-        if (text_equal(set->all[i]->name, name))
-            return set->all[i];
+    list_each (allocator, &set->all, struct allocator, link)
+        if (text_equal(allocator->name, name))
+            return allocator;
     return NULL;
 }
 
@@ -170,8 +167,7 @@ bool allocators_check_reload(const struct config *from, const struct config *to,
 void allocators_reload(struct allocator_set *set, const struct config *from,
                        const struct config *to)
 {
-    for (size_t i = 0; i < set->count; i++) {
-        struct allocator *allocator = set->all[i];
+    list_each (allocator, &set->all, struct allocator, link) {
         json_t *options = config_allocator(to, allocator->name)->options;
         if (!json_equal(config_allocator(from, allocator->name)->options, options))
             allocator->type->configure(allocator, options);
@@ -182,8 +178,7 @@ void allocators_reload(struct allocator_set *set, const struct config *from,
 
 void allocators_list(struct allocator_set *set)
 {
-    for (size_t i = 0; i < set->count; i++) {
-        struct allocator *allocator = set->all[i];
+    list_each (allocator, &set->all, struct allocator, link) {
         allocator->has_listed = !allocator->type->list;
         if (allocator->type->list)
             allocator->type->list(allocator);
@@ -192,9 +187,9 @@ void allocators_list(struct allocator_set *set)
 
 const char *allocators_unlisted(const struct allocator_set *set)
 {
-    for (size_t i = 0; i < set->count; i++)
-        if (!set->all[i]->has_listed)
-            return set->all[i]->name;
+    list_each (allocator, &set->all, struct allocator, link)
+        if (!allocator->has_listed)
+            return allocator->name;
     return NULL;
 }
 
@@ -207,8 +202,9 @@ void allocators_report(struct allocator_set *set, struct engine *engine, bool co
         else
             list_append(&set->strays, &queued->link);
     }
-    for (size_t i = 0; complete && i < set->count; i++)
-        engine_listed(engine, set->all[i]->name);
+    if (complete)
+        list_each (allocator, &set->all, struct allocator, link)
+            engine_listed(engine, allocator->name);
 }
 
 void allocators_drop_observations(struct allocator_set *set)

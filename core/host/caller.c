@@ -5,24 +5,20 @@
 
 const char *const role_names[] = {"admin", "tenant", "viewer", "fact_writer"};
 
-/* In constant time. `known` is NULL for a revoked token. */
-static bool same_token(const char *given, const char *known)
-{
-    size_t size = strlen(given);
-    return known && strlen(known) == size && CRYPTO_memcmp(given, known, size) == 0;
-}
-
 bool caller_from_token(const struct host *host, const char *token, struct caller *caller)
 {
     const struct config *config = host->config;
     const struct credential *found = NULL;
-    for (size_t i = 0; i < config->credential_count; i++)
-        if (same_token(token, host->keyring->tokens[i].text))
+    size_t size = strlen(token);
+    for (size_t i = 0; i < config->credential_count; i++) {
+        const char *known = host->keyring->tokens[i].text; /* NULL once it is revoked */
+        if (known && strlen(known) == size && CRYPTO_memcmp(token, known, size) == 0)
             found = &config->credentials[i];
+    }
     if (!found)
         return false;
     caller->role = found->role;
-    text_format(caller->user, sizeof caller->user, "%s", text_or_empty(found->name));
+    text_format(caller->user, sizeof caller->user, "%s", found->name);
     text_format(caller->tenant, sizeof caller->tenant, "%s",
                 found->role == ROLE_TENANT ? caller->user : "");
     return true;

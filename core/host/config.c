@@ -19,7 +19,6 @@ void config_free(struct config *config)
         json_decref(policy->lines);
     }
     settings_clear(&config->settings);
-    names_clear(&config->files);
     json_decref(config->values);
     g_free(config->allocators);
     g_free(config->credentials);
@@ -55,4 +54,31 @@ bool config_makes_pods(const struct config *config)
         if (config->allocators[i].type->needs_kube)
             return true;
     return false;
+}
+
+int64_t option_integer(const json_t *options, const char *key, int64_t otherwise)
+{
+    const json_t *value = json_object_get(options, key);
+    return value ? json_integer_value(value) : otherwise;
+}
+
+const char *option_text(const json_t *options, const char *key, const char *otherwise)
+{
+    const char *value = json_string_value(json_object_get(options, key));
+    return value ? value : otherwise;
+}
+
+void option_add_list(struct names *names, const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        names_add(names, json_string_value(json_array_get(list, i)));
+}
+
+void option_add_map(struct pairs *pairs, const json_t *map)
+{
+    const char *key;
+    const json_t *value;
+    json_object_foreach ((json_t *)map, key, value)
+        if (json_is_string(value))
+            pairs_set(pairs, key, json_string_value(value));
 }

@@ -65,9 +65,6 @@ struct config {
     /* Every key that was set, converted as option.h says. A section that is added to the list in
      * schema.c is read from here. "allocators" is always there, with each one's options. */
     json_t *values;
-
-    /* What a reload watches: the config, policy files, token files, the certificate and its key. */
-    struct names files;
 };
 
 void config_free(struct config *config);
@@ -78,3 +75,11 @@ json_t *config_value(const struct config *config, ...) __attribute__((sentinel))
 
 /* NULL if there is none of that name. */
 const struct allocator_config *config_allocator(const struct config *config, const char *name);
+
+/* An option's value, or `otherwise` if it is not set. They serve for any JSON object, or NULL. */
+int64_t option_integer(const json_t *options, const char *key, int64_t otherwise);
+const char *option_text(const json_t *options, const char *key, const char *otherwise);
+
+/* These two add a JSON list or map of strings, which may be NULL. */
+void option_add_list(struct names *names, const json_t *list);
+void option_add_map(struct pairs *pairs, const json_t *map);

@@ -78,11 +78,6 @@ static void write_in_worker(uv_work_t *work)
 
 /* ---- On the loop ---- */
 
-static const json_t *option(const struct host *host, const char *key)
-{
-    return config_value(host->config, "decision_log", key, NULL);
-}
-
 static void on_written(uv_work_t *work, G_GNUC_UNUSED int status)
 {
     struct host *host = work->data;
@@ -105,16 +100,15 @@ void decision_log_flush(struct host *host)
     struct decision_log *log = &host->decision_log;
     if (log->batch.text || !log->waiting)
         return;
-    const json_t *file = option(host, "file"), *size = option(host, "max_size");
-    const json_t *keep = option(host, "keep");
+    const json_t *options = config_value(host->config, "decision_log", NULL);
+    g_autofree char *usual = g_build_filename(host->state_dir.path, "decisions.jsonl", NULL);
     log->batch = (struct decision_log_batch){
         .work.data = host,
         .text = g_steal_pointer(&log->waiting),
         .lines = log->waiting_lines,
-        .path = file ? g_strdup(json_string_value(file))
-                     : g_build_filename(host->state_dir.path, "decisions.jsonl", NULL),
-        .max_bytes = size ? json_integer_value(size) : FILE_BYTES_DEFAULT,
-        .keep = keep ? MIN(json_integer_value(keep), KEEP_MAX) : KEEP_DEFAULT,
+        .path = g_strdup(option_text(options, "file", usual)),
+        .max_bytes = option_integer(options, "max_size", FILE_BYTES_DEFAULT),
+        .keep = MIN(option_integer(options, "keep", KEEP_DEFAULT), KEEP_MAX),
     };
     log->waiting_lines = 0;
     uv_queue_work(host->loop, &log->batch.work, write_in_worker, on_written);
@@ -123,7 +117,7 @@ void decision_log_flush(struct host *host)
 void decision_log_add(struct host *host, const char *line)
 {
     struct decision_log *log = &host->decision_log;
-    if (json_is_false(option(host, "enabled")))
+    if (json_is_false(config_value(host->config, "decision_log", "enabled", NULL)))
         return;
     if (!log->waiting)
         log->waiting = g_string_new("");

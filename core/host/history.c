@@ -77,7 +77,8 @@ static void timeline_free(void *data)
 
 static void on_app_stored(struct observer *observer, const struct app *app)
 {
-    struct history *history = container_of(observer, struct history, observer);
+    struct host *host = container_of(observer, struct host, history.observer);
+    struct history *history = &host->history;
     if (app_is_forgotten(app)) {
         g_hash_table_remove(history->timelines, app->id);
         return;
@@ -88,7 +89,7 @@ static void on_app_stored(struct observer *observer, const struct app *app)
     if (timeline) {
         int before = timeline->share.executors[EXECUTOR_RUNNING];
         if (before != running)
-            event_log_running(history->events, app, before, running);
+            event_log_running(&host->events, app, before, running);
         totals_add(&history->totals, &timeline->share, -1);
     } else {
         timeline = g_new0(struct timeline, 1);
@@ -97,7 +98,7 @@ static void on_app_stored(struct observer *observer, const struct app *app)
     }
     timeline->share = share;
     totals_add(&history->totals, &share, 1);
-    int64_t now_ms = engine_now(history->events->host->engine);
+    int64_t now_ms = engine_now(host->engine);
     add_sample(timeline, (struct sample){now_ms, share.requested, share.granted, running});
 }
 
@@ -109,18 +110,17 @@ static gboolean is_unknown(void *app, G_GNUC_UNUSED void *timeline, void *engine
 /* Another server may have forgotten apps while this one stood by. */
 static void on_state_loaded(struct observer *observer)
 {
-    struct history *history = container_of(observer, struct history, observer);
-    g_hash_table_foreach_remove(history->timelines, is_unknown, history->events->host->engine);
+    struct host *host = container_of(observer, struct host, history.observer);
+    g_hash_table_foreach_remove(host->history.timelines, is_unknown, host->engine);
 }
 
-void history_start(struct history *history, struct event_log *events)
+void history_start(struct host *host)
 {
-    *history = (struct history){
+    host->history = (struct history){
         .observer = {.state_loaded = on_state_loaded, .app_stored = on_app_stored},
-        .events = events,
         .timelines = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, timeline_free),
     };
-    host_observe(events->host, &history->observer);
+    host_observe(host, &host->history.observer);
 }
 
 void history_clear(struct history *history)
@@ -128,19 +128,14 @@ void history_clear(struct history *history)
     g_clear_pointer(&history->timelines, g_hash_table_destroy);
 }
 
-const struct history *host_history(const struct host *host)
+const struct app_totals *host_totals(const struct host *host)
 {
-    return &host->history;
+    return &host->history.totals;
 }
 
-const struct app_totals *history_totals(const struct history *history)
+const struct sample *host_samples(const struct host *host, const char *app, size_t *count)
 {
-    return &history->totals;
-}
-
-const struct sample *history_samples(const struct history *history, const char *app, size_t *count)
-{
-    const struct timeline *timeline = g_hash_table_lookup(history->timelines, app);
+    const struct timeline *timeline = g_hash_table_lookup(host->history.timelines, app);
     *count = timeline ? timeline->count : 0;
     return timeline ? timeline->samples : NULL;
 }

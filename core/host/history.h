@@ -18,8 +18,7 @@ struct app_totals {
     int64_t requested, granted, starved_apps;
 };
 
-const struct history *host_history(const struct host *host);
-const struct app_totals *history_totals(const struct history *history);
+const struct app_totals *host_totals(const struct host *host);
 
 /* Oldest first. */
-const struct sample *history_samples(const struct history *history, const char *app, size_t *count);
+const struct sample *host_samples(const struct host *host, const char *app, size_t *count);

@@ -31,7 +31,7 @@ static bool open_all(struct host *host, struct error *error)
         return false;
     host->store->type = config->store;
     event_log_start(&host->events, host);
-    history_start(&host->history, &host->events);
+    history_start(host);
     log_info("the config is %s", config->file ? config->file : "the default one");
     for (const struct source_type *const *type = plugins->sources; *type; type++) {
         struct source *source = (*type)->open(host, error);

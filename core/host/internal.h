@@ -54,8 +54,7 @@ void passes_store_checked(struct host *host, const struct error *error);
 /* ---- allocators.c ---- */
 
 struct allocator_set {
-    struct allocator **all;
-    size_t count;
+    struct list all;        /* struct allocator, in the order of the config */
     struct list observed;   /* observations since the last pass, oldest first */
     struct tree by_subject; /* the same, so that a repeated one replaces the older */
     struct list strays;     /* observations of what belongs to no app */
@@ -91,9 +90,10 @@ struct lost_store_check {
     struct kube_watches *pods;
     bool closed;
 
-    /* The worker's, while it runs. They are copies, since a reload may replace the config. */
+    /* The worker's, while it runs. It keeps its own, since a reload may replace the config. */
     uv_work_t work;
-    GArray *allocators; /* of struct allocator_config, without the names */
+    struct allocator_config *allocators; /* they borrow from `values` */
+    json_t *values;                      /* the config's "allocators" */
     struct names users;
     atomic_bool stop;
     struct leftover found;
@@ -200,12 +200,11 @@ void event_log_running(struct event_log *log, const struct app *app, int from, i
 
 struct history {
     struct observer observer;
-    struct event_log *events;
     GHashTable *timelines; /* by app id */
     struct app_totals totals;
 };
 
-void history_start(struct history *history, struct event_log *events);
+void history_start(struct host *host);
 void history_clear(struct history *history);
 
 /* ---- config.c ---- */

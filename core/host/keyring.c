@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "host/internal.h"
-#include "net/http/http.h"
 
 /* A token outlives its file by the grace period, because an editor's save or the update of a
  * mounted Secret can leave the file missing or empty for a moment. */

@@ -53,32 +53,20 @@ static void on_pod(void *context, json_t *pod)
     on_pods_listed(context);
 }
 
-/* While the API server is away this waits, as the allocators' own listing would. */
-static void search_pods(struct host *host)
-{
-    const struct kube_watcher watcher = {
-        .labels = LABEL_INSTANCE, .changed = on_pod, .listed = on_pods_listed, .context = host};
-    host->lost_store.pods = kube_watches_start(
-        host->kube, (struct kube_collection){.api = "/api/v1", .plural = "pods"}, &watcher);
-}
-
 /* ---- Folders and batch jobs ---- */
 
 static void search_in_worker(uv_work_t *work)
 {
     struct host *host = work->data;
     struct lost_store_check *check = &host->lost_store;
-    for (size_t i = 0; i < check->allocators->len; i++) {
-        struct allocator_config *copy =
-            &g_array_index(check->allocators, struct allocator_config, i);
-        const struct leftover_search search = {copy->name, copy->options, host->state_dir.path,
+    for (size_t i = 0; i < json_object_size(check->values) && !*check->found.instance; i++) {
+        const struct leftover_search search = {&check->allocators[i], host->state_dir.path,
                                                &check->users, &check->stop};
-        if (copy->type->find_leftover && !*check->found.instance)
-            copy->type->find_leftover(&search, &check->found);
-        g_free((char *)copy->name);
-        json_decref(copy->options);
+        if (search.allocator->type->find_leftover)
+            search.allocator->type->find_leftover(&search, &check->found);
     }
-    g_array_unref(check->allocators);
+    g_free(check->allocators);
+    json_decref(check->values);
     names_clear(&check->users);
 }
 
@@ -87,10 +75,15 @@ static void on_searched(uv_work_t *work, G_GNUC_UNUSED int status)
     struct host *host = work->data;
     if (host->lost_store.closed)
         return;
-    if (!*host->lost_store.found.instance && config_makes_pods(host->config))
-        search_pods(host);
-    else
+    if (*host->lost_store.found.instance || !config_makes_pods(host->config)) {
         conclude(host);
+        return;
+    }
+    /* While the API server is away this waits, as the allocators' own listing would. */
+    const struct kube_watcher watcher = {
+        .labels = LABEL_INSTANCE, .changed = on_pod, .listed = on_pods_listed, .context = host};
+    host->lost_store.pods = kube_watches_start(
+        host->kube, (struct kube_collection){.api = "/api/v1", .plural = "pods"}, &watcher);
 }
 
 /* A sign alone does not end the search: the way out needs the lost store's instance name too. */
@@ -107,13 +100,9 @@ void lost_store_check(struct host *host)
         if (user && !names_contain(&check->users, user))
             names_add(&check->users, user);
     }
-    check->allocators = g_array_new(false, false, sizeof(struct allocator_config));
-    for (size_t i = 0; i < config->allocator_count; i++) {
-        struct allocator_config copy = {.name = g_strdup(config->allocators[i].name),
-                                        .type = config->allocators[i].type,
-                                        .options = json_deep_copy(config->allocators[i].options)};
-        g_array_append_val(check->allocators, copy);
-    }
+    check->values = json_incref(config_value(config, "allocators", NULL));
+    check->allocators =
+        g_memdup2(config->allocators, config->allocator_count * sizeof *config->allocators);
     check->found = (struct leftover){0};
     check->work.data = host;
     uv_queue_work(host->loop, &check->work, search_in_worker, on_searched);

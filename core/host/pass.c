@@ -137,14 +137,6 @@ static void load_failed(struct host *host, const struct error *error)
     refuse_if_not_ready(host, NEVER);
 }
 
-/* No load begins until the check has ended. */
-static void check_missing_store(struct host *host)
-{
-    drop_state(host);
-    host->passes.retry_ms = NEVER;
-    lost_store_check(host);
-}
-
 void passes_store_checked(struct host *host, const struct error *error)
 {
     host->passes.retry_ms = 0;
@@ -228,24 +220,18 @@ static void end_pass(struct host *host)
     finish_jobs(&passes->applied, NEVER, NULL);
 }
 
-/* Even a refusal waits for the commit, because its reason may be a write that is not stored yet. */
-static void apply_writes(struct host *host)
+static void begin_pass(struct host *host)
 {
     struct passes *passes = &host->passes;
+    uint64_t began_ns = uv_hrtime();
+    allocators_report(&host->allocators, host->engine, passes->just_loaded);
+    /* Even a refusal waits for the commit, because its reason may be a write that is not stored. */
     while (passes->writes.first) {
         struct job *job = container_of(passes->writes.first, struct job, waiting);
         list_append(&passes->applied, &job->waiting);
         if (job->apply(job, host->engine, &job->error))
             job->error.kind = ERROR_NONE;
     }
-}
-
-static void begin_pass(struct host *host)
-{
-    struct passes *passes = &host->passes;
-    uint64_t began_ns = uv_hrtime();
-    allocators_report(&host->allocators, host->engine, passes->just_loaded);
-    apply_writes(host);
     host->options.plugins->quota->plan(host->quota, host->engine);
     passes->requested = false;
     engine_decide(host->engine);
@@ -278,14 +264,17 @@ static void end_commit(struct host *host, const struct error *error)
 
 void store_done(struct host *host, const struct error *error)
 {
-    if (host->passes.stage == STAGE_COMMITTING)
+    if (host->passes.stage == STAGE_COMMITTING) {
         end_commit(host, error);
-    else if (error && host->store->is_missing)
-        check_missing_store(host);
-    else if (error)
+    } else if (error && host->store->is_missing) {
+        drop_state(host);
+        host->passes.retry_ms = NEVER; /* no load begins until the check has ended */
+        lost_store_check(host);
+    } else if (error) {
         load_failed(host, error);
-    else
+    } else {
         begin_listing(host);
+    }
     passes_wake(host);
 }
 

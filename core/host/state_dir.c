@@ -9,24 +9,6 @@
 #include "base/os/file.h"
 #include "base/text.h"
 
-/* A record lock, since a forked executor does not inherit one, and it ends with the process. */
-static bool take_lock(struct state_dir *dir, struct error *error)
-{
-    g_autofree char *path = g_build_filename(dir->path, "lock", NULL);
-    dir->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (dir->lock < 0)
-        return fail(error, ERROR_UNAVAILABLE, "cannot write %s: %s; choose another state_dir", path,
-                    strerror(errno));
-    struct flock lock = {.l_type = F_WRLCK};
-    if (fcntl(dir->lock, F_SETLK, &lock) == 0)
-        return true;
-    if ((errno != EAGAIN && errno != EACCES) || fcntl(dir->lock, F_GETLK, &lock) != 0)
-        return fail(error, ERROR_UNAVAILABLE, "cannot lock %s: %s", path, strerror(errno));
-    return fail(error, ERROR_CONFLICT,
-                "another server (process %d) is using %s: stop it, or choose another state_dir",
-                (int)lock.l_pid, dir->path);
-}
-
 /* Other users may enter the folder, since a tenant's executors work below it. So each file in it
  * has a strict mode of its own. */
 bool state_dir_open(struct state_dir *dir, const char *path, struct error *error)
@@ -35,7 +17,23 @@ bool state_dir_open(struct state_dir *dir, const char *path, struct error *error
         return fail(error, ERROR_TOO_LARGE, "state_dir is longer than %zu bytes",
                     sizeof dir->path - 1);
     text_format(dir->path, sizeof dir->path, "%s", path);
-    return file_make_folders(path, 0711, error) && take_lock(dir, error);
+    if (!file_make_folders(path, 0711, error))
+        return false;
+
+    /* A record lock, since a forked executor does not inherit one, and it ends with the process. */
+    g_autofree char *file = g_build_filename(dir->path, "lock", NULL);
+    dir->lock = open(file, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (dir->lock < 0)
+        return fail(error, ERROR_UNAVAILABLE, "cannot write %s: %s; choose another state_dir", file,
+                    strerror(errno));
+    struct flock lock = {.l_type = F_WRLCK};
+    if (fcntl(dir->lock, F_SETLK, &lock) == 0)
+        return true;
+    if ((errno != EAGAIN && errno != EACCES) || fcntl(dir->lock, F_GETLK, &lock) != 0)
+        return fail(error, ERROR_UNAVAILABLE, "cannot lock %s: %s", file, strerror(errno));
+    return fail(error, ERROR_CONFLICT,
+                "another server (process %d) is using %s: stop it, or choose another state_dir",
+                (int)lock.l_pid, dir->path);
 }
 
 void state_dir_close(struct state_dir *dir)

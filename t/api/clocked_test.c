@@ -216,26 +216,24 @@ static void an_id_that_is_forgotten_and_taken_in_one_pass_keeps_its_new_executor
 static void a_long_history_keeps_its_start_and_its_recent_past(void)
 {
     static struct host host;
-    static struct event_log journal = {.host = &host};
-    struct history history = {0};
     begin();
     host.engine = engine;
-    history_start(&history, &journal);
+    history_start(&host);
     for (int second = 1; second <= 1000; second++) {
         const struct demand demand = {
             .counts = {{"0", second}}, .count = 1, .active_jobs = NO_COUNT, .seq = -1};
         engine_set_time(engine, MIDNIGHT_MS + second * SECOND_MS);
         CHECK(engine_demand(engine, engine_app(engine, "a"), &demand, &error));
-        history.observer.app_stored(&history.observer, engine_app(engine, "a"));
+        host.history.observer.app_stored(&host.history.observer, engine_app(engine, "a"));
     }
     size_t count;
-    const struct sample *samples = history_samples(&history, "a", &count);
+    const struct sample *samples = host_samples(&host, "a", &count);
     if (CHECK(count > SAMPLES_MAX / 2 && count <= SAMPLES_MAX)) {
         CHECK_INT(samples[0].requested, 1);
         for (size_t back = 0; back < SAMPLES_MAX / 2; back++)
             CHECK_INT(samples[count - 1 - back].requested, 1000 - (int64_t)back);
     }
-    history_clear(&history);
+    history_clear(&host.history);
     end();
 }
 

@@ -11,6 +11,7 @@
 
 static char folder[] = "/tmp/damper-config-XXXXXX";
 static struct error error;
+static struct names watched;
 
 static void write_file(const char *name, const char *text)
 {
@@ -21,7 +22,10 @@ static struct config *load(const char *text)
 {
     write_file("damper.lua", text);
     error = (struct error){0};
-    return config_load(&(struct config_source){.plugins = &server_plugins, .file = "damper.lua"},
+    names_clear(&watched);
+    return config_load(&(struct config_source){.plugins = &server_plugins,
+                                               .file = "damper.lua",
+                                               .files = &watched},
                        &error);
 }
 
@@ -103,7 +107,7 @@ static void policies_keep_their_order_options_and_lines(void)
     CHECK_INT(json_integer_value(json_object_get(policies[1].lines, "match.queue")), 5);
     CHECK_TEXT(policies[2].source, in_folder("mine.lua"));
     CHECK_INT(policies[2].line, 6);
-    CHECK(names_contain(&config->files, in_folder("mine.lua")));
+    CHECK(names_contain(&watched, in_folder("mine.lua")));
     config_free(config);
 }
 
@@ -164,6 +168,9 @@ static void each_mistake_names_its_cause(void)
         {"return { tick = '1s',\n tick = '2s' }", ":2: the key \"tick\" is already set on line 1"},
         {"return { tick = 5 }", "tick: expected a duration with its unit"},
         {"return { tick = '0s' }", "tick: it must be above 0"},
+        {"return { max_apps = 0 }", "damper.lua:1: max_apps: it must be above 0"},
+        {"return { http = {\nidle_timeout = '0s' } }", ":2: http.idle_timeout: it must be above 0"},
+        {"return { http = { max_buffered_size = '1Ki' } }", "http: max_buffered_size must be at"},
         {"return { max_apps = 1.5 }", "expected a whole number from 0, found 1.5"},
         {"return { insecure = 'yes' }", "expected true or false, found \"yes\""},
         {"return { log = { format = 'xml' } }", "expected \"text\" or \"json\", found \"xml\""},

@@ -223,24 +223,22 @@ static void on_tasks_closed(struct tasks *tasks)
     g_free(batch);
 }
 
-static void on_timer_closed(uv_handle_t *timer)
-{
-    tasks_close(&BATCH_OF(timer, timer)->tasks, on_tasks_closed);
-}
-
 static void on_closed(struct launch_allocator *common)
 {
-    uv_close((uv_handle_t *)&BATCH_OF(common, common)->timer, on_timer_closed);
+    tasks_close(common->tasks, on_tasks_closed);
 }
 
 static void batch_close(struct allocator *allocator)
 {
-    launch_allocator_close(&BATCH_OF(allocator, common.base)->common);
+    struct batch *batch = BATCH_OF(allocator, common.base);
+    uv_close((uv_handle_t *)&batch->timer, NULL); /* it has closed by the time that the tasks do */
+    launch_allocator_close(&batch->common);
 }
 
-static struct allocator *batch_create(const struct scheduler *scheduler, struct host *host,
-                                      const char *name, json_t *options, struct error *error)
+static struct allocator *batch_create(struct host *host, const char *name, json_t *options,
+                                      struct error *error)
 {
+    const struct scheduler *scheduler = scheduler_of(config_allocator(host_config(host), name));
     const char *shared_dir = option_text(options, "shared_dir", host_state_dir(host));
     if (!check_shared_dir(shared_dir, error))
         return NULL;
@@ -273,35 +271,12 @@ static struct allocator *batch_create(const struct scheduler *scheduler, struct 
     return &batch->common.base;
 }
 
-static struct allocator *pbs_create(struct host *host, const char *name, json_t *options,
-                                    struct error *error)
-{
-    return batch_create(&pbs_scheduler, host, name, options, error);
-}
-
-static struct allocator *slurm_create(struct host *host, const char *name, json_t *options,
-                                      struct error *error)
-{
-    return batch_create(&slurm_scheduler, host, name, options, error);
-}
-
-static void pbs_find_leftover(const struct leftover_search *search, struct leftover *found)
-{
-    batch_find_leftover(&pbs_scheduler, search, found);
-}
-
-static void slurm_find_leftover(const struct leftover_search *search, struct leftover *found)
-{
-    batch_find_leftover(&slurm_scheduler, search, found);
-}
-
 #define BATCH_ALLOCATOR                                                                            \
     .can = {.launches = true, .observes = true, .drains = true}, .runs_as_user = true,             \
-    .options = batch_options, .close = batch_close, .prepare = launch_allocator_prepare,           \
+    .options = batch_options, .create = batch_create, .close = batch_close,                        \
+    .prepare = launch_allocator_prepare, .find_leftover = batch_find_leftover,                     \
     .configure = batch_configure, .list = launch_allocator_list, .act = batch_act,                 \
     .remove_stray = batch_remove_stray, .app_changed = batch_app_changed
 
-const struct allocator_type pbs_allocator = {
-    .name = "pbs", .create = pbs_create, .find_leftover = pbs_find_leftover, BATCH_ALLOCATOR};
-const struct allocator_type slurm_allocator = {
-    .name = "slurm", .create = slurm_create, .find_leftover = slurm_find_leftover, BATCH_ALLOCATOR};
+const struct allocator_type pbs_allocator = {.name = "pbs", BATCH_ALLOCATOR};
+const struct allocator_type slurm_allocator = {.name = "slurm", BATCH_ALLOCATOR};

@@ -73,6 +73,11 @@ struct batch_job {
     char submitted_id[JOB_ID_SIZE];
 };
 
+static inline const struct scheduler *scheduler_of(const struct allocator_config *allocator)
+{
+    return g_str_equal(allocator->type->name, "pbs") ? &pbs_scheduler : &slurm_scheduler;
+}
+
 static inline int64_t batch_now_ms(const struct batch *batch)
 {
     return (int64_t)uv_now(host_loop(batch->common.base.host));
@@ -117,5 +122,4 @@ void driver_jobs_poll(struct batch *batch, int64_t interval_ms);
 /* ---- leftover.c ---- */
 
 /* As an allocator's find_leftover(). */
-void batch_find_leftover(const struct scheduler *scheduler, const struct leftover_search *search,
-                         struct leftover *found);
+void batch_find_leftover(const struct leftover_search *search, struct leftover *found);

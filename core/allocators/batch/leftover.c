@@ -21,16 +21,17 @@ static bool read_instance(const char *text, const char *prefix, const char *suff
 
 /* Several servers may share shared_dir, and nobody removes the folder of one that was retired, so
  * only a job whose end was not seen counts. */
-static void search_folders(const struct scheduler *scheduler, const struct leftover_search *search,
-                           const char *suffix, struct leftover *found)
+static void search_folders(const struct leftover_search *search, const char *suffix,
+                           struct leftover *found)
 {
-    const char *shared_dir = option_text(search->options, "shared_dir", search->state_dir);
+    const char *shared_dir =
+        option_text(search->allocator->options, "shared_dir", search->state_dir);
     g_autoptr(GDir) roots = g_dir_open(shared_dir, 0, NULL);
     for (const char *name; roots && (name = g_dir_read_name(roots));) {
         g_autofree char *root = g_build_filename(shared_dir, name, NULL);
         struct leftover sign;
         struct path folder;
-        if (read_instance(name, scheduler->name, suffix, sign.instance) &&
+        if (read_instance(name, search->allocator->type->name, suffix, sign.instance) &&
             folder_find_open(root, &folder)) {
             text_format(sign.what, sizeof sign.what, "the job folder %s", folder.text);
             *found = sign;
@@ -40,15 +41,16 @@ static void search_folders(const struct scheduler *scheduler, const struct lefto
 }
 
 /* The allocators start while the scheduler is away, so a failure here does not stop the server. */
-static void search_jobs(const struct scheduler *scheduler, const struct leftover_search *search,
-                        const char *suffix, const char *user, struct leftover *found)
+static void search_jobs(const struct leftover_search *search, const char *suffix, const char *user,
+                        struct leftover *found)
 {
-    struct session session = {scheduler, search->options, .stop = search->stop};
+    const struct allocator_config *allocator = search->allocator;
+    struct session session = {scheduler_of(allocator), allocator->options, .stop = search->stop};
     struct tree jobs = {0};
     struct error error;
     if (!user_find(user, &session.user, &error) ||
-        !scheduler->list(&session, &(struct names){0}, &jobs, &error))
-        log_warn("cannot look for the %s jobs of an earlier store: %s", search->name,
+        !session.scheduler->list(&session, &(struct names){0}, &jobs, &error))
+        log_warn("cannot look for the %s jobs of an earlier store: %s", allocator->name,
                  error.message);
     tree_each (job, &jobs, struct listed_job, by_id) {
         /* A job is named TAG.APP.ID, so its tag ends at the last dot but one. */
@@ -59,20 +61,20 @@ static void search_jobs(const struct scheduler *scheduler, const struct leftover
             continue;
         *dot = '\0';
         if (read_instance(job->name, "damper", suffix, found->instance)) {
-            text_format(found->what, sizeof found->what, "the %s job %s", search->name, job->id);
+            text_format(found->what, sizeof found->what, "the %s job %s", allocator->name, job->id);
             break;
         }
     }
     listed_jobs_clear(&jobs);
 }
 
-void batch_find_leftover(const struct scheduler *scheduler, const struct leftover_search *search,
-                         struct leftover *found)
+void batch_find_leftover(const struct leftover_search *search, struct leftover *found)
 {
-    g_autofree char *suffix = launch_allocator_suffix(search->name, scheduler->name);
-    search_folders(scheduler, search, suffix, found);
+    const struct allocator_config *allocator = search->allocator;
+    g_autofree char *suffix = launch_allocator_suffix(allocator->name, allocator->type->name);
+    search_folders(search, suffix, found);
     if (!*found->instance)
-        search_jobs(scheduler, search, suffix, option_text(search->options, "run_as", NULL), found);
+        search_jobs(search, suffix, option_text(allocator->options, "run_as", NULL), found);
     for (size_t i = 0; i < search->users->count && !*found->instance; i++)
-        search_jobs(scheduler, search, suffix, search->users->items[i], found);
+        search_jobs(search, suffix, search->users->items[i], found);
 }

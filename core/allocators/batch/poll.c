@@ -78,19 +78,6 @@ static void rotate_log(const struct batch_poll *poll, const struct executor_name
     close(log);
 }
 
-static bool list_jobs(struct batch_poll *poll)
-{
-    if (!user_find(poll->user->run_as, &poll->session.user, &poll->error))
-        return false;
-    struct names ids = {0};
-    for (size_t i = 0; i < poll->count; i++)
-        if (poll->jobs[i].status.id[0])
-            names_add(&ids, poll->jobs[i].status.id);
-    bool ok = poll->session.scheduler->list(&poll->session, &ids, &poll->listing, &poll->error);
-    names_clear(&ids);
-    return ok;
-}
-
 /* The name must match too: a scheduler that lost its state, or ran out of numbers, reuses an id. */
 static void match_by_id(struct batch_poll *poll, struct polled_job *job)
 {
@@ -176,7 +163,14 @@ static bool cancel_jobs(struct batch_poll *poll)
 static void reconcile(struct task *task)
 {
     struct batch_poll *poll = container_of(task, struct batch_poll, task);
-    poll->has_listing = list_jobs(poll);
+    struct names ids = {0};
+    for (size_t i = 0; i < poll->count; i++)
+        if (poll->jobs[i].status.id[0])
+            names_add(&ids, poll->jobs[i].status.id);
+    poll->has_listing =
+        user_find(poll->user->run_as, &poll->session.user, &poll->error) &&
+        poll->session.scheduler->list(&poll->session, &ids, &poll->listing, &poll->error);
+    names_clear(&ids);
     if (!poll->has_listing)
         return;
     for (size_t i = 0; i < poll->count; i++)

@@ -69,12 +69,6 @@ void names_add_format(struct names *names, const char *format, ...)
     names_add(names, word);
 }
 
-void names_add_words(struct names *names, const char *const *words)
-{
-    for (; *words; words++)
-        names_add(names, *words);
-}
-
 int64_t request_cores(const struct job_request *request)
 {
     int64_t cpu = amounts_get(request->resources, "cpu", 0);

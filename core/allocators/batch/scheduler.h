@@ -105,7 +105,6 @@ int64_t request_cores(const struct job_request *request);
 int64_t request_mebibytes(const struct job_request *request);
 
 void names_add_format(struct names *names, const char *format, ...) PRINTF_LIKE(2);
-void names_add_words(struct names *names, const char *const *words);
 
 /* "[[D-]H:]M:S" or "S"; 0 for anything else, such as "UNLIMITED". */
 int64_t clock_text_to_ms(const char *text);

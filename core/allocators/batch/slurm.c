@@ -118,10 +118,10 @@ void slurm_read_listing(const char *output, struct tree *listed_jobs)
 
 #define SQUEUE "squeue", "--noheader", "--all", "--states=all"
 
-static bool slurm_list(const struct session *session, const struct names *ids,
+/* The known ids are among the user's jobs. */
+static bool slurm_list(const struct session *session, G_GNUC_UNUSED const struct names *ids,
                        struct tree *listed_jobs, struct error *error)
 {
-    (void)ids; /* they are among the user's */
     const char *format = "%i" COLUMNS_AFTER_ID;
     g_auto(child_result) result = {0};
     if (!session_run(session, WORDS(SQUEUE, "--user", session->user.name, "--format", format), NULL,

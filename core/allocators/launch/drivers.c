@@ -48,9 +48,8 @@ static void report_death(struct allocator *allocator, const char *app)
     allocator_observe(allocator, &gone);
 }
 
-static void on_exit_of_driver(uv_poll_t *poll, int status, int events)
+static void on_exit_of_driver(uv_poll_t *poll, int status, G_GNUC_UNUSED int events)
 {
-    (void)events;
     struct driver_process *watch = container_of(poll, struct driver_process, poll);
     if (status == 0)
         report_death(watch->allocator, watch->app);

@@ -26,33 +26,12 @@ static const char *const opened_packages[] = {
     "java.security.jgss/sun.security.krb5",
 };
 
-/* ---- Options and variables ---- */
+/* ---- Arguments and variables ---- */
 
-int64_t option_integer(const json_t *options, const char *key, int64_t otherwise)
+void names_add_words(struct names *names, const char *const *words)
 {
-    const json_t *value = json_object_get(options, key);
-    return value ? json_integer_value(value) : otherwise;
-}
-
-const char *option_text(const json_t *options, const char *key, const char *otherwise)
-{
-    const char *value = json_string_value(json_object_get(options, key));
-    return value ? value : otherwise;
-}
-
-void option_add_list(struct names *names, const json_t *list)
-{
-    for (size_t i = 0; i < json_array_size(list); i++)
-        names_add(names, json_string_value(json_array_get(list, i)));
-}
-
-void option_add_map(struct pairs *pairs, const json_t *map)
-{
-    const char *key;
-    const json_t *value;
-    json_object_foreach ((json_t *)map, key, value)
-        if (json_is_string(value))
-            pairs_set(pairs, key, json_string_value(value));
+    for (; *words; words++)
+        names_add(names, *words);
 }
 
 static void set_default(struct pairs *env, const char *name, const char *value)
@@ -169,24 +148,6 @@ static void append_flags(GString *flags, const json_t *list, const struct execut
     }
 }
 
-/* The operator's flags come last, because the JVM takes the last of two that conflict. */
-static void set_java_flags(struct launch *launch)
-{
-    g_autoptr(GString) flags =
-        g_string_new("-XX:+IgnoreUnrecognizedVMOptions -Dio.netty.tryReflectionSetAccessible=true");
-    for (size_t i = 0; i < G_N_ELEMENTS(opened_packages); i++)
-        g_string_append_printf(flags, " --add-opens=%s=ALL-UNNAMED", opened_packages[i]);
-    const char *name;
-    const json_t *value;
-    json_object_foreach (json_object_get(launch->values, "properties"), name, value) {
-        g_string_append_printf(flags, " -D%s=", name);
-        append_escaped(flags, text_or_empty(json_string_value(value)));
-    }
-    append_flags(flags, json_object_get(launch->values, "java_options"), &launch->name);
-    append_flags(flags, json_object_get(launch->options, "java_options"), &launch->name);
-    pairs_set(&launch->env, "SPARK_EXECUTOR_OPTS", flags->str);
-}
-
 static void build_env(struct launch *launch, const char *spark_home)
 {
     struct pairs *env = &launch->env;
@@ -203,7 +164,21 @@ static void build_env(struct launch *launch, const char *spark_home)
     g_autofree char *heap =
         g_strdup_printf("%" PRId64 "m", option_integer(launch->values, "heap", 0) >> 20);
     pairs_set(env, "SPARK_EXECUTOR_MEMORY", heap);
-    set_java_flags(launch);
+
+    /* The operator's flags come last, because the JVM takes the last of two that conflict. */
+    g_autoptr(GString) flags =
+        g_string_new("-XX:+IgnoreUnrecognizedVMOptions -Dio.netty.tryReflectionSetAccessible=true");
+    for (size_t i = 0; i < G_N_ELEMENTS(opened_packages); i++)
+        g_string_append_printf(flags, " --add-opens=%s=ALL-UNNAMED", opened_packages[i]);
+    const char *name;
+    const json_t *value;
+    json_object_foreach (json_object_get(launch->values, "properties"), name, value) {
+        g_string_append_printf(flags, " -D%s=", name);
+        append_escaped(flags, text_or_empty(json_string_value(value)));
+    }
+    append_flags(flags, json_object_get(launch->values, "java_options"), &launch->name);
+    append_flags(flags, json_object_get(launch->options, "java_options"), &launch->name);
+    pairs_set(env, "SPARK_EXECUTOR_OPTS", flags->str);
 }
 
 bool launch_resolve(struct launch *launch, struct error *error)
@@ -226,17 +201,14 @@ bool launch_resolve(struct launch *launch, struct error *error)
     g_autofree char *cores =
         g_strdup_printf("%" PRId64, option_integer(launch->values, "cores", 1));
     /* clang-format off */
-    const char *const words[] = {
+    names_add_words(&launch->argv, WORDS(
         "org.apache.spark.executor.CoarseGrainedExecutorBackend",
         "--driver-url", option_text(launch->values, "driver_url", ""),
         "--executor-id", launch->name.id,
         "--cores", cores,
         "--app-id", launch->name.app,
-        "--resourceProfileId", launch->profile,
-    };
+        "--resourceProfileId", launch->profile));
     /* clang-format on */
-    for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
-        names_add(&launch->argv, words[i]);
     build_env(launch, home);
     return true;
 }

@@ -6,15 +6,9 @@
 #include "base/os/child.h"
 #include "host/allocator.h"
 
-/* An option's value, or `otherwise` if it is not set. They serve for any JSON object. */
-int64_t option_integer(const json_t *options, const char *key, int64_t otherwise);
-const char *option_text(const json_t *options, const char *key, const char *otherwise);
-
-/* These two add a JSON list or map of strings, which may be NULL. */
-void option_add_list(struct names *names, const json_t *list);
-void option_add_map(struct pairs *pairs, const json_t *map);
-
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+void names_add_words(struct names *names, const char *const *words);
 
 /* These two leave alone a variable that is set already. */
 void env_inherit(struct pairs *env, const char *const *names);

@@ -12,8 +12,7 @@
 enum { ENTRIES_MAX = 256, NAME_SIZE_MAX = 200, VALUE_SIZE_MAX = 8192, TOTAL_SIZE_MAX = 65536 };
 enum { CORES_MAX = 4096, HEAP_MIN = 1 << 20, OVERHEAD_MIN = 384 << 20 };
 
-#define DIGITS "0123456789"
-#define ALPHANUMERIC DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define ALPHANUMERIC G_CSET_DIGITS G_CSET_a_2_z G_CSET_A_2_Z
 #define DRIVER_URL_START "spark://CoarseGrainedScheduler@"
 
 /* Shell patterns. An "operators" list is refused to drivers, and a "drivers" list is allowed. */
@@ -269,7 +268,7 @@ static bool prepare_profile(const struct fields *profiles, struct profile *profi
 {
     struct fields given, launch;
     const char *secret = "";
-    if (!consists_of(profile->id, DIGITS, 9))
+    if (!consists_of(profile->id, G_CSET_DIGITS, 9))
         return field_fail(profiles, profile->id, ERROR_INVALID, "Spark's profile ids are numbers");
     if (!fields_enter(profiles, profile->id, NULL, &given))
         return false;

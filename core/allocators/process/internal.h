@@ -8,7 +8,6 @@ struct process_machine {
     struct tasks tasks;     /* one thread, so that no two launches pick the same address */
     struct list allocators; /* struct process_allocator */
     size_t closed_count;
-    char host[256];
 };
 
 struct process_allocator {

@@ -1,8 +1,6 @@
 /* The `process` allocator's side of the port. A config may have several, each with its own command
  * and folder. They share one thread and know each other's addresses, so no GPU is given out twice.
  */
-#include <unistd.h>
-
 #include "allocators/process/internal.h"
 #include "base/text.h"
 
@@ -150,7 +148,6 @@ static struct allocator *process_create(struct host *host, const char *name, jso
 {
     if (!open_machine) {
         open_machine = g_new0(struct process_machine, 1);
-        gethostname(open_machine->host, sizeof open_machine->host - 1);
         if (!tasks_open(&open_machine->tasks, host_loop(host), 1, error)) {
             g_clear_pointer(&open_machine, g_free);
             return NULL;
@@ -181,7 +178,7 @@ static void process_close(struct allocator *allocator)
 
 static void process_find_leftover(const struct leftover_search *search, struct leftover *found)
 {
-    g_autofree char *root = root_of(search->state_dir, search->name);
+    g_autofree char *root = root_of(search->state_dir, search->allocator->name);
     struct path folder;
     if (folder_find_open(root, &folder))
         text_format(found->what, sizeof found->what, "the executor folder %s", folder.text);

@@ -145,7 +145,7 @@ void run_release(struct process_run *run)
 void run_report_started(struct process_run *run)
 {
     struct observation started = {.kind = OBSERVED_STARTED,
-                                  .host = run->process->machine->host,
+                                  .host = g_get_host_name(),
                                   .addresses = run->assigned.count ? &run->assigned : NULL};
     executor_observe(&run->process->common, &run->name, started);
 }

@@ -41,8 +41,7 @@ static void write_plan(GString *plan, struct launch *launch, const struct pairs 
     g_autoptr(GString) resources = g_string_new("");
     if (addresses->count > 0) {
         write_resources(resources, addresses);
-        names_add(&launch->argv, "--resourcesFile");
-        names_add(&launch->argv, RESOURCES_FILE);
+        names_add_words(&launch->argv, WORDS("--resourcesFile", RESOURCES_FILE));
     }
     const char *temporary = g_path_is_absolute(g_get_tmp_dir()) ? g_get_tmp_dir() : "/tmp";
     g_autofree char *work = g_strdup_printf(

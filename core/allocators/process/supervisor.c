@@ -40,17 +40,6 @@ static int64_t now_ms(void)
 
 /* ---- The log ---- */
 
-static void rotate_log(struct supervision *self)
-{
-    rename("log", "log.1");
-    int fresh = open("log", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    if (fresh >= 0) {
-        dup2(fresh, LOG);
-        close(fresh);
-    }
-    self->log_size = 0;
-}
-
 /* False if there was nothing to read. A full disk loses output, and does not stop the executor. */
 static bool copy_output(struct supervision *self)
 {
@@ -62,8 +51,15 @@ static bool copy_output(struct supervision *self)
     }
     if (size <= 0)
         return false;
-    if (self->log_size >= option_integer(self->plan, "max_log_size", 0))
-        rotate_log(self);
+    if (self->log_size >= option_integer(self->plan, "max_log_size", 0)) {
+        rename("log", "log.1");
+        int fresh = open("log", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+        if (fresh >= 0) {
+            dup2(fresh, LOG);
+            close(fresh);
+        }
+        self->log_size = 0;
+    }
     if (write(LOG, chunk, (size_t)size) > 0)
         self->log_size += size;
     return true;

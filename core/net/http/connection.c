@@ -137,27 +137,22 @@ void connection_finish(struct connection *connection)
 
 /* ---- Reading ---- */
 
-static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
+static void on_allocate(uv_handle_t *handle, G_GNUC_UNUSED size_t suggested, uv_buf_t *buffer)
 {
-    (void)suggested;
     struct http_server *server = ((struct connection *)handle->data)->server;
     *buffer = uv_buf_init(server->scratch, sizeof server->scratch);
 }
 
-static void on_first_byte(struct connection *connection, char byte)
-{
-    const struct http_tls *tls = connection->server->tls;
-    connection->got_byte = true;
-    if (tls && byte != TLS_HANDSHAKE_BYTE)
-        response_refuse(connection, 400, "invalid", "this server speaks TLS: use https://");
-    else if (tls)
-        connection->tls = tls_session_create(tls);
-}
-
 static void take_bytes(struct connection *connection, const char *bytes, size_t size)
 {
-    if (!connection->got_byte)
-        on_first_byte(connection, bytes[0]);
+    const struct http_tls *tls = connection->server->tls;
+    if (tls && !connection->got_byte) {
+        if (bytes[0] == TLS_HANDSHAKE_BYTE)
+            connection->tls = tls_session_create(tls);
+        else
+            response_refuse(connection, 400, "invalid", "this server speaks TLS: use https://");
+    }
+    connection->got_byte = true;
     if (connection->phase == PHASE_DONE)
         connection->lingers = true;
     else if (!connection->tls)
@@ -192,15 +187,6 @@ static void pace_reading(struct connection *connection)
 
 /* ---- Serving ---- */
 
-static void dispatch(struct connection *connection)
-{
-    struct http_server *server = connection->server;
-    connection->got_request = true;
-    server->counts.requests++;
-    connection_wait(connection, WAIT_HANDLER);
-    server->options.handle(&connection->exchange.request, server->options.context);
-}
-
 /* A health probe is answered even over the connection limit, or Kubernetes would restart a server
  * that is only full. The connection is still closed soon, like any other over the limit. */
 static bool is_probe(const struct connection *connection)
@@ -211,6 +197,7 @@ static bool is_probe(const struct connection *connection)
 
 static void serve_input(struct connection *connection)
 {
+    struct http_server *server = connection->server;
     GString *input = connection->input;
     if (!input)
         return;
@@ -222,8 +209,12 @@ static void serve_input(struct connection *connection)
     while (used < input->len && connection->phase == PHASE_READING && !connection->sending &&
            !is_closing(connection)) {
         used += request_parse(connection, input->str + used, input->len - used);
-        if (connection->phase == PHASE_HANDLING)
-            dispatch(connection);
+        if (connection->phase == PHASE_HANDLING) {
+            connection->got_request = true;
+            server->counts.requests++;
+            connection_wait(connection, WAIT_HANDLER);
+            server->options.handle(&connection->exchange.request, server->options.context);
+        }
         if (bytes_length(connection->output) >= AHEAD_BYTES)
             connection_flush(connection);
     }

@@ -89,9 +89,6 @@ void http_stream_on_drain(struct http_request *request, http_callback *drained);
 /* Frees the request. The backlog is still sent. */
 void http_stream_end(struct http_request *request);
 
-/* The same, but the client can tell that the answer was cut short. */
-void http_stream_break(struct http_request *request);
-
 /* A certificate chain and its key. Loading blocks, and may be done on any thread. */
 struct http_tls;
 

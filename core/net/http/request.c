@@ -229,21 +229,16 @@ static void scan_line(struct connection *connection, const char *bytes, size_t s
     }
 }
 
-/* Runs ahead of llhttp, which does not bound the head and lets folded lines pass. */
-static void scan_head(struct connection *connection, const char *bytes, size_t size)
-{
-    while (size && !connection->exchange.head_ended && connection->phase == PHASE_READING) {
-        const char *newline = memchr(bytes, '\n', size);
-        size_t length = newline ? (size_t)(newline + 1 - bytes) : size;
-        scan_line(connection, bytes, length);
-        bytes += length;
-        size -= length;
-    }
-}
-
 size_t request_parse(struct connection *connection, const char *bytes, size_t size)
 {
-    scan_head(connection, bytes, size);
+    /* This runs ahead of llhttp, which does not bound the head and lets folded lines pass. */
+    const char *line = bytes, *end = bytes + size;
+    while (line < end && !connection->exchange.head_ended && connection->phase == PHASE_READING) {
+        const char *newline = memchr(line, '\n', (size_t)(end - line));
+        const char *next = newline ? newline + 1 : end;
+        scan_line(connection, line, (size_t)(next - line));
+        line = next;
+    }
     if (connection->phase != PHASE_READING)
         return size;
     llhttp_errno_t result = llhttp_execute(&connection->parser, bytes, size);

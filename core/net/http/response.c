@@ -11,11 +11,6 @@ static const char *status_phrase(int status)
 {
     static const char *const phrases[] = {
         [200] = "OK",
-        [201] = "Created",
-        [202] = "Accepted",
-        [204] = "No Content",
-        [302] = "Found",
-        [304] = "Not Modified",
         [400] = "Bad Request",
         [401] = "Unauthorized",
         [403] = "Forbidden",
@@ -78,16 +73,14 @@ static void put_head(struct connection *connection, const struct http_response *
 
 static void put_response(struct connection *connection, const struct http_response *response)
 {
-    bool has_body = response->status != 204 && response->status != 304;
     char length[24];
     if (!connection->output)
         connection->output = g_string_sized_new(USUAL_HEAD_BYTES + response->body_size);
     put_head(connection, response);
-    if (has_body)
-        put_header(connection, "Content-Length",
-                   text_format(length, sizeof length, "%zu", response->body_size));
+    put_header(connection, "Content-Length",
+               text_format(length, sizeof length, "%zu", response->body_size));
     append(connection, "\r\n\r\n");
-    if (has_body && !connection->exchange.is_head)
+    if (!connection->exchange.is_head)
         bytes_append(&connection->output, response->body, response->body_size);
 }
 
@@ -215,11 +208,5 @@ void http_stream_on_drain(struct http_request *request, http_callback *drained)
 void http_stream_end(struct http_request *request)
 {
     put_piece(connection_of(request), "", 0); /* an empty chunk marks the end */
-    connection_finish(connection_of(request));
-}
-
-void http_stream_break(struct http_request *request)
-{
-    connection_of(request)->exchange.keep_alive = false;
     connection_finish(connection_of(request));
 }

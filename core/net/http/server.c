@@ -1,8 +1,8 @@
 /* Listens, keeps the connections within their number and their time, and closes down. */
+#include <string.h>
 #include <sys/resource.h>
 
 #include "base/os/log.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "net/http/internal.h"
 
@@ -114,16 +114,6 @@ static int listen_at_address(struct http_server *server)
     return status == 0 ? uv_tcp_getsockname(&server->listener, address, &size) : status;
 }
 
-static void listen_again(struct http_server *server)
-{
-    server->listen_again = false;
-    uv_tcp_init(server->sweeper.loop, &server->listener);
-    server->listener.data = server;
-    server->open_handles++;
-    if (listen_at_address(server) != 0)
-        stop_listening(server);
-}
-
 /* ---- Work that was put off, and timeouts ---- */
 
 static void on_worker(uv_idle_t *worker)
@@ -171,26 +161,27 @@ static void expire(struct connection *connection, enum wait wait)
     }
 }
 
-static void close_connections(struct http_server *server)
-{
-    for (enum wait wait = 0; wait < WAIT_KINDS; wait++)
-        list_each (connection, &server->waiting[wait], struct connection, waiting)
-            connection_close(connection);
-}
-
 static void on_sweep(uv_timer_t *sweeper)
 {
     struct http_server *server = sweeper->data;
     uint64_t now_ms = uv_now(sweeper->loop);
-    struct connection *connection;
+    struct connection *oldest;
     for (enum wait wait = 0; wait < WAIT_HANDLER; wait++)
-        while ((connection = first_waiting(server, wait)) &&
-               (int64_t)(now_ms - connection->since_ms) > timeout_ms(server, wait))
-            expire(connection, wait);
+        while ((oldest = first_waiting(server, wait)) &&
+               (int64_t)(now_ms - oldest->since_ms) > timeout_ms(server, wait))
+            expire(oldest, wait);
     if (server->closing && now_ms >= server->close_by_ms)
-        close_connections(server);
-    if (server->listen_again && !server->closing)
-        listen_again(server);
+        for (enum wait wait = 0; wait < WAIT_KINDS; wait++)
+            list_each (connection, &server->waiting[wait], struct connection, waiting)
+                connection_close(connection);
+    if (server->listen_again && !server->closing) {
+        server->listen_again = false;
+        uv_tcp_init(server->sweeper.loop, &server->listener);
+        server->listener.data = server;
+        server->open_handles++;
+        if (listen_at_address(server) != 0)
+            stop_listening(server);
+    }
 }
 
 /* One timer serves all connections. It fires at least four times in the shortest timeout. */
@@ -248,23 +239,6 @@ void http_server_close(struct http_server *server, int64_t grace_ms, http_callba
     finish_closing(server);
 }
 
-static bool start_listening(struct http_server *server, struct error *error)
-{
-    const char *host = server->options.host;
-    int port = server->options.port;
-    bool is_ipv6 = strchr(host, ':');
-    int status = is_ipv6 ? uv_ip6_addr(host, port, (struct sockaddr_in6 *)&server->address)
-                         : uv_ip4_addr(host, port, (struct sockaddr_in *)&server->address);
-    if (status == 0)
-        status = listen_at_address(server);
-    if (status == 0)
-        return true;
-    return fail(error, ERROR_UNAVAILABLE, "cannot listen on %s%s%s:%d: %s%s", is_ipv6 ? "[" : "",
-                host, is_ipv6 ? "]" : "", port, uv_strerror(status),
-                status == UV_EADDRINUSE ? "; stop what has it, or choose another with --listen"
-                                        : "");
-}
-
 struct http_server *http_server_start(uv_loop_t *loop, const struct http_server_options *options,
                                       struct error *error)
 {
@@ -277,8 +251,18 @@ struct http_server *http_server_start(uv_loop_t *loop, const struct http_server_
     server->listener.data = server->sweeper.data = server->worker.data = server;
     server->open_handles = 3;
     http_server_configure(server, &options->limits, options->tls);
-    if (start_listening(server, error))
+
+    const char *host = options->host;
+    bool is_ipv6 = strchr(host, ':');
+    int status = is_ipv6 ? uv_ip6_addr(host, options->port, &server->address)
+                         : uv_ip4_addr(host, options->port, (struct sockaddr_in *)&server->address);
+    if (status == 0)
+        status = listen_at_address(server);
+    if (status == 0)
         return server;
+    error_set(error, ERROR_UNAVAILABLE, "cannot listen on %s%s%s:%d: %s%s", is_ipv6 ? "[" : "",
+              host, is_ipv6 ? "]" : "", options->port, uv_strerror(status),
+              status == UV_EADDRINUSE ? "; stop what has it, or choose another with --listen" : "");
     http_server_close(server, 0, NULL);
     return NULL;
 }

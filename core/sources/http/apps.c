@@ -70,7 +70,7 @@ bool answer_history(struct api_call *call, GString *out, struct error *error)
     size_t count;
     if (!call_app(call, error))
         return false;
-    const struct sample *samples = history_samples(host_history(call->host), call->id, &count);
+    const struct sample *samples = host_samples(call->host, call->id, &count);
     put_object(out, NULL);
     put_array(out, "samples");
     for (size_t i = 0; i < count; i++) {

@@ -65,13 +65,6 @@ static bool caller_from_account(const struct config *config, const char *account
     return true;
 }
 
-static void on_abandoned(void *context)
-{
-    struct api_call *call = context;
-    list_remove(&call->review.link);
-    call_destroy(call);
-}
-
 static void on_reviewed(struct review_waiter *waiter, const struct error *error)
 {
     struct api_call *call = container_of(waiter, struct api_call, review);
@@ -87,10 +80,8 @@ static bool authenticate(struct api_call *call, struct error *error)
 {
     struct api *api = call->api;
     struct host *host = call->host;
-    if (call->route->access == FOR_ANYONE || call_find_caller(call, &call->caller)) {
-        call_proceed(call);
-        return true;
-    }
+    if (call->route->access == FOR_ANYONE || call_find_caller(call, &call->caller))
+        return call_proceed(call, error);
     const char *token = bearer_token(call->request);
     if (!token)
         return fail(error, ERROR_UNAUTHORIZED,
@@ -102,16 +93,13 @@ static bool authenticate(struct api_call *call, struct error *error)
     if (!api->reviews)
         api->reviews = reviews_create(host_loop(host), host_kube(host));
     const char *account = reviews_account(api->reviews, token);
-    if (account) {
-        if (!caller_from_account(host_config(host), account, &call->caller, error))
-            return false;
-        call_proceed(call);
-        return true;
-    }
+    if (account)
+        return caller_from_account(host_config(host), account, &call->caller, error) &&
+               call_proceed(call, error);
     call->review.done = on_reviewed;
     if (!reviews_ask(api->reviews, token, &call->review, error))
         return false;
-    http_request_on_abandon(call->request, on_abandoned, call);
+    http_request_on_abandon(call->request, call_destroy, call);
     return true;
 }
 

@@ -7,8 +7,10 @@ enum { ANSWER_SIZE_USUAL = 1000 };
 
 /* ---- Answering ---- */
 
-void call_destroy(struct api_call *call)
+void call_destroy(void *context)
 {
+    struct api_call *call = context;
+    list_remove(&call->review.link);
     tree_remove(&call->poll.by_app);
     tree_remove(&call->poll.by_time);
     json_decref(call->body);
@@ -144,7 +146,7 @@ static bool apply_route(struct job *job, struct engine *engine, struct error *er
     return call->route->apply(call, engine, error);
 }
 
-static bool start(struct api_call *call, struct error *error)
+bool call_proceed(struct api_call *call, struct error *error)
 {
     const struct api_route *route = call->route;
     const struct http_request *request = call->request;
@@ -164,11 +166,4 @@ static bool start(struct api_call *call, struct error *error)
     call->job.apply = route->apply ? apply_route : NULL;
     call->job.finish = call_finish;
     return route->start ? route->start(call, error) : host_submit(call->host, &call->job, error);
-}
-
-void call_proceed(struct api_call *call)
-{
-    struct error error;
-    if (!start(call, &error))
-        call_fail(call, &error);
 }

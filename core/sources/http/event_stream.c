@@ -37,17 +37,6 @@ static bool has_gap(const struct event_stream *stream)
     return stream->next_id < ids.first || stream->next_id > ids.next;
 }
 
-static void put_gap(GString *out, int64_t id)
-{
-    g_string_append_printf(out, "id: %" PRId64 "\ndata: ", id);
-    put_object(out, NULL);
-    put_time(out, "time", host_now_ms());
-    put_text(out, "kind", "gap");
-    put_text(out, "reason", "some events are no longer kept: read the state again");
-    end_object(out);
-    g_string_append(out, "\n\n");
-}
-
 /* Sends the next events that the reader may see, or else marks the stream as blocked. */
 static void send_piece(struct event_stream *stream)
 {
@@ -57,7 +46,13 @@ static void send_piece(struct event_stream *stream)
     int64_t id = stream->next_id;
     if (has_gap(stream)) {
         id = ids.first;
-        put_gap(piece, id - 1);
+        g_string_append_printf(piece, "id: %" PRId64 "\ndata: ", id - 1);
+        put_object(piece, NULL);
+        put_time(piece, "time", host_now_ms());
+        put_text(piece, "kind", "gap");
+        put_text(piece, "reason", "some events are no longer kept: read the state again");
+        end_object(piece);
+        g_string_append(piece, "\n\n");
     }
     for (; id < ids.next && piece->len < PIECE_BYTES; id++) {
         const struct event *event = host_event(call->host, id);
@@ -88,8 +83,9 @@ static void on_drained(void *context)
     stream_pump(stream);
 }
 
-void streams_send(struct api *api)
+void streams_send(struct observer *observer)
 {
+    const struct api *api = container_of(observer, struct api, observer);
     list_each (stream, &api->streams, struct event_stream, link)
         stream_pump(stream);
 }

@@ -33,26 +33,13 @@ static bool read_address_list(const struct fields *kinds, const char *kind, stru
     return true;
 }
 
-static bool read_addresses(const struct fields *fields, struct pairs *out)
-{
-    struct fields kinds;
-    const char *kind;
-    json_t *value;
-    if (!fields_enter(fields, "addresses", NULL, &kinds))
-        return false;
-    if (json_object_size(kinds.object) > ADDRESS_KINDS_MAX)
-        return field_fail(fields, "addresses", ERROR_TOO_LARGE, "has more than %d entries",
-                          ADDRESS_KINDS_MAX);
-    json_object_foreach (kinds.object, kind, value)
-        if (!read_address_list(&kinds, kind, out))
-            return false;
-    return true;
-}
-
 /* The caller clears `addresses`. */
 static bool read_report(const struct fields *fields, struct report *report, struct pairs *addresses)
 {
     int state = -1;
+    struct fields kinds;
+    const char *kind;
+    json_t *value;
     if (!field_text(fields, "id", NAME_SIZE_MAX, &report->id) ||
         !name_check("the executor id", report->id, fields->error) ||
         !field_text(fields, "profile", ID_SIZE_MAX, &report->profile) ||
@@ -62,8 +49,15 @@ static bool read_report(const struct fields *fields, struct report *report, stru
         !field_quantity(fields, "cached", "memory", &report->cached) ||
         !field_quantity(fields, "memory_used", "memory", &report->memory_used) ||
         !field_text(fields, "host", HOST_SIZE_MAX, &report->host) ||
-        !read_addresses(fields, addresses))
+        !fields_enter(fields, "addresses", NULL, &kinds))
         return false;
+    if (json_object_size(kinds.object) > ADDRESS_KINDS_MAX)
+        return field_fail(fields, "addresses", ERROR_TOO_LARGE, "has more than %d entries",
+                          ADDRESS_KINDS_MAX);
+    json_object_foreach (kinds.object, kind, value)
+        if (!read_address_list(&kinds, kind, addresses))
+            return false;
+
     report->has_state = state >= 0;
     report->state = report->has_state ? (enum executor_state)state : EXECUTOR_LAUNCHING;
     report->has_idle = field_value(fields, "idle");

@@ -22,34 +22,6 @@ static void put_steps(GString *out, const struct explanation *explanation,
     end_array(out);
 }
 
-static void put_limit(GString *out, const struct explanation *explanation)
-{
-    if (!explanation->limit) {
-        put_null(out, "limit");
-        return;
-    }
-    put_object(out, "limit");
-    put_text(out, "queue", explanation->limit->queue->name);
-    put_text_or_null(out, "user", explanation->limit->user);
-    put_text_or_null(out, "resource", explanation->resource);
-    end_object(out);
-}
-
-/* A tenant hears of another's app only by its queue. */
-static void put_unkillable(GString *out, const struct explanation *explanation,
-                           const struct caller *caller)
-{
-    put_array(out, "cannot_kill");
-    for (size_t i = 0; i < explanation->unkillable_count; i++) {
-        const struct app *app = explanation->unkillable[i];
-        put_object(out, NULL);
-        put_text_or_null(out, "app", caller_sees(caller, app->tenant) ? app->id : NULL);
-        put_text(out, "queue", app->queue);
-        end_object(out);
-    }
-    end_array(out);
-}
-
 static void put_explanation(GString *out, const struct api_call *call,
                             const struct profile *profile)
 {
@@ -59,10 +31,28 @@ static void put_explanation(GString *out, const struct api_call *call,
     put_object(out, profile->id);
     put_steps(out, &explanation, profile, &call->caller);
     put_text(out, "warning", explanation.warning);
-    put_limit(out, &explanation);
+    if (explanation.limit) {
+        put_object(out, "limit");
+        put_text(out, "queue", explanation.limit->queue->name);
+        put_text_or_null(out, "user", explanation.limit->user);
+        put_text_or_null(out, "resource", explanation.resource);
+        end_object(out);
+    } else {
+        put_null(out, "limit");
+    }
+
+    /* A tenant hears of another's app only by its queue. */
     put_text_or_null(out, "rival",
                      rival && caller_sees(&call->caller, rival->tenant) ? rival->id : NULL);
-    put_unkillable(out, &explanation, &call->caller);
+    put_array(out, "cannot_kill");
+    for (size_t i = 0; i < explanation.unkillable_count; i++) {
+        const struct app *app = explanation.unkillable[i];
+        put_object(out, NULL);
+        put_text_or_null(out, "app", caller_sees(&call->caller, app->tenant) ? app->id : NULL);
+        put_text(out, "queue", app->queue);
+        end_object(out);
+    }
+    end_array(out);
     put_count(out, "place", explanation.place ? explanation.place : NO_COUNT);
     put_count(out, "line", explanation.place ? explanation.line : NO_COUNT);
     end_object(out);

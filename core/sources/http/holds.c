@@ -42,32 +42,23 @@ bool apply_resume(struct api_call *call, struct engine *engine, struct error *er
            engine_resume(engine, app, &request, error);
 }
 
-static bool check_ids(const struct api_call *call, struct error *error)
-{
-    struct fields fields;
-    json_t *ids = NULL, *id;
-    size_t index;
-    if (!fields_open(&fields, call->body, "", NULL, error) || !field_required(&fields, "apps") ||
-        !field_array(&fields, "apps", RESUMED_APPS_MAX, &ids))
-        return false;
-    json_array_foreach (ids, index, id)
-        if (!json_is_string(id))
-            return field_fail(&fields, "apps", ERROR_INVALID, "expected a list of app ids");
-    return true;
-}
-
 /* Apps that are resumed in one pass share the free room. One by one, the first would get it all,
  * and its new executors would be drained for the next. */
 bool apply_resume_many(struct api_call *call, struct engine *engine, struct error *error)
 {
     struct hold_request request;
-    if (!read_hold(call, KEYS("apps", "reason", "owner"), &request, error) ||
-        !check_ids(call, error))
-        return false;
-    call->refusals = json_object();
+    const struct fields fields = {call->body, error, ""};
+    json_t *ids = NULL, *id;
     size_t index;
-    json_t *id;
-    json_array_foreach (json_object_get(call->body, "apps"), index, id) {
+    if (!read_hold(call, KEYS("apps", "reason", "owner"), &request, error) ||
+        !field_required(&fields, "apps") || !field_array(&fields, "apps", RESUMED_APPS_MAX, &ids))
+        return false;
+    json_array_foreach (ids, index, id)
+        if (!json_is_string(id))
+            return field_fail(&fields, "apps", ERROR_INVALID, "expected a list of app ids");
+
+    call->refusals = json_object();
+    json_array_foreach (ids, index, id) {
         struct error refusal;
         struct app *app = caller_find_app(&call->caller, engine, json_string_value(id), &refusal);
         if (app && engine_resume(engine, app, &request, &refusal))

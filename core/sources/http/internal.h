@@ -95,8 +95,8 @@ void api_handle(struct http_request *request, void *context);
 
 /* ---- call.c ---- */
 
-/* Goes on with a call whose caller is known. */
-void call_proceed(struct api_call *call);
+/* Goes on with a call whose caller is known: checks its role and input, and starts it. */
+call_start call_proceed;
 
 /* These three answer the request and free the call. */
 void call_respond(struct api_call *call);
@@ -104,7 +104,7 @@ void call_fail(struct api_call *call, const struct error *error);
 void call_finish(struct job *job, const struct error *error);
 
 /* Frees a call whose request has gone, or has been answered by other means. */
-void call_destroy(struct api_call *call);
+http_callback call_destroy;
 
 /* An `answer` step that writes a long list stops at this size, and the call then fails. */
 enum { ANSWER_SIZE_MAX = 256 << 20 };
@@ -141,8 +141,9 @@ bool call_token_holds(const struct api_call *call);
 
 call_start start_get_app, start_events, start_demand;
 
-void polls_app_stored(struct api *api, const struct app *app);
-void streams_send(struct api *api);
+/* The hooks app_stored() and pass_stored() of the API's observer. */
+void polls_app_stored(struct observer *observer, const struct app *app);
+void streams_send(struct observer *observer);
 
 /* They end those whose token no longer holds; and all of them when the host is stopping. */
 void polls_end_stale(struct api *api);

@@ -36,7 +36,7 @@ static void sample(struct metric metric, const char *const *labels, double value
     g_string_append_printf(metric.out, " %.15g\n", value);
 }
 
-#define LABELS(...) KEYS(__VA_ARGS__)
+#define LABELS KEYS
 #define single(out, name, help, value) sample(begin(out, name, help), NULL, (double)(value))
 
 static void put_process(GString *out, const struct host_stats *stats)
@@ -55,7 +55,7 @@ static void put_process(GString *out, const struct host_stats *stats)
     single(out, "process_resident_memory_bytes", "Memory that it holds.", resident);
 }
 
-static void put_passes(GString *out, const struct host_stats *stats)
+static void put_host(GString *out, const struct host_stats *stats)
 {
     single(out, "damper_passes_total", "Passes of the engine.", stats->passes);
     single(out, "damper_pass_seconds_total", "Time in passes, policies included.",
@@ -67,6 +67,18 @@ static void put_passes(GString *out, const struct host_stats *stats)
     single(out, "damper_pending_requests", "Requests that wait for a pass.", stats->pending_jobs);
     single(out, "damper_busy_refusals_total", "Requests refused at max_pending_requests.",
            stats->refused_jobs);
+
+    struct metric metric = begin(out, "damper_decisions_total", "Stored decisions, by kind.");
+    for (int kind = 0; kind < DECISION_KINDS; kind++)
+        sample(metric, LABELS("kind", decision_names[kind]), (double)stats->decisions[kind]);
+    single(out, "damper_decisions_unlogged_total", "Lines that the decision log had to leave out.",
+           stats->lost_events);
+
+    metric = begin(out, "damper_reloads_total", "Reloads, by result.");
+    sample(metric, LABELS("result", "ok"), (double)stats->reloads);
+    sample(metric, LABELS("result", "failed"), (double)stats->failed_reloads);
+    single(out, "damper_last_reload_ok", "0 while the files differ from what is in force.",
+           stats->reload_error.kind == ERROR_NONE);
 }
 
 static void put_http(GString *out, const struct api *api)
@@ -86,15 +98,6 @@ static void put_http(GString *out, const struct api *api)
            api->dropped_readers);
 }
 
-static void put_decisions(GString *out, const struct host_stats *stats)
-{
-    struct metric metric = begin(out, "damper_decisions_total", "Stored decisions, by kind.");
-    for (int kind = 0; kind < DECISION_KINDS; kind++)
-        sample(metric, LABELS("kind", decision_names[kind]), (double)stats->decisions[kind]);
-    single(out, "damper_decisions_unlogged_total", "Lines that the decision log had to leave out.",
-           stats->lost_events);
-}
-
 static void put_policies(GString *out, const struct chain *chain)
 {
     struct policy_stats all[POLICIES_MAX];
@@ -110,15 +113,6 @@ static void put_policies(GString *out, const struct chain *chain)
     metric = begin(out, "damper_policy_seconds_total", "Time in a policy's hooks.");
     for (size_t i = 0; i < count; i++)
         sample(metric, LABELS("policy", all[i].name), (double)all[i].time_ns / 1e9);
-}
-
-static void put_reloads(GString *out, const struct host_stats *stats)
-{
-    struct metric metric = begin(out, "damper_reloads_total", "Reloads, by result.");
-    sample(metric, LABELS("result", "ok"), (double)stats->reloads);
-    sample(metric, LABELS("result", "failed"), (double)stats->failed_reloads);
-    single(out, "damper_last_reload_ok", "0 while the files differ from what is in force.",
-           stats->reload_error.kind == ERROR_NONE);
 }
 
 static void put_totals(GString *out, const struct app_totals *totals)
@@ -185,13 +179,11 @@ bool answer_metrics(struct api_call *call, GString *out, struct error *error)
     single(out, "damper_ready", "1 while the state is loaded and decisions are made.",
            host_is_ready(host, error));
     single(out, "damper_standby", "1 while another server leads.", host_is_standby(host));
-    put_passes(out, &stats);
+    put_host(out, &stats);
     put_http(out, call->api);
-    put_decisions(out, &stats);
     put_policies(out, host_policies(host));
-    put_reloads(out, &stats);
     if (stats.is_as_stored) {
-        put_totals(out, history_totals(host_history(host)));
+        put_totals(out, host_totals(host));
         put_queues(out, host_engine(host));
     }
     return true;
@@ -202,18 +194,14 @@ static void respond_anyway(struct job *job, G_GNUC_UNUSED const struct error *er
     call_finish(job, NULL);
 }
 
-/* The metrics show every queue and its use, which a tenant may not see. */
-static bool may_scrape(struct api_call *call)
-{
-    if (json_is_true(config_value(host_config(call->host), "metrics", "public", NULL)))
-        return true;
-    return call_find_caller(call, &call->caller) && FOR_OVERSEERS & 1U << call->caller.role;
-}
-
 /* A scrape matters most when something is wrong: then it goes without the apps and the queues. */
 bool start_metrics(struct api_call *call, struct error *error)
 {
-    if (!may_scrape(call))
+    /* The metrics show every queue and its use, which a tenant may not see. */
+    bool is_public = json_is_true(config_value(host_config(call->host), "metrics", "public", NULL));
+    bool oversees =
+        call_find_caller(call, &call->caller) && FOR_OVERSEERS & 1U << call->caller.role;
+    if (!is_public && !oversees)
         return fail(error, ERROR_UNAUTHORIZED,
                     "send a viewer's or an admin's token as \"Authorization: Bearer TOKEN\", or "
                     "set metrics = { public = true } in the config");

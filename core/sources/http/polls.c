@@ -53,11 +53,6 @@ static void on_timer(uv_timer_t *timer)
         uv_timer_start(timer, on_timer, (uint64_t)(call->poll.until_ms - now_ms), 0);
 }
 
-static void on_abandon(void *call)
-{
-    call_destroy(call);
-}
-
 static void begin_wait(struct api_call *call)
 {
     struct api *api = call->api;
@@ -65,13 +60,14 @@ static void begin_wait(struct api_call *call)
     tree_insert(&api->polls_by_app, &call->poll.by_app, call->id, compare_app);
     tree_insert(&api->polls_by_time, &call->poll.by_time, &call->poll.until_ms, compare_time);
     http_request_drop_body(call->request);
-    http_request_on_abandon(call->request, on_abandon, call);
+    http_request_on_abandon(call->request, call_destroy, call);
     if (first_to_end(api) == call)
         uv_timer_start(&api->poll_timer, on_timer, (uint64_t)call->poll.wait_ms, 0);
 }
 
-void polls_app_stored(struct api *api, const struct app *app)
+void polls_app_stored(struct observer *observer, const struct app *app)
 {
+    const struct api *api = container_of(observer, struct api, observer);
     struct node *node = tree_after(&api->polls_by_app, app->id, compare_before_app);
     while (node && compare_app(app->id, node) == 0) {
         struct api_call *call = container_of(node, struct api_call, poll.by_app);
@@ -111,26 +107,21 @@ static void answer_or_wait(struct job *job, const struct error *error)
         begin_wait(call);
 }
 
-/* A poll counts as contact when it arrives, so it must end well within driver_timeout. */
-static bool read_wait(struct api_call *call, struct error *error)
-{
-    const char *wait = http_request_query(call->request, "wait");
-    int64_t wait_ms = WAIT_DEFAULT_MS;
-    if (wait && !duration_parse(wait, &wait_ms, error))
-        return fail_within(error, "wait");
-    int64_t most_ms = host_config(call->host)->settings.timing.driver_timeout_ms / 2;
-    call->poll.wait_ms = MIN(wait_ms, MIN(most_ms, WAIT_MAX_MS));
-    return true;
-}
-
 bool start_get_app(struct api_call *call, struct error *error)
 {
-    if (call->request->query_count) {
-        call->poll.after = -1; /* the version that it has when the pass ends */
-        if (!query_integer(call, "after", 0, INT64_MAX, &call->poll.after, error) ||
-            !read_wait(call, error))
-            return false;
-        call->job = (struct job){.apply = apply_contact, .finish = answer_or_wait};
-    }
+    if (!call->request->query_count)
+        return host_submit(call->host, &call->job, error);
+    const char *wait = http_request_query(call->request, "wait");
+    int64_t wait_ms = WAIT_DEFAULT_MS;
+    call->poll.after = -1; /* the version that it has when the pass ends */
+    if (!query_integer(call, "after", 0, INT64_MAX, &call->poll.after, error))
+        return false;
+    if (wait && !duration_parse(wait, &wait_ms, error))
+        return fail_within(error, "wait");
+
+    /* A poll counts as contact when it arrives, so it must end well within driver_timeout. */
+    int64_t most_ms = host_config(call->host)->settings.timing.driver_timeout_ms / 2;
+    call->poll.wait_ms = MIN(wait_ms, MIN(most_ms, WAIT_MAX_MS));
+    call->job = (struct job){.apply = apply_contact, .finish = answer_or_wait};
     return host_submit(call->host, &call->job, error);
 }

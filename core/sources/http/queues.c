@@ -18,18 +18,6 @@ static void put_room(GString *out, const char *key, const struct engine *engine,
     end_object(out);
 }
 
-static void put_per_user(GString *out, const struct queue_settings *settings)
-{
-    put_object(out, "per_user");
-    for (size_t i = 0; i < settings->user_max.count; i++) {
-        const struct amount *amount = &settings->user_max.items[i];
-        put_number(out, amount->name, quantity_to_number(amount->name, amount->value));
-    }
-    if (settings->user_apps)
-        put_integer(out, "apps", settings->user_apps);
-    end_object(out);
-}
-
 static void put_queue(GString *out, const struct engine *engine, const struct queue *queue)
 {
     static const struct queue_settings none;
@@ -44,7 +32,14 @@ static void put_queue(GString *out, const struct engine *engine, const struct qu
     put_number(out, "weight", queue->weight);
     put_room(out, "guaranteed", engine, &queue->guaranteed, WITHOUT_ZEROS);
     put_room(out, "max", engine, &queue->account.limit, WITH_ZEROS);
-    put_per_user(out, settings);
+    put_object(out, "per_user");
+    for (size_t i = 0; i < settings->user_max.count; i++) {
+        const struct amount *amount = &settings->user_max.items[i];
+        put_number(out, amount->name, quantity_to_number(amount->name, amount->value));
+    }
+    if (settings->user_apps)
+        put_integer(out, "apps", settings->user_apps);
+    end_object(out);
     put_names(out, "allocators", &settings->allocators);
     put_room(out, "used", engine, &queue->account.charged, WITH_ZEROS);
     put_room(out, "wanted", engine, &queue->wanted, WITH_ZEROS);

@@ -5,16 +5,6 @@
 
 enum { STOP_GRACE_MS = 5000 };
 
-static void on_app_stored(struct observer *observer, const struct app *app)
-{
-    polls_app_stored(container_of(observer, struct api, observer), app);
-}
-
-static void on_pass_stored(struct observer *observer)
-{
-    streams_send(container_of(observer, struct api, observer));
-}
-
 /* A reload also counts as a change of the keyring, so this follows the limits too. */
 static void on_keyring_changed(struct observer *observer)
 {
@@ -23,29 +13,6 @@ static void on_keyring_changed(struct observer *observer)
         http_server_configure(api->http, &host_config(api->host)->http, host_tls(api->host));
     polls_end_stale(api);
     streams_end_stale(api);
-}
-
-static bool start_listening(struct api *api, struct error *error)
-{
-    const struct config *config = host_config(api->host);
-    const struct http_server_options options = {
-        .host = config->listen.host,
-        .port = config->listen.port,
-        .limits = config->http,
-        .tls = host_tls(api->host),
-        .probe = "GET /healthz ",
-        .handle = api_handle,
-        .context = api,
-    };
-    api->http = http_server_start(host_loop(api->host), &options, error);
-    if (!api->http)
-        return false;
-    host_set_port(api->host, http_server_port(api->http));
-    bool is_v6 = strchr(options.host, ':');
-    log_info("damper " DAMPER_VERSION " is listening on %s://%s%s%s:%d, with its state in %s",
-             options.tls ? "https" : "http", is_v6 ? "[" : "", options.host, is_v6 ? "]" : "",
-             host_port(api->host), host_state_dir(api->host));
-    return true;
 }
 
 static void open_timer(struct api *api, uv_timer_t *timer)
@@ -59,12 +26,29 @@ static struct source *api_open(struct host *host, struct error *error)
 {
     struct api *api = g_new0(struct api, 1);
     api->host = host;
-    if (!start_listening(api, error)) {
+    const struct config *config = host_config(host);
+    const struct http_server_options options = {
+        .host = config->listen.host,
+        .port = config->listen.port,
+        .limits = config->http,
+        .tls = host_tls(host),
+        .probe = "GET /healthz ",
+        .handle = api_handle,
+        .context = api,
+    };
+    api->http = http_server_start(host_loop(host), &options, error);
+    if (!api->http) {
         g_free(api);
         return NULL;
     }
-    api->observer = (struct observer){.app_stored = on_app_stored,
-                                      .pass_stored = on_pass_stored,
+    host_set_port(host, http_server_port(api->http));
+    bool is_v6 = strchr(options.host, ':');
+    log_info("damper " DAMPER_VERSION " is listening on %s://%s%s%s:%d, with its state in %s",
+             options.tls ? "https" : "http", is_v6 ? "[" : "", options.host, is_v6 ? "]" : "",
+             host_port(host), host_state_dir(host));
+
+    api->observer = (struct observer){.app_stored = polls_app_stored,
+                                      .pass_stored = streams_send,
                                       .keyring_changed = on_keyring_changed};
     host_observe(host, &api->observer);
     api->throttles_by_key = g_hash_table_new(g_str_hash, g_str_equal);

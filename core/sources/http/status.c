@@ -43,33 +43,30 @@ bool answer_whoami(struct api_call *call, GString *out, G_GNUC_UNUSED struct err
     return true;
 }
 
-static void put_policy(GString *out, struct policy_stats policy)
-{
-    put_object(out, NULL);
-    put_text(out, "name", policy.name);
-    put_text(out, "source", policy.source);
-    put_boolean(out, "dry_run", policy.dry_run);
-    put_array(out, "hooks");
-    for (size_t i = 0; policy.hooks[i]; i++)
-        put_text(out, NULL, policy.hooks[i]);
-    end_array(out);
-    put_integer(out, "calls", policy.calls);
-    put_integer(out, "errors", policy.errors);
-    put_number(out, "seconds", (double)policy.time_ns / 1e9);
-    put_text_or_null(out, "last_error", policy.last_error);
-    put_time(out, "last_error_time", policy.last_error_ms);
-    put_time(out, "suspended_until", policy.suspended_until_ms);
-    end_object(out);
-}
-
 bool answer_policies(struct api_call *call, GString *out, G_GNUC_UNUSED struct error *error)
 {
     const struct chain *chain = host_policies(call->host);
     const struct host_stats stats = host_stats(call->host);
     put_object(out, NULL);
     put_array(out, "policies");
-    for (size_t i = 0; i < chain_count(chain); i++)
-        put_policy(out, chain_stats(chain, i));
+    for (size_t i = 0; i < chain_count(chain); i++) {
+        const struct policy_stats policy = chain_stats(chain, i);
+        put_object(out, NULL);
+        put_text(out, "name", policy.name);
+        put_text(out, "source", policy.source);
+        put_boolean(out, "dry_run", policy.dry_run);
+        put_array(out, "hooks");
+        for (size_t hook = 0; policy.hooks[hook]; hook++)
+            put_text(out, NULL, policy.hooks[hook]);
+        end_array(out);
+        put_integer(out, "calls", policy.calls);
+        put_integer(out, "errors", policy.errors);
+        put_number(out, "seconds", (double)policy.time_ns / 1e9);
+        put_text_or_null(out, "last_error", policy.last_error);
+        put_time(out, "last_error_time", policy.last_error_ms);
+        put_time(out, "suspended_until", policy.suspended_until_ms);
+        end_object(out);
+    }
     end_array(out);
     put_object(out, "reload");
     put_time(out, "time", stats.last_reload_ms);

@@ -50,15 +50,6 @@ static bool read_time(const struct api_call *call, const char *name, int64_t *ms
     return true;
 }
 
-static bool read_grouping(const struct api_call *call, enum grouping *by, struct error *error)
-{
-    const char *name = http_request_query(call->request, "by");
-    for (*by = BY_QUEUE; *by < GROUPINGS; ++*by)
-        if (!name || text_equal(name, grouping_names[*by]))
-            return true;
-    return fail(error, ERROR_INVALID, "by: \"%s\" is not one of queue, user, app", name);
-}
-
 static bool read_query(const struct api_call *call, struct usage_query *query, struct error *error)
 {
     const struct engine *engine = host_engine(call->host);
@@ -66,14 +57,18 @@ static bool read_query(const struct api_call *call, struct usage_query *query, s
     *query = (struct usage_query){
         .caller = &call->caller,
         .engine = engine,
+        .by = BY_QUEUE,
         .queue = http_request_query(call->request, "queue"),
         .user = http_request_query(call->request, "user"),
         .after = http_request_query(call->request, "after"),
         .since_ms = now_ms - engine_settings(engine)->timing.usage_retention_ms,
         .until_ms = now_ms,
     };
-    if (!read_grouping(call, &query->by, error) ||
-        !read_time(call, "since", &query->since_ms, error) ||
+    const char *by = http_request_query(call->request, "by");
+    while (by && !text_equal(by, grouping_names[query->by]))
+        if (++query->by == GROUPINGS)
+            return fail(error, ERROR_INVALID, "by: \"%s\" is not one of queue, user, app", by);
+    if (!read_time(call, "since", &query->since_ms, error) ||
         !read_time(call, "until", &query->until_ms, error))
         return false;
     if (http_request_query(call->request, "since") && query->since_ms > query->until_ms)
@@ -87,20 +82,18 @@ static bool read_query(const struct api_call *call, struct usage_query *query, s
     return true;
 }
 
-static bool may_see_app(const struct usage_query *query, const char *id)
-{
-    const struct app *app = engine_app(query->engine, id);
-    return caller_sees(query->caller, app ? app->tenant : NULL);
-}
-
 /* Besides each app's series there is one for each queue, and one for each user in each queue. */
 static bool is_asked_for(const struct usage_query *query, const struct series *series)
 {
     bool in_queue = !query->queue || !*query->queue ||
                     queue_name_within(text_or_empty(series->queue), query->queue);
     bool of_user = !query->user || text_equal(series->user, query->user);
-    if (query->by == BY_APP)
-        return series->app && in_queue && of_user && may_see_app(query, series->app);
+    if (query->by == BY_APP) {
+        if (!series->app || !in_queue || !of_user)
+            return false;
+        const struct app *app = engine_app(query->engine, series->app);
+        return caller_sees(query->caller, app ? app->tenant : NULL);
+    }
     if (query->by == BY_USER)
         return series->user && of_user && text_equal(series->queue, query->queue);
     return series->queue && in_queue && text_equal(series->user, query->user) &&
