@@ -109,7 +109,8 @@ static bool prepare_known_profile(struct allocator *allocator,
     bool is_as_before = amounts_equal(&profile->resources, &old->resources);
     if (!prepare_only(allocator, preparation, profile, error)) {
         /* Today's rules refuse it. That does not matter if it was accepted under earlier ones. */
-        is_as_before = is_stored_as(&profile->resources, launch, old);
+        is_as_before = !json_is_object(json_object_get(given, "template")) &&
+                       is_stored_as(&profile->resources, launch, old);
         if (!is_as_before)
             return false;
     } else if (old->launch && !is_same_json(old->launch, profile->launch)) {

@@ -58,6 +58,8 @@ def other_launch_values_or_another_driver_are_refused():
             ]:
                 body = changed("profiles.1", profile(), changed(path, value))
                 assert "sesame" not in site.refused(409, "PUT", PATH, body, saying), restarted
+            with_template = changed("profiles.0.template", {"spec": {}})
+            site.refused(400, "PUT", PATH, with_template, "template: is for Kubernetes")
             equal(site.app("a"), before)
             site.restart()
 
