@@ -37,7 +37,7 @@ fuzz_wrap(kubeconfig file_read_text)
 fuzz_wrap(request uv_tcp_bind uv_tcp_getsockname uv_listen uv_accept uv_read_start uv_read_stop
           uv_try_write uv_close)
 fuzz_wrap(scheduler child_run)
-fuzz_wrap(watch kube_send kube_stream kube_cancel)
+fuzz_wrap(watch kube_send kube_cancel)
 
 option(DAMPER_FUZZ "Link the fuzz targets to libFuzzer, as tools/fuzz does" OFF)
 if(DAMPER_FUZZ)

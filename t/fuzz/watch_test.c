@@ -16,27 +16,19 @@ static GString *transcript;
 static struct kube_call {
     bool is_open;
     struct kube_request request;
-    void (*received)(void *context, const char *bytes, size_t size);
 } call;
 
-STAND_IN(kube_stream);
 STAND_IN(kube_send);
 STAND_IN(kube_cancel);
 
-struct kube_call *__wrap_kube_stream(struct kube *kube, const struct kube_request *request,
-                                     void (*received)(void *, const char *, size_t))
+struct kube_call *__wrap_kube_send(struct kube *kube, const struct kube_request *request)
 {
     (void)kube;
     REQUIRE(!call.is_open);
     REQUIRE(!strpbrk(request->path, " \r\n#"));
     g_string_append_printf(transcript, "GET %s\n", request->path);
-    call = (struct kube_call){true, *request, received};
+    call = (struct kube_call){true, *request};
     return &call;
-}
-
-struct kube_call *__wrap_kube_send(struct kube *kube, const struct kube_request *request)
-{
-    return __wrap_kube_stream(kube, request, NULL);
 }
 
 void __wrap_kube_cancel(struct kube_call *cancelled)
@@ -52,7 +44,7 @@ static void stream(struct bytes body, bool in_pieces)
     while (body.size && call.is_open) {
         struct bytes piece = in_pieces ? bytes_take_piece(&body) : bytes_take(&body, '\f');
         char *copy = bytes_to_text(piece);
-        call.received(call.request.context, copy, piece.size);
+        call.request.received(call.request.context, copy, piece.size);
         free(copy);
     }
 }
@@ -78,7 +70,7 @@ static void finish(int status, struct bytes body)
 static void answer(struct bytes body, bool in_pieces)
 {
     int status = bytes_take_number(&body);
-    if (call.received && status == 200) {
+    if (call.request.received && status == 200) {
         stream(body, in_pieces);
         body.size = 0;
     }

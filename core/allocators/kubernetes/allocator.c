@@ -22,18 +22,12 @@ int64_t option_ms(const json_t *options, const char *key, int64_t otherwise)
     return value ? json_integer_value(value) : otherwise;
 }
 
-json_t *delete_options(const char *uid, const char *version)
-{
-    return json_pack("{ss s{ss ss*}}", "propagationPolicy", "Background", "preconditions", "uid",
-                     uid, "resourceVersion", version);
-}
-
 /* Only a pod's first deletion sets its deadline, so it must be the one that Damper can wait for. No
  * grace at all would remove the object while the container still runs. */
 json_t *pod_delete_options(const struct pod_allocator *allocator, const char *uid,
                            const char *version, int64_t own_grace_s)
 {
-    json_t *options = delete_options(uid, version);
+    json_t *options = kube_delete_options(uid, version);
     int64_t grace_s = MAX(allocator->stop_timeout_ms / SECOND_MS, 1);
     if (own_grace_s > grace_s)
         json_object_set_new(options, "gracePeriodSeconds", json_integer(grace_s));
@@ -135,7 +129,7 @@ void pod_allocator_close(struct allocator *base)
 {
     struct pod_allocator *allocator = pod_allocator_of(base);
     stop(allocator);
-    workqueue_close(&allocator->queue, g_free, allocator);
+    workqueue_close(&allocator->queue, allocator);
 }
 
 void pod_allocator_configure(struct allocator *base, json_t *options)

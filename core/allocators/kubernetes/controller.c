@@ -20,9 +20,18 @@ struct controller_kind {
     const char *spec;  /* as JSON, less the replicas, selector and template */
 };
 
+static const struct controller_kind deployments = {
+    .name = "Deployment", .plural = "deployments", .spec = "{\"revisionHistoryLimit\": 0}"};
+
+static const struct controller_kind statefulsets = {
+    .name = "StatefulSet",
+    .plural = "statefulsets",
+    .has_ordinals = true,
+    .spec = "{\"podManagementPolicy\": \"Parallel\", \"updateStrategy\": {\"type\": \"OnDelete\"}}",
+};
+
 struct controller_allocator {
     struct pod_allocator common;
-    const struct controller_kind *kind;
     struct tree controllers; /* by app and profile */
     struct kube_watches *watches;
 };
@@ -54,6 +63,11 @@ static void reconcile(struct work_item *work);
 static struct controller_allocator *outer_of(struct pod_allocator *allocator)
 {
     return container_of(allocator, struct controller_allocator, common);
+}
+
+static const struct controller_kind *kind_of(const struct pod_allocator *allocator)
+{
+    return text_equal(allocator->base.type->name, "statefulset") ? &statefulsets : &deployments;
 }
 
 static struct controller *controller_of(struct work_item *work)
@@ -105,7 +119,7 @@ static struct controller *controller_get(struct pod_allocator *allocator, const 
     const struct app *known = pod_allocator_app(allocator, app);
     controller = g_new0(struct controller, 1);
     controller->allocator = allocator;
-    controller->kind = outer_of(allocator)->kind;
+    controller->kind = kind_of(allocator);
     controller->work = (struct work_item){.queue = &allocator->queue, .reconcile = reconcile};
     controller->obsolete = !known || app_has_ended(known);
     g_strlcpy(controller->app, app, LABEL_SIZE);
@@ -270,13 +284,10 @@ static void on_deleted(struct work_item *work, const struct kube_reply *reply)
 static void send_write(struct controller *controller, enum kube_verb verb, json_t *body)
 {
     const char *name = verb == KUBE_CREATE ? NULL : controller->name;
-    const struct work_request request = {
-        .verb = verb,
-        .path = kube_path(APPS_API, controller->namespace, controller->kind->plural, name),
-        .body = body,
-        .wanted = is_write_wanted,
-        .done = verb == KUBE_DELETE ? on_deleted : on_written};
-    workqueue_send(&controller->work, &request);
+    struct kube_path path =
+        kube_path(APPS_API, controller->namespace, controller->kind->plural, name);
+    workqueue_send(&controller->work, verb, path, body, is_write_wanted,
+                   verb == KUBE_DELETE ? on_deleted : on_written);
 }
 
 static json_t *render_object(const struct controller *controller, const struct profile *profile)
@@ -314,7 +325,7 @@ static void reconcile(struct work_item *work)
     if (!controller->allocator->listed) /* the executors' pods are not all known */
         workqueue_add_after(work, GATHER_MS);
     else if (exists && controller->obsolete)
-        send_write(controller, KUBE_DELETE, delete_options(controller->seen.uid, NULL));
+        send_write(controller, KUBE_DELETE, kube_delete_options(controller->seen.uid, NULL));
     else if (exists && controller->seen.replicas != controller->desired)
         send_write(controller, KUBE_JSON_PATCH, scaling_patch(controller));
     else if (exists)
@@ -417,15 +428,15 @@ static void app_changed(struct allocator *base, const struct app *app)
 
 static void start(struct pod_allocator *allocator)
 {
-    struct controller_allocator *outer = outer_of(allocator);
-    const struct kube_collection collection = {.api = APPS_API, .plural = outer->kind->plural};
+    const struct kube_collection collection = {.api = APPS_API,
+                                               .plural = kind_of(allocator)->plural};
     const struct kube_watcher watcher = {
         .labels = allocator->selector,
         .changed = on_object_changed,
         .deleted = on_object_deleted,
         .context = allocator,
     };
-    outer->watches = kube_watches_start(allocator->queue.kube, collection, &watcher);
+    outer_of(allocator)->watches = kube_watches_start(allocator->queue.kube, collection, &watcher);
 }
 
 static void stop(struct pod_allocator *allocator)
@@ -435,9 +446,10 @@ static void stop(struct pod_allocator *allocator)
         controller_destroy(controller);
 }
 
-static struct allocator *create(const struct controller_kind *kind, struct host *host,
-                                json_t *options)
+static struct allocator *create(struct host *host, const char *name, json_t *options,
+                                struct error *error)
 {
+    (void)name, (void)error;
     static const struct pod_allocator_ops ops = {
         .launch = launch,
         .start = start,
@@ -446,48 +458,21 @@ static struct allocator *create(const struct controller_kind *kind, struct host 
         .tracker_changed = tracker_changed,
     };
     struct controller_allocator *outer = g_new0(struct controller_allocator, 1);
-    outer->kind = kind;
     pod_allocator_init(&outer->common, &ops, host);
     pod_allocator_configure(&outer->common.base, options);
     return &outer->common.base;
 }
 
-static struct allocator *create_deployments(struct host *host, const char *name, json_t *options,
-                                            struct error *error)
-{
-    (void)name, (void)error;
-    static const struct controller_kind kind = {
-        .name = "Deployment", .plural = "deployments", .spec = "{\"revisionHistoryLimit\": 0}"};
-    return create(&kind, host, options);
-}
-
-static struct allocator *create_statefulsets(struct host *host, const char *name, json_t *options,
-                                             struct error *error)
-{
-    (void)name, (void)error;
-    static const struct controller_kind kind = {
-        .name = "StatefulSet",
-        .plural = "statefulsets",
-        .has_ordinals = true,
-        .spec = "{\"podManagementPolicy\": \"Parallel\","
-                " \"updateStrategy\": {\"type\": \"OnDelete\"}}",
-    };
-    return create(&kind, host, options);
-}
-
 static const struct option_spec options[] = {POD_ALLOCATOR_OPTIONS, {0}};
 
-#define CONTROLLER_TYPE(type_name, create_function)                                                \
+#define CONTROLLER_TYPE(type_name)                                                                 \
     {                                                                                              \
         .name = (type_name), .can = {.launches = true, .observes = true, .namespaced = true},      \
-        .needs_kube = true, .options = options, .create = (create_function),                       \
-        .close = pod_allocator_close, .prepare = gate_prepare,                                     \
-        .configure = pod_allocator_configure, .list = pod_allocator_list,                          \
+        .needs_kube = true, .options = options, .create = create, .close = pod_allocator_close,    \
+        .prepare = gate_prepare, .configure = pod_allocator_configure, .list = pod_allocator_list, \
         .act = pod_allocator_act, .remove_stray = pod_allocator_remove_stray,                      \
         .app_changed = app_changed,                                                                \
     }
 
-const struct allocator_type deployment_allocator =
-    CONTROLLER_TYPE("deployment", create_deployments);
-const struct allocator_type statefulset_allocator =
-    CONTROLLER_TYPE("statefulset", create_statefulsets);
+const struct allocator_type deployment_allocator = CONTROLLER_TYPE("deployment");
+const struct allocator_type statefulset_allocator = CONTROLLER_TYPE("statefulset");

@@ -84,7 +84,7 @@ static void read_metrics(struct work_item *work)
     const char *namespace = namespaces->count ? namespaces->items[direct->next_namespace] : NULL;
     struct kube_path path = kube_path("/apis/metrics.k8s.io/v1beta1", namespace, "pods", NULL);
     kube_path_query(&path, "labelSelector", direct->common.selector);
-    workqueue_send(work, &(struct work_request){.path = path, .done = on_metrics});
+    workqueue_send(work, KUBE_GET, path, NULL, NULL, on_metrics);
 }
 
 /* ---- The type ---- */
@@ -113,8 +113,7 @@ static struct allocator *create(struct host *host, const char *name, json_t *opt
                                 struct error *error)
 {
     (void)name, (void)error;
-    static const struct pod_allocator_ops ops = {
-        .names_pods = true, .launch = launch, .start = start, .stop = stop};
+    static const struct pod_allocator_ops ops = {.launch = launch, .start = start, .stop = stop};
     struct direct_allocator *direct = g_new0(struct direct_allocator, 1);
     pod_allocator_init(&direct->common, &ops, host);
     direct->usage_work =

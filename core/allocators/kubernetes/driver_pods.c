@@ -97,7 +97,7 @@ static void check(struct work_item *work)
 {
     struct driver_pod *driver = container_of(work, struct driver_pod, check);
     struct kube_path path = kube_path(CORE_API, driver->watch->namespace, "pods", driver->pod);
-    workqueue_send(work, &(struct work_request){.path = path, .done = on_checked});
+    workqueue_send(work, KUBE_GET, path, NULL, NULL, on_checked);
 }
 
 static void driver_add(struct driver_watch *watch, const struct app *app)

@@ -135,10 +135,6 @@ json_t *gate_opening(const struct executor *executor, const char *uid, const cha
 
 bool gate_holds(const json_t *pod)
 {
-    json_t *gates = kube_field(pod, "spec.schedulingGates"), *gate;
-    size_t i;
-    json_array_foreach (gates, i, gate)
-        if (text_equal(kube_text(gate, "name"), GATE))
-            return !kube_is_terminating(pod);
-    return false;
+    return kube_find(kube_field(pod, "spec.schedulingGates"), "name", GATE) &&
+           !kube_is_terminating(pod);
 }

@@ -23,10 +23,7 @@ struct pod_allocator;
 struct tracker;
 
 struct pod_allocator_ops {
-    bool names_pods; /* a pod has the name that its template gives */
-
-    /* Gets the executor a pod. It is called again for as long as one is wanted and there is none.
-     */
+    /* Gets the executor a pod. It is called again while one is wanted and there is none. */
     void (*launch)(struct tracker *tracker, const struct executor *executor);
 
     /* Start and stop the type's own work. */
@@ -95,10 +92,7 @@ bool pod_allocator_disowns(const struct pod_allocator *allocator, const json_t *
 /* A duration among the options, in milliseconds. */
 int64_t option_ms(const json_t *options, const char *key, int64_t otherwise);
 
-/* DeleteOptions for exactly this object, and with a `version` for exactly that state of it. */
-json_t *delete_options(const char *uid, const char *version);
-
-/* The same for a pod, whose own grace period is cut to the allocator's stop_timeout. */
+/* As kube_delete_options(), and cuts the pod's own grace period to the allocator's stop_timeout. */
 json_t *pod_delete_options(const struct pod_allocator *allocator, const char *uid,
                            const char *version, int64_t own_grace_s);
 

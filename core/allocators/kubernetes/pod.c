@@ -6,12 +6,9 @@ static json_t *executor_status(const json_t *pod)
 {
     const json_t *annotations = kube_field(pod, "metadata.annotations");
     const char *name = json_string_value(json_object_get(annotations, ANNOTATION_CONTAINER));
-    json_t *statuses = kube_field(pod, "status.containerStatuses"), *status;
-    size_t i;
-    json_array_foreach (statuses, i, status)
-        if (text_equal(kube_text(status, "name"), name))
-            return status;
-    return json_array_get(statuses, 0);
+    json_t *statuses = kube_field(pod, "status.containerStatuses");
+    json_t *status = kube_find(statuses, "name", name);
+    return status ? status : json_array_get(statuses, 0);
 }
 
 /* How the container first ended, or NULL. */
@@ -23,7 +20,7 @@ static const json_t *termination(const json_t *status)
 
 static int exit_code(const json_t *status)
 {
-    return (int)json_integer_value(json_object_get(termination(status), "exitCode"));
+    return (int)kube_integer(termination(status), "exitCode");
 }
 
 /* Whether it has ended after a real start. The runtime also reports an end for a container that it

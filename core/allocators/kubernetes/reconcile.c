@@ -48,7 +48,7 @@ static void see_other_pod(struct tracker *tracker, const json_t *pod)
         "another pod is named %s; give the template a name of its own", tracker->name);
     if (ops->pod_seen)
         ops->pod_seen(tracker->allocator, pod, false);
-    if (ops->names_pods && tracker_awaits_pod(tracker))
+    if (tracker->allocator->base.type->completes_pods && tracker_awaits_pod(tracker))
         tracker_refuse(tracker, message, NULL);
 }
 
@@ -76,8 +76,7 @@ static void on_pod_read(struct work_item *work, const struct kube_reply *reply)
 static void read_pod(struct tracker *tracker)
 {
     tracker->must_read = true;
-    workqueue_send(&tracker->work,
-                   &(struct work_request){.path = tracker_pod_path(tracker), .done = on_pod_read});
+    workqueue_send(&tracker->work, KUBE_GET, tracker_pod_path(tracker), NULL, NULL, on_pod_read);
 }
 
 /* ---- Getting a pod ---- */
@@ -94,7 +93,7 @@ static bool is_launch_wanted(struct work_item *work)
 static void on_pod_requested(struct work_item *work, const struct kube_reply *reply)
 {
     struct tracker *tracker = tracker_of(work);
-    bool names_pods = tracker->allocator->ops->names_pods;
+    bool by_controller = !tracker->allocator->base.type->completes_pods;
     int status = reply->status;
     if (reply->ok) {
         tracker_see_pod(tracker, reply->body);
@@ -104,8 +103,8 @@ static void on_pod_requested(struct work_item *work, const struct kube_reply *re
         tracker->lands_by_ms =
             tracker->sent_ms + kube_timeout_ms(work->queue->kube) + LANDING_GRACE_MS;
     /* A controller's pod that was not taken must be offered again. */
-    tracker->must_read = status == 409 || !names_pods;
-    bool lost_race = status == 409 || (status == 404 && !names_pods);
+    tracker->must_read = status == 409 || by_controller;
+    bool lost_race = status == 409 || (status == 404 && by_controller);
     if (!kube_is_retryable(status) && !lost_race) {
         tracker_refuse(tracker, reply->message, reply->log);
     } else if (reply->withdrawn) {
@@ -120,17 +119,13 @@ void tracker_request_pod(struct tracker *tracker, enum kube_verb verb, const cha
                          json_t *body)
 {
     g_strlcpy(tracker->name, name, POD_NAME_SIZE);
-    struct work_request request = {
-        .verb = verb,
-        .path = kube_path(CORE_API, tracker->namespace, "pods", verb == KUBE_CREATE ? NULL : name),
-        .body = body,
-        .wanted = is_launch_wanted,
-        .done = on_pod_requested};
+    struct kube_path path =
+        kube_path(CORE_API, tracker->namespace, "pods", verb == KUBE_CREATE ? NULL : name);
     /* The API server gives up when we do, which bounds the doubt about a lost answer. */
     g_autofree char *timeout =
         g_strdup_printf("%" PRId64 "ms", kube_timeout_ms(tracker->allocator->queue.kube));
-    kube_path_query(&request.path, "timeout", timeout);
-    workqueue_send(&tracker->work, &request);
+    kube_path_query(&path, "timeout", timeout);
+    workqueue_send(&tracker->work, verb, path, body, is_launch_wanted, on_pod_requested);
 }
 
 /* ---- Removing the pod ---- */
@@ -171,11 +166,8 @@ static void delete_pod(struct tracker *tracker)
     const char *version = tracker->desired == DESIRED_CANCEL ? tracker->pod.version : NULL;
     json_t *options =
         pod_delete_options(tracker->allocator, tracker->pod.uid, version, tracker->pod.grace_s);
-    workqueue_send(&tracker->work, &(struct work_request){.verb = KUBE_DELETE,
-                                                          .path = tracker_pod_path(tracker),
-                                                          .body = options,
-                                                          .wanted = is_removal_wanted,
-                                                          .done = on_pod_deleted});
+    workqueue_send(&tracker->work, KUBE_DELETE, tracker_pod_path(tracker), options,
+                   is_removal_wanted, on_pod_deleted);
 }
 
 /* ---- The next step ---- */

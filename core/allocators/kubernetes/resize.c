@@ -54,18 +54,6 @@ void pod_resize_begin(struct tracker *tracker, const struct action *action)
         finish(tracker, "the store has lost its template");
 }
 
-static json_t *patch_for(const struct tracker *tracker, struct pod_memory memory)
-{
-    json_t *resources =
-        json_pack("{s{ss}}", "requests", "memory", quantity_format("memory", memory.request).text);
-    if (memory.limit)
-        json_object_set_new(
-            resources, "limits",
-            json_pack("{ss}", "memory", quantity_format("memory", memory.limit).text));
-    return json_pack("{s{ss} s{s[{ss so}]}}", "metadata", "uid", tracker->pod.uid, "spec",
-                     "containers", "name", tracker->resize->container, "resources", resources);
-}
-
 static bool is_wanted(struct work_item *work)
 {
     const struct tracker *tracker = tracker_of(work);
@@ -121,16 +109,19 @@ static void on_undone(struct work_item *work, const struct kube_reply *reply)
     workqueue_add_rate_limited(work);
 }
 
-static void send_patch(struct tracker *tracker, struct pod_memory memory,
-                       void (*done)(struct work_item *, const struct kube_reply *))
+static void send_patch(struct tracker *tracker, struct pod_memory memory, work_done *done)
 {
-    const struct work_request request = {.verb = KUBE_STRATEGIC_PATCH,
-                                         .path =
-                                             kube_subresource(tracker_pod_path(tracker), "resize"),
-                                         .body = patch_for(tracker, memory),
-                                         .wanted = is_wanted,
-                                         .done = done};
-    workqueue_send(&tracker->work, &request);
+    json_t *resources =
+        json_pack("{s{ss}}", "requests", "memory", quantity_format("memory", memory.request).text);
+    if (memory.limit)
+        json_object_set_new(
+            resources, "limits",
+            json_pack("{ss}", "memory", quantity_format("memory", memory.limit).text));
+    json_t *patch =
+        json_pack("{s{ss} s{s[{ss so}]}}", "metadata", "uid", tracker->pod.uid, "spec",
+                  "containers", "name", tracker->resize->container, "resources", resources);
+    workqueue_send(&tracker->work, KUBE_STRATEGIC_PATCH,
+                   kube_subresource(tracker_pod_path(tracker), "resize"), patch, is_wanted, done);
 }
 
 static void await_verdict(struct tracker *tracker)

@@ -21,19 +21,13 @@ static void keep_json(char **slot, json_t *value)
     json_decref(value);
 }
 
-/* A pod in Damper's namespace could mount its account and every launch secret. "default" is what a
- * kubeconfig falls back to, and is nobody's own. */
-static bool is_reserved(const struct kube *kube, const char *namespace,
-                        const struct tenant_settings *tenant)
-{
-    return tenant && text_equal(namespace, kube_namespace(kube)) &&
-           !text_equal(namespace, "default") && !names_contain(&tenant->namespaces, namespace);
-}
-
 static bool check_namespace(const struct kube *kube, const char *namespace,
                             const struct tenant_settings *tenant, struct error *error)
 {
-    if (is_reserved(kube, namespace, tenant))
+    /* A pod in Damper's namespace could mount its account and every launch secret. "default" is
+     * what a kubeconfig falls back to, and is nobody's own. */
+    bool is_own = text_equal(namespace, kube_namespace(kube)) && !text_equal(namespace, "default");
+    if (is_own && tenant && !names_contain(&tenant->namespaces, namespace))
         return fail(error, ERROR_FORBIDDEN,
                     "namespace: \"%s\" is Damper's own, which \"*\" leaves out; use another",
                     namespace);
@@ -68,8 +62,10 @@ static bool prepare_driver(struct app *app, const json_t *given, struct error *e
 static bool check_name(const struct fields *metadata)
 {
     const char *name = NULL;
-    if (!field_text(metadata, "name", KUBE_PATH_MAX, &name) || !name)
-        return !field_value(metadata, "name");
+    if (!field_text(metadata, "name", KUBE_PATH_MAX, &name))
+        return false;
+    if (!name)
+        return true;
     g_autofree char *sample = template_substitute(name, "1000000");
     if (!strstr(name, EXECUTOR_MARK) || !kube_name_is_valid(sample))
         return field_fail(metadata, "name", ERROR_INVALID,

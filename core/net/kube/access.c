@@ -1,11 +1,17 @@
-/* Reads a kubeconfig the way kubectl does, but refuses what a server cannot use unattended. */
+/* Reads a kubeconfig the way kubectl does, but refuses what a server cannot use unattended. The
+ * files that it names are read apart from it, since each is renewed on its own. */
 #include "net/kube/access.h"
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
 
 #include "base/os/file.h"
 #include "base/text.h"
 #include "net/kube/kube.h"
 
 #define ACCOUNT_FOLDER "/var/run/secrets/kubernetes.io/serviceaccount"
+
+enum { PEM_MAX = 1 << 20 };
 
 bool token_is_valid(const char *token)
 {
@@ -14,6 +20,72 @@ bool token_is_valid(const char *token)
             return false;
     return true;
 }
+
+/* ---- The files: the authority, the token, and the client's certificate with its key ---- */
+
+/* Replaces *slot with the PEM text of a file. A NULL path leaves it alone. */
+static bool read_pem(char **slot, const char *path, struct error *error)
+{
+    if (!path)
+        return true;
+    g_autoptr(GString) text = file_read_text(path, PEM_MAX, error);
+    if (!text)
+        return false;
+    if (!strstr(text->str, "-----END "))
+        return fail(error, ERROR_INVALID, "%s holds no certificate or key in PEM form", path);
+    text_set(slot, text->str);
+    return true;
+}
+
+static bool key_fits(const char *certificate_pem, const char *key_pem)
+{
+    static char no_passphrase[] = ""; /* or OpenSSL would ask for one on the terminal */
+    BIO *certificate_text = BIO_new_mem_buf(certificate_pem, -1);
+    BIO *key_text = BIO_new_mem_buf(key_pem, -1);
+    X509 *certificate = PEM_read_bio_X509(certificate_text, NULL, NULL, no_passphrase);
+    EVP_PKEY *key = PEM_read_bio_PrivateKey(key_text, NULL, NULL, no_passphrase);
+    bool fits = certificate && key && X509_check_private_key(certificate, key) == 1;
+    EVP_PKEY_free(key);
+    X509_free(certificate);
+    BIO_free(key_text);
+    BIO_free(certificate_text);
+    ERR_clear_error();
+    return fits;
+}
+
+/* The two files are not replaced at the same moment, so a pair may be half new. */
+static bool read_certificate(struct kube_access *access, struct error *error)
+{
+    const struct kube_secrets *files = &access->files;
+    struct kube_secrets *secrets = &access->secrets;
+    if (!files->certificate && !files->key)
+        return true;
+    if (!read_pem(&secrets->certificate, files->certificate, error) ||
+        !read_pem(&secrets->key, files->key, error))
+        return false;
+    if (!key_fits(secrets->certificate, secrets->key))
+        return fail(error, ERROR_INVALID,
+                    "%s: client-key must be unencrypted, and the key of client-certificate",
+                    files->key ? files->key : files->certificate);
+    return true;
+}
+
+static bool read_token(struct kube_access *access, struct error *error)
+{
+    if (!access->files.token)
+        return true;
+    g_free(access->secrets.token);
+    access->secrets.token = file_read_token(access->files.token, error);
+    return access->secrets.token != NULL;
+}
+
+bool access_read_files(struct kube_access *access, struct error *error)
+{
+    return read_pem(&access->authority, access->authority_file, error) &&
+           read_token(access, error) && read_certificate(access, error);
+}
+
+/* ---- The kubeconfig ---- */
 
 /* Paths in a kubeconfig are relative to it. NULL for none; else the caller frees it. */
 static char *resolve(const struct kube_access *access, const char *path)
@@ -92,19 +164,16 @@ static const char *scalar_text(const json_t *value)
 static json_t *describe_cluster(struct kube_access *access, const json_t *cluster)
 {
     struct error ignored; /* access_read_files() reports it */
-    access_read_pem(&access->authority, access->authority_file, &ignored);
+    read_pem(&access->authority, access->authority_file, &ignored);
     g_autofree char *authority = NULL;
     if (access->authority)
         authority = g_base64_encode((const guchar *)access->authority, strlen(access->authority));
-    json_t *item, *config = NULL;
-    size_t i;
-    json_array_foreach (json_object_get(cluster, "extensions"), i, item)
-        if (text_equal(kube_text(item, "name"), "client.authentication.k8s.io/exec"))
-            config = json_object_get(item, "extension");
+    json_t *entry = kube_find(json_object_get(cluster, "extensions"), "name",
+                              "client.authentication.k8s.io/exec");
     return json_pack("{ss ss* ss* ss* sb sO*}", "server", access->server,
                      "certificate-authority-data", authority, "tls-server-name",
                      access->server_name, "proxy-url", access->proxy, "insecure-skip-tls-verify",
-                     access->unverified, "config", config);
+                     access->unverified, "config", json_object_get(entry, "extension"));
 }
 
 static bool read_plugin(struct kube_access *access, const json_t *exec, const json_t *cluster,
@@ -167,9 +236,13 @@ static bool read_user(struct kube_access *access, const json_t *user, const json
     return !json_is_object(exec) || read_plugin(access, exec, cluster, error);
 }
 
-static bool read_context(struct kube_access *access, const json_t *config, struct error *error)
+static bool read_config(struct kube_access *access, json_t *config, const char *path,
+                        const char *context_name, struct error *error)
 {
     json_t *context, *cluster, *user = NULL;
+    access->config = json_incref(config);
+    access->kubeconfig = g_strdup(path);
+    text_set(&access->context, context_name ? context_name : kube_text(config, "current-context"));
     if (!json_is_object(config))
         return fail(error, ERROR_INVALID, "this is no kubeconfig; `kubectl config view` shows one");
     if (!access->context)
@@ -190,9 +263,7 @@ bool access_from_kubeconfig(struct kube_access *access, const char *path, const 
     json_auto_t *config = yaml_read_file(path, error);
     if (!config)
         return false;
-    access->kubeconfig = g_strdup(path);
-    text_set(&access->context, context ? context : kube_text(config, "current-context"));
-    if (!read_context(access, config, error))
+    if (!read_config(access, config, path, context, error))
         return fail_within(error, "%s", path);
     return true;
 }
@@ -214,6 +285,40 @@ bool access_from_pod(struct kube_access *access, struct error *error)
     return true;
 }
 
+/* It stays with the context of the start, and one server's secrets never go to another. */
+static bool reread_kubeconfig(const struct kube_access *old, struct kube_access *fresh,
+                              struct error *error)
+{
+    if (!access_from_kubeconfig(fresh, old->kubeconfig, old->context, error))
+        return false;
+    if (!text_equal(fresh->server, old->server))
+        return fail(error, ERROR_CONFLICT, "%s names another server, which needs a restart",
+                    old->kubeconfig);
+    return true;
+}
+
+void access_read_again(const struct kube_access *old, struct kube_access *fresh,
+                       struct error *problem)
+{
+    *problem = (struct error){0};
+    if (!old->kubeconfig) {
+        access_from_pod(fresh,
+                        problem); /* only its namespace can fail, and that was for the start */
+    } else if (!reread_kubeconfig(old, fresh, problem)) {
+        access_clear(fresh);
+        read_config(fresh, old->config, old->kubeconfig, old->context,
+                    problem); /* it passed before */
+    }
+    if (!read_pem(&fresh->authority, fresh->authority_file, problem))
+        text_set(&fresh->authority, old->authority);
+    if (!read_token(fresh, problem))
+        text_set(&fresh->secrets.token, old->secrets.token);
+    if (!read_certificate(fresh, problem)) {
+        text_set(&fresh->secrets.certificate, old->secrets.certificate);
+        text_set(&fresh->secrets.key, old->secrets.key);
+    }
+}
+
 void secrets_clear(struct kube_secrets *secrets)
 {
     g_free(secrets->token);
@@ -224,6 +329,7 @@ void secrets_clear(struct kube_secrets *secrets)
 
 void access_clear(struct kube_access *access)
 {
+    json_decref(access->config);
     g_free(access->kubeconfig);
     g_free(access->context);
     g_free(access->server);

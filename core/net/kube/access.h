@@ -22,6 +22,7 @@ struct exec_plugin {
 
 struct kube_access {
     char *kubeconfig, *context; /* where it came from; NULL in a pod */
+    json_t *config;             /* that file, to fall back on when it can no longer be used */
     char *server;               /* a URL with no slash at its end */
     char *authority;            /* PEM: from the kubeconfig itself, or from authority_file */
     char *authority_file, *server_name, *proxy;
@@ -46,9 +47,6 @@ bool access_read_files(struct kube_access *access, struct error *error);
  * used it takes what `old` has, and says why in `problem`. */
 void access_read_again(const struct kube_access *old, struct kube_access *fresh,
                        struct error *problem);
-
-/* Replaces *slot with the PEM text of a file. A NULL path leaves it alone. */
-bool access_read_pem(char **slot, const char *path, struct error *error);
 
 /* Whether the text can stand in a header. */
 bool token_is_valid(const char *token);

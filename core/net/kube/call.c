@@ -30,7 +30,6 @@ struct kube_call {
     int64_t due_ms;
 
     struct kube_request request; /* less its path and body */
-    void (*received)(void *context, const char *bytes, size_t size);
     char *url, *body;
 
     struct transfer *transfer;
@@ -70,7 +69,7 @@ void kube_cancel(struct kube_call *call)
 {
     if (!call)
         return;
-    if (call->transfer && !call->received && transfer_was_sent(call->transfer))
+    if (call->transfer && !call->request.received && transfer_was_sent(call->transfer))
         call->request = (struct kube_request){.tries = 1};
     else
         call_destroy(call);
@@ -128,7 +127,7 @@ static void try_end(struct kube_call *call, struct kube_reply reply)
 static void on_received(void *context, const char *bytes, size_t size)
 {
     struct kube_call *call = context;
-    call->received(call->request.context, bytes, size);
+    call->request.received(call->request.context, bytes, size);
 }
 
 static void on_result(void *context, const struct transfer_result *result)
@@ -146,7 +145,7 @@ static void on_result(void *context, const struct transfer_result *result)
     if (!reply.ok) {
         reply.message = status_describe(message, sizeof message, result, body);
         reply.log = kube_admission_detail(kube_text(body, "message"));
-    } else if (!call->received && !json_is_object(body)) {
+    } else if (!call->request.received && !json_is_object(body)) {
         reply = (struct kube_reply){.message = "the API server's answer could not be read"};
     }
     call->transfer = NULL;
@@ -181,7 +180,7 @@ static struct transfer *call_transfer(struct kube_call *call, const struct kube_
                      .unverified = access->unverified},
         .timeout_ms = call->request.timeout_ms,
         .body_limit = ANSWER_MAX,
-        .received = call->received ? on_received : NULL,
+        .received = call->request.received ? on_received : NULL,
         .done = on_result,
         .context = call,
     };
@@ -209,13 +208,12 @@ static bool try_start(struct kube *kube, struct list *queue)
     return true;
 }
 
-struct kube_call *kube_stream(struct kube *kube, const struct kube_request *request,
-                              void (*received)(void *context, const char *bytes, size_t size))
+struct kube_call *kube_send(struct kube *kube, const struct kube_request *request)
 {
     if (kube->urgent.count + kube->ordinary.count + kube->paused.count >= CALLS_MAX)
         return NULL;
     struct kube_call *call = g_new(struct kube_call, 1);
-    *call = (struct kube_call){.kube = kube, .request = *request, .received = received};
+    *call = (struct kube_call){.kube = kube, .request = *request};
     call->request.path = NULL;
     call->request.body = NULL;
     call->request.tries = request->tries ? request->tries : TRIES;
@@ -225,11 +223,6 @@ struct kube_call *kube_stream(struct kube *kube, const struct kube_request *requ
     g_assert(call->body || !request->body);
     call_enqueue(call);
     return call;
-}
-
-struct kube_call *kube_send(struct kube *kube, const struct kube_request *request)
-{
-    return kube_stream(kube, request, NULL);
 }
 
 /* ---- All of them ---- */

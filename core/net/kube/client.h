@@ -36,10 +36,6 @@ static inline int64_t kube_now_ms(const struct kube *kube)
 
 /* ---- call.c and status.c ---- */
 
-/* As kube_send(), but the body of a 200 goes to received(), piece by piece. */
-struct kube_call *kube_stream(struct kube *kube, const struct kube_request *request,
-                              void (*received)(void *context, const char *bytes, size_t size));
-
 /* A renewal of the credential has ended. With a failure, there is still nothing to send. */
 void calls_credential_renewed(struct kube *kube, const char *failure);
 

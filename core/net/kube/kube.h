@@ -56,8 +56,9 @@ int64_t kube_integer(const json_t *object, const char *path);
 /* Whether it has a deletionTimestamp. */
 bool kube_is_terminating(const json_t *object);
 
-/* The DeleteOptions for the object with this UID, and no later one of its name. */
-json_t *kube_delete_options(const char *uid);
+/* The DeleteOptions for the object with this UID, and no later one of its name. With a `version`
+ * they are for exactly that state of it. */
+json_t *kube_delete_options(const char *uid, const char *version);
 
 /* A time as the API writes it, to the second. */
 struct kube_time {
@@ -69,8 +70,10 @@ struct kube_time kube_time(int64_t ms);
 /* Its resourceVersion, which rises with each write; 0 for NULL. */
 int64_t kube_version(const json_t *object);
 
-/* The entry with this type, or NULL: in a list, and in an object's status.conditions. */
-json_t *kube_condition_among(const json_t *conditions, const char *type);
+/* The first entry of a list that has this text under the key, or NULL. */
+json_t *kube_find(const json_t *list, const char *key, const char *text);
+
+/* The entry with this type in an object's status.conditions, or NULL. */
 json_t *kube_condition(const json_t *object, const char *type);
 
 /* Whether it has that entry, with the status "True". */
@@ -139,6 +142,9 @@ struct kube_request {
 
     /* May be NULL. Asked just before each try; false ends the call as `withdrawn`. Read-only. */
     bool (*wanted)(void *context);
+
+    /* May be NULL. Takes the body of a 200 piece by piece, in place of the reply. */
+    void (*received)(void *context, const char *bytes, size_t size);
 
     /* May be NULL. Called once, unless the call is cancelled. */
     void (*done)(void *context, const struct kube_reply *reply);

@@ -12,7 +12,6 @@ enum { TICK_MAX_MS = 500 };
 struct lease {
     struct kube *kube;
     struct lease_options options;
-    char name[64], identity[384];
     uv_timer_t timer;
     struct kube_call *call;
     json_t *annotations;
@@ -50,7 +49,7 @@ static const char *holder(const json_t *object)
 
 static bool is_ours(const struct lease *lease)
 {
-    return text_equal(holder(lease->seen), lease->identity);
+    return text_equal(holder(lease->seen), lease->options.identity);
 }
 
 bool lease_is_held(struct lease *lease)
@@ -81,7 +80,7 @@ static bool send_request(struct lease *lease, enum kube_verb verb, const json_t 
                          void (*done)(void *context, const struct kube_reply *reply))
 {
     struct kube_path path = kube_path("/apis/coordination.k8s.io/v1", kube_namespace(lease->kube),
-                                      "leases", verb == KUBE_CREATE ? NULL : lease->name);
+                                      "leases", verb == KUBE_CREATE ? NULL : lease->options.name);
     struct kube_request request = {
         .verb = verb,
         .path = path.text,
@@ -106,12 +105,12 @@ static bool send_holder(struct lease *lease, const char *identity,
     json_int_t seconds = (lease->options.duration_ms + SECOND_MS - 1) / SECOND_MS;
     const char *version =
         lease->missing ? NULL : kube_text(lease->seen, "metadata.resourceVersion");
-    json_auto_t *body =
-        json_pack("{s:{s:s, s:s*, s:O}, s:{s:s, s:I, s:o, s:o, s:I}}", "metadata", "name",
-                  lease->name, "resourceVersion", version, "annotations", lease->annotations,
-                  "spec", "holderIdentity", identity, "leaseDurationSeconds", seconds,
-                  "acquireTime", acquired ? json_incref(acquired) : micro_time_now(), "renewTime",
-                  micro_time_now(), "leaseTransitions", transitions + (lease->seen && !renews));
+    json_auto_t *body = json_pack(
+        "{s:{s:s, s:s*, s:O}, s:{s:s, s:I, s:o, s:o, s:I}}", "metadata", "name",
+        lease->options.name, "resourceVersion", version, "annotations", lease->annotations, "spec",
+        "holderIdentity", identity, "leaseDurationSeconds", seconds, "acquireTime",
+        acquired ? json_incref(acquired) : micro_time_now(), "renewTime", micro_time_now(),
+        "leaseTransitions", transitions + (lease->seen && !renews));
     lease->sent_ms = clock_ms();
     lease->annotations_changed = false;
     return body && send_request(lease, version ? KUBE_REPLACE : KUBE_CREATE, body, done);
@@ -177,7 +176,7 @@ static void on_read(void *context, const struct kube_reply *reply)
     if (lease_is_held(lease) && !is_ours(lease))
         lease->options.lapsed(lease->options.context, "it names another holder");
     if (is_ours(lease) || is_free(lease))
-        send_holder(lease, lease->identity, on_written);
+        send_holder(lease, lease->options.identity, on_written);
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -190,7 +189,7 @@ static void on_tick(uv_timer_t *timer)
         send_request(lease, KUBE_GET, NULL, on_read);
     else if (lease->annotations_changed ||
              clock_ms() - lease->sent_ms >= lease->options.duration_ms / 8)
-        send_holder(lease, lease->identity, on_written);
+        send_holder(lease, lease->options.identity, on_written);
 }
 
 struct lease *lease_start(uv_loop_t *loop, struct kube *kube, const struct lease_options *options)
@@ -199,8 +198,6 @@ struct lease *lease_start(uv_loop_t *loop, struct kube *kube, const struct lease
     lease->annotations = json_object();
     lease->kube = kube;
     lease->options = *options;
-    text_format(lease->name, sizeof lease->name, "%s", options->name);
-    text_format(lease->identity, sizeof lease->identity, "%s", options->identity);
     uv_timer_init(loop, &lease->timer);
     lease->timer.data = lease;
     uv_timer_start(&lease->timer, on_tick, 0,
@@ -227,7 +224,7 @@ static void on_released(void *context, const struct kube_reply *reply)
 static void on_read_to_release(void *context, const struct kube_reply *reply)
 {
     struct lease *lease = context;
-    bool ours = reply->ok && text_equal(holder(reply->body), lease->identity);
+    bool ours = reply->ok && text_equal(holder(reply->body), lease->options.identity);
     if (ours)
         record_lease(lease, reply->body);
     if (!ours || !send_holder(lease, "", on_released))

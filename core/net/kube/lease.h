@@ -7,8 +7,8 @@
 #include "net/kube/kube.h"
 
 struct lease_options {
-    const char *name;
-    const char *identity; /* no two living processes may share one */
+    char name[64];
+    char identity[384]; /* no two living processes may share one */
     int64_t duration_ms;
 
     /* It was won, or another holder or annotation was seen. */

@@ -5,20 +5,13 @@
 enum { NAME_MAX_SIZE = 253 };
 
 #define LAST_SECOND INT64_C(253402300799) /* of the year 9999, where RFC 3339 ends */
+#define DNS_LABEL "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 /* A DNS subdomain, by RFC 1123. */
 bool kube_name_is_valid(const char *name)
 {
-    size_t size = strlen(text_or_empty(name));
-    if (size == 0 || size > NAME_MAX_SIZE)
-        return false;
-    for (size_t i = 0; i < size; i++) {
-        bool at_edge = i == 0 || i == size - 1 || name[i - 1] == '.' || name[i + 1] == '.';
-        bool is_plain = g_ascii_islower(name[i]) || g_ascii_isdigit(name[i]);
-        if (!is_plain && (at_edge || !strchr("-.", name[i])))
-            return false;
-    }
-    return true;
+    return name && strlen(name) <= NAME_MAX_SIZE &&
+           g_regex_match_simple("^" DNS_LABEL "(\\." DNS_LABEL ")*\\z", name, G_REGEX_RAW, 0);
 }
 
 json_t *kube_field(const json_t *object, const char *path)
@@ -43,24 +36,25 @@ bool kube_is_terminating(const json_t *object)
     return kube_text(object, "metadata.deletionTimestamp") != NULL;
 }
 
-json_t *kube_delete_options(const char *uid)
+json_t *kube_delete_options(const char *uid, const char *version)
 {
-    return json_pack("{s{ss}}", "preconditions", "uid", uid);
+    return json_pack("{ss s{ss ss*}}", "propagationPolicy", "Background", "preconditions", "uid",
+                     uid, "resourceVersion", version);
 }
 
-json_t *kube_condition_among(const json_t *conditions, const char *type)
+json_t *kube_find(const json_t *list, const char *key, const char *text)
 {
-    json_t *condition;
+    json_t *entry;
     size_t i;
-    json_array_foreach (conditions, i, condition)
-        if (text_equal(kube_text(condition, "type"), type))
-            return condition;
+    json_array_foreach (list, i, entry)
+        if (text_equal(kube_text(entry, key), text))
+            return entry;
     return NULL;
 }
 
 json_t *kube_condition(const json_t *object, const char *type)
 {
-    return kube_condition_among(kube_field(object, "status.conditions"), type);
+    return kube_find(kube_field(object, "status.conditions"), "type", type);
 }
 
 bool kube_condition_holds(const json_t *object, const char *type)

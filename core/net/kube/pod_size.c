@@ -131,22 +131,12 @@ struct pod_memory size_container_memory(const json_t *container)
     return memory;
 }
 
-static bool has_executor_id(const json_t *container)
-{
-    json_t *variables = json_object_get(container, "env"), *variable;
-    size_t i;
-    json_array_foreach (variables, i, variable)
-        if (text_equal(kube_text(variable, "name"), "SPARK_EXECUTOR_ID"))
-            return true;
-    return false;
-}
-
 json_t *size_executor_container(const json_t *spec)
 {
     json_t *containers = json_object_get(spec, "containers"), *container, *largest = NULL;
     size_t i;
     json_array_foreach (containers, i, container) {
-        if (has_executor_id(container))
+        if (kube_find(json_object_get(container, "env"), "name", "SPARK_EXECUTOR_ID"))
             return container;
         if (!largest ||
             size_container_memory(container).request > size_container_memory(largest).request)

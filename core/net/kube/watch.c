@@ -221,6 +221,7 @@ static void stream_start(struct kube_watch *watch)
         .tries = 1,
         .timeout_ms = seconds * SECOND_MS + SILENCE_GRACE_MS,
         .urgent = true,
+        .received = on_stream,
         .done = on_stream_ended,
         .context = watch,
     };
@@ -229,7 +230,7 @@ static void stream_start(struct kube_watch *watch)
         kube_path_query(&path, "allowWatchBookmarks", "true") &&
         kube_path_query(&path, "resourceVersion", watch->version) &&
         kube_path_query(&path, "timeoutSeconds", timeout))
-        watch->call = kube_stream(watch->kube, &request, on_stream);
+        watch->call = kube_send(watch->kube, &request);
     if (!watch->call)
         relist(watch, 0, NOT_SENT);
 }
@@ -356,11 +357,15 @@ struct kube_watches *kube_watches_start(struct kube *kube, struct kube_collectio
 {
     struct kube_watches *set = g_new(struct kube_watches, 1);
     *set = (struct kube_watches){.watches = g_ptr_array_new(), .listed = watcher->listed};
-    if (!kube->namespaces.count)
+    if (collection.scope == IN_OWN_NAMESPACE) {
+        add_watch(set, kube, collection, kube->namespace, *watcher);
+    } else if (collection.scope == IN_CLUSTER || !kube->namespaces.count) {
         add_watch(set, kube, collection, NULL, *watcher);
-    for (size_t i = 0; i < kube->namespaces.count; i++)
-        add_watch(set, kube, collection, kube->namespaces.items[i], *watcher);
-    if (collection.in_own_namespace && !kube_works_in(kube, kube->namespace))
+    } else {
+        for (size_t i = 0; i < kube->namespaces.count; i++)
+            add_watch(set, kube, collection, kube->namespaces.items[i], *watcher);
+    }
+    if (collection.scope == IN_WORKING_AND_OWN_NAMESPACES && !kube_works_in(kube, kube->namespace))
         add_watch(set, kube, collection, kube->namespace, *watcher);
     return set;
 }

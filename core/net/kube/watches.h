@@ -1,11 +1,16 @@
-/* One collection, followed in every namespace that Damper may work in. */
+/* One collection, followed in each namespace of a scope. */
 #pragma once
 
 #include "net/kube/kube.h"
 
 struct kube_collection {
     const char *api, *plural; /* as for kube_path() */
-    bool in_own_namespace;    /* too, if the option `namespaces` leaves that out */
+    enum {
+        IN_WORKING_NAMESPACES, /* those that the option `namespaces` allows */
+        IN_WORKING_AND_OWN_NAMESPACES,
+        IN_OWN_NAMESPACE,
+        IN_CLUSTER, /* for a kind that has no namespace */
+    } scope;
 };
 
 /* As kube_watch_start(), less the watcher's path. listed() comes once, when all have listed. */

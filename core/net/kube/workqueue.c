@@ -13,13 +13,12 @@ void workqueue_init(struct workqueue *queue, struct kube *kube, struct workqueue
 
 static void on_closed(uv_handle_t *timer)
 {
-    container_of(timer, struct workqueue, timer)->closed(timer->data);
+    g_free(timer->data);
 }
 
-void workqueue_close(struct workqueue *queue, void (*closed)(void *context), void *context)
+void workqueue_close(struct workqueue *queue, void *owner)
 {
-    queue->closed = closed;
-    queue->timer.data = context;
+    queue->timer.data = owner;
     uv_close((uv_handle_t *)&queue->timer, on_closed);
 }
 
@@ -96,11 +95,6 @@ void workqueue_add_rate_limited(struct work_item *item)
     workqueue_add_after(item, item->backoff_ms);
 }
 
-void workqueue_forget(struct work_item *item)
-{
-    item->backoff_ms = 0;
-}
-
 /* ---- An item's request ---- */
 
 static void end_request(struct work_item *item)
@@ -130,27 +124,28 @@ static void on_reply(void *context, const struct kube_reply *reply)
 static void on_write_reply(void *item, const struct kube_reply *reply)
 {
     if (reply->ok)
-        workqueue_forget(item);
+        ((struct work_item *)item)->backoff_ms = 0;
     on_reply(item, reply);
 }
 
-void workqueue_send(struct work_item *item, const struct work_request *request)
+void workqueue_send(struct work_item *item, enum kube_verb verb, struct kube_path path,
+                    json_t *body, work_wanted *wanted, work_done *done)
 {
-    struct kube_request plain = {
-        .verb = request->verb,
-        .path = request->path.text,
-        .body = request->body,
+    struct kube_request request = {
+        .verb = verb,
+        .path = path.text,
+        .body = body,
         .tries = item->queue->options.tries,
         .wanted = is_wanted,
-        .done = request->verb == KUBE_GET ? on_reply : on_write_reply,
+        .done = verb == KUBE_GET ? on_reply : on_write_reply,
         .context = item,
     };
-    item->wanted = request->wanted;
-    item->done = request->done;
+    item->wanted = wanted;
+    item->done = done;
     /* A deletion whose body could not be built would go out without its preconditions. */
-    if (request->body || request->verb == KUBE_GET)
-        item->call = kube_send(item->queue->kube, &plain);
-    json_decref(request->body);
+    if (body || verb == KUBE_GET)
+        item->call = kube_send(item->queue->kube, &request);
+    json_decref(body);
     if (item->call)
         item->queue->requests++;
     else

@@ -23,8 +23,13 @@ struct workqueue {
     struct tree due; /* the items, by their time */
     size_t requests;
     bool paused;
-    void (*closed)(void *context);
 };
+
+struct work_item;
+
+/* As kube_request's wanted() and done(), with the item for a context. */
+typedef bool work_wanted(struct work_item *item);
+typedef void work_done(struct work_item *item, const struct kube_reply *reply);
 
 /* The owner sets the first two members, and zeroes the rest. Times are by the loop's clock. */
 struct work_item {
@@ -35,23 +40,14 @@ struct work_item {
     int64_t due_ms, backoff_ms, not_before_ms;
     bool dirty;             /* it came due during its request */
     struct kube_call *call; /* its request under way, or NULL */
-    bool (*wanted)(struct work_item *item);
-    void (*done)(struct work_item *item, const struct kube_reply *reply);
-};
-
-/* As kube_request, with the item for a context. */
-struct work_request {
-    enum kube_verb verb;
-    struct kube_path path;
-    json_t *body; /* workqueue_send() releases it; only a GET may have none */
-    bool (*wanted)(struct work_item *item);
-    void (*done)(struct work_item *item, const struct kube_reply *reply);
+    work_wanted *wanted;
+    work_done *done;
 };
 
 void workqueue_init(struct workqueue *queue, struct kube *kube, struct workqueue_options options);
 
-/* Every item must have been removed. The queue's memory must last until closed() is called. */
-void workqueue_close(struct workqueue *queue, void (*closed)(void *context), void *context);
+/* Every item must have been removed. Frees `owner`, which holds the queue, once it has closed. */
+void workqueue_close(struct workqueue *queue, void *owner);
 
 /* A paused queue takes items and reconciles none. */
 void workqueue_set_paused(struct workqueue *queue, bool paused);
@@ -63,17 +59,17 @@ int64_t workqueue_now(const struct workqueue *queue);
 void workqueue_add(struct work_item *item);
 void workqueue_add_after(struct work_item *item, int64_t delay_ms);
 
-/* For after a failure: queues the item for the end of its back-off, whenever it was due. */
+/* For after a failure: queues the item for the end of its back-off, whenever it was due. A write
+ * that succeeds starts the back-off afresh. */
 void workqueue_add_rate_limited(struct work_item *item);
-
-/* Starts the item's back-off afresh. A write that succeeds does this by itself. */
-void workqueue_forget(struct work_item *item);
 
 /* Takes the item out and cancels its request. It may then be freed, or added again. */
 void workqueue_remove(struct work_item *item);
 
-/* Sends the item's one request. If the client cannot take it, the item is added rate limited. */
-void workqueue_send(struct work_item *item, const struct work_request *request);
+/* Sends the item's one request, and releases the body; only a GET may have none. `wanted` may be
+ * NULL. If the client cannot take the request, the item is added rate limited. */
+void workqueue_send(struct work_item *item, enum kube_verb verb, struct kube_path path,
+                    json_t *body, work_wanted *wanted, work_done *done);
 
 static inline bool workqueue_contains(const struct work_item *item)
 {

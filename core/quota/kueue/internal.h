@@ -50,18 +50,15 @@ struct kueue_claim {
     char *failure; /* of the last request, or NULL */
 };
 
-enum listing { LISTING_WORKLOADS = 1, LISTING_FLAVORS = 2, LISTING_PODS = 4 };
-
 /* One is made for each loaded engine. */
 struct kueue {
     struct host *host;
     const struct engine *engine;
     struct workqueue queue;
-    struct kube_watches *workloads, *pods;
-    struct kube_watch *flavor_watch;
-    json_t *flavors;   /* the spec of each, by name */
-    unsigned unlisted; /* the listings that have not ended */
-    char *failure;     /* why not */
+    struct kube_watches *workloads, *pods, *flavor_watch;
+    json_t *flavors; /* the spec of each, by name */
+    int unlisted;    /* how many of those three have not listed yet */
+    char *failure;   /* why not */
     bool review_all;
 
     struct tree claims;
@@ -100,8 +97,7 @@ json_t *workload_render(const struct kueue_claim *claim, const struct profile *p
 
 bool workload_flavors_are_known(const struct kueue *kueue, const struct workload *workload);
 
-/* Puts the pod under the Workload, with the node labels and tolerations that it was admitted for.
- */
+/* Puts the pod under the Workload, with the node labels and tolerations of its admission. */
 void workload_place_pod(const struct kueue_claim *claim, const struct workload *workload,
                         json_t *pod);
 

@@ -82,8 +82,7 @@ static void review_all(struct kueue *kueue)
 
 /* ---- Watching ---- */
 
-/* NULL if the object is not in its app's namespace: anybody can copy labels onto one of their own.
- */
+/* NULL if the object is not in its app's namespace, since anybody can copy labels. */
 static struct kueue_claim *claim_of_object(struct kueue *kueue, const json_t *object)
 {
     const char *id = object_label(object, LABEL_APP);
@@ -140,27 +139,18 @@ static void on_pod(void *context, json_t *pod)
                             json_string(object_label(pod, WORKLOAD_LABEL)));
 }
 
-static void on_listed(struct kueue *kueue, enum listing listing)
+static void on_listed(void *context)
 {
-    kueue->unlisted &= ~listing;
+    struct kueue *kueue = context;
+    kueue->unlisted--;
     host_request_pass(kueue->host);
-}
-
-static void on_workloads_listed(void *kueue)
-{
-    on_listed(kueue, LISTING_WORKLOADS);
-}
-
-static void on_flavors_listed(void *kueue)
-{
-    on_listed(kueue, LISTING_FLAVORS);
 }
 
 static void on_pods_listed(void *context)
 {
     struct kueue *kueue = context;
     g_clear_pointer(&kueue->pods, kube_watches_stop);
-    on_listed(kueue, LISTING_PODS);
+    on_listed(kueue);
 }
 
 static void on_failed(void *context, const struct kube_reply *reply)
@@ -184,7 +174,7 @@ static void start_watches(struct kueue *kueue)
     const struct kube_watcher workloads = {.labels = ours,
                                            .changed = on_workload,
                                            .deleted = on_workload_deleted,
-                                           .listed = on_workloads_listed,
+                                           .listed = on_listed,
                                            .failed = on_failed,
                                            .context = kueue};
     const struct kube_watcher pods = {.labels = assigned,
@@ -192,16 +182,15 @@ static void start_watches(struct kueue *kueue)
                                       .listed = on_pods_listed,
                                       .failed = on_failed,
                                       .context = kueue};
-    const struct kube_watcher flavors = {.path = KUEUE_API "/resourceflavors",
-                                         .changed = on_flavor,
-                                         .listed = on_flavors_listed,
-                                         .failed = on_failed,
-                                         .context = kueue};
+    const struct kube_watcher flavors = {
+        .changed = on_flavor, .listed = on_listed, .failed = on_failed, .context = kueue};
+    kueue->unlisted = 3;
     kueue->workloads = kube_watches_start(
         kube, (struct kube_collection){.api = KUEUE_API, .plural = "workloads"}, &workloads);
     kueue->pods = kube_watches_start(
         kube, (struct kube_collection){.api = CORE_API, .plural = "pods"}, &pods);
-    kueue->flavor_watch = kube_watch_start(kube, &flavors);
+    kueue->flavor_watch = kube_watches_start(
+        kube, (struct kube_collection){KUEUE_API, "resourceflavors", IN_CLUSTER}, &flavors);
 }
 
 /* ---- The life of one `struct kueue` ---- */
@@ -225,7 +214,6 @@ static struct kueue *kueue_create(struct host *host, const struct engine *engine
     kueue->host = host;
     kueue->engine = engine;
     kueue->flavors = json_object();
-    kueue->unlisted = LISTING_WORKLOADS | LISTING_FLAVORS | LISTING_PODS;
     kueue->review_all = true;
     workqueue_init(&kueue->queue, host_kube(host), options);
     start_watches(kueue);
@@ -237,12 +225,12 @@ static void kueue_close(struct kueue *kueue)
 {
     kube_watches_stop(kueue->workloads);
     kube_watches_stop(kueue->pods);
-    kube_watch_stop(kueue->flavor_watch);
+    kube_watches_stop(kueue->flavor_watch);
     tree_each (claim, &kueue->claims, struct kueue_claim, by_key.node)
         claim_destroy(claim);
     json_decref(kueue->flavors);
     g_free(kueue->failure);
-    workqueue_close(&kueue->queue, g_free, kueue);
+    workqueue_close(&kueue->queue, kueue);
 }
 
 /* ---- The port ---- */

@@ -1,5 +1,4 @@
-/* An admission only names flavors. Whoever makes the pods must send them to those flavors' nodes.
- */
+/* An admission only names flavors. Whoever makes the pods must send them to their nodes. */
 #include "quota/kueue/internal.h"
 
 /* The flavor of each resource. */

@@ -48,19 +48,15 @@ static void change(struct kueue_claim *claim, const struct workload *workload, e
 {
     const char *namespace = kube_text(workload->json, "metadata.namespace");
     struct kube_path path = kube_path(KUEUE_API, namespace, "workloads", workload_name(workload));
-    const struct work_request request = {.verb = verb,
-                                         .path =
-                                             of_status ? kube_subresource(path, "status") : path,
-                                         .body = body,
-                                         .done = verb == KUBE_DELETE ? on_deleted : on_written};
     text_set(&claim->subject, workload_name(workload));
-    workqueue_send(&claim->work, &request);
+    workqueue_send(&claim->work, verb, of_status ? kube_subresource(path, "status") : path, body,
+                   NULL, verb == KUBE_DELETE ? on_deleted : on_written);
 }
 
 static void delete_workload(struct kueue_claim *claim, const struct workload *workload)
 {
     change(claim, workload, KUBE_DELETE, false,
-           kube_delete_options(kube_text(workload->json, "metadata.uid")));
+           kube_delete_options(kube_text(workload->json, "metadata.uid"), NULL));
 }
 
 /* Sets one key of the spec or status, if the Workload is still as it was seen. Takes the value. */
@@ -136,13 +132,10 @@ static bool reconcile_pending(struct kueue_claim *claim, const struct workload *
 static void create_workload(struct kueue_claim *claim, const struct profile *profile,
                             const json_t *settings)
 {
-    const struct work_request request = {
-        .verb = KUBE_CREATE,
-        .path = kube_path(KUEUE_API, profile->app->namespace, "workloads", NULL),
-        .body = workload_render(claim, profile, settings),
-        .done = on_written};
+    struct kube_path path = kube_path(KUEUE_API, profile->app->namespace, "workloads", NULL);
     text_set(&claim->subject, NULL);
-    workqueue_send(&claim->work, &request);
+    workqueue_send(&claim->work, KUBE_CREATE, path, workload_render(claim, profile, settings), NULL,
+                   on_written);
 }
 
 void claim_reconcile(struct kueue_claim *claim, const struct profile *profile,

@@ -110,14 +110,6 @@ static void write_status(struct store_step *step)
 
 /* ---- The Secret ---- */
 
-static bool has_launch_values(const struct app *app)
-{
-    app_each_profile (profile, app)
-        if (profile->launch)
-            return true;
-    return false;
-}
-
 /* A key for each profile: a patch then only ever adds, however late it lands. */
 static json_t *render_secret(const struct scaling_object *object, const struct app *app)
 {
@@ -158,7 +150,7 @@ static void write_app(struct store_step *step)
     if (step->object->gone)
         step_done(step);
     else if (step->object->live && app_registration_changed(step->app) &&
-             has_launch_values(step->app))
+             launch_bytes(step->app, NULL) > 0)
         write_secret(step);
     else
         write_status(step);
@@ -239,7 +231,7 @@ static void delete_object(struct store_step *step)
     if (object->gone)
         step_done(step);
     else
-        step_send(step, KUBE_DELETE, object_path(object), kube_delete_options(object->uid),
+        step_send(step, KUBE_DELETE, object_path(object), kube_delete_options(object->uid, NULL),
                   on_deleted);
 }
 
@@ -274,9 +266,11 @@ static void plan_app(struct kube_store *store, const struct app *app)
         object->writing = true;
 }
 
-void commit_start(struct kube_store *store, const struct engine *engine)
+void commit_start(struct store *base, const struct engine *engine)
 {
+    struct kube_store *store = store_of(base);
     const struct changes *changes = engine_changes(engine);
+    store->task = TASK_COMMIT;
     store->committing = engine;
     list_each (app, &changes->apps, struct app, work.changed)
         plan_app(store, app);

@@ -2,21 +2,14 @@
  * stored app with its last, and are dropped rather than queued without end. */
 #include "stores/kubernetes/internal.h"
 
-enum { EVENTS_MAX = 256, MESSAGE_MAX = 1024 };
+enum { MESSAGE_MAX = 1024 };
 
 #define REPEAT_MS (10 * SECOND_MS)
 
-struct kube_event {
-    struct link link;
-    struct kube_call *call;
-};
-
-static void on_sent(void *context, const struct kube_reply *reply)
+static void on_sent(void *slot, const struct kube_reply *reply)
 {
     (void)reply;
-    struct kube_event *event = context;
-    list_remove(&event->link);
-    g_free(event);
+    *(struct kube_call **)slot = NULL;
 }
 
 static json_t *render_event(const struct scaling_object *object, bool warning, const char *reason,
@@ -39,9 +32,11 @@ void kube_event_send(struct scaling_object *object, bool warning, const char *re
                      const char *message)
 {
     struct kube_store *store = object->store;
-    if (store->events.count >= EVENTS_MAX)
+    size_t slot = 0;
+    while (slot < EVENTS_MAX && store->events[slot])
+        slot++;
+    if (slot == EVENTS_MAX)
         return;
-    struct kube_event *event = g_new0(struct kube_event, 1);
     struct kube_path path = kube_path(CORE_API, object->namespace, "events", NULL);
     json_auto_t *body = render_event(object, warning, reason, message);
     struct kube_request request = {.verb = KUBE_CREATE,
@@ -49,20 +44,14 @@ void kube_event_send(struct scaling_object *object, bool warning, const char *re
                                    .body = body,
                                    .tries = 1,
                                    .done = on_sent,
-                                   .context = event};
-    event->call = kube_send(store->kube, &request);
-    if (event->call)
-        list_append(&store->events, &event->link);
-    else
-        g_free(event);
+                                   .context = &store->events[slot]};
+    store->events[slot] = kube_send(store->kube, &request);
 }
 
 void kube_events_stop(struct kube_store *store)
 {
-    list_each (event, &store->events, struct kube_event, link) {
-        kube_cancel(event->call);
-        on_sent(event, NULL);
-    }
+    for (size_t slot = 0; slot < EVENTS_MAX; slot++)
+        g_clear_pointer(&store->events[slot], kube_cancel);
 }
 
 static const char *first_error(const struct app *app)

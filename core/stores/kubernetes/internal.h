@@ -26,7 +26,7 @@
 #define REGISTERED_ANNOTATION "damper.dev/registered"
 
 enum { MIRROR_PACE_MS = 5000 }; /* between two writes of a registered object's spec */
-enum { STAMP_SIZE = 40, OBJECTS_MAX = 200000, USAGE_SHARDS = 64 };
+enum { STAMP_SIZE = 40, OBJECTS_MAX = 200000, USAGE_SHARDS = 64, EVENTS_MAX = 256 };
 
 #define TOO_MANY_OBJECTS ((struct error){ERROR_UNAVAILABLE, "there are too many " SCALING_KIND "s"})
 
@@ -109,25 +109,23 @@ struct kube_store {
     struct lease *lease; /* NULL until the first load */
     int64_t lease_ms;
     char address[256], url[256]; /* of this replica; the second only if the config gives it */
-    uv_timer_t steps_timer, usage_timer;
-    struct workqueue queue; /* of the objects; paused unless `loaded` */
-    int handles;            /* that are still closing */
+    uv_timer_t steps_timer;
+    struct workqueue queue; /* of the objects and `history`; paused until a load has succeeded */
 
     /* The load or commit under way. */
     enum { TASK_NONE, TASK_ELECTION, TASK_LOAD, TASK_COMMIT } task;
     struct error outcome;
-    struct list rounds[ROUNDS], *round, running;
+    struct list rounds[ROUNDS], running;
+    enum round round;
     struct engine *loading;
-    struct kube_watch *listing;
     const struct engine *committing;
     json_t *secrets;              /* the data of those that no object has claimed yet */
     json_t *usage, *recent_usage; /* series by key, until the ConfigMaps are listed */
     json_t *records;              /* each object's status, until the listing is over */
 
-    bool loaded;
-    bool has_instance;      /* the load found damper-instance */
-    uint64_t epoch, writes; /* make the stamps */
-    struct kube_watches *watches;
+    bool has_instance;            /* the load found damper-instance */
+    uint64_t epoch, writes;       /* make the stamps */
+    struct kube_watches *watches; /* in a load, of one kind after another */
     struct tree by_uid, by_app;
     struct list intake, applied;
     struct job intake_job;
@@ -140,9 +138,15 @@ struct kube_store {
         json_t *body;
         struct kube_call *call;
     } shards[USAGE_SHARDS];
+    struct work_item history; /* writes the shards that have changed */
     int64_t next_usage_ms;
-    struct list events;
+    struct kube_call *events[EVENTS_MAX]; /* under way; NULL for a free slot */
 };
+
+static inline struct kube_store *store_of(const struct store *base)
+{
+    return container_of(base, struct kube_store, base);
+}
 
 static inline int64_t store_now_ms(const struct kube_store *store)
 {
@@ -226,7 +230,7 @@ void load_start(struct kube_store *store);
 void load_stop(struct kube_store *store);
 
 bool commit_check(const struct app *app, const struct app *known, struct error *error);
-void commit_start(struct kube_store *store, const struct engine *engine);
+void commit_start(struct store *base, const struct engine *engine);
 
 /* For a write that sets status.stamp: the new one, and what to do with the answer. */
 void commit_next_stamp(struct store_step *step);
@@ -256,6 +260,7 @@ void shards_write_recent(struct store_step *step);
 void shards_gather(struct kube_store *store, const json_t *record);
 bool shards_restore(struct kube_store *store, struct error *error);
 
+void shards_start(struct kube_store *store);
 void shards_stop(struct kube_store *store);
 
 void kube_event_send(struct scaling_object *object, bool warning, const char *reason,

@@ -14,15 +14,14 @@ static void on_listing_failed(void *context, const struct kube_reply *reply)
         store_fail_reading(store, "the stored state", reply);
 }
 
-static void start_listing(struct kube_store *store, const char *plural, struct kube_watcher watcher)
+static void start_listing(struct kube_store *store, struct kube_collection collection,
+                          struct kube_watcher watcher)
 {
-    struct kube_path path = own_path(store, plural, NULL);
-    watcher.path = path.text;
     watcher.failed = on_listing_failed;
     watcher.context = store;
-    g_clear_pointer(&store->listing, kube_watch_stop);
+    g_clear_pointer(&store->watches, kube_watches_stop);
     if (!store->outcome.kind)
-        store->listing = kube_watch_start(store->kube, &watcher);
+        store->watches = kube_watches_start(store->kube, collection, &watcher);
 }
 
 /* Notes the first thing that shows that there was a store, in case damper-instance is missing. */
@@ -124,7 +123,7 @@ static void on_finalizer_removed(struct store_step *step, const struct kube_repl
 {
     if (reply->ok)
         step_send(step, KUBE_DELETE, object_path(step->object),
-                  kube_delete_options(step->object->uid), on_tidied);
+                  kube_delete_options(step->object->uid, NULL), on_tidied);
     else
         on_tidied(step, reply);
 }
@@ -140,7 +139,7 @@ static void discard(struct store_step *step)
 /* A spec that is in force is not applied again: the API may have changed the app since. */
 static void load_accepted(struct scaling_object *object, json_t *status)
 {
-    json_t *accepted = kube_condition_among(json_object_get(status, "conditions"), "Accepted");
+    json_t *accepted = kube_find(json_object_get(status, "conditions"), "type", "Accepted");
     if (text_equal(kube_text(accepted, "status"), "False"))
         text_set(&object->problem, kube_text(accepted, "message"));
     if (!object->app)
@@ -174,8 +173,6 @@ static void delete_orphan(struct store_step *step)
 static void on_objects_listed(void *context)
 {
     struct kube_store *store = context;
-    if (!store->records)
-        return;
     if (!store->has_instance && !store->base.may_create && !store->outcome.kind) {
         store->base.is_missing = true;
         steps_fail(store, &(struct error){ERROR_NOT_FOUND, "damper-instance is missing"});
@@ -211,17 +208,12 @@ static void on_object(void *context, json_t *json)
 
 /* ---- Secrets and ConfigMaps ---- */
 
-static void on_secrets_listed(void *context)
+static void on_secrets_listed(void *store)
 {
-    struct kube_store *store = context;
-    struct kube_watcher watcher = {.changed = on_object,
-                                   .deleted = object_deleted,
-                                   .listed = on_objects_listed,
-                                   .failed = on_listing_failed,
-                                   .context = store};
-    g_clear_pointer(&store->listing, kube_watch_stop);
-    store->watches = kube_watches_start(
-        store->kube, (struct kube_collection){SCALING_API, SCALING_PLURAL, true}, &watcher);
+    start_listing(
+        store, (struct kube_collection){SCALING_API, SCALING_PLURAL, IN_WORKING_AND_OWN_NAMESPACES},
+        (struct kube_watcher){
+            .changed = on_object, .deleted = object_deleted, .listed = on_objects_listed});
 }
 
 static void on_secret(void *context, json_t *secret)
@@ -240,7 +232,7 @@ static void on_maps_listed(void *context)
         error_prefix(&error, "cannot load the ConfigMaps damper-usage-*");
         steps_fail(store, &error);
     }
-    start_listing(store, "secrets",
+    start_listing(store, (struct kube_collection){CORE_API, "secrets", IN_OWN_NAMESPACE},
                   (struct kube_watcher){.labels = STORED_LABEL "=launch",
                                         .changed = on_secret,
                                         .listed = on_secrets_listed});
@@ -275,9 +267,7 @@ static void on_map(void *context, json_t *map)
 
 void load_stop(struct kube_store *store)
 {
-    store->loaded = false;
     workqueue_set_paused(&store->queue, true);
-    g_clear_pointer(&store->listing, kube_watch_stop);
     g_clear_pointer(&store->watches, kube_watches_stop);
     tree_each (object, &store->by_uid, struct scaling_object, by_uid.node)
         object_destroy(object);
@@ -293,14 +283,13 @@ void load_stop(struct kube_store *store)
 void load_start(struct kube_store *store)
 {
     store->has_instance = false;
-    for (size_t i = 0; i < USAGE_SHARDS; i++)
-        store->shards[i].store = store;
+    shards_start(store);
     store->secrets = json_object();
     store->records = json_object();
     store->fact_versions = json_object();
     store->usage = json_object();
     store->recent_usage = json_object();
-    start_listing(store, "configmaps",
+    start_listing(store, (struct kube_collection){CORE_API, "configmaps", IN_OWN_NAMESPACE},
                   (struct kube_watcher){.labels = STORED_LABEL " in (instance,fact,usage)",
                                         .changed = on_map,
                                         .listed = on_maps_listed});

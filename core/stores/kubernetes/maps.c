@@ -55,7 +55,7 @@ bool instance_restore(struct kube_store *store, const json_t *record, struct err
 /* The way out names the lost store's instance if that is known, so that its pods are adopted. */
 void instance_describe_loss(const struct store *base, const struct loss *loss, struct error *error)
 {
-    const struct kube_store *store = container_of(base, struct kube_store, base);
+    const struct kube_store *store = store_of(base);
     char unused[32];
     text_format(unused, sizeof unused, "%012" PRIx64, store->epoch >> 16);
     error_set(

@@ -11,14 +11,6 @@ static struct scaling_object *object_of(struct work_item *work)
     return container_of(work, struct scaling_object, work);
 }
 
-static void send_request(struct scaling_object *object, enum kube_verb verb, struct kube_path path,
-                         json_t *body,
-                         void (*done)(struct work_item *work, const struct kube_reply *reply))
-{
-    workqueue_send(&object->work,
-                   &(struct work_request){.verb = verb, .path = path, .body = body, .done = done});
-}
-
 static void end_request(struct scaling_object *object, const struct kube_reply *reply)
 {
     if (reply->ok || reply_says_missing(reply)) {
@@ -78,7 +70,7 @@ static void toggle_finalizer(struct scaling_object *object)
     json_t *patch = object_patch(object, false);
     patch_add(patch, "test", "/metadata/finalizers", json_incref(old));
     patch_add(patch, "add", "/metadata/finalizers", new);
-    send_request(object, KUBE_JSON_PATCH, object_path(object), patch, on_patched);
+    workqueue_send(&object->work, KUBE_JSON_PATCH, object_path(object), patch, NULL, on_patched);
 }
 
 static void on_mirrored(struct work_item *work, const struct kube_reply *reply)
@@ -97,9 +89,9 @@ static void mirror_spec(struct scaling_object *object)
         return;
     }
     object->next_mirror_ms = now_ms + MIRROR_PACE_MS;
-    send_request(
-        object, KUBE_JSON_PATCH, object_path(object),
-        patch_add(object_patch(object, false), "add", "/spec", json_incref(object->mirror)),
+    workqueue_send(
+        &object->work, KUBE_JSON_PATCH, object_path(object),
+        patch_add(object_patch(object, false), "add", "/spec", json_incref(object->mirror)), NULL,
         on_mirrored);
 }
 
@@ -122,7 +114,8 @@ static void write_accepted(struct scaling_object *object)
         patch_add(patch, "add", "/status/state", json_string("invalid"));
         patch_add(patch, "add", "/status/reason", json_string(text_or_empty(object->problem)));
     }
-    send_request(object, KUBE_JSON_PATCH, object_status_path(object), patch, on_accepted_written);
+    workqueue_send(&object->work, KUBE_JSON_PATCH, object_status_path(object), patch, NULL,
+                   on_accepted_written);
     object->accepted_unwritten = !object->work.call;
 }
 
@@ -144,8 +137,8 @@ static void reconcile_registered(struct scaling_object *object)
     if (!object->app && object->store->task == TASK_COMMIT) {
         workqueue_add_after(&object->work, BUSY_MS); /* it may be this commit's */
     } else if (!object->app) {
-        send_request(object, KUBE_DELETE, object_path(object), kube_delete_options(object->uid),
-                     on_deleted);
+        workqueue_send(&object->work, KUBE_DELETE, object_path(object),
+                       kube_delete_options(object->uid, NULL), NULL, on_deleted);
     } else if (object->mirrored_generation < object->generation) {
         mirror_spec(object);
     } else if (object->observed_generation != object->generation || object->accepted_unwritten) {
@@ -178,8 +171,9 @@ void object_reconcile(struct work_item *work)
     if (leaving && object->app && !object->ended)
         intake_add(object);
     else if (object->has_secret && !object->live)
-        send_request(object, KUBE_DELETE, own_path(object->store, "secrets", object->secret_name),
-                     json_object(), on_secret_deleted);
+        workqueue_send(&object->work, KUBE_DELETE,
+                       own_path(object->store, "secrets", object->secret_name), json_object(), NULL,
+                       on_secret_deleted);
     else if (object->gone)
         reconcile_absent(object);
     else if (lacks_finalizer || outlived_finalizer)

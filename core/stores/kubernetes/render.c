@@ -83,17 +83,14 @@ static void set_condition(struct scaling_object *object, const char *type, bool 
                           const char *reason, const char *message)
 {
     const char *status = holds ? "True" : "False";
-    json_t *old = kube_condition_among(object->conditions, type);
-    GString *out = g_string_new("");
-    put_object(out, NULL);
-    put_text(out, "type", type);
-    put_text(out, "status", status);
-    put_text(out, "reason", reason);
-    put_text(out, "message", message);
+    json_t *old = kube_find(object->conditions, "type", type);
+    g_autofree char *text = g_strdup(text_or_empty(message));
+    text_repair_utf8(text);
+    json_t *condition = json_pack("{s:s, s:s, s:s, s:s}", "type", type, "status", status, "reason",
+                                  reason, "message", text);
     if (!text_equal(kube_text(old, "status"), status))
-        put_text(out, "lastTransitionTime", kube_time(host_now_ms()).text);
-    end_object(out);
-    json_t *condition = parse_written(out);
+        json_object_set_new(condition, "lastTransitionTime",
+                            json_string(kube_time(host_now_ms()).text));
     if (!object->conditions)
         object->conditions = json_array();
     if (old)

@@ -20,41 +20,34 @@ static void drop_steps(struct list *steps)
         step_destroy(step);
 }
 
-static struct store_step *next_step(struct kube_store *store)
-{
-    for (int round = 0; round < ROUNDS; round++)
-        if (store->rounds[round].first)
-            return container_of(store->rounds[round].first, struct store_step, link);
-    return NULL;
-}
-
 static void finish(struct kube_store *store)
 {
     struct error outcome = store->outcome;
     drop_steps(&store->running);
     for (int round = 0; round < ROUNDS; round++)
         drop_steps(&store->rounds[round]);
+    store->round = ROUND_SHRINKING;
     store->task = TASK_NONE;
     store->outcome.kind = ERROR_NONE;
-    store->loaded = !outcome.kind;
     if (!outcome.kind)
         lease_is_held(store->lease); /* a leader whose Lease ran out meanwhile exits, unanswered */
-    workqueue_set_paused(&store->queue, !store->loaded);
+    workqueue_set_paused(&store->queue, outcome.kind != ERROR_NONE);
     store_done(store->host, outcome.kind ? &outcome : NULL);
 }
 
 static void advance(uv_timer_t *timer)
 {
     struct kube_store *store = timer->data;
-    if (!store->running.count && next_step(store))
-        store->round = next_step(store)->link.list;
-    while (!store->outcome.kind && store->running.count < STEPS_RUNNING_MAX && store->round &&
-           store->round->first) {
-        struct store_step *step = container_of(store->round->first, struct store_step, link);
+    while (!store->running.count && !store->rounds[store->round].first && store->round < ROUNDS - 1)
+        store->round++;
+    const struct list *waiting = &store->rounds[store->round];
+    while (!store->outcome.kind && store->running.count < STEPS_RUNNING_MAX && waiting->first) {
+        struct store_step *step = container_of(waiting->first, struct store_step, link);
         list_append(&store->running, &step->link);
         step->start(step);
     }
-    if (store->outcome.kind || (!store->running.count && !next_step(store)))
+    bool is_over = store->round == ROUNDS - 1 && !store->running.count;
+    if (store->outcome.kind || is_over)
         finish(store);
 }
 

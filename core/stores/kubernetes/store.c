@@ -11,11 +11,6 @@
 #define LEASE_DEFAULT_MS (15 * SECOND_MS)
 #define LEASE_LEAST_MS (3 * SECOND_MS)
 
-static struct kube_store *store_of(struct store *base)
-{
-    return container_of(base, struct kube_store, base);
-}
-
 struct kube_path own_path(const struct kube_store *store, const char *plural, const char *name)
 {
     return kube_path(CORE_API, kube_namespace(store->kube), plural, name);
@@ -39,13 +34,6 @@ void store_fail_reading(struct kube_store *store, const char *what, const struct
 
 /* ---- The election ---- */
 
-static void begin_load(struct kube_store *store)
-{
-    store->base.standby = false;
-    store->task = TASK_LOAD;
-    load_start(store);
-}
-
 static void on_lease_changed(void *context)
 {
     struct kube_store *store = context;
@@ -54,7 +42,9 @@ static void on_lease_changed(void *context)
         return;
     if (lease_is_held(store->lease)) {
         log_info("this replica leads");
-        begin_load(store);
+        store->base.standby = false;
+        store->task = TASK_LOAD;
+        load_start(store);
     } else if (url) {
         log_info("this replica stands by for the leader at %s", url);
         store->base.standby = true;
@@ -99,20 +89,20 @@ static void publish_key(struct kube_store *store)
 static void start_lease(struct kube_store *store)
 {
     const struct host *host = store->host;
-    char machine[256] = "", url[512], identity[800];
+    char machine[256] = "", url[512];
     int port = host_port(host);
     bool is_v6 = strchr(store->address, ':');
     gethostname(machine, sizeof machine - 1);
     text_format(url, sizeof url, "%s://%s%s%s:%d", host_tls(host) ? "https" : "http",
                 is_v6 ? "[" : "", store->address, is_v6 ? "]" : "", port);
-    text_format(identity, sizeof identity, "%s_%s_%d", machine, store->address, port);
     struct lease_options options = {.name = "damper",
-                                    .identity = identity,
                                     .duration_ms = store->lease_ms,
                                     .changed = on_lease_changed,
                                     .lapsed = on_lease_lapsed,
                                     .failed = on_lease_failed,
                                     .context = store};
+    text_format(options.identity, sizeof options.identity, "%s_%s_%d", machine, store->address,
+                port);
     if (!store->lease)
         store->lease = lease_start(host_loop(store->host), store->kube, &options);
     lease_set_annotation(store->lease, URL_ANNOTATION, *store->url ? store->url : url);
@@ -128,12 +118,6 @@ static void kube_store_load(struct store *base, struct engine *engine)
     start_lease(store);
     publish_key(store);
     on_lease_changed(store);
-}
-
-static void kube_store_commit(struct store *base, const struct engine *engine)
-{
-    store_of(base)->task = TASK_COMMIT;
-    commit_start(store_of(base), engine);
 }
 
 static struct leader kube_store_leader(struct store *base)
@@ -178,16 +162,10 @@ static void on_keyring_changed(struct observer *observer)
 
 /* ---- Closing: the Lease goes back, then the handles close ---- */
 
-static void on_handle_closed(void *context)
-{
-    struct kube_store *store = context;
-    if (--store->handles == 0)
-        g_free(store);
-}
-
 static void on_timer_closed(uv_handle_t *timer)
 {
-    on_handle_closed(timer->data);
+    struct kube_store *store = timer->data;
+    workqueue_close(&store->queue, store);
 }
 
 static void on_lease_closed(void *context)
@@ -195,10 +173,7 @@ static void on_lease_closed(void *context)
     struct kube_store *store = context;
     kube_set_guard(store->kube, NULL, NULL);
     kube_close(store->kube);
-    store->handles = 3;
     uv_close((uv_handle_t *)&store->steps_timer, on_timer_closed);
-    workqueue_close(&store->queue, on_handle_closed, store);
-    uv_close((uv_handle_t *)&store->usage_timer, on_timer_closed);
 }
 
 static void kube_store_close(struct store *base)
@@ -264,8 +239,7 @@ static struct store *kube_store_open(struct host *host, struct error *error)
     store->observer =
         (struct observer){.state_dropped = on_state_dropped, .keyring_changed = on_keyring_changed};
     uv_timer_init(host_loop(host), &store->steps_timer);
-    uv_timer_init(host_loop(host), &store->usage_timer);
-    store->steps_timer.data = store->usage_timer.data = store;
+    store->steps_timer.data = store;
     workqueue_init(&store->queue, store->kube, options);
     workqueue_set_paused(&store->queue, true);
     kube_set_guard(store->kube, check_lease, store);
@@ -279,7 +253,7 @@ const struct store_type kubernetes_store = {
     .open = kube_store_open,
     .load = kube_store_load,
     .describe_loss = instance_describe_loss,
-    .commit = kube_store_commit,
+    .commit = commit_start,
     .check = commit_check,
     .leader = kube_store_leader,
     .own_pod = kube_store_own_pod,

@@ -25,15 +25,11 @@ static size_t shard_of(const struct series *series)
     return hash % USAGE_SHARDS;
 }
 
-static void write_history(uv_timer_t *timer);
-
 static void mark_changed(struct shard *shard)
 {
     struct kube_store *store = shard->store;
-    int64_t wait_ms = store->next_usage_ms - store_now_ms(store);
     shard->changed = true;
-    if (!uv_is_active((uv_handle_t *)&store->usage_timer))
-        uv_timer_start(&store->usage_timer, write_history, (uint64_t)MAX(wait_ms, 0), 0);
+    workqueue_add_after(&store->history, MAX(store->next_usage_ms - store_now_ms(store), 0));
 }
 
 static struct digest key_of(const struct series *series)
@@ -71,8 +67,6 @@ static void put_series(GString *out, const struct series *series, size_t most_ma
 static void keep_recent(struct shard *shard, const char *key, const char *text)
 {
     mark_changed(shard);
-    if (!shard->recent)
-        shard->recent = json_object();
     json_object_set_new(shard->recent, key, json_string(text));
 }
 
@@ -168,14 +162,10 @@ static void write_shard(struct shard *shard, GString *record)
     send_shard(shard, KUBE_REPLACE);
 }
 
-static void write_history(uv_timer_t *timer)
+static void write_history(struct work_item *work)
 {
-    struct kube_store *store = timer->data;
+    struct kube_store *store = container_of(work, struct kube_store, history);
     GString *records[USAGE_SHARDS] = {0};
-    if (!store->loaded) {
-        uv_timer_start(timer, write_history, USAGE_PACE_MS, 0);
-        return;
-    }
     store->next_usage_ms = store_now_ms(store) + USAGE_PACE_MS;
     for (size_t i = 0; i < USAGE_SHARDS; i++)
         if (store->shards[i].changed) {
@@ -190,9 +180,16 @@ static void write_history(uv_timer_t *timer)
             write_shard(&store->shards[i], records[i]);
 }
 
+void shards_start(struct kube_store *store)
+{
+    store->history = (struct work_item){.queue = &store->queue, .reconcile = write_history};
+    for (size_t i = 0; i < USAGE_SHARDS; i++)
+        store->shards[i] = (struct shard){.store = store, .recent = json_object()};
+}
+
 void shards_stop(struct kube_store *store)
 {
-    uv_timer_stop(&store->usage_timer);
+    workqueue_remove(&store->history);
     for (size_t i = 0; i < USAGE_SHARDS; i++) {
         kube_cancel(store->shards[i].call);
         json_decref(store->shards[i].body);
@@ -235,16 +232,16 @@ static bool restore_series(struct kube_store *store, const json_t *history, cons
 {
     if (kube_integer(recent, "at_ms") < kube_integer(history, "at_ms"))
         recent = NULL;
-    if (json_object_get(recent,
-                        "expired_in")) { /* keep saying so until that history is rewritten */
+    /* An expired series stays among the recent ones until its shard is written without it. */
+    if (json_object_get(recent, "expired_in")) {
         size_t index = (size_t)kube_integer(recent, "expired_in") % USAGE_SHARDS;
         g_autofree char *text = json_dumps(recent, JSON_COMPACT);
         keep_recent(&store->shards[index], kube_text(recent, "key"), text);
         return true;
     }
+    /* The recent one is whole, and the history may be of an earlier app with its id. */
     if (recent && json_array_size(json_object_get(recent, "marks")) < RECENT_MARKS)
-        history = NULL; /* the recent one is whole, and the history may be of an earlier app with
-                           its id */
+        history = NULL;
     struct series *series = record_restore_series(
         store->loading, json_object_get(recent ? recent : history, "head"), error);
     if (!series)
