@@ -23,6 +23,7 @@ static void drop_steps(struct list *steps)
 static void finish(struct kube_store *store)
 {
     struct error outcome = store->outcome;
+    uv_timer_stop(&store->steps_timer); /* a step that needed no request has just started it */
     drop_steps(&store->running);
     for (int round = 0; round < ROUNDS; round++)
         drop_steps(&store->rounds[round]);
