@@ -8,7 +8,7 @@
 #include "allocators/batch/launcher.h"
 #include "allocators/batch/scheduler.h"
 #include "allocators/launch/folder.h"
-#include "allocators/launch/spark_home.h"
+#include "allocators/launch/launch.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/client.h"

@@ -66,3 +66,46 @@ bool host_is_standby(const struct host *host);
 
 /* Call it before serving each request: a leader whose lease has expired steps down inside it. */
 struct leader host_leader(struct host *host);
+
+/* ---- Events: what was decided, as lines of JSON ---- */
+
+/* An event is published once its decision is stored: to the decision log's file, and to a ring of
+ * the latest events, which these functions read. */
+struct event {
+    const char *app;    /* "" if it concerns none */
+    const char *tenant; /* NULL unless it concerns a tenant's app */
+    const char *line;   /* with no newline */
+};
+
+/* The ring holds the ids from `first` up to, but not including, `next`. They start from the clock,
+ * so they rise across restarts too. */
+struct event_ids {
+    int64_t first, next;
+};
+
+struct event_ids host_event_ids(const struct host *host);
+const struct event *host_event(const struct host *host, int64_t id);
+
+/* From a job's apply(): records that a fact was just written or deleted. */
+void host_record_fact(struct host *host, const char *name, const char *by);
+
+/* ---- Counts over time, and their sums. They follow each pass, and are not stored. ---- */
+
+enum { SAMPLES_MAX = 128 };
+
+/* Summed over an app's profiles. It holds until the next sample. */
+struct sample {
+    int64_t at_ms;
+    int requested, granted, running;
+};
+
+struct app_totals {
+    int64_t apps[APP_STATES];
+    int64_t executors[EXECUTOR_GONE];
+    int64_t requested, granted, starved_apps;
+};
+
+const struct app_totals *host_totals(const struct host *host);
+
+/* Oldest first. */
+const struct sample *host_samples(const struct host *host, const char *app, size_t *count);

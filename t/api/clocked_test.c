@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "host/history.h"
+#include "host/source.h"
 #include "host/internal.h"
 #include "stores/sqlite/database.h"
 #include "tap.h"

@@ -12,7 +12,7 @@
 #include "net/kube/index.h"
 #include "net/kube/labels.h"
 #include "net/kube/pod_size.h"
-#include "net/kube/watches.h"
+#include "net/kube/kube.h"
 #include "net/kube/workqueue.h"
 
 enum { POD_NAME_SIZE = 254, UID_SIZE = 64, VERSION_SIZE = 32 };

@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 
-#include "allocators/launch/spark_home.h"
 #include "base/text.h"
 
 /* Spark 4 gives these to an executor by itself. Spark 3.5 does not, and fails on Java 17. */

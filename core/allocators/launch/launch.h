@@ -59,3 +59,6 @@ bool launch_resolve(struct launch *launch, struct error *error);
  * private and is removed when it ends. They do not if the operator has named a place, or if a
  * shuffle service must serve them later. The executor then needs umask 077 to keep them private. */
 bool launch_keeps_files_in_folder(const struct launch *launch);
+
+/* Finds Spark by SPARK_HOME, then PATH, then the pyspark that python3 imports. It blocks. */
+bool spark_home_find(char home[PATH_MAX], struct error *error);

@@ -1,5 +1,5 @@
 /* Spark comes as an unpacked release, or from pip, which keeps it inside the pyspark package. */
-#include "allocators/launch/spark_home.h"
+#include "allocators/launch/launch.h"
 
 #include <unistd.h>
 

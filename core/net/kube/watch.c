@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "net/kube/client.h"
 #include "net/kube/index.h"
-#include "net/kube/watches.h"
+#include "net/kube/kube.h"
 
 #define PAGE_OBJECTS "200" /* a page is parsed on the loop */
 #define NOT_SENT "too many requests wait, or the query is too long"

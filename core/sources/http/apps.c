@@ -2,7 +2,6 @@
  * Most writes have no answer step of their own, since they answer with the app. */
 #include "codec/answer.h"
 #include "codec/request.h"
-#include "host/history.h"
 #include "sources/http/internal.h"
 
 enum { PAGE_DEFAULT = 100, PAGE_MAX = 1000, PAGE_SCAN_MAX = 20000 };

@@ -2,7 +2,6 @@
  * ring, so a slow reader costs nothing, and is dropped once the ring has moved past it. */
 #include <inttypes.h>
 
-#include "host/events.h"
 #include "sources/http/internal.h"
 
 enum { STREAMS_MAX = 1024, PIECE_BYTES = 64 << 10, HEARTBEAT_MS = 15000 };

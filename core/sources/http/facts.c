@@ -2,7 +2,6 @@
  * write is the value, and may be any JSON but null. */
 #include "base/units.h"
 #include "codec/request.h"
-#include "host/events.h"
 #include "sources/http/internal.h"
 
 static void put_fact(GString *out, const struct fact *fact)

@@ -3,7 +3,6 @@
 #include <sys/resource.h>
 
 #include "base/units.h"
-#include "host/history.h"
 #include "sources/http/internal.h"
 
 /* The metric that is being written. */

@@ -11,7 +11,7 @@
 #include "host/store.h"
 #include "net/kube/index.h"
 #include "net/kube/lease.h"
-#include "net/kube/watches.h"
+#include "net/kube/kube.h"
 #include "net/kube/workqueue.h"
 
 #define SCALING_API_VERSION "damper.dev/v1alpha1"
