@@ -12,17 +12,12 @@ void names_add(struct names *names, const char *name)
 
 bool names_contain(const struct names *names, const char *name)
 {
-    for (size_t i = 0; i < names->count; i++)
-        if (text_equal(names->items[i], name))
-            return true;
-    return false;
+    return names->items && g_strv_contains((const char *const *)names->items, text_or_empty(name));
 }
 
 void names_clear(struct names *names)
 {
-    for (size_t i = 0; i < names->count; i++)
-        g_free(names->items[i]);
-    g_free(names->items);
+    g_strfreev(names->items);
     *names = (struct names){0};
 }
 

@@ -1,6 +1,4 @@
 /* A deleted fact leaves the tree at once, and is freed when the deletion has been stored. */
-#include "engine/facts.h"
-
 #include "engine/internal.h"
 
 ORDER_BY_TEXT(compare_name, struct fact, by_name, name)

@@ -6,8 +6,8 @@
 #include "base/os/file.h"
 #include "base/text.h"
 #include "host/allocator.h"
-#include "host/source.h"
 #include "host/quota.h"
+#include "host/source.h"
 #include "host/state_dir.h"
 #include "host/store.h"
 

@@ -5,8 +5,8 @@
  * looks for what an earlier one left: in the store's own place, in the allocators' folders, among
  * the batch jobs and among the pods. Only if it finds nothing may the store be made. */
 #include "host/internal.h"
-#include "net/kube/labels.h"
 #include "net/kube/kube.h"
+#include "net/kube/labels.h"
 
 /* Allows the store to be made, unless there is a sign of an earlier one. */
 static void conclude(struct host *host)

@@ -7,8 +7,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "host/source.h"
 #include "host/internal.h"
+#include "host/source.h"
 #include "stores/sqlite/database.h"
 #include "tap.h"
 

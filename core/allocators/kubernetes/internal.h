@@ -10,9 +10,9 @@
 #include "base/units.h"
 #include "host/allocator.h"
 #include "net/kube/index.h"
+#include "net/kube/kube.h"
 #include "net/kube/labels.h"
 #include "net/kube/pod_size.h"
-#include "net/kube/kube.h"
 #include "net/kube/workqueue.h"
 
 enum { POD_NAME_SIZE = 254, UID_SIZE = 64, VERSION_SIZE = 32 };

@@ -10,8 +10,8 @@
 #include "base/units.h"
 #include "host/store.h"
 #include "net/kube/index.h"
-#include "net/kube/lease.h"
 #include "net/kube/kube.h"
+#include "net/kube/lease.h"
 #include "net/kube/workqueue.h"
 
 #define SCALING_API_VERSION "damper.dev/v1alpha1"
