@@ -20,7 +20,7 @@ include(core/libraries.cmake)
 
 add_compile_definitions(_GNU_SOURCE DAMPER_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes
-                    -Wvla -Wformat=2 -Werror)
+                    -Wvla -Wformat=2 -Werror -fno-plt)
 
 # The layers, from the top. Each can include only those that it uses, and those that they use.
 include(core/layer.cmake)
@@ -56,7 +56,9 @@ target_link_libraries(damper PRIVATE cli)
 # Where it is installed, jemalloc spares each request some work. ASan brings its own allocator.
 pkg_check_modules(jemalloc QUIET IMPORTED_TARGET jemalloc)
 if(jemalloc_FOUND AND NOT DAMPER_SANITIZE)
-  target_link_libraries(damper PRIVATE PkgConfig::jemalloc)
+  # GLib makes the calls to malloc(), so the linker would take jemalloc for unused.
+  target_link_libraries(damper PRIVATE "-Wl,--push-state,--no-as-needed" ${jemalloc_LINK_LIBRARIES}
+                        "-Wl,--pop-state")
 endif()
 
 include(conf/package.cmake)

@@ -71,7 +71,7 @@ static bool choose_name(const struct chain *chain, const struct policy_spec *spe
     if (g_str_has_suffix(base, ".lua"))
         *strrchr(base, '.') = '\0';
     char stem[POLICY_NAME_SIZE - sizeof "-128"];
-    g_strlcpy(name, text_format(stem, sizeof stem, "%s", base), POLICY_NAME_SIZE);
+    g_strlcpy(name, text_copy(stem, sizeof stem, base), POLICY_NAME_SIZE);
     for (int n = 2; find_policy(chain, name) || is_given_name(specs, count, name); n++)
         text_format(name, POLICY_NAME_SIZE, "%s-%d", stem, n);
     return true;
@@ -384,7 +384,7 @@ void chain_explain(struct chain *chain, const struct app *app, opinion_listener 
     explanation.question = (struct question){
         .purpose = FOR_EXPLANATION, .world = &chain->world, .app = app, .queue = explanation.queue};
     const char *queue = app->queue ? app->queue : placement_default(chain->world.engine, app);
-    text_format(explanation.queue, sizeof explanation.queue, "%s", text_or_empty(queue));
+    text_copy(explanation.queue, sizeof explanation.queue, queue);
     for (size_t i = 0; app->phase != PHASE_FINISHED && i < chain->count; i++)
         explain_policy(&explanation, chain->links[i].policy);
 }

@@ -33,7 +33,7 @@ static int value_or(const struct answer *answer, int key, int otherwise)
 static void note_failure(char out[REASON_SIZE], const struct answer *answer)
 {
     if (answer->error.kind && !out[0])
-        text_format(out, REASON_SIZE, "%s", answer->error.message);
+        text_copy(out, REASON_SIZE, answer->error.message);
 }
 
 /* Appends to a list that has commas. */
@@ -215,7 +215,7 @@ static void merge_scale(void *merged, const struct answer *answer)
         return;
     advice->failed = answer->error.kind != ERROR_NONE;
     if (advice->failed)
-        text_format(advice->reason, sizeof advice->reason, "%s", answer->error.message);
+        text_copy(advice->reason, sizeof advice->reason, answer->error.message);
     else if (only_floor_has_effect(advice, answer->question->profile) ? sets_floor : sets_cap)
         COPY(advice->reason, answer->reason);
 }
@@ -225,7 +225,7 @@ static void recall_scale(struct answer *answer)
     const struct scaling *last = &answer->question->profile->scaling;
     if (text_equal(last->drain_policy, answer->policy)) {
         answer_set(answer, KEY_CAP, last->drain_cap);
-        text_format(answer->reason, REASON_SIZE, "%s", text_or_empty(last->drain_reason));
+        text_copy(answer->reason, REASON_SIZE, last->drain_reason);
     } else if (text_equal(last->cap_policy, answer->policy)) {
         answer_set(answer, KEY_CAP, last->cap);
         answer_set(answer, KEY_DRAIN, false);
@@ -301,7 +301,7 @@ static void recall_hold(struct answer *answer)
         return;
     answer_set(answer, KEY_HOLD_REASON, 0);
     answer_set(answer, KEY_FORCE, last->force);
-    text_format(answer->reason, REASON_SIZE, "%s", text_or_empty(last->reason));
+    text_copy(answer->reason, REASON_SIZE, last->reason);
 }
 
 static bool holds_differ(const struct question *question G_GNUC_UNUSED, const void *advice,

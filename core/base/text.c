@@ -21,13 +21,23 @@ char *text_format(char *out, size_t size, const char *format, ...)
     return out;
 }
 
-char *text_vformat(char *out, size_t size, const char *format, va_list arguments)
+/* `length` is that of the whole text, of which `out` has as much as fits. */
+static char *cut_at_character(char *out, size_t size, size_t length)
 {
-    size_t length = (size_t)vsnprintf(out, size, format, arguments);
     char *last = length >= size ? g_utf8_find_prev_char(out, out + size - 1) : NULL;
     if (last && !g_utf8_validate(last, -1, NULL))
         *last = '\0';
     return out;
+}
+
+char *text_vformat(char *out, size_t size, const char *format, va_list arguments)
+{
+    return cut_at_character(out, size, (size_t)vsnprintf(out, size, format, arguments));
+}
+
+char *text_copy(char *out, size_t size, const char *text)
+{
+    return cut_at_character(out, size, g_strlcpy(out, text_or_empty(text), size));
 }
 
 void text_repair_utf8(char *text)

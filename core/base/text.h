@@ -25,8 +25,9 @@ static inline bool text_equal(const char *a, const char *b)
 /* Replaces the heap string in *slot with a copy of value; "" is kept as NULL. */
 void text_set(char **slot, const char *value);
 
-/* As snprintf, but a cut never splits a UTF-8 character. Returns out. */
+/* As snprintf and strlcpy, but a cut never splits a UTF-8 character. Returns out. */
 char *text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3);
+char *text_copy(char *out, size_t size, const char *text);
 char *text_vformat(char *out, size_t size, const char *format, va_list arguments)
     __attribute__((format(printf, 3, 0)));
 

@@ -57,7 +57,7 @@ static void print_event(const json_t *event)
 static void take_line(struct event_reader *reader, const char *line)
 {
     if (g_str_has_prefix(line, "id: "))
-        text_format(reader->id, sizeof reader->id, "%s", line + strlen("id: "));
+        text_copy(reader->id, sizeof reader->id, line + strlen("id: "));
     if (!*line && *reader->id) /* an empty line ends an event */
         memcpy(reader->last_id, reader->id, sizeof reader->id);
     if (!g_str_has_prefix(line, "data: "))

@@ -237,7 +237,7 @@ static bool find_by_name(struct driver_job *job, const char *name)
         job->session.scheduler->list(&job->session, &(struct names){0}, &listed_jobs, &ignored);
         tree_each (listed_job, &listed_jobs, struct listed_job, by_id)
             if (text_equal(listed_job->name, name))
-                text_format(job->id, sizeof job->id, "%s", listed_job->id);
+                text_copy(job->id, sizeof job->id, listed_job->id);
         listed_jobs_clear(&listed_jobs);
     }
     return job->id[0];

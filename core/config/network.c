@@ -24,7 +24,7 @@ static bool parse_address(const char *text, struct listen_address *out)
         return valid;
     }
     if (length == 0 || text_equal(out->host, "localhost"))
-        text_format(out->host, sizeof out->host, "%s", length ? "127.0.0.1" : "0.0.0.0");
+        text_copy(out->host, sizeof out->host, length ? "127.0.0.1" : "0.0.0.0");
     out->is_loopback = g_str_has_prefix(out->host, "127.");
     return inet_pton(AF_INET, out->host, &(struct in_addr){0}) == 1;
 }

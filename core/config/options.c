@@ -20,9 +20,9 @@ static json_t *expected(struct setting at, const char *what)
     else if (json_is_number(at.value))
         text_format(found, sizeof found, "%.15g", json_number_value(at.value));
     else if (json_is_boolean(at.value))
-        text_format(found, sizeof found, "%s", json_is_true(at.value) ? "true" : "false");
+        text_copy(found, sizeof found, json_is_true(at.value) ? "true" : "false");
     else
-        text_format(found, sizeof found, "%s", json_is_array(at.value) ? "a list" : "a table");
+        text_copy(found, sizeof found, json_is_array(at.value) ? "a list" : "a table");
     loader_error(at.loader, at.place, "expected %s, found %s", what, found);
     return NULL;
 }

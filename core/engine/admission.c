@@ -194,7 +194,7 @@ static struct admit_advice ask(const struct engine *engine, const struct app *ap
                                const char *queue, const struct profile *added)
 {
     struct admit_advice advice = {.verdict = ADMIT_ACCEPT, .added = added};
-    text_format(advice.queue, sizeof advice.queue, "%s", text_or_empty(queue));
+    text_copy(advice.queue, sizeof advice.queue, queue);
     if (engine->advisor.admit)
         engine->advisor.admit(engine->advisor.context, app, &advice);
     return advice;

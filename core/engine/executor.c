@@ -272,8 +272,7 @@ void profile_back_off(struct engine *engine, struct profile *profile, const char
 {
     const struct timing *timing = engine_timing(engine);
     char text[sizeof((struct error){0}).message];
-    app_set_text(engine, profile->app, &profile->last_error,
-                 text_format(text, sizeof text, "%s", message));
+    app_set_text(engine, profile->app, &profile->last_error, text_copy(text, sizeof text, message));
     text_set(&profile->last_error_log, NULL);
     if (profile_backs_off(engine, profile))
         return; /* launches that fail together are one round */

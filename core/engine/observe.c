@@ -35,8 +35,8 @@ static void observe_executor(struct engine *engine, struct executor *executor,
                              const struct observation *observation)
 {
     char message[2 * REASON_SIZE];
-    text_format(message, sizeof message, "%s",
-                observation->message && *observation->message ? observation->message : "it exited");
+    text_copy(message, sizeof message,
+              observation->message && *observation->message ? observation->message : "it exited");
     executor->work.seen = true;
     executor_set_place(engine, executor, observation->host, observation->addresses);
 

@@ -17,7 +17,7 @@ static void review_rank(struct engine *engine, struct app *app, char failure[REA
     if (engine->advisor.rank)
         engine->advisor.rank(engine->advisor.context, app, &advice);
     if (advice.failure[0])
-        text_format(failure, REASON_SIZE, "%s", advice.failure);
+        text_copy(failure, REASON_SIZE, advice.failure);
     struct rank rank = advice.rank;
     const struct tenant_settings *tenant = settings_tenant(engine_settings(engine), app->tenant);
     if (tenant && tenant->priority_cap)
@@ -45,7 +45,7 @@ static void review_scale(struct engine *engine, struct profile *profile, const c
         engine->advisor.scale(engine->advisor.context, profile, &advice);
     if (*failure && !advice.failed) {
         advice.failed = true;
-        text_format(advice.reason, sizeof advice.reason, "%s", failure);
+        text_copy(advice.reason, sizeof advice.reason, failure);
     }
     int cap = bounded(advice.cap), drain_cap = bounded(advice.drain_cap);
     int floor = advice.floor > 0 ? bounded(advice.floor) : 0;
@@ -133,11 +133,11 @@ void app_review(struct engine *engine, struct app *app)
 static int fits_in_free_room(const struct account *account, const struct room *size,
                              const struct room *taken)
 {
-    struct account after = *account;
+    struct room room = account_free(account, &account->limit);
     for (int r = 0; r < RESOURCES_MAX; r++)
-        after.promised.of[r] = taken->of[r] + account->reserved.of[r] +
-                               MAX(account->planned.of[r] - account->charged.of[r], 0);
-    return account_fits(&after, size);
+        room.of[r] += account->promised.of[r] - taken->of[r] - account->reserved.of[r] -
+                      MAX(account->planned.of[r] - account->charged.of[r], 0);
+    return room_fits(&room, size);
 }
 
 static int estimate_grant(const struct queue *leaf, const struct profile *profile,
@@ -146,9 +146,10 @@ static int estimate_grant(const struct queue *leaf, const struct profile *profil
     int granted = profile->scaling.failed || queue_has_outside_quota(leaf) ? 0 : profile->target;
     for (const struct queue *queue = leaf; queue; queue = queue->parent) {
         const struct account *user = queue_user_account(queue, profile->app->user);
-        const struct account newcomer = {.limit = queue->user_limit};
+        struct room for_newcomer = room_left(&queue->user_limit, taken);
         int by_queue = fits_in_free_room(&queue->account, &profile->work.size, taken);
-        int by_user = fits_in_free_room(user ? user : &newcomer, &profile->work.size, taken);
+        int by_user = user ? fits_in_free_room(user, &profile->work.size, taken)
+                           : room_fits(&for_newcomer, &profile->work.size);
         granted = MIN(granted, MIN(by_queue, by_user));
     }
     return granted < profile_least(profile) ? 0 : granted;

@@ -18,9 +18,9 @@ bool caller_from_token(const struct host *host, const char *token, struct caller
     if (!found)
         return false;
     caller->role = found->role;
-    text_format(caller->user, sizeof caller->user, "%s", found->name);
-    text_format(caller->tenant, sizeof caller->tenant, "%s",
-                found->role == ROLE_TENANT ? caller->user : "");
+    text_copy(caller->user, sizeof caller->user, found->name);
+    text_copy(caller->tenant, sizeof caller->tenant,
+              found->role == ROLE_TENANT ? caller->user : "");
     return true;
 }
 

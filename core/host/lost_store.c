@@ -46,7 +46,7 @@ static void on_pod(void *context, json_t *pod)
     const char *instance = object_label(pod, LABEL_INSTANCE);
     if (!text_is_dns_label(instance))
         return;
-    text_format(found->instance, sizeof found->instance, "%s", instance);
+    text_copy(found->instance, sizeof found->instance, instance);
     text_format(found->what, sizeof found->what, "the pod %s/%s",
                 text_or_empty(kube_text(pod, "metadata.namespace")),
                 text_or_empty(kube_text(pod, "metadata.name")));

@@ -16,7 +16,7 @@ bool state_dir_open(struct state_dir *dir, const char *path, struct error *error
     if (strlen(path) >= sizeof dir->path)
         return fail(error, ERROR_TOO_LARGE, "state_dir is longer than %zu bytes",
                     sizeof dir->path - 1);
-    text_format(dir->path, sizeof dir->path, "%s", path);
+    text_copy(dir->path, sizeof dir->path, path);
     if (!file_make_folders(path, 0711, error))
         return false;
 

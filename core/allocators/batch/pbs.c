@@ -97,10 +97,10 @@ static void read_job(const json_t *job, struct listed_job *listed_job)
     listed_job->is_suspended = letter == 'S' || letter == 'U';
     listed_job->limit_ms = time_in(job, "Resource_List");
     listed_job->used_ms = time_in(job, "resources_used");
-    text_format(listed_job->name, sizeof listed_job->name, "%s", option_text(job, "Job_Name", ""));
+    text_copy(listed_job->name, sizeof listed_job->name, option_text(job, "Job_Name", ""));
     text_format(listed_job->host, sizeof listed_job->host, "%.*s", (int)strcspn(host, "/+"), host);
     if (listed_job->state == JOB_QUEUED)
-        text_format(listed_job->reason, sizeof listed_job->reason, "%s", comment);
+        text_copy(listed_job->reason, sizeof listed_job->reason, comment);
 }
 
 static bool is_about_gone_jobs(int status)

@@ -21,8 +21,7 @@ struct listed_job *listed_jobs_find(const struct tree *listed_jobs, const char *
 struct listed_job *listed_jobs_add(struct tree *listed_jobs, const char *id)
 {
     char kept[JOB_ID_SIZE];
-    struct listed_job *listed_job =
-        listed_jobs_find(listed_jobs, text_format(kept, sizeof kept, "%s", id));
+    struct listed_job *listed_job = listed_jobs_find(listed_jobs, text_copy(kept, sizeof kept, id));
     if (!listed_job) {
         listed_job = g_new0(struct listed_job, 1);
         g_strlcpy(listed_job->id, kept, sizeof listed_job->id);

@@ -94,14 +94,14 @@ static void read_job(char *const columns[COLUMN_COUNT], struct listed_job *liste
     listed_job->is_suspended = g_strv_contains(WORDS("SUSPENDED", "STOPPED"), columns[STATE]);
     listed_job->limit_ms = clock_text_to_ms(columns[LIMIT]);
     listed_job->used_ms = clock_text_to_ms(columns[USED]);
-    text_format(listed_job->name, sizeof listed_job->name, "%s", columns[NAME]);
+    text_copy(listed_job->name, sizeof listed_job->name, columns[NAME]);
     if (listed_job->state == JOB_RUNNING)
-        text_format(listed_job->host, sizeof listed_job->host, "%s", columns[HOST]);
+        text_copy(listed_job->host, sizeof listed_job->host, columns[HOST]);
     if (listed_job->state == JOB_QUEUED && !text_equal(columns[REASON], "None"))
-        text_format(listed_job->reason, sizeof listed_job->reason, "%s", columns[REASON]);
+        text_copy(listed_job->reason, sizeof listed_job->reason, columns[REASON]);
     if (listed_job->state == JOB_ENDED &&
         !g_strv_contains(WORDS("COMPLETED", "FAILED"), columns[STATE]))
-        text_format(listed_job->reason, sizeof listed_job->reason, "%s", columns[STATE]);
+        text_copy(listed_job->reason, sizeof listed_job->reason, columns[STATE]);
 }
 
 /* A line that is no job's is the rest of a name with a line break in it. */

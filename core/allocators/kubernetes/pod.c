@@ -41,8 +41,7 @@ static void describe_exit(const json_t *status, struct pod_view *view)
     text_format(view->message, sizeof view->message, "container %s exited with code %d (%s)",
                 text_or_empty(kube_text(status, "name")), exit_code(status), text_or_empty(reason));
     if (text_equal(reason, "StartError"))
-        text_format(view->log, sizeof view->log, "%s",
-                    text_or_empty(kube_text(termination(status), "message")));
+        text_copy(view->log, sizeof view->log, kube_text(termination(status), "message"));
 }
 
 /* For anything that has a `reason` and a `message`. */

@@ -57,8 +57,8 @@ void env_describe_user(struct pairs *env, const struct user *user)
 struct executor_name executor_name(const char *app, const char *id)
 {
     struct executor_name name;
-    text_format(name.app, sizeof name.app, "%s", app);
-    text_format(name.id, sizeof name.id, "%s", id);
+    text_copy(name.app, sizeof name.app, app);
+    text_copy(name.id, sizeof name.id, id);
     text_format(name.text, sizeof name.text, "%s.%s", name.app, name.id);
     return name;
 }
@@ -189,7 +189,7 @@ bool launch_resolve(struct launch *launch, struct error *error)
                     "a tenant's executors need a run_as user other than Damper's own");
 
     char home[PATH_MAX];
-    text_format(home, sizeof home, "%s", option_text(launch->options, "spark_home", ""));
+    text_copy(home, sizeof home, option_text(launch->options, "spark_home", ""));
     option_add_list(&launch->argv, json_object_get(launch->options, "command"));
     if (launch->argv.count == 0) {
         if (!*home && !spark_home_find(home, error))

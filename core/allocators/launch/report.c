@@ -126,7 +126,7 @@ void executor_report_end(struct launch_allocator *self, const struct executor_na
     char shown[512] = "";
     if (executor) {
         g_autofree char *cause = find_cause(outcome->log_end, executor->profile, self->options);
-        text_format(shown, sizeof shown, "%s", cause);
+        text_copy(shown, sizeof shown, cause);
     }
     executor_observe(
         self, name,

@@ -29,7 +29,7 @@ static bool find_pyspark(char *python, char home[PATH_MAX])
     struct error ignored;
     if (!child_run(&child, &result, &ignored) || result.status != 0)
         return false;
-    return is_spark_home(text_format(home, PATH_MAX, "%s", result.output->str));
+    return is_spark_home(text_copy(home, PATH_MAX, result.output->str));
 }
 
 /* Its spark-submit is Spark's own, a link to that, or the copy that pip puts beside python. */

@@ -155,7 +155,7 @@ static void watch(struct supervision *self, int signals)
 static bool make_work_folder(struct supervision *self, struct error *error)
 {
     struct path work, file;
-    text_format(work.text, sizeof work.text, "%s", option_text(self->plan, "work_dir", ""));
+    text_copy(work.text, sizeof work.text, option_text(self->plan, "work_dir", ""));
     if (!mkdtemp(work.text))
         return fail(error, ERROR_UNAVAILABLE, "cannot make %s: %s; check the allocator's work_dir",
                     work.text, strerror(errno));

@@ -28,7 +28,7 @@ static bool nests_too_deep(const char *bytes, size_t size)
 /* Out of memory, jansson would drop bytes or blame the text. This makes it abort, as GLib does. */
 __attribute__((constructor)) static void use_glib_allocator(void)
 {
-    json_set_alloc_funcs(g_malloc, g_free);
+    json_set_alloc_funcs(g_malloc, free);
 }
 
 json_t *json_parse(const char *bytes, size_t size, struct error *error)
@@ -126,7 +126,7 @@ bool fields_open(struct fields *fields, const json_t *value, const char *path,
                  const char *const *keys, struct error *error)
 {
     fields->error = error;
-    text_format(fields->path, sizeof fields->path, "%s", path);
+    text_copy(fields->path, sizeof fields->path, path);
     return open_value(fields, value, keys);
 }
 
@@ -134,7 +134,10 @@ bool fields_enter(const struct fields *fields, const char *key, const char *cons
                   struct fields *inner)
 {
     inner->error = fields->error;
-    text_format(inner->path, sizeof inner->path, "%s%s%s", fields->path, dot(fields), key);
+    char *end = g_stpcpy(inner->path, fields->path); /* without printf: every request comes here */
+    if (end > inner->path && end + 1 < inner->path + sizeof inner->path)
+        *end++ = '.';
+    text_copy(end, (size_t)(inner->path + sizeof inner->path - end), key);
     return open_value(inner, field_value(fields, key), keys);
 }
 

@@ -5,23 +5,34 @@
 
 #include "base/text.h"
 
+/* Returns the string's end, with room for `size` more bytes. An answer has hundreds of short
+ * pieces, and a call into GLib for each would cost more than the copying. */
+static inline char *make_room(GString *out, size_t size)
+{
+    size_t length = out->len;
+    if (length + size >= out->allocated_len)
+        g_string_truncate(g_string_set_size(out, length + size), length);
+    return out->str + length;
+}
+
 static void append_string(GString *out, const char *text)
 {
-    size_t start = out->len;
-    bool is_ascii = true;
-    g_string_append_c(out, '"');
+    char *start = make_room(out, strlen(text) + 2), *end = start;
+    *end++ = '"';
+    while (*text >= ' ' && *text < 0x7f && *text != '"' && *text != '\\')
+        *end++ = *text++;
+    size_t rest = out->len += (size_t)(end - start);
     for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
-        is_ascii &= *byte < 0x80;
         if (*byte == '"' || *byte == '\\')
             g_string_append_c(out, '\\');
-        if (*byte < 0x20)
+        if (*byte < ' ')
             g_string_append_printf(out, "\\u%04x", *byte);
         else
             g_string_append_c(out, (char)*byte);
     }
     g_string_append_c(out, '"');
-    if (!is_ascii)
-        text_repair_utf8(out->str + start);
+    if (*text)
+        text_repair_utf8(out->str + rest);
 }
 
 /* The last byte tells whether a comma is needed, so the writer keeps no state. None follows white
@@ -37,15 +48,16 @@ static void put_key(GString *out, const char *key)
     }
 }
 
-static void put_bytes(GString *out, const char *key, const char *bytes, gssize size)
+static void put_bytes(GString *out, const char *key, const char *bytes, size_t size)
 {
     put_key(out, key);
-    g_string_append_len(out, bytes, size);
+    *(char *)mempcpy(make_room(out, size), bytes, size) = '\0';
+    out->len += size;
 }
 
 void put_json(GString *out, const char *key, const char *json)
 {
-    put_bytes(out, key, text_or_empty(json), -1);
+    put_bytes(out, key, text_or_empty(json), json ? strlen(json) : 0);
 }
 
 void put_object(GString *out, const char *key)
@@ -87,7 +99,7 @@ void put_integer(GString *out, const char *key, int64_t value)
     while (rest /= 10);
     if (value < 0)
         *--at = '-';
-    put_bytes(out, key, at, end - at);
+    put_bytes(out, key, at, (size_t)(end - at));
 }
 
 void put_number(GString *out, const char *key, double value)

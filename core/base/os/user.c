@@ -24,8 +24,8 @@ bool user_find(const char *name, struct user *user, struct error *error)
         return true;
     }
     *user = (struct user){.uid = entry.pw_uid, .gid = entry.pw_gid};
-    text_format(user->name, sizeof user->name, "%s", entry.pw_name);
-    text_format(user->home, sizeof user->home, "%s", entry.pw_dir);
+    text_copy(user->name, sizeof user->name, entry.pw_name);
+    text_copy(user->home, sizeof user->home, entry.pw_dir);
     user->is_other = user->uid != geteuid();
     if (!user->is_other)
         return true;

@@ -59,9 +59,10 @@ static void put_head(struct connection *connection, const struct http_response *
 {
     struct exchange *exchange = &connection->exchange;
     exchange->keep_alive &= !connection->server->closing;
-    char line[64];
-    append(connection, text_format(line, sizeof line, "HTTP/1.1 %d %s", response->status,
-                                   status_phrase(response->status)));
+    append(connection, "HTTP/1.1 ");
+    put_integer(connection->output, NULL, response->status);
+    append(connection, " ");
+    append(connection, status_phrase(response->status));
     put_header(connection, "Date", current_date(connection->server));
     if (response->content_type)
         put_header(connection, "Content-Type", response->content_type);
@@ -73,12 +74,11 @@ static void put_head(struct connection *connection, const struct http_response *
 
 static void put_response(struct connection *connection, const struct http_response *response)
 {
-    char length[24];
     if (!connection->output)
         connection->output = g_string_sized_new(USUAL_HEAD_BYTES + response->body_size);
     put_head(connection, response);
-    put_header(connection, "Content-Length",
-               text_format(length, sizeof length, "%zu", response->body_size));
+    append(connection, "\r\nContent-Length: ");
+    put_integer(connection->output, NULL, (int64_t)response->body_size);
     append(connection, "\r\n\r\n");
     if (!connection->exchange.is_head)
         bytes_append(&connection->output, response->body, response->body_size);

@@ -133,7 +133,7 @@ static void record_lease(struct lease *lease, json_t *object)
 
 static void record_failure(struct lease *lease, const struct kube_reply *reply)
 {
-    text_format(lease->failure, sizeof lease->failure, "%s", reply->message);
+    text_copy(lease->failure, sizeof lease->failure, reply->message);
     if (reply->status != 409)
         lease->options.failed(lease->options.context, reply);
 }

@@ -24,7 +24,7 @@ char *kube_redact_admission(char *out, size_t size, const char *message)
 {
     const char *detail = kube_admission_detail(message);
     if (!detail)
-        return text_format(out, size, "%s", text_or_empty(message));
+        return text_copy(out, size, message);
     return text_format(out, size, "%.*s", (int)(detail - strlen(": ") - message), message);
 }
 

@@ -147,8 +147,7 @@ static void relist(struct kube_watch *watch, int status, const char *why)
 
 static void keep_version(struct kube_watch *watch, const json_t *object)
 {
-    text_format(watch->version, sizeof watch->version, "%s",
-                text_or_empty(kube_text(object, "metadata.resourceVersion")));
+    text_copy(watch->version, sizeof watch->version, kube_text(object, "metadata.resourceVersion"));
 }
 
 /* ---- Watching ---- */

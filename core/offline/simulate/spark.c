@@ -102,7 +102,7 @@ static bool on_start(struct spark_run *run, const struct fields *event)
     const char *name = "";
     if (!field_text(event, "App Name", TEXT_SIZE_MAX, &name))
         return false;
-    text_format(run->name, sizeof run->name, "%s", name);
+    text_copy(run->name, sizeof run->name, name);
     return field_required(event, "Timestamp") &&
            read_time(run, event, "Timestamp", &run->start_ms) &&
            field_copy(event, "App ID", TEXT_SIZE_MAX, &run->id) &&
@@ -287,7 +287,7 @@ static int64_t idle_timeout_ms(const struct spark_run *run)
 {
     static const char key[] = "spark.dynamicAllocation.executorIdleTimeout";
     char text[32];
-    text_format(text, sizeof text, "%s", text_or_empty(property(run, key)));
+    text_copy(text, sizeof text, property(run, key));
     if (g_str_has_suffix(text, "min"))
         text[strlen(text) - 2] = '\0';
     int64_t ms;

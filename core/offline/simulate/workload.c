@@ -35,8 +35,8 @@ void notes_add(struct sim_notes *notes, const char *format, ...)
         at++;
     if (at == notes->count) {
         notes->count++;
-        text_format(notes->items[at].text, NOTE_SIZE, "%s",
-                    at < NOTES_MAX - 1 ? text : "other notes, not shown");
+        text_copy(notes->items[at].text, NOTE_SIZE,
+                  at < NOTES_MAX - 1 ? text : "other notes, not shown");
     }
     notes->items[at].count++;
 }

@@ -60,8 +60,8 @@ static bool caller_from_account(const struct config *config, const char *account
                     account);
     caller->role = ROLE_TENANT;
     caller->is_account = true;
-    text_format(caller->user, sizeof caller->user, "%s", account);
-    text_format(caller->tenant, sizeof caller->tenant, "%s", tenant);
+    text_copy(caller->user, sizeof caller->user, account);
+    text_copy(caller->tenant, sizeof caller->tenant, tenant);
     return true;
 }
 

@@ -82,7 +82,7 @@ void commit_on_stamped(struct store_step *step, const struct kube_reply *reply)
 {
     struct scaling_object *object = step->object;
     if (reply->ok) {
-        text_format(object->stamp, sizeof object->stamp, "%s", step->stamp);
+        text_copy(object->stamp, sizeof object->stamp, step->stamp);
         kube_events_report(object, step->app);
     } else if (reply_says_missing(reply)) {
         object->gone = true; /* somebody deleted it, and that finishes the app */

@@ -17,7 +17,7 @@ static json_t *render_event(const struct scaling_object *object, bool warning, c
 {
     char text[MESSAGE_MAX];
     struct kube_time now = kube_time(host_now_ms());
-    text_format(text, sizeof text, "%s", text_or_empty(message));
+    text_copy(text, sizeof text, message);
     text_repair_utf8(text);
     return json_pack(
         "{s:{s:s+}, s:{s:s, s:s, s:s, s:s, s:s}, s:s, s:s, s:s, s:{s:s}, s:s, s:s, s:i}",

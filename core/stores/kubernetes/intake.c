@@ -30,8 +30,8 @@ static bool find_tenant(const struct settings *settings, const char *namespace,
                     "no tenant has namespace %s: add it to one's namespaces in Damper's config",
                     namespace);
     caller->role = ROLE_TENANT;
-    text_format(caller->tenant, sizeof caller->tenant, "%s", found);
-    text_format(caller->user, sizeof caller->user, "%s", found);
+    text_copy(caller->tenant, sizeof caller->tenant, found);
+    text_copy(caller->user, sizeof caller->user, found);
     return true;
 }
 

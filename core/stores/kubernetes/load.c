@@ -92,8 +92,7 @@ static void load_object(struct scaling_object *object, const json_t *status)
 {
     struct kube_store *store = object->store;
     struct error error;
-    text_format(object->stamp, sizeof object->stamp, "%s",
-                text_or_empty(kube_text(status, "stamp")));
+    text_copy(object->stamp, sizeof object->stamp, kube_text(status, "stamp"));
     if (object_of_app(store, text_or_empty(kube_text(status, "app")))) {
         object->forgotten = true; /* its id has been used again since */
         return;

@@ -47,7 +47,7 @@ bool instance_restore(struct kube_store *store, const json_t *record, struct err
     const char *instance = kube_text(record, "instance");
     if (!text_is_dns_label(instance))
         return fail(error, ERROR_INVALID, "it names no instance: restore it from a backup");
-    text_format(store->base.instance, INSTANCE_SIZE, "%s", instance);
+    text_copy(store->base.instance, INSTANCE_SIZE, instance);
     store->has_instance = true;
     return true;
 }

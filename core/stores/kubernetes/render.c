@@ -191,7 +191,7 @@ json_t *render_status(struct scaling_object *object, const struct engine *engine
                       const struct app *app, const char *stamp)
 {
     char why[EXPLAIN_TEXT_SIZE];
-    text_format(why, sizeof why, "%s", app_reason(app));
+    text_copy(why, sizeof why, app_reason(app));
     app_each_profile (profile, app)
         if (!*why)
             engine_profile_reason(engine, profile, why);

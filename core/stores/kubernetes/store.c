@@ -202,8 +202,8 @@ static bool read_address(struct kube_store *store, const struct config *config, 
                     "the other replicas cannot find one that listens on %s: set "
                     "kubernetes.advertise_url, or the variable POD_IP",
                     config->listen.host);
-    text_format(store->url, sizeof store->url, "%s", text_or_empty(url));
-    text_format(store->address, sizeof store->address, "%s", url ? url + strlen(scheme) : host);
+    text_copy(store->url, sizeof store->url, url);
+    text_copy(store->address, sizeof store->address, url ? url + strlen(scheme) : host);
     return true;
 }
 
