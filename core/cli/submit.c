@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "allocators/batch/launcher.h"
+#include "allocators/batch/scheduler.h"
 #include "allocators/batch/scheduler.h"
 #include "allocators/launch/folder.h"
 #include "allocators/launch/launch.h"

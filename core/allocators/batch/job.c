@@ -3,7 +3,7 @@
 #include <signal.h>
 
 #include "allocators/batch/internal.h"
-#include "allocators/batch/launcher.h"
+#include "allocators/batch/scheduler.h"
 #include "base/os/file.h"
 #include "base/os/log.h"
 #include "base/text.h"

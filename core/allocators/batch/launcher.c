@@ -1,5 +1,5 @@
 /* The script is POSIX shell, which is all that a compute node can be counted on to have. */
-#include "allocators/batch/launcher.h"
+#include "allocators/batch/scheduler.h"
 
 #include "allocators/launch/launch.h"
 #include "base/os/file.h"

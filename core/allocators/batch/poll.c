@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "allocators/batch/internal.h"
-#include "allocators/batch/launcher.h"
+#include "allocators/batch/scheduler.h"
 #include "base/os/log.h"
 #include "base/text.h"
 #include "base/units.h"

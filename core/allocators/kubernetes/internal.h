@@ -11,7 +11,7 @@
 #include "host/allocator.h"
 #include "net/kube/index.h"
 #include "net/kube/kube.h"
-#include "net/kube/labels.h"
+#include "net/kube/kube.h"
 #include "net/kube/pod_size.h"
 #include "net/kube/workqueue.h"
 

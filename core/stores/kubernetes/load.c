@@ -3,7 +3,7 @@
  * still has in flight. The last listing goes on as the watch. */
 #include "base/os/log.h"
 #include "codec/record.h"
-#include "net/kube/labels.h"
+#include "net/kube/kube.h"
 #include "stores/kubernetes/internal.h"
 
 /* 429 means later, as while the API server fills its cache of a new CRD. The watch asks again. */
