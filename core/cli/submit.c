@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "allocators/batch/scheduler.h"
-#include "allocators/batch/scheduler.h"
 #include "allocators/launch/folder.h"
 #include "allocators/launch/launch.h"
 #include "base/text.h"

@@ -134,11 +134,8 @@ static void put_addresses(GString *out, const struct pairs *addresses)
 {
     put_object(out, "addresses");
     for (size_t i = 0; i < addresses->count; i++) {
-        put_array(out, addresses->items[i].key);
         g_auto(GStrv) list = g_strsplit(text_or_empty(addresses->items[i].value), ",", -1);
-        for (char **address = list; *address; address++)
-            put_text(out, NULL, *address);
-        end_array(out);
+        put_texts(out, addresses->items[i].key, list);
     }
     end_object(out);
 }

@@ -14,7 +14,6 @@ enum schema_part {
     PART_UNSTORED = 16,  /* listed so that it is freed */
 
     PARTS_REGISTRATION = PART_FIXED | PART_REGISTERED,
-    PARTS_STORED = PARTS_REGISTRATION | PART_SECRET | PART_STATE,
 };
 
 enum schema_type {

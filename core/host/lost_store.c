@@ -6,7 +6,6 @@
  * the batch jobs and among the pods. Only if it finds nothing may the store be made. */
 #include "host/internal.h"
 #include "net/kube/kube.h"
-#include "net/kube/kube.h"
 
 /* Allows the store to be made, unless there is a sign of an earlier one. */
 static void conclude(struct host *host)

@@ -3,6 +3,8 @@
 #include "engine/schema.h"
 #include "world.h"
 
+enum { PARTS_STORED = PARTS_REGISTRATION | PART_SECRET | PART_STATE };
+
 static bool same_stored(const struct schema_field *schema, const void *a, const void *b)
 {
     return !schema_difference(schema, PARTS_STORED, a, b);

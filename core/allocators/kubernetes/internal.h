@@ -11,7 +11,6 @@
 #include "host/allocator.h"
 #include "net/kube/index.h"
 #include "net/kube/kube.h"
-#include "net/kube/kube.h"
 #include "net/kube/pod_size.h"
 #include "net/kube/workqueue.h"
 

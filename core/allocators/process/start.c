@@ -23,7 +23,7 @@ static void write_resources(GString *out, const struct pairs *addresses)
         put_text(out, "resourceName", addresses->items[i].key);
         end_object(out);
         g_auto(GStrv) list = g_strsplit(addresses->items[i].value, ",", -1);
-        put_names(out, "addresses", &(struct names){list, g_strv_length(list)});
+        put_texts(out, "addresses", list);
         end_object(out);
     }
     end_array(out);
@@ -48,7 +48,7 @@ static void write_plan(GString *plan, struct launch *launch, const struct pairs 
         "%s/damper-%s-XXXXXX", option_text(options, "work_dir", temporary), launch->name.text);
 
     put_object(plan, NULL);
-    put_names(plan, "argv", &launch->argv);
+    put_texts(plan, "argv", launch->argv.items);
     put_pairs(plan, "env", &launch->env);
     put_text_or_null(plan, "run_as", launch->run_as);
     put_text(plan, "work_dir", work);

@@ -156,10 +156,10 @@ void put_pairs(GString *out, const char *key, const struct pairs *pairs)
     end_object(out);
 }
 
-void put_names(GString *out, const char *key, const struct names *names)
+void put_texts(GString *out, const char *key, char *const *texts)
 {
     put_array(out, key);
-    for (size_t i = 0; i < names->count; i++)
-        put_text(out, NULL, names->items[i]);
+    for (; texts && *texts; texts++)
+        put_text(out, NULL, *texts);
     end_array(out);
 }

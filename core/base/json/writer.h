@@ -30,7 +30,7 @@ void put_count(GString *out, const char *key, int64_t count);
 void put_time(GString *out, const char *key, int64_t ms); /* as seconds */
 
 void put_pairs(GString *out, const char *key, const struct pairs *pairs);
-void put_names(GString *out, const char *key, const struct names *names);
+void put_texts(GString *out, const char *key, char *const *texts); /* up to a NULL */
 
 /* Text that is JSON already. */
 void put_json(GString *out, const char *key, const char *json);

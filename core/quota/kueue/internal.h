@@ -14,7 +14,6 @@
 #include "host/quota.h"
 #include "net/kube/index.h"
 #include "net/kube/kube.h"
-#include "net/kube/kube.h"
 #include "net/kube/workqueue.h"
 
 #define KUEUE_API_VERSION "kueue.x-k8s.io/v1beta2"

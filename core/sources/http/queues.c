@@ -40,7 +40,7 @@ static void put_queue(GString *out, const struct engine *engine, const struct qu
     if (settings->user_apps)
         put_integer(out, "apps", settings->user_apps);
     end_object(out);
-    put_names(out, "allocators", &settings->allocators);
+    put_texts(out, "allocators", settings->allocators.items);
     put_room(out, "used", engine, &queue->account.charged, WITH_ZEROS);
     put_room(out, "wanted", engine, &queue->wanted, WITH_ZEROS);
     put_integer(out, "apps", queue->account.apps);
