@@ -65,7 +65,7 @@ def apps_waiting_for_a_place(count):
 
 
 def apps_waiting_for_drains(count):
-    """Half of them take their shares from the others. Fifty in a queue apart change their demand."""
+    """Half take their shares from the others. Fifty in a queue apart change their demand."""
     queues = "q = {}, apart = { guaranteed = { cpu = 100 }, max = { cpu = 100 } }"
 
     def register(n):

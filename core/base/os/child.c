@@ -89,13 +89,14 @@ static pid_t fork_and_exec(const struct child *child, const int streams[3], char
 pid_t child_start(const struct child *child, const int streams[3], struct error *error)
 {
     size_t count = child->env ? child->env->count : 0;
-    g_auto(GStrv) env = g_new0(char *, count + 1);
+    char **env = g_new0(char *, count + 1);
     for (size_t i = 0; i < count; i++)
         env[i] = g_strconcat(child->env->items[i].key, "=", child->env->items[i].value, NULL);
     pid_t pid = fork_and_exec(child, streams, child->env ? env : environ);
     if (pid < 0)
         error_set(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "cannot run %s: %s",
                   child->argv[0], strerror(errno));
+    g_strfreev(env);
     return pid;
 }
 
