@@ -88,15 +88,15 @@ static pid_t fork_and_exec(const struct child *child, const int streams[3], char
 
 pid_t child_start(const struct child *child, const int streams[3], struct error *error)
 {
-    size_t count = child->env ? child->env->count : 0;
-    char **env = g_new0(char *, count + 1);
-    for (size_t i = 0; i < count; i++)
-        env[i] = g_strconcat(child->env->items[i].key, "=", child->env->items[i].value, NULL);
-    pid_t pid = fork_and_exec(child, streams, child->env ? env : environ);
+    g_autoptr(GPtrArray) env = g_ptr_array_new_null_terminated(1, g_free, true);
+    for (size_t i = 0; child->env && i < child->env->count; i++) {
+        const struct pair *variable = &child->env->items[i];
+        g_ptr_array_add(env, g_strconcat(variable->key, "=", variable->value, NULL));
+    }
+    pid_t pid = fork_and_exec(child, streams, child->env ? (char **)env->pdata : environ);
     if (pid < 0)
         error_set(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "cannot run %s: %s",
                   child->argv[0], strerror(errno));
-    g_strfreev(env);
     return pid;
 }
 
