@@ -39,9 +39,8 @@ static const char *text_at(sqlite3_stmt *row, int column)
 /* The first column names the record. */
 static json_t *record_at(struct database_loader *loader, sqlite3_stmt *row, int column)
 {
-    const char *text = text_at(row, column);
-    json_t *record = json_parse(text, strlen(text), loader->error);
-    if (!record && loader->error->kind == ERROR_INVALID)
+    json_t *record = json_loads(text_at(row, column), JSON_DECODE_ANY, NULL);
+    if (!record)
         error_set(loader->error, ERROR_INVALID, "the record of %s is not JSON", text_at(row, 0));
     return record;
 }
