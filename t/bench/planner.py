@@ -103,7 +103,7 @@ def populate(server, shape):
 
 def change_demand(server):
     """Of apps that hold room, so that each change moves some."""
-    apps = sorted(server.apps(), key=lambda app: app["queue"] != "apart")
+    apps = server.get("/v1/apps?queue=apart")["apps"] or server.apps()
     holders = [app["id"] for app in apps if app["profiles"]["0"]["granted"]][:50]
     load = bench.wrk(
         server.process.pid, server.url, "toggle.lua", 1, server.token, *holders, seconds=1
