@@ -79,6 +79,6 @@ static void on_closed(uv_handle_t *timer)
 void launch_allocator_close(struct launch_allocator *self)
 {
     drivers_close(self);
-    self->tasks->stopping = true;
+    tasks_stop(self->tasks);
     uv_close((uv_handle_t *)&self->listing_retry, on_closed);
 }

@@ -21,7 +21,8 @@ static void append_string(GString *out, const char *text)
     *end++ = '"';
     while (*text >= ' ' && *text < 0x7f && *text != '"' && *text != '\\')
         *end++ = *text++;
-    size_t rest = out->len += (size_t)(end - start);
+    out->len += (size_t)(end - start);
+    size_t rest = out->len;
     for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
         if (*byte == '"' || *byte == '\\')
             g_string_append_c(out, '\\');

@@ -77,6 +77,11 @@ void tasks_add_first(struct tasks *tasks, struct task *task)
     uv_async_send(&tasks->wake);
 }
 
+void tasks_stop(struct tasks *tasks)
+{
+    tasks->stopping = true;
+}
+
 void tasks_close(struct tasks *tasks, void (*closed)(struct tasks *tasks))
 {
     tasks->closed = closed;

@@ -20,7 +20,7 @@ struct task {
 };
 
 struct tasks {
-    atomic_bool stopping; /* work that has not begun is then skipped, and long work should end */
+    atomic_bool stopping; /* long work should watch it */
     void (*closed)(struct tasks *tasks);
     uv_async_t wake;
     struct list urgent, waiting; /* tasks that have not begun */
@@ -39,5 +39,8 @@ void tasks_add(struct tasks *tasks, struct task *task);
 /* The same, ahead of all that wait. */
 void tasks_add_first(struct tasks *tasks, struct task *task);
 
-/* Once `stopping` is set: waits for every task's end, and calls back. */
+/* From now on, work that has not begun is skipped. */
+void tasks_stop(struct tasks *tasks);
+
+/* After tasks_stop(): waits for every task's end, and calls back. */
 void tasks_close(struct tasks *tasks, void (*closed)(struct tasks *tasks));
