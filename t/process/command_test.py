@@ -207,12 +207,15 @@ def a_tenants_executors_run_as_its_user():
         equal([theirs.env["USER"], theirs.env["HOME"]], [user.pw_name, user.pw_dir])
         equal(theirs.ask(f"test -r {site.token_file} || echo unreadable"), "unreadable")
         folder = Path(theirs.ask("pwd"))
+        body = {"allocator": "process", "profiles": {"0": profile()}}
+        refusal = "would run as root: set allocators.process.run_as"
+        site.refused(403, "PUT", "/v1/apps/b", body, saying=refusal)
+        site.set_options(run_as="root")
+        site.reload()
         equal(site.run("b", 1)[0].ask("id -u"), "0")
-        site.wait_log("the admin's app b will run as root: set allocators.process.run_as")
         site.set_options(run_as=user.pw_name)
         site.reload()
         equal(site.run("c", 1)[0].ask("id -u"), str(user.pw_uid))
-        equal(site.log().count("will run as root"), 1)
 
         site.restart(kill=True)
         site.finish("a")

@@ -7,7 +7,6 @@
 
 #include "allocators/launch/allocator.h"
 #include "base/json/fields.h"
-#include "base/os/log.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -364,18 +363,14 @@ static bool prepare_driver(const struct preparation *preparation, struct error *
     return true;
 }
 
-/* A server with tenants is root in order to start their executors as other users. Its operator may
- * not expect that an admin's executors then run as root. */
-static void warn_of_root(const struct allocator *allocator, const struct preparation *preparation,
-                         const json_t *options)
+/* A server with tenants is root in order to start their executors as other users, which is no
+ * reason to run an admin's tasks as root. An app that runs already may register again. */
+static bool would_run_as_root(const struct allocator *allocator,
+                              const struct preparation *preparation, const json_t *options)
 {
-    if (preparation->tenant || geteuid() != 0 || json_object_get(options, "run_as") ||
-        host_config(allocator->host)->settings.tenant_count == 0)
-        return;
     const struct app *known = engine_app(host_engine(allocator->host), preparation->app->id);
-    if (!known || app_has_ended(known))
-        log_warn("the executors of the admin's app %s will run as root: set allocators.%s.run_as",
-                 preparation->app->id, allocator->name);
+    return !preparation->tenant && geteuid() == 0 && !json_object_get(options, "run_as") &&
+           host_config(allocator->host)->settings.tenant_count && (!known || app_has_ended(known));
 }
 
 bool launch_allocator_prepare(struct allocator *allocator, const struct preparation *preparation,
@@ -386,6 +381,10 @@ bool launch_allocator_prepare(struct allocator *allocator, const struct preparat
     if (tenant && !tenant->run_as && !preparation->app->run_as)
         return fail(error, ERROR_FORBIDDEN, "tenant %s needs a run_as user to use allocator %s",
                     tenant->name, preparation->app->allocator);
+    if (would_run_as_root(allocator, preparation, options))
+        return fail(error, ERROR_FORBIDDEN,
+                    "an admin's executors would run as root: set allocators.%s.run_as to their user",
+                    allocator->name);
     struct fields profiles;
     if (!prepare_driver(preparation, error) ||
         !fields_open(&profiles, preparation->profiles, "profiles", NULL, error))
@@ -393,6 +392,5 @@ bool launch_allocator_prepare(struct allocator *allocator, const struct preparat
     app_each_profile (profile, preparation->app)
         if (!prepare_profile(&profiles, profile, options))
             return false;
-    warn_of_root(allocator, preparation, options);
     return true;
 }
