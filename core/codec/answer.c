@@ -160,8 +160,7 @@ static void put_drain(GString *out, const struct app *app, int most)
     end_array(out);
 }
 
-/* NULL for an admin's app, and where Damper starts no processes. */
-static const char *unix_user(const struct settings *settings, const struct app *app)
+const char *app_unix_user(const struct settings *settings, const struct app *app)
 {
     if (app->run_as)
         return app->run_as;
@@ -210,7 +209,7 @@ void put_app(GString *out, const struct engine *engine, const struct app *app, b
     put_object(out, NULL);
     put_app_standing(out, app);
     put_app_identity(out, app);
-    put_text_or_null(out, "run_as", unix_user(engine_settings(engine), app));
+    put_text_or_null(out, "run_as", app_unix_user(engine_settings(engine), app));
     put_integer(out, "version", app->version);
     put_integer(out, "hold_generation", app->hold_generation);
     put_text_or_null(out, "outcome", app->outcome ? app_outcome_names[app->outcome] : NULL);

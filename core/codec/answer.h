@@ -18,6 +18,9 @@ void put_profile_shape(GString *out, const struct profile *profile);
 void put_head_shape(GString *out, const struct app *app); /* nothing without a head */
 void put_app_standing(GString *out, const struct app *app);
 
+/* Whom its executors run as. NULL for an admin's app, and where Damper starts no processes. */
+const char *app_unix_user(const struct settings *settings, const struct app *app);
+
 /* What keeps the app from its target: its head while that waits for room, or else the profile that
  * lacks the most executors. NULL if it is granted its whole target. */
 const struct profile *starved_profile(const struct app *app);

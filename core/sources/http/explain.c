@@ -92,7 +92,7 @@ bool answer_explain(struct api_call *call, GString *out, struct error *error)
     put_app_standing(out, app);
     put_text(out, "name", app->name);
     put_text(out, "user", app->user);
-    put_text_or_null(out, "run_as", app->run_as);
+    put_text_or_null(out, "run_as", app_unix_user(engine_settings(host_engine(call->host)), app));
     if (app->head)
         put_explanation(out, call, app->head);
     else
