@@ -130,21 +130,27 @@ end
 
 local rule_keys = { "above", "at_most", "default", "fields", "list", "one_of", "required", "type" }
 
--- A mistake here is the policy's own, so it is not reported at a line of the config.
----@param rule damper.Rule|damper.OptionType
----@param path string
+---@param written damper.Rule|damper.OptionType
 ---@return damper.Rule
-local function check_rule(rule, path)
-  if type(rule) ~= "table" then rule = { type = rule } end
-  for key in pairs(rule) do
-    if damper.suggest(tostring(key), rule_keys) ~= key then
-      error(('the rule for %s has the unknown key "%s"%s'):format(path, key, hint(key, rule_keys, "")), 4)
+local function as_rule(written) return type(written) == "table" and written or { type = written } end
+
+---@param rules table<string, damper.Rule|damper.OptionType>
+---@param prefix string
+---@return string?
+local function find_mistake(rules, prefix)
+  for name, written in pairs(rules) do
+    local rule, path = as_rule(written), prefix .. name
+    for key in pairs(rule) do
+      if damper.suggest(tostring(key), rule_keys) ~= key then
+        return ('the rule for %s has the unknown key "%s"%s'):format(path, key, hint(key, rule_keys, ""))
+      end
     end
+    if not (rule.fields or rule.one_of or readers[rule.type] or type(rule.type) == "function") then
+      return ("the rule for %s has the unknown type %s"):format(path, show(rule.type))
+    end
+    local mistake = rule.fields and find_mistake(rule.fields, path .. ".")
+    if mistake then return mistake end
   end
-  if not (rule.fields or rule.one_of or readers[rule.type] or type(rule.type) == "function") then
-    error(("the rule for %s has the unknown type %s"):format(path, show(rule.type)), 4)
-  end
-  return rule
 end
 
 -- A policy that misspells one of its own options would read nil, and `cap = nil` is no cap.
@@ -168,7 +174,7 @@ function read_fields(given, rules, prefix)
   local options = {}
   for name, written in pairs(rules) do
     local path, value = prefix .. name, given[name]
-    local rule = check_rule(written, path)
+    local rule = as_rule(written)
     if value == nil then value = rule.default end
     if value ~= nil then
       options[name] = (rule.list and read_list or read_one)(value, rule, path)
@@ -183,8 +189,9 @@ end
 ---@param rules table<string, damper.Rule|damper.OptionType>
 ---@return table
 local function read_options(given, rules)
-  local options = read_fields(given, rules, "") -- not a tail call: error() counts this frame
-  return options
+  local mistake = find_mistake(rules, "")
+  if mistake then error(mistake, 2) end -- it is the policy's own, and not the config's
+  return read_fields(given, rules, "")
 end
 
 -- script.c calls this, and what comes back is damper.options.
