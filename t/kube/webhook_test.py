@@ -5,9 +5,10 @@ import signal
 from lib.admission import Webhook
 from lib.chart import Site
 from lib.cluster import control_plane
+from lib.gated import gates
 from lib.prometheus import SCRAPER, SCRAPER_FILES, prometheus_of, raised_alerts
 from lib.tap import contains, equal, main, test, wait_for
-from lib.webhook import GATE, gates, spark_pod
+from lib.webhook import GATE, spark_pod
 
 DEFAULT = "-Dspark.decommission.enabled=true"
 

@@ -11,10 +11,6 @@ GATE = "damper.dev/grant"
 UID = "705ab4f5-6393-11e8-b7cc-42010a800002"
 
 
-def gates(pod):
-    return [gate["name"] for gate in pod["spec"].get("schedulingGates", [])]
-
-
 def spark_pod(role="driver", env=(), **container):
     """With what the Spark adapter looks at."""
     mark = "SPARK_DRIVER_BIND_ADDRESS" if role == "driver" else "SPARK_EXECUTOR_ID"
