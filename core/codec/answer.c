@@ -290,6 +290,6 @@ void put_executor(GString *out, const struct executor *executor, bool with_logs)
     put_time(out, "created", executor->created_ms);
     put_time(out, "started", executor->started_ms);
     put_time(out, "ended", executor->details->ended_ms);
-    put_time(out, "deadline", executor->deadline_ms);
+    put_time(out, "deadline", executor->details->deadline_ms);
     end_object(out);
 }

@@ -33,6 +33,7 @@ enum executor_state { EXECUTOR_LAUNCHING, EXECUTOR_RUNNING, EXECUTOR_DRAINING, E
 
 /* What most executors have none of while they run. */
 struct executor_details {
+    int64_t deadline_ms;    /* when its launch or drain runs out; 0 for never */
     int64_t ended_ms;       /* 0 until it is gone */
     char *name;             /* of a pod that somebody else made */
     char *job;              /* its id at a batch scheduler */
@@ -53,10 +54,12 @@ struct executor_details {
     int64_t measured_ms;      /* when the cluster last gave its memory_used */
     struct sparse_room extra; /* by how much its size differs from its profile's */
     struct link gone;         /* in its app's `gone` or `left_out` */
+    struct link acting;
+    struct node by_deadline;
     struct executor *executor;
 };
 
-/* There are many, so it is laid out without gaps, in 256 bytes. */
+/* There are many, so it is laid out without gaps, in 192 bytes. */
 struct executor {
     char *id;
     struct app *app;
@@ -73,8 +76,7 @@ struct executor {
     bool paused;     /* the cluster has suspended or requeued it: it is charged, and not metered */
 
     int64_t created_ms;
-    int64_t started_ms;  /* 0 until it has run */
-    int64_t deadline_ms; /* when its launch or drain runs out; 0 for never */
+    int64_t started_ms; /* 0 until it has run */
     char *host;
     int64_t memory_used; /* not stored; 0 if unknown */
     int64_t cached;      /* not stored: bytes that its driver would have to move or make again */

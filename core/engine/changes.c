@@ -132,7 +132,7 @@ void executor_plan_action(struct engine *engine, struct executor *executor)
 {
     bool is_settled = executor->state == EXECUTOR_RUNNING && !executor->details->resize_to;
     if (executor->state != EXECUTOR_GONE && !is_settled)
-        list_append(&engine->acting, &executor->work.acting);
+        list_append(&engine->acting, &executor_edit(executor)->acting);
 }
 
 const struct executor *engine_confirm_action(const struct engine *engine, enum action_kind kind,
@@ -150,10 +150,12 @@ void engine_committed(struct engine *engine, void (*act)(void *context, const st
                       void *context)
 {
     g_assert(engine->phase == ENGINE_COMMITTING);
-    list_take_each (executor, &engine->acting, struct executor, work.acting)
+    list_take_each (details, &engine->acting, struct executor_details, acting) {
+        struct executor *executor = details->executor;
         for (enum action_kind kind = ACTION_LAUNCH; act && kind <= ACTION_DRAIN; kind++)
             if (executor_needs(executor, kind))
                 act(context, &(struct action){kind, executor, executor->app->hold_generation});
+    }
     changes_clear(engine);
     engine->drains = 0;
     engine->phase = ENGINE_OPEN;
@@ -164,6 +166,8 @@ void changes_clear(struct engine *engine)
     list_take_each (executor, &engine->changes.executors, struct executor, work.changed)
         if (executor->work.forgotten)
             executor_destroy(executor);
+        else
+            executor_trim(executor);
     list_take_each (app, &engine->changes.apps, struct app, work.changed) {
         app->work.registration_changed = app->work.has_new_version = false;
         if (!app->work.forgotten)

@@ -84,10 +84,11 @@ static void limit_executor(struct engine *engine, struct executor *executor)
     int64_t length_ms = executor->state == EXECUTOR_LAUNCHING ? timing->launch_timeout_ms
                                                               : timing->drain_timeout_ms;
     bool changed = schema_limit_times(executor_schema, executor, engine->now_ms);
-    if (executor->details->ended_ms)
-        changed |=
-            schema_limit_times(executor_details_schema, executor_edit(executor), engine->now_ms);
-    changed |= lower_time(&executor->deadline_ms, engine->now_ms + length_ms);
+    if (executor->details->ended_ms || executor->details->deadline_ms) {
+        struct executor_details *details = executor_edit(executor);
+        changed |= schema_limit_times(executor_details_schema, details, engine->now_ms);
+        changed |= lower_time(&details->deadline_ms, engine->now_ms + length_ms);
+    }
     if (!changed)
         return;
     executor_begin_change(engine, executor); /* its places in the trees follow its times */

@@ -9,7 +9,7 @@ static void begin_draining(struct executor *executor, const char *reason)
     if (profile->granted > profile_active(profile))
         profile->granted--;
     executor->state = EXECUTOR_DRAINING;
-    executor->deadline_ms = 0;
+    executor_edit(executor)->deadline_ms = 0;
     text_set(&executor_edit(executor)->reason, reason);
 }
 
@@ -22,14 +22,15 @@ void executor_drain(struct engine *engine, struct executor *executor, const stru
     bool kills = drain->force != DRAIN_GRACEFUL && executor->work.leaves_by.kill;
     /* A gated pod is deleted with its deadline as the grace period, which nothing can change. */
     bool evicts = kills && (drain->force == DRAIN_EVICTED || (begins && executor->departure));
-    if (!begins && !evicts && (!kills || executor->deadline_ms))
+    if (!begins && !evicts && (!kills || executor->details->deadline_ms))
         return;
 
     executor_begin_change(engine, executor);
     if (begins)
         begin_draining(executor, drain->reason);
-    if (kills && !executor->deadline_ms)
-        executor->deadline_ms = engine->now_ms + engine_timing(engine)->drain_timeout_ms;
+    if (kills && !executor->details->deadline_ms)
+        executor_edit(executor)->deadline_ms =
+            engine->now_ms + engine_timing(engine)->drain_timeout_ms;
     executor->evicted = evicts;
     executor->overrun |= drain->force == DRAIN_OVERRUN;
     executor_end_change(engine, executor);
@@ -112,7 +113,7 @@ void executor_set_stuck(struct engine *engine, struct executor *executor, const 
     if (executor->state != EXECUTOR_DRAINING)
         begin_draining(executor, message);
     text_set(&executor_edit(executor)->stuck, message);
-    executor->deadline_ms = 0;
+    executor_edit(executor)->deadline_ms = 0;
     executor_end_change(engine, executor);
     app_enqueue(engine, executor->app);
     if (is_news)
@@ -133,7 +134,7 @@ void executor_remove(struct engine *engine, struct executor *executor, const cha
     if (executor->state != EXECUTOR_DRAINING)
         begin_draining(executor, reason);
     executor->removing = true;
-    executor->deadline_ms = 0;
+    executor_edit(executor)->deadline_ms = 0;
     executor_end_change(engine, executor);
     app_enqueue(engine, executor->app);
 }

@@ -390,8 +390,8 @@ int64_t engine_next_due(const struct engine *engine)
         engine->unfinished.count || engine->sheds_later)
         return engine->now_ms;
     const struct app *app = first_due(engine);
-    const struct executor *executor =
-        owner_of(tree_first(&engine->deadlines), struct executor, work.by_deadline);
+    const struct executor_details *timed =
+        owner_of(tree_first(&engine->deadlines), struct executor_details, by_deadline);
     int64_t due_ms = apps_next_expiry(engine);
     int64_t meter_ms = meter_next_due(engine), turn_ms = next_turn_ms(engine);
     int64_t resuming_ms = resuming_next_due(engine), observed_ms = observed_next_due(engine);
@@ -399,7 +399,7 @@ int64_t engine_next_due(const struct engine *engine)
     due_ms = MIN(due_ms, MIN(turn_ms, resuming_ms));
     due_ms = MIN(due_ms, MIN(meter_ms, engine->facts_due_ms));
     due_ms = app ? MIN(due_ms, app->work.due_ms) : due_ms;
-    due_ms = executor ? MIN(due_ms, executor->deadline_ms) : due_ms;
+    due_ms = timed ? MIN(due_ms, timed->deadline_ms) : due_ms;
     return MAX(due_ms, engine->now_ms);
 }
 

@@ -37,11 +37,11 @@ static int compare_lift_order(const void *key, const struct node *node)
     const struct executor *a = key, *b = executor_at(node);
     int order = COMPARE(b->pinned, a->pinned);
     if (order == 0)
-        order = COMPARE(b->deadline_ms, a->deadline_ms);
+        order = COMPARE(b->details->deadline_ms, a->details->deadline_ms);
     return order ? order : -compare_drain_order(key, node);
 }
 
-ORDER_BY_NUMBER(compare_deadline, struct executor, work.by_deadline, deadline_ms)
+ORDER_BY_NUMBER(compare_deadline, struct executor_details, by_deadline, deadline_ms)
 
 /* The one of its profile's trees that the executor belongs in, or NULL. */
 static struct tree *tree_for(const struct executor *executor)
@@ -52,7 +52,7 @@ static struct tree *tree_for(const struct executor *executor)
     if (executor->state == EXECUTOR_GONE || executor->removing || executor->evicted ||
         executor->overrun || executor->work.stranded)
         return NULL;
-    return executor->deadline_ms ? &work->timed : &work->untimed;
+    return executor->details->deadline_ms ? &work->timed : &work->untimed;
 }
 
 struct room executor_charge(const struct executor *executor)
@@ -177,7 +177,8 @@ void executor_begin_change(struct engine *engine, struct executor *executor)
 {
     executor_count_out(engine, executor);
     tree_remove(&executor->work.in_profile);
-    tree_remove(&executor->work.by_deadline);
+    if (executor->details->by_deadline.tree)
+        tree_remove(&executor_edit(executor)->by_deadline);
 }
 
 void executor_enter(struct engine *engine, struct executor *executor)
@@ -190,9 +191,9 @@ void executor_enter(struct engine *engine, struct executor *executor)
                     timed ? compare_lift_order : compare_drain_order);
     if (executor->state == EXECUTOR_GONE && !profile_is_head(executor->profile))
         list_append(&executor->app->work.gone, &executor_edit(executor)->gone);
-    else if (executor->deadline_ms)
-        tree_insert(&engine->deadlines, &executor->work.by_deadline, &executor->deadline_ms,
-                    compare_deadline);
+    else if (executor->details->deadline_ms)
+        tree_insert(&engine->deadlines, &executor_edit(executor)->by_deadline,
+                    &executor->details->deadline_ms, compare_deadline);
 }
 
 void executor_end_change(struct engine *engine, struct executor *executor)
@@ -216,7 +217,8 @@ void executor_begin(struct engine *engine, struct executor *executor)
 {
     executor->created_ms = engine->now_ms;
     if (has_launch_timeout(executor))
-        executor->deadline_ms = engine->now_ms + engine_timing(engine)->launch_timeout_ms;
+        executor_edit(executor)->deadline_ms =
+            engine->now_ms + engine_timing(engine)->launch_timeout_ms;
     executor->work.seen = true;
     executor_end_change(engine, executor);
 }
@@ -234,10 +236,11 @@ void executor_set_queued(struct engine *engine, struct executor *executor, bool 
 {
     const struct timing *timing = engine_timing(engine);
     bool is_timed = (!queued || timing->times_out_queued) && has_launch_timeout(executor);
-    if (executor->state != EXECUTOR_LAUNCHING || is_timed == (executor->deadline_ms != 0))
+    if (executor->state != EXECUTOR_LAUNCHING || is_timed == (executor->details->deadline_ms != 0))
         return;
     executor_begin_change(engine, executor);
-    executor->deadline_ms = is_timed ? engine->now_ms + timing->launch_timeout_ms : 0;
+    executor_edit(executor)->deadline_ms =
+        is_timed ? engine->now_ms + timing->launch_timeout_ms : 0;
     executor_end_change(engine, executor);
 }
 
@@ -272,13 +275,10 @@ void executor_start(struct engine *engine, struct executor *executor)
     executor_begin_change(engine, executor);
     if (!executor->started_ms) /* else an allocator has said when */
         executor->started_ms = engine->now_ms;
-    if (executor->details->note) {
-        text_set(&executor_edit(executor)->note, NULL);
-        executor_trim(executor);
-    }
+    text_set(&executor_edit(executor)->note, NULL);
     if (executor->state == EXECUTOR_LAUNCHING) {
         executor->state = EXECUTOR_RUNNING;
-        executor->deadline_ms = 0;
+        executor_edit(executor)->deadline_ms = 0;
         executor->profile->work.progress_ms = engine->now_ms;
         check_age(engine, executor);
     }
@@ -325,8 +325,8 @@ void executor_end_at(struct engine *engine, struct executor *executor, const cha
     details->ended_ms = ended_ms;
     executor->state = EXECUTOR_GONE;
     executor->paused = false;
-    executor->deadline_ms = details->resize_to = 0;
-    list_remove(&executor->work.acting);
+    details->deadline_ms = details->resize_to = 0;
+    list_remove(&details->acting);
     executor_end_change(engine, executor);
     app_enqueue(engine, executor->app);
     if (profile_is_head(executor->profile))
@@ -374,7 +374,7 @@ void executor_set_use(struct engine *engine, struct executor *executor, bool idl
 void executor_set_deadline(struct engine *engine, struct executor *executor, int64_t deadline_ms)
 {
     executor_begin_change(engine, executor);
-    executor->deadline_ms = deadline_ms;
+    executor_edit(executor)->deadline_ms = deadline_ms;
     executor_enter(engine, executor);
     executor_mark_changed(engine, executor);
 }
@@ -433,8 +433,9 @@ void executors_check_deadlines(struct engine *engine, enum executor_state state)
     int64_t length_ms =
         state == EXECUTOR_DRAINING ? timing->drain_timeout_ms : timing->launch_timeout_ms;
     int done = 0;
-    tree_each (executor, &engine->deadlines, struct executor, work.by_deadline) {
-        if (executor->deadline_ms > engine->now_ms || done == DRAINS_PER_PASS)
+    tree_each (details, &engine->deadlines, struct executor_details, by_deadline) {
+        struct executor *executor = details->executor;
+        if (details->deadline_ms > engine->now_ms || done == DRAINS_PER_PASS)
             return;
         if (executor->state != state)
             continue;

@@ -160,7 +160,7 @@ static const char *why_none_has_started(const struct profile *profile)
     tree_each (executor, &profile->work.drain_order, struct executor, work.in_profile) {
         if (left-- == 0)
             break;
-        if (executor->details->note && executor->deadline_ms)
+        if (executor->details->note && executor->details->deadline_ms)
             return executor->details->note;
     }
     return NULL;

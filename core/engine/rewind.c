@@ -16,7 +16,7 @@ void app_rewind(struct app *app, int64_t launches)
         if (executor->state != EXECUTOR_LAUNCHING || !app->last_executor || executor->departure)
             continue;
         executor->state = EXECUTOR_DRAINING;
-        executor->deadline_ms = 0;
+        executor_edit(executor)->deadline_ms = 0;
         text_set(&executor_edit(executor)->reason,
                  "it was launching when the store's backup was taken");
     }

@@ -138,7 +138,6 @@ const struct schema_field executor_schema[] = {
     {EXECUTOR(state, PART_STATE), NAMES(executor_state_names)},
     {EXECUTOR(created_ms, PART_STATE), .time = TIME_PAST},
     {EXECUTOR(started_ms, PART_STATE), .time = TIME_PAST},
-    {EXECUTOR(deadline_ms, PART_STATE), .time = TIME_ANY},
     {EXECUTOR(registered, PART_STATE)},
     {EXECUTOR(removing, PART_STATE)},
     {EXECUTOR(evicted, PART_STATE)},
@@ -152,6 +151,7 @@ const struct schema_field executor_schema[] = {
 };
 
 const struct schema_field executor_details_schema[] = {
+    {DETAIL(deadline_ms, PART_STATE), .time = TIME_ANY},
     {DETAIL(ended_ms, PART_STATE), .time = TIME_PAST},
     {DETAIL(reason, PART_STATE)},
     {DETAIL(taken_by, PART_STATE)},

@@ -128,7 +128,7 @@ void suspension_update(struct engine *engine, struct app *app)
         if (executor->state == EXECUTOR_DRAINING) { /* it may be stranded now, or no longer */
             executor_begin_change(engine, executor);
             executor_enter(engine, executor);
-        } else if (executor->deadline_ms && before == SUSPENSION_UNREACHABLE) {
+        } else if (executor->details->deadline_ms && before == SUSPENSION_UNREACHABLE) {
             executor_set_deadline(engine, executor, launch_deadline_ms);
         }
         executor_plan_action(engine, executor);

@@ -24,8 +24,8 @@ struct ways_to_leave {
 };
 
 struct executor_work {
-    struct node by_id, by_deadline, in_profile;
-    struct link changed, acting;
+    struct node by_id, in_profile;
+    struct link changed;
     uint32_t bytes; /* that its tenant is charged for it */
     struct ways_to_leave leaves_by;
     bool is_history; /* when they were charged, it was gone */

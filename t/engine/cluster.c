@@ -120,8 +120,8 @@ static void carry_out(struct world *world, const struct message *action)
          "isolation: a suspended app launches");
     MUST(action->kind == ACTION_LAUNCH || executor->departure != DEPARTURE_NEVER,
          "capabilities: a pod that cannot be ended is deleted");
-    MUST(action->kind != ACTION_DRAIN || executor->deadline_ms || executor->details->stuck ||
-             executor->departure == DEPARTURE_GRACEFUL,
+    MUST(action->kind != ACTION_DRAIN || executor->details->deadline_ms ||
+             executor->details->stuck || executor->departure == DEPARTURE_GRACEFUL,
          "graceful: a pod that cannot drain is deleted without a forced cause");
     struct pod wanted = {0}, *pod = cluster_find(world, action->app, action->executor);
     if (is_out_of_reach(world, executor->app) || (pod && pod->stuck))

@@ -27,7 +27,7 @@ void check_decision(struct world *world, const struct decision *decision)
     const struct executor *executor = decision->executor;
     const struct app *app = decision->app;
     if (decision->kind == DECISION_KILL)
-        MUST(world->now_ms >= executor->deadline_ms && executor->deadline_ms,
+        MUST(world->now_ms >= executor->details->deadline_ms && executor->details->deadline_ms,
              "capabilities: a kill before drain_timeout");
     check_promises(world, decision);
     if (decision->kind == DECISION_HEAD) {

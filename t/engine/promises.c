@@ -129,7 +129,7 @@ static bool is_covered(const struct world *world, const struct books *books,
 static bool guarantee_waits(const struct world *world, const struct books *books,
                             const struct executor *victim, const struct profile *profile)
 {
-    int64_t forced_ms = victim->deadline_ms - world->settings->timing.drain_timeout_ms;
+    int64_t forced_ms = victim->details->deadline_ms - world->settings->timing.drain_timeout_ms;
     const char *pool =
         text_equal(victim->profile->pool, profile->pool) ? pool_of(world, profile) : NULL;
     each_queue (queue, world)

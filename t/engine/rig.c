@@ -231,7 +231,7 @@ int with_deadline(const struct app *app)
 {
     int count = 0;
     app_each_executor (executor, app)
-        count += executor->state == EXECUTOR_DRAINING && executor->deadline_ms;
+        count += executor->state == EXECUTOR_DRAINING && executor->details->deadline_ms;
     return count;
 }
 

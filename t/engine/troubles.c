@@ -46,7 +46,7 @@ static int64_t sum_intervals(const struct world *world)
         app_each_profile (profile, app)
             sum += profile->retry_ms ? now_ms - profile->retry_ms : 0;
         app_each_executor (executor, app)
-            sum += executor->deadline_ms ? now_ms - executor->deadline_ms : 0;
+            sum += executor->details->deadline_ms ? now_ms - executor->details->deadline_ms : 0;
     }
     return sum;
 }
@@ -182,7 +182,8 @@ void check_times(struct world *world)
         MUST(app->created_ms <= now_ms && app->lost_ms <= now_ms, "truth: %s is from the future",
              app->id);
         app_each_executor (executor, app)
-            MUST(executor->started_ms <= now_ms && executor->deadline_ms <= now_ms + longest_ms,
+            MUST(executor->started_ms <= now_ms &&
+                     executor->details->deadline_ms <= now_ms + longest_ms,
                  "truth: a time of %s executor %s is too far off", app->id, executor->id);
     }
 }

@@ -91,7 +91,7 @@ static void check_kill(const struct executor *before, const struct executor_hist
 {
     int64_t waited_ms = (sim.now_us - history->draining_since_us) / 1000;
     reached[REACHED_KILL]++;
-    REQUIRE(before->state == EXECUTOR_DRAINING && before->deadline_ms,
+    REQUIRE(before->state == EXECUTOR_DRAINING && before->details->deadline_ms,
             "capabilities: %s executor %s is killed for no forced cause", before->app->id,
             before->id);
     REQUIRE(history->draining_since_us < sim.rough_until_us ||
