@@ -32,9 +32,9 @@ static const char *first_error(const struct app *app)
     return NULL;
 }
 
-static struct fingerprint fingerprint_error(const struct app *app)
+static fingerprint fingerprint_error(const struct app *app)
 {
-    return first_error(app) ? fingerprint_text(first_error(app)) : (struct fingerprint){""};
+    return first_error(app) ? fingerprint_text(first_error(app)) : 0;
 }
 
 /* The first profile whose target is a policy's cap, or NULL. */
@@ -150,7 +150,7 @@ void events_report(struct scaling_object *object, const struct app *app)
     if (!app_is_held(app) && object->reported_held && !app_has_ended(app))
         events_send(object, false, "Resumed", "its last hold is lifted");
     if (first_error(app) && now_ms >= object->next_failure_ms &&
-        !text_equal(fingerprint_error(app).text, object->reported_error.text)) {
+        fingerprint_error(app) != object->reported_error) {
         object->next_failure_ms = now_ms + FAILURE_PACE_MS;
         events_send(object, true, "Failed", first_error(app));
     }

@@ -83,9 +83,7 @@ struct crd_namespace {
 };
 
 /* Stands for a JSON value or a text, so that a change shows without a copy being kept. */
-struct fingerprint {
-    char text[33];
-};
+typedef uint64_t fingerprint;
 
 enum condition { CONDITION_ACCEPTED, CONDITION_ADMITTED, CONDITION_HELD, CONDITION_READY };
 enum { CONDITIONS = CONDITION_READY + 1 };
@@ -113,10 +111,10 @@ struct scaling_object {
     size_t bytes;
     bool is_terminating;
     int finalizer; /* the index of FORMAT_1_FINALIZER, or -1 */
-    struct fingerprint shown_spec, shown_status;
+    fingerprint shown_spec, shown_status;
     struct transition {
         bool holds;
-        struct kube_time time; /* "" until the condition is first set */
+        int64_t at_ms; /* by the wall clock; 0 until the condition is first set */
     } transitions[CONDITIONS];
 
     /* Its app, as stored. */
@@ -138,7 +136,7 @@ struct scaling_object {
 
     /* Publishing. */
     struct paced_item write;
-    struct fingerprint sent;
+    fingerprint sent;
     int64_t backoff_ms, write_at_ms, next_spec_ms, next_status_ms;
     char nonce[9];
     int conflicts;    /* tries to make the view that found its name taken */
@@ -147,7 +145,7 @@ struct scaling_object {
     /* What the last Events reported. */
     enum app_state reported_state;
     bool reported_held;
-    struct fingerprint reported_error;
+    fingerprint reported_error;
     struct pairs reported_warnings;
     int reported_cap;
     int64_t reported_event; /* the id of the last in its app's history */
@@ -260,8 +258,8 @@ json_t *render_view_spec(const struct app *app);
 json_t *render_scaling_status(struct scaling_object *object, const struct engine *engine,
                               const struct app *app);
 
-struct fingerprint fingerprint_text(const char *text);
-struct fingerprint fingerprint_json(const json_t *value);
+fingerprint fingerprint_text(const char *text);
+fingerprint fingerprint_json(const json_t *value);
 
 /* ---- events.c ---- */
 

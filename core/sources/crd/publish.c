@@ -83,7 +83,7 @@ static json_t *make_patch(const struct scaling_object *object, const char *op, c
 
 /* `shown` is the fingerprint of the part that was written, or NULL. */
 static void end_patch(struct scaling_object *object, const struct kube_reply *reply,
-                      struct fingerprint *shown)
+                      fingerprint *shown)
 {
     if (reply->ok && object->presence == SCALING_PRESENT) {
         scaling_update(object, reply->body, !reply->unreadable);
@@ -174,7 +174,7 @@ static bool mirror_spec(struct scaling_object *object, const struct app *app)
 {
     json_auto_t *spec = render_view_spec(app);
     object->sent = fingerprint_json(spec);
-    if (text_equal(object->sent.text, object->shown_spec.text)) {
+    if (object->sent == object->shown_spec) {
         object->observed_generation = object->generation;
         return false;
     }
@@ -197,8 +197,7 @@ static void write_status(struct scaling_object *object, const struct engine *eng
 {
     json_auto_t *status = render_scaling_status(object, engine, app);
     object->sent = fingerprint_json(status);
-    if (text_equal(object->sent.text, object->shown_status.text) ||
-        !has_come(object, object->next_status_ms))
+    if (object->sent == object->shown_status || !has_come(object, object->next_status_ms))
         return;
     object->next_status_ms = crd_now_ms(object->source) + STATUS_PACE_MS;
     send_write(object, KUBE_JSON_PATCH, kube_subresource(object_path(object), "status"),

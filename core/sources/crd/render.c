@@ -99,14 +99,14 @@ static void put_condition(GString *out, struct scaling_object *object, enum cond
                           bool holds, const char *reason, const char *message)
 {
     struct transition *transition = &object->transitions[type];
-    if (!*transition->time.text || transition->holds != holds)
-        *transition = (struct transition){holds, kube_time(host_now_ms())};
+    if (!transition->at_ms || transition->holds != holds)
+        *transition = (struct transition){holds, host_now_ms()};
     put_object(out, NULL);
     put_text(out, "type", condition_types[type]);
     put_text(out, "status", holds ? "True" : "False");
     put_text(out, "reason", reason);
     put_text(out, "message", message);
-    put_text(out, "lastTransitionTime", transition->time.text);
+    put_text(out, "lastTransitionTime", kube_time(transition->at_ms).text);
     end_object(out);
 }
 
@@ -232,16 +232,15 @@ json_t *render_scaling_status(struct scaling_object *object, const struct engine
 
 /* ---- Fingerprints ---- */
 
-struct fingerprint fingerprint_text(const char *text)
+fingerprint fingerprint_text(const char *text)
 {
-    struct fingerprint fingerprint;
     g_autofree char *hex =
         g_compute_checksum_for_string(G_CHECKSUM_SHA256, text_or_empty(text), -1);
-    g_strlcpy(fingerprint.text, hex, sizeof fingerprint.text);
-    return fingerprint;
+    hex[2 * sizeof(fingerprint)] = '\0';
+    return g_ascii_strtoull(hex, NULL, 16);
 }
 
-struct fingerprint fingerprint_json(const json_t *value)
+fingerprint fingerprint_json(const json_t *value)
 {
     g_autofree char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
     return fingerprint_text(text);

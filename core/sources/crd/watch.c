@@ -25,8 +25,8 @@ static void resume_status(struct scaling_object *object, const json_t *json)
     for (int type = 0; type < CONDITIONS; type++) {
         struct transition *transition = &object->transitions[type];
         transition->holds = kube_condition_holds(json, condition_types[type]);
-        text_copy(transition->time.text, sizeof transition->time.text,
-                  kube_text(kube_condition(json, condition_types[type]), "lastTransitionTime"));
+        transition->at_ms =
+            kube_time_at(kube_condition(json, condition_types[type]), "lastTransitionTime");
     }
     if (object->is_tied && !object->is_view)
         return; /* the tie has the rest, and is never behind the status */
