@@ -32,10 +32,17 @@ static void rotate_up(struct node *node)
     parent->parent = node;
 }
 
-static void summarize_upwards(const struct tree *tree, struct node *node)
+/* The nodes below `unmoved` are in new places, so their old summaries say nothing of those above.
+ */
+static void summarize_upwards(const struct tree *tree, struct node *node,
+                              const struct node *unmoved)
 {
-    for (; tree->summarize && node; node = node->parent)
+    if (!tree->summarize)
+        return;
+    for (; node != unmoved; node = node->parent)
         tree->summarize(node);
+    while (node && tree->summarize(node))
+        node = node->parent;
 }
 
 void tree_insert(struct tree *tree, struct node *node, const void *key, tree_compare *compare)
@@ -55,13 +62,14 @@ void tree_insert(struct tree *tree, struct node *node, const void *key, tree_com
         if (tree->summarize)
             tree->summarize(old_parent);
     }
-    summarize_upwards(tree, node);
+    summarize_upwards(tree, node, node->parent);
 }
 
 void tree_remove(struct node *node)
 {
     if (!node->tree)
         return;
+    const struct node *unmoved = node->parent;
     while (node->child[0] && node->child[1])
         rotate_up(node->child[priority(node->child[1]) > priority(node->child[0])]);
     struct node *child = node->child[0] ? node->child[0] : node->child[1];
@@ -69,7 +77,7 @@ void tree_remove(struct node *node)
     if (child)
         child->parent = node->parent;
     node->tree->count--;
-    summarize_upwards(node->tree, node->parent);
+    summarize_upwards(node->tree, node->parent, unmoved);
     *node = (struct node){0};
 }
 

@@ -14,8 +14,9 @@ struct tree {
     size_t count;
 
     /* If set, it is called for each node whose subtree has changed, children first. It may keep a
-     * summary of the subtree beside the node, for tree_each_where(). */
-    void (*summarize)(struct node *node);
+     * summary of the subtree beside the node, for tree_each_where(). It returns whether that has
+     * changed: if not, the nodes above are left as they are. */
+    bool (*summarize)(struct node *node);
 };
 
 /* Negative when the key sorts before the node, zero when it is the node's, else positive. */

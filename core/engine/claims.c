@@ -92,13 +92,21 @@ static void merge(struct claim_summary *sum, const struct claim_summary *part)
     sum->covered |= part->covered;
 }
 
-void claims_summarize(struct node *node)
+static bool summaries_equal(const struct claim_summary *a, const struct claim_summary *b)
+{
+    return precedence_compare(&a->best, &b->best) == 0 && a->kinds == b->kinds &&
+           a->covered == b->covered && memcmp(a->least, b->least, sizeof a->least) == 0;
+}
+
+bool claims_summarize(struct node *node)
 {
     struct claim_entry *entry = entry_at(node);
+    struct claim_summary before = entry->subtree;
     summarize_entry(entry, &entry->subtree);
     for (int side = 0; side < 2; side++)
         if (node->child[side])
             merge(&entry->subtree, &entry_at(node->child[side])->subtree);
+    return !summaries_equal(&entry->subtree, &before);
 }
 
 /* ---- Keeping the index up to date ---- */

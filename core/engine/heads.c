@@ -56,13 +56,15 @@ static int compare_need(const void *room, const struct node *node)
     return memcmp(room, &need_at(node)->room, sizeof(struct room));
 }
 
-static void summarize_needs(struct node *node)
+static bool summarize_needs(struct node *node)
 {
     struct need *need = need_at(node);
+    struct room before = need->most;
     need->most = need->room;
     for (int side = 0; side < 2; side++)
         if (node->child[side])
             need->most = room_max(need->most, &need_at(node->child[side])->most);
+    return !room_equal(&need->most, &before);
 }
 
 static void count_need(struct tree *needs, const struct room *room, int sign)

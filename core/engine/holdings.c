@@ -76,13 +76,24 @@ static void merge(struct holding_summary *sum, const struct holding_summary *par
         }
 }
 
-void holdings_summarize(struct node *node)
+static bool summaries_equal(const struct holding_summary *a, const struct holding_summary *b)
+{
+    return precedence_compare(&a->weakest[0], &b->weakest[0]) == 0 &&
+           precedence_compare(&a->weakest[1], &b->weakest[1]) == 0 &&
+           memcmp(a->least, b->least, sizeof a->least) == 0 &&
+           memcmp(a->resources, b->resources, sizeof a->resources) == 0 &&
+           memcmp(a->singly, b->singly, sizeof a->singly) == 0;
+}
+
+bool holdings_summarize(struct node *node)
 {
     struct holding_entry *entry = entry_at(node);
+    struct holding_summary before = entry->subtree;
     summarize_entry(entry, &entry->subtree);
     for (int side = 0; side < 2; side++)
         if (node->child[side])
             merge(&entry->subtree, &entry_at(node->child[side])->subtree);
+    return !summaries_equal(&entry->subtree, &before);
 }
 
 /* ---- Keeping the index up to date ---- */

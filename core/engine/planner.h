@@ -52,7 +52,7 @@ struct account *app_line(const struct app *app, struct queue *leaf);
 
 /* The one in whose line the profile's claim stands now. */
 struct account *claim_line(const struct profile *profile);
-void claims_summarize(struct node *node);
+bool claims_summarize(struct node *node);
 
 /* Works out the claim again, and says whether it changed. claims_refresh() must then follow. */
 bool claim_update(const struct engine *engine, struct profile *profile);
@@ -102,7 +102,7 @@ double share_after_loss(const struct room *use, const struct room *loss,
 /* The resources of which the queue still has all that its guarantee covers after the loss. */
 resource_set queue_keeps_cover(const struct queue *queue, const struct room *loss);
 
-void holdings_summarize(struct node *node);
+bool holdings_summarize(struct node *node);
 
 /* Its entry in the tree that the queue is in. */
 struct holding_entry *holding_entry_in(const struct profile *profile, const struct queue *tree);

@@ -77,7 +77,8 @@ static void text_stays_valid_and_typos_find_their_word(void)
 }
 
 struct item {
-    int key;
+    int key, value;
+    int most; /* of the values in its subtree */
     struct node node;
 };
 
@@ -108,6 +109,44 @@ static void the_tree_keeps_its_order_through_moves_and_removals(void)
     CHECK_INT(container_of(tree_after(&tree, &odd, compare_item), struct item, node)->key, 502);
 }
 
+static int most_in(const struct node *node)
+{
+    return node ? container_of(node, struct item, node)->most : -1;
+}
+
+static int work_out_most(const struct item *item)
+{
+    int below = MAX(most_in(item->node.child[0]), most_in(item->node.child[1]));
+    return MAX(item->value, below);
+}
+
+static bool summarize_item(struct node *node)
+{
+    struct item *item = container_of(node, struct item, node);
+    int before = item->most;
+    item->most = work_out_most(item);
+    return item->most != before;
+}
+
+static void the_tree_keeps_every_summary_true(void)
+{
+    static struct item items[50];
+    static struct tree tree = {.summarize = summarize_item};
+    g_autoptr(GRand) dice = g_rand_new_with_seed(1);
+    int wrong = 0;
+    for (int step = 0; step < 20000; step++) {
+        struct item *item = &items[g_rand_int_range(dice, 0, G_N_ELEMENTS(items))];
+        tree_remove(&item->node);
+        item->key = g_rand_int_range(dice, 0, 100);
+        item->value = g_rand_int_range(dice, 0, 20);
+        if (g_rand_boolean(dice))
+            tree_insert(&tree, &item->node, &item->key, compare_item);
+        tree_each (each, &tree, struct item, node)
+            wrong += each->most != work_out_most(each);
+    }
+    CHECK_INT(wrong, 0);
+}
+
 int main(void)
 {
     RUN(quantities_are_read_exactly);
@@ -115,5 +154,6 @@ int main(void)
     RUN(durations_need_units);
     RUN(text_stays_valid_and_typos_find_their_word);
     RUN(the_tree_keeps_its_order_through_moves_and_removals);
+    RUN(the_tree_keeps_every_summary_true);
     return tap_done();
 }
