@@ -97,7 +97,7 @@ def states_that_went_to_the_log_read_the_same_before_and_after_its_merge():
 
         sizes = []
         while sizes == sorted(sizes):
-            assert len(sizes) < 200, "the log is never merged"
+            assert len(sizes) < 800, "the log is never merged"
             for number in range(10):
                 server.demand(f"wide{number}", len(sizes) + 1)
             sizes.append(logged_rows(server))

@@ -3,12 +3,13 @@
  * Apps that change together lie on different pages of the table `apps`, and SQLite writes whole
  * pages. So a commit of many apps appends their states to the table `app_log` instead, where they
  * share a few pages. An app's last row there overrides its row in `apps`, unless the record is
- * NULL. When the log has grown large, it is merged into `apps` and emptied. */
+ * NULL. When the log has grown large, it is merged into `apps` and emptied. The larger it
+ * is by then, the more of its rows are outdated and need no writing. */
 #include "base/text.h"
 #include "codec/record.h"
 #include "stores/sqlite/database.h"
 
-enum { LOGGED_APPS_MIN = 8, LOG_BYTES_MAX = 2 << 20 };
+enum { LOGGED_APPS_MIN = 8, LOG_BYTES_MAX = 8 << 20 };
 
 struct database_saver {
     struct database *database;
