@@ -81,10 +81,9 @@ void put_with_log(GString *out, const char *key, const char *text, const char *l
     put_text(out, key, text);
 }
 
-static void put_profile(GString *out, const struct engine *engine, const struct profile *profile,
+static void put_profile(GString *out, const struct profile *profile, const char *reason,
                         bool with_logs)
 {
-    char reason[EXPLAIN_TEXT_SIZE];
     put_object(out, profile->id);
     put_profile_shape(out, profile);
     put_real_resources(out, &profile->real_resources);
@@ -101,7 +100,7 @@ static void put_profile(GString *out, const struct engine *engine, const struct 
     put_integer(out, "launching", profile->launching);
     put_integer(out, "running", profile->running);
     put_integer(out, "draining", profile->draining);
-    put_text(out, "reason", engine_profile_reason(engine, profile, reason));
+    put_text(out, "reason", reason);
     if (profile->last_error)
         put_with_log(out, "last_error", profile->last_error, profile->last_error_log, with_logs);
     else
@@ -187,10 +186,8 @@ const struct profile *starved_profile(const struct app *app)
     return worst;
 }
 
-static void put_starved(GString *out, const struct engine *engine, const struct app *app)
+static void put_starved(GString *out, const struct profile *profile, const char *reason)
 {
-    char reason[EXPLAIN_TEXT_SIZE];
-    const struct profile *profile = starved_profile(app);
     if (!profile) {
         put_null(out, "starved");
         return;
@@ -199,7 +196,7 @@ static void put_starved(GString *out, const struct engine *engine, const struct 
     put_text_or_null(out, "profile", profile_is_head(profile) ? NULL : profile->id);
     put_integer(out, "target", profile->target);
     put_integer(out, "granted", profile->granted);
-    put_text(out, "reason", engine_profile_reason(engine, profile, reason));
+    put_text(out, "reason", reason);
     end_object(out);
 }
 
@@ -229,11 +226,16 @@ void put_app(GString *out, const struct engine *engine, const struct app *app, b
     put_time(out, "ended", app->ended_ms);
     put_time(out, "idle_since", app->idle_since_ms);
     put_time(out, "starved_since", app->starved_since_ms);
-    put_starved(out, engine, app);
+    char why_starved[EXPLAIN_TEXT_SIZE], room[EXPLAIN_TEXT_SIZE];
+    const struct profile *starved = starved_profile(app);
+    const char *lack = starved ? engine_profile_reason(engine, starved, why_starved) : NULL;
+    put_starved(out, starved, lack);
     put_head(out, engine, app);
     put_object(out, "profiles");
     app_each_profile (profile, app)
-        put_profile(out, engine, profile, with_logs);
+        put_profile(out, profile,
+                    profile == starved ? lack : engine_profile_reason(engine, profile, room),
+                    with_logs);
     end_object(out);
     end_object(out);
 }
