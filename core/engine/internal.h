@@ -56,6 +56,7 @@ struct layout {
     const struct settings *settings;
     const char *resources[RESOURCES_MAX];
     struct queue *queues; /* the overall tree with its root first, and then each pool's */
+    GHashTable *by_name;  /* those of the overall tree */
     size_t queue_count;   /* in one tree */
     size_t total_count;   /* in all */
     bool forces_share;    /* some queue's apps do */

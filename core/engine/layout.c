@@ -66,14 +66,9 @@ struct room layout_limit(const struct layout *layout, const struct amounts *amou
     return limit;
 }
 
-ORDER_BY_TEXT(compare_name, struct queue, by_name, name)
-
 struct queue *layout_queue(const struct layout *layout, const char *name)
 {
-    if (!layout->queues)
-        return NULL;
-    return owner_of(tree_find(&layout->queues->named, text_or_empty(name), compare_name),
-                    struct queue, by_name);
+    return layout->by_name ? g_hash_table_lookup(layout->by_name, text_or_empty(name)) : NULL;
 }
 
 struct queue *layout_nearest_queue(const struct layout *layout, const char *name)
@@ -188,7 +183,7 @@ static bool add_overall_tree(struct layout *layout, struct error *error)
             parent || !i ? add_queue(layout, settings, NULL, parent, error) : NULL;
         if (!queue)
             return false;
-        tree_insert(&layout->queues->named, &queue->by_name, queue->name, compare_name);
+        g_hash_table_insert(layout->by_name, g_strdup(queue->name), queue);
     }
     return true;
 }
@@ -215,6 +210,7 @@ bool layout_build(struct layout *layout, const struct settings *settings, struct
                               .resources = {"cpu", "memory", "gpu"},
                               .queue_count = MAX(settings->queue_count, 1) + 1};
     layout->queues = g_new0(struct queue, layout->queue_count * (settings->pool_count + 1));
+    layout->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     bool ok = add_overall_tree(layout, error);
     for (size_t i = 0; ok && i < settings->pool_count; i++)
         ok = add_pool_tree(layout, &settings->pools[i], error);
@@ -284,5 +280,6 @@ void layout_clear(struct layout *layout)
     for (size_t i = 0; i < layout->total_count; i++)
         queue_clear(&layout->queues[i]);
     g_free(layout->queues);
+    g_clear_pointer(&layout->by_name, g_hash_table_destroy);
     *layout = (struct layout){0};
 }

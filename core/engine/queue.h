@@ -118,8 +118,6 @@ struct queue {
     struct room cannot_be_met;   /* a claim of this leaf does not fit beside others' guarantees */
     bool has_nested_guarantees;  /* a grandchild has one */
     struct link denied, unsettled;
-    struct node by_name;
-    struct tree named; /* in the root: every queue */
 };
 
 /* For a queue of the overall tree: the same in the pool of that name, or NULL if there is none. */
