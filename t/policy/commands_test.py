@@ -84,8 +84,9 @@ def check_names_the_line_of_a_mistake_in_a_policy():
         "\nlocal now = os.time()": 'mine.lua:2: the sandbox has no "os": a policy has the time in',
         "return function(o)\ndamper.options(o, { n = 'cont' })\nend": "mine.lua:2: the rule for n",
         "return function(o)\ndamper.options(o, { n = { defualt = 1 } })\nend": '"default"?',
-        "return function(o)\ndamper.options(o, { n = { fields = { m = 'cont' } } })\nend": "mine.lua:2:"
-        " the rule for n.m",
+        "return function(o)\ndamper.options(o, { n = { fields = { m = 'cont' } } })\nend": (
+            "mine.lua:2: the rule for n.m"
+        ),
         "\ndamper.zone('Europe')": 'mine.lua:2: "Europe" is not a time zone',
     }
     for mine, message in mistakes.items():

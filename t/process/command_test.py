@@ -206,7 +206,8 @@ def a_tenants_executors_run_as_its_user():
         equal(ids, [str(n) for n in (user.pw_uid, user.pw_uid, user.pw_gid, user.pw_uid)])
         equal([theirs.env["USER"], theirs.env["HOME"]], [user.pw_name, user.pw_dir])
         equal(theirs.ask(f"test -r {site.token_file} || echo unreadable"), "unreadable")
-        equal({site.get(f"/v1/apps/a{part}")["run_as"] for part in ("", "/explain")}, {user.pw_name})
+        for path in ("/v1/apps/a", "/v1/apps/a/explain"):
+            equal(site.get(path)["run_as"], user.pw_name)
         folder = Path(theirs.ask("pwd"))
         body = {"allocator": "process", "profiles": {"0": profile()}}
         refusal = "would run as root: set allocators.process.run_as"
