@@ -168,11 +168,14 @@ class Cluster:
         """From a metric's name to its number, as text."""
         return dict(line.rsplit(" ", 1) for line in self._ask_etcd("GET", "/metrics").splitlines())
 
-    def etcd_live_bytes(self):
-        """Of each key's latest value."""
+    def etcd_contents(self):
+        """From each key to the bytes of its latest value."""
         everything = json.dumps({"key": _base64("/"), "range_end": _base64("0")})
         found = json.loads(self._ask_etcd("POST", "/v3/kv/range", everything))["kvs"]
-        return sum(len(each.get("value", "")) for each in found) * 3 // 4
+        return {
+            base64.b64decode(each["key"]).decode(): len(each.get("value", "")) * 3 // 4
+            for each in found
+        }
 
     def _ask_etcd(self, method, path, body=None):
         address = (self.dir / "etcd.address").read_text().strip()

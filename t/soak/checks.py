@@ -46,6 +46,7 @@ GROUPINGS = {
     f"label:{TEAM}": lambda pod: label(pod, TEAM),
 }
 USAGE_ERROR = 0.02
+VANISHED_MAX = 1.1  # the most that the pods which vanished may explain
 
 
 def _recount(runs, group_of, prices):
@@ -60,7 +61,8 @@ def _recount(runs, group_of, prices):
 
 def _when_found(pod, at, blind):
     """When Damper saw what had happened to the pod at that time. `blind` is Blindness.spans()."""
-    return max([at, *(to for since, to in blind[pod["metadata"]["namespace"]] if since <= at < to)])
+    spans = blind.get(pod["metadata"]["namespace"], [])
+    return max([at, *(to for since, to in spans if since <= at < to)])
 
 
 def _as_long_as_it_may_seem(run, blind):
@@ -75,8 +77,7 @@ def _as_short_as_it_may_seem(run, blind):
 
 
 def check_usage(admin, runs, blind, prices):
-    """Returns by how much each row's core-hours differ from the plain recount, and by how much
-    the pods that vanished could explain."""
+    """Returns by how much each row's core-hours differ from the plain recount."""
     shortest = [_as_short_as_it_may_seem(run, blind) for run in runs]
     longest = [_as_long_as_it_may_seem(run, blind) for run in runs]
     errors, wrong = {}, {}
@@ -88,12 +89,12 @@ def check_usage(admin, runs, blind, prices):
         least, real, most = (_recount(each, group_of, prices) for each in (shortest, runs, longest))
         equal(set(billed), set(real))
         for key, amount in billed.items():
-            if not least[key] * (1 - USAGE_ERROR) <= amount <= most[key] * (1 + USAGE_ERROR):
-                wrong[key] = f"{amount:.4f}, not {least[key]:.4f} to {most[key]:.4f}"
+            low = least[key] * (1 - USAGE_ERROR)
+            high = min(most[key] * (1 + USAGE_ERROR), real[key] * VANISHED_MAX)
+            if not low <= amount <= high:
+                wrong[key] = f"{amount:.4f}, not {low:.4f} to {high:.4f}"
             if key[1] == "cpu_hours":
-                errors[key[0]] = (
-                    f"{amount / real[key] - 1:+.1%} of {most[key] / real[key] - 1:+.1%}"
-                )
+                errors[key[0]] = f"{amount / real[key] - 1:+.1%}"
     assert not wrong, f"usage differs from the recount: {wrong}; {errors}"
     return errors
 
@@ -111,8 +112,8 @@ GROWTH_ALLOWED = {
     "etcd's bytes": 1.25,
 }
 
-# etcd also keeps each write until the second compaction after it, so that follows their rate.
-ETCD_HISTORY_MAX = 20 * (512 << 10)
+# etcd also keeps each write until the second compaction after it, which is for 15 s on average.
+ETCD_HISTORY_MAX = 15 * (512 << 10)
 
 
 def _heap(server):
@@ -121,9 +122,11 @@ def _heap(server):
 
 
 def measure(pair):
-    """The rows leave out usage's total for each quarter hour, which is kept for a month."""
+    """The rows leave out usage's total for each quarter hour, which is kept for a month. etcd's
+    keys and bytes leave out Events, which come in bursts and which the API server expires."""
     cluster = pair.site.cluster
-    etcd = cluster.etcd_metrics()
+    etcd, contents = cluster.etcd_metrics(), cluster.etcd_contents()
+    lasting = [size for key, size in contents.items() if not key.startswith("/registry/events/")]
     secrets = {name_of(item): item for item in cluster.get(journal.secrets_of(pair.site))["items"]}
     stored = [journal.data(secret, key) for secret in secrets.values() for key in secret["data"]]
     rows = journal.rows(secrets["damper-head"], secrets)
@@ -133,8 +136,8 @@ def measure(pair):
         "leader's files": len(list(Path(f"/proc/{pair.leader.process.pid}/fd").iterdir())),
         "store's rows": sum("/mark/" not in key for key in rows),
         "store's bytes": sum(map(len, stored)),
-        "etcd's keys": float(etcd["etcd_debugging_mvcc_keys_total"]),
-        "etcd's bytes": cluster.etcd_live_bytes(),
+        "etcd's keys": len(lasting),
+        "etcd's bytes": sum(lasting),
         "etcd with its history": float(etcd["etcd_mvcc_db_total_size_in_use_in_bytes"]),
     }
 

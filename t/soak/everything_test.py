@@ -1,8 +1,9 @@
 """Everything at once on the Kubernetes store, for SOAK_SECONDS. docs/reliability.md describes it.
 
-In the first fifth the leader changes in each round. One leader then lives through the rest, since a
-new process would hide a leak. A failed commit has the state loaded again, which could hide one too,
-so in the second half of that leader's time the link spares Damper's own namespace.
+It begins without faults, so that usage can be held to the plain recount. For the next fifth the
+leader changes in each round. One leader then lives through the rest, since a new process would hide
+a leak. A failed commit has the state loaded again, which could hide one too, so after a quarter of
+that leader's time the link spares Damper's own namespace.
 """
 
 import contextlib
@@ -53,7 +54,7 @@ from lib.tap import equal, eventually, free_port, main, test, wait_for
 SEED = int(os.environ.get("SEED", "1"))
 SECONDS = int(os.environ.get("SOAK_SECONDS", "900"))
 WITH_SPARK = os.environ.get("SOAK_SPARK") != "0"
-ROUND_SECONDS = 40
+CALM_SECONDS, ROUND_SECONDS = 120, 40
 STEP_SECONDS = 1
 FAULT_RATE = 0.15
 JOBS_AT_ONCE = {"etl": 3, "ml": 3, "bad": 1}
@@ -79,7 +80,7 @@ POLICY = """return { scale = function(app, _, ctx)
   ctx.memo.name = app.name:rep(20)
   return { cap = %d, reason = "for " .. app.id }
 end }"""
-EXPECTED_ERRORS = "lost the Lease|the store failed: cannot write"  # by several faults in a row
+EXPECTED_ERRORS = "the store failed: cannot write"  # by several faults in a row
 
 
 def note(text):
@@ -330,8 +331,9 @@ class Soak(contextlib.ExitStack):
 
         return eventually(check)
 
-    def check_usage(self):
-        return checks.check_usage(self.admin, self.record.runs, self.blindness.spans(), PRICES)
+    def check_usage(self, runs=None):
+        runs = runs or self.record.runs
+        return checks.check_usage(self.admin, runs, self.blindness.spans(), PRICES)
 
     def check_pools(self):
         most = self.record.most
@@ -346,6 +348,14 @@ class Soak(contextlib.ExitStack):
 
 
 # ---- The run ----
+
+
+def run_calmly(soak):
+    soak.crew.wait(CALM_SECONDS)
+    with soak.crew.paused():
+        soak.await_ledger()
+        errors = checks.check_usage(soak.admin, soak.record.runs_until_now(), {}, PRICES)
+    note(f"without faults, usage differs from the recount by {errors}")
 
 
 def run_round(soak, spared, failover=None):
@@ -371,10 +381,15 @@ def run_rounds(soak):
     lease, own = "/leases", f"/namespaces/{soak.site.own}/"
     for way in itertools.islice(itertools.cycle(["kill", "pause", "stop"]), max(3, count)):
         run_round(soak, lease, way)
-    leader = soak.pair.leader.process
-    rounds = [run_round(soak, spared) for spared in [lease] * 2 * count + [own] * 2 * count]
-    assert soak.pair.leader.process is leader and leader.poll() is None
-    return sum(rounds[count : 2 * count], []), sum(rounds[-count:], [])
+    leader = soak.pair.leader
+    process = leader.process
+    for _ in range(count):
+        run_round(soak, lease)
+    failed = leader.metrics()["damper_store_errors_total"]
+    rounds = [run_round(soak, own) for _ in range(3 * count)]
+    assert soak.pair.leader.process is process and process.poll() is None
+    equal(leader.metrics()["damper_store_errors_total"], failed)
+    return sum(rounds[:count], []), sum(rounds[-count:], [])
 
 
 def check_coverage(soak, metrics):
@@ -408,7 +423,7 @@ def must_fail(check, *arguments):
     except AssertionError as error:
         note(f"as it should, for a planted fault: {str(error)[:100]}")
     else:
-        raise AssertionError(f"{check.__name__}{arguments[-1:]} missed a planted fault")
+        raise AssertionError(f"{check.__name__}{str(arguments[-1:])[:40]} missed a planted fault")
 
 
 def plant_a_charge_without_a_pod(soak):
@@ -468,6 +483,7 @@ def after_everything_at_once_the_books_are_right_and_nothing_has_grown():
     with Soak(node() if WITH_SPARK else control_plane()) as soak:
         soak.install()
         soak.start_work()
+        run_calmly(soak)
         early, late = run_rounds(soak)
         soak.crew.end()
         metrics = soak.pair.leader.metrics()
@@ -482,6 +498,7 @@ def after_everything_at_once_the_books_are_right_and_nothing_has_grown():
         check_books(soak)
         journal.await_no_garbage(soak.site)
 
+        must_fail(soak.check_usage, soak.record.runs[len(soak.record.runs) // 5 :])
         plant_a_charge_without_a_pod(soak)
         plant_a_pod_that_damper_does_not_know(soak)
         plant_growth(soak)

@@ -65,21 +65,25 @@ class Record:
     def __init__(self):
         self.most = dict.fromkeys(NODES, 0)
         self.runs = []
-        self.running = {}  # from a pod's UID to the time of its start
+        self.running = {}  # from a pod's UID to its run, which has no end yet
         self._placed = {pool: {} for pool in NODES}
 
     def see(self, pod):
         uid, now = pod["metadata"]["uid"], time.time()
         if has_ended(pod) and uid in self.running:
-            self.runs.append(Run(pod, self.running.pop(uid), now))
+            self.runs.append(Run(pod, self.running.pop(uid).started, now))
         elif not has_ended(pod) and pod["status"]["phase"] == "Running":
-            self.running.setdefault(uid, now)
+            self.running.setdefault(uid, Run(pod, now, None))
         if pool := placed_in(pod):
             cores = self._placed[pool]
             cores.pop(uid, None)
             if is_charged(pod):
                 cores[uid] = size(pod, "cpu")
             self.most[pool] = max(self.most[pool], sum(cores.values()))
+
+    def runs_until_now(self):
+        now = time.time()
+        return self.runs + [run._replace(ended=now) for run in list(self.running.values())]
 
 
 def _now():
