@@ -395,7 +395,7 @@ void gate_let_through(struct engine *engine, struct profile *profile);
 void gate_check_ungated(struct engine *engine, struct profile *profile);
 void gate_clear_offers(struct app *app);
 
-/* ---- heads.c ---- */
+/* ---- heads.c and head_rules.c ---- */
 
 /* Whether the app's head, if it has one, could ever be admitted in the leaf. */
 bool head_check_fit(const struct engine *engine, const struct app *app, const struct queue *leaf,
@@ -878,7 +878,7 @@ void resize_review(struct engine *engine, struct app *app);
 void resize_observe(struct engine *engine, struct executor *executor,
                     const struct observation *observation);
 
-/* ---- explain.c: each writes to `out`, of EXPLAIN_TEXT_SIZE or REASON_SIZE, and returns it ---- */
+/* ---- reasons.c: each writes to `out`, of EXPLAIN_TEXT_SIZE or REASON_SIZE, and returns it ---- */
 
 #define SAY(out, ...) text_format(out, EXPLAIN_TEXT_SIZE, __VA_ARGS__)
 
@@ -891,6 +891,17 @@ const char *explain_grant_bound(const struct profile *profile, char *out);
 
 /* Why the goal is below the target. */
 const char *explain_goal(const struct engine *engine, const struct profile *profile, char *out);
+
+/* Why it is granted less than its target, and why other than its grant run; or "". */
+const char *explain_grant(const struct engine *engine, const struct profile *profile, char *out);
+const char *explain_running(const struct profile *profile, char *out);
+
+/* "WHAT" or "WHAT: WHY". */
+const char *with_reason(char *out, const char *what, const char *why);
+
+/* The account that keeps the profile from its next step, or NULL, and the resource that it lacks.
+ */
+const struct account *profile_find_limit(const struct profile *profile, int *resource);
 
 /* ---- facts.c, meter/ ---- */
 
