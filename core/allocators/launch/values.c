@@ -368,9 +368,11 @@ static bool prepare_driver(const struct preparation *preparation, struct error *
 static bool would_run_as_root(const struct allocator *allocator,
                               const struct preparation *preparation, const json_t *options)
 {
+    if (preparation->tenant || geteuid() != 0 || json_object_get(options, "run_as") ||
+        host_config(allocator->host)->settings.tenant_count == 0)
+        return false;
     const struct app *known = engine_app(host_engine(allocator->host), preparation->app->id);
-    return !preparation->tenant && geteuid() == 0 && !json_object_get(options, "run_as") &&
-           host_config(allocator->host)->settings.tenant_count && (!known || app_has_ended(known));
+    return !known || app_has_ended(known);
 }
 
 bool launch_allocator_prepare(struct allocator *allocator, const struct preparation *preparation,
@@ -382,9 +384,10 @@ bool launch_allocator_prepare(struct allocator *allocator, const struct preparat
         return fail(error, ERROR_FORBIDDEN, "tenant %s needs a run_as user to use allocator %s",
                     tenant->name, preparation->app->allocator);
     if (would_run_as_root(allocator, preparation, options))
-        return fail(error, ERROR_FORBIDDEN,
-                    "an admin's executors would run as root: set allocators.%s.run_as to their user",
-                    allocator->name);
+        return fail(
+            error, ERROR_FORBIDDEN,
+            "an admin's executors would run as root: set allocators.%s.run_as to their user",
+            allocator->name);
     struct fields profiles;
     if (!prepare_driver(preparation, error) ||
         !fields_open(&profiles, preparation->profiles, "profiles", NULL, error))
