@@ -1,30 +1,17 @@
 /* What a kubeconfig's exec plugin prints. An input is that. What is accepted is complete and can
  * stand in a header, and an error quotes none of it. */
-#include "base/os/child.h"
 #include "base/text.h"
-#include "fuzz.h"
+#include "child.h"
 #include "net/kube/access.h"
 
 const int mutation_count = 4000;
-
-static struct bytes output;
-
-STAND_IN(child_run);
-
-bool __wrap_child_run(G_GNUC_UNUSED const struct child *child, struct child_result *result,
-                      G_GNUC_UNUSED struct error *error)
-{
-    *result = (struct child_result){true, 0, g_string_new_len(output.data, (gssize)output.size),
-                                    g_string_new("")};
-    return true;
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct exec_plugin plugin = {0};
     struct kube_secrets secrets = {0};
     struct error error = {0};
-    output = (struct bytes){(const char *)data, size};
+    child_output = (struct bytes){(const char *)data, size};
     names_add(&plugin.arguments, "plugin");
     if (exec_plugin_ask(&plugin, 1000, &secrets, &error)) {
         REQUIRE(secrets.token || (secrets.certificate && secrets.key));

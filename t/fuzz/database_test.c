@@ -9,20 +9,6 @@
 
 const int mutation_count = 500;
 
-static const struct table {
-    const char *name, *columns;
-} tables[] = {
-    {"launches", "count"},
-    {"registrations", "app, record"},
-    {"apps", "app, record"},
-    {"app_log", "app, record"},
-    {"executors", "app, id, record"},
-    {"facts", "name, value, updated_ms, expires_ms"},
-    {"series", "key, record"},
-    {"marks", "key, at_ms, cpu, memory, gpu, cost"},
-    {"history", "app, part, record"},
-};
-
 static struct database database;
 
 static void execute(const GString *sql)
@@ -32,7 +18,7 @@ static void execute(const GString *sql)
 }
 
 /* A column's affinity makes a number of a text that looks like one. */
-static void append_insert(GString *sql, const struct table *table, struct bytes line)
+static void append_insert(GString *sql, const struct database_table *table, struct bytes line)
 {
     g_string_append_printf(sql, "REPLACE INTO %s (%s) VALUES (", table->name, table->columns);
     for (const char *column = table->columns; column; column = strchr(column + 1, ',')) {
@@ -47,7 +33,9 @@ static void append_insert(GString *sql, const struct table *table, struct bytes 
 static void fill(struct bytes input)
 {
     g_autoptr(GString) sql = g_string_new("BEGIN;");
-    for (const struct table *table = tables; table < tables + G_N_ELEMENTS(tables); table++) {
+    for (const struct database_table *table = database_tables; table->name; table++) {
+        if (text_equal(table->name, "instance")) /* no input need repeat it */
+            continue;
         g_string_append_printf(sql, "DELETE FROM %s;", table->name);
         for (struct bytes rest = input; rest.size;) {
             struct bytes line = bytes_take(&rest, '\n');

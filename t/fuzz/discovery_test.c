@@ -1,25 +1,12 @@
 /* What a discovery script prints. An input is that. Executors are given a GPU each until none is
  * left: they get as many as were counted, and no two get the same. */
 #include "allocators/process/internal.h"
-#include "base/os/child.h"
 #include "base/text.h"
-#include "fuzz.h"
+#include "child.h"
 
 const int mutation_count = 10000;
 
 enum { PICKS_MAX = 8 };
-
-static struct bytes output;
-
-STAND_IN(child_run);
-
-bool __wrap_child_run(G_GNUC_UNUSED const struct child *child, struct child_result *result,
-                      G_GNUC_UNUSED struct error *error)
-{
-    *result = (struct child_result){true, 0, g_string_new_len(output.data, (gssize)output.size),
-                                    g_string_new("")};
-    return true;
-}
 
 static void give_out(json_t *options, int64_t count)
 {
@@ -48,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_auto_t *options = json_pack("{s{s{ss}}}", "resources", "gpu", "discovery_script", "find");
     struct amounts counts = {0};
     struct error error = {0};
-    output = (struct bytes){(const char *)data, size};
+    child_output = (struct bytes){(const char *)data, size};
     if (!inventory_count(options, &counts, &error))
         require_input_blamed(&error);
     give_out(options, amounts_get(&counts, "gpu", 0));

@@ -6,10 +6,7 @@
 #define FNV_BASIS UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
-/* An error names a row by its first column. */
-static const struct {
-    const char *name, *columns;
-} tables[] = {
+const struct database_table database_tables[] = {
     {"instance", "name"},
     {"launches", "count"},
     {"registrations", "app, record"},
@@ -20,6 +17,7 @@ static const struct {
     {"series", "key, record"},
     {"history", "app, part, record"},
     {"marks", "key, at_ms, cpu, memory, gpu, cost"},
+    {0},
 };
 
 static uint64_t add_byte(uint64_t sum, unsigned char byte)
@@ -65,10 +63,10 @@ void database_checksum(sqlite3_context *context, int count, sqlite3_value **valu
 
 bool database_add_checksums(struct database *database, struct error *error)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
+    for (const struct database_table *table = database_tables; table->name; table++) {
         g_autofree char *sql = g_strdup_printf(
             "ALTER TABLE %s ADD checksum INTEGER; UPDATE %s SET checksum = checksum(%s)",
-            tables[i].name, tables[i].name, tables[i].columns);
+            table->name, table->name, table->columns);
         if (!database_execute(database, sql, error))
             return false;
     }
@@ -78,8 +76,9 @@ bool database_add_checksums(struct database *database, struct error *error)
 bool database_verify_checksums(struct database *database, struct error *error)
 {
     int result = SQLITE_DONE;
-    for (size_t i = 0; result == SQLITE_DONE && i < G_N_ELEMENTS(tables); i++) {
-        const char *name = tables[i].name, *columns = tables[i].columns;
+    for (const struct database_table *table = database_tables; result == SQLITE_DONE && table->name;
+         table++) {
+        const char *name = table->name, *columns = table->columns;
         sqlite3_stmt *query = NULL;
         g_autofree char *sql = g_strdup_printf(
             "SELECT %s FROM %s WHERE checksum IS NOT checksum(%s)", columns, name, columns);

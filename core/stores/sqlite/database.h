@@ -64,6 +64,11 @@ bool database_write_empty(const char *path, const char *instance, struct error *
 
 /* ---- checksum.c ---- */
 
+/* The list ends with a NULL name. An error names a row by its first column. */
+extern const struct database_table {
+    const char *name, *columns; /* those under the checksum */
+} database_tables[];
+
 /* The SQL function checksum(COLUMN, ...). */
 void database_checksum(sqlite3_context *context, int count, sqlite3_value **values);
 bool database_add_checksums(struct database *database, struct error *error);
