@@ -3,6 +3,7 @@
 #include "allocators/launch/launch.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -85,6 +86,17 @@ const char *launch_run_as(const struct engine *engine, const struct app *app, co
     return tenant ? tenant->run_as : NULL;
 }
 
+bool launch_check_admins_user(const struct allocator *allocator, const json_t *options,
+                              struct error *error)
+{
+    if (geteuid() != 0 || json_object_get(options, "run_as") ||
+        !host_config(allocator->host)->settings.tenant_count)
+        return true;
+    return fail(error, ERROR_FORBIDDEN,
+                "an admin's executors would run as root: set allocators.%s.run_as to their user",
+                allocator->name);
+}
+
 struct launch *launch_confirm(const struct allocator *allocator, const struct executor_name *name,
                               int64_t generation, json_t *options)
 {
@@ -105,6 +117,8 @@ struct launch *launch_confirm(const struct allocator *allocator, const struct ex
     launch->options = json_incref(options);
     text_set(&launch->run_as, launch_run_as(engine, executor->app, options));
     launch->for_tenant = executor->app->tenant != NULL;
+    if (!launch->for_tenant)
+        launch_check_admins_user(allocator, options, &launch->refusal);
     launch->runs_as_caller = executor->app->run_as != NULL;
     if (launch->runs_as_caller)
         option_add_list(&launch->unix_groups,
@@ -182,6 +196,8 @@ static void set_plain_variables(struct launch *launch)
 
 bool launch_resolve(struct launch *launch, struct error *error)
 {
+    if (launch->refusal.kind)
+        return fail(error, launch->refusal.kind, "%s", launch->refusal.message);
     if (!launch_find_user(launch->run_as, launch->for_tenant, &launch->user, error))
         return false;
     if (launch->runs_as_caller && !user_check_groups(launch->run_as, &launch->unix_groups, error))

@@ -43,6 +43,7 @@ struct launch {
     bool runs_as_caller; /* so run_as must be in one of its tenant's unix_groups */
     struct names unix_groups;
     bool has_shuffle_service;
+    struct error refusal; /* for launch_resolve() to fail with, if it has a kind */
 
     /* From launch_resolve(). */
     struct user user;
@@ -53,6 +54,11 @@ struct launch {
 /* The user that the app's executors run as; NULL for Damper's own. */
 const char *launch_run_as(const struct engine *engine, const struct app *app,
                           const json_t *options);
+
+/* A server with tenants is root in order to start their executors as other users. That is no reason
+ * to run an admin's tasks as root, so there the allocator must name their user. */
+bool launch_check_admins_user(const struct allocator *allocator, const json_t *options,
+                              struct error *error);
 
 /* Copies the launch from the engine. NULL if it is no longer wanted. */
 struct launch *launch_confirm(const struct allocator *allocator, const struct executor_name *name,

@@ -3,7 +3,6 @@
  * The command is the operator's. A driver may size and configure its executors, but may not choose
  * the programs and libraries that they start with, nor put a secret where `ps` shows it. */
 #include <fnmatch.h>
-#include <unistd.h>
 
 #include "allocators/launch/allocator.h"
 #include "base/json/fields.h"
@@ -363,16 +362,11 @@ static bool prepare_driver(const struct preparation *preparation, struct error *
     return true;
 }
 
-/* A server with tenants is root in order to start their executors as other users, which is no
- * reason to run an admin's tasks as root. An app that runs already may register again. */
-static bool would_run_as_root(const struct allocator *allocator,
-                              const struct preparation *preparation, const json_t *options)
+/* Its driver may register again, whatever a reload has changed since. */
+static bool is_running(const struct allocator *allocator, const struct app *app)
 {
-    if (preparation->tenant || geteuid() != 0 || json_object_get(options, "run_as") ||
-        host_config(allocator->host)->settings.tenant_count == 0)
-        return false;
-    const struct app *known = engine_app(host_engine(allocator->host), preparation->app->id);
-    return !known || app_has_ended(known);
+    const struct app *known = engine_app(host_engine(allocator->host), app->id);
+    return known && !app_has_ended(known);
 }
 
 bool launch_allocator_prepare(struct allocator *allocator, const struct preparation *preparation,
@@ -383,11 +377,9 @@ bool launch_allocator_prepare(struct allocator *allocator, const struct preparat
     if (tenant && !tenant->run_as && !preparation->app->run_as)
         return fail(error, ERROR_FORBIDDEN, "tenant %s needs a run_as user to use allocator %s",
                     tenant->name, preparation->app->allocator);
-    if (would_run_as_root(allocator, preparation, options))
-        return fail(
-            error, ERROR_FORBIDDEN,
-            "an admin's executors would run as root: set allocators.%s.run_as to their user",
-            allocator->name);
+    if (!tenant && !launch_check_admins_user(allocator, options, error) &&
+        !is_running(allocator, preparation->app))
+        return false;
     struct fields profiles;
     if (!prepare_driver(preparation, error) ||
         !fields_open(&profiles, preparation->profiles, "profiles", NULL, error))
