@@ -58,7 +58,10 @@ def everything_reads_the_same_after_a_kill():
         equal(server.metrics()["damper_commits_total"], 0)
 
 
-CAP_BY_FACT = {"p.lua": "return { scale = function(_, _, ctx) return { cap = ctx.facts.cap } end }"}
+CAP_BY_FACT = {  # the reason is stored with each profile, so the log fills sooner
+    "p.lua": """return { scale = function(_, _, ctx)
+        return { cap = ctx.facts.cap, reason = ("long "):rep(40) } end }"""
+}
 
 
 def logged_rows(server):
@@ -97,7 +100,7 @@ def states_that_went_to_the_log_read_the_same_before_and_after_its_merge():
 
         sizes = []
         while sizes == sorted(sizes):
-            assert len(sizes) < 800, "the log is never merged"
+            assert len(sizes) < 200, "the log is never merged"
             for number in range(10):
                 server.demand(f"wide{number}", len(sizes) + 1)
             sizes.append(logged_rows(server))

@@ -12,11 +12,6 @@
  * table app_log, which save.c describes. */
 enum { DATABASE_FORMAT = 2 };
 
-/* SQL for each app's last row in app_log, in the order of the table apps. */
-#define APP_LOG_LATEST                                                                             \
-    "(SELECT app, record, checksum FROM app_log WHERE rowid IN "                                   \
-    "(SELECT max(rowid) FROM app_log GROUP BY app) ORDER BY app)"
-
 struct database {
     sqlite3 *handle;
     int format;             /* that it was opened in */

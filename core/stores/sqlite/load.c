@@ -129,9 +129,11 @@ static bool read_history(struct database_loader *loader, sqlite3_stmt *row)
 
 static bool read_all(struct database_loader *loader)
 {
+    /* SQLite takes the record from the row of max(). */
     const char *apps = "SELECT app, r.record, coalesce(l.record, a.record) FROM apps a"
                        " LEFT JOIN registrations r USING (app)"
-                       " LEFT JOIN " APP_LOG_LATEST " l USING (app)";
+                       " LEFT JOIN (SELECT app, record, max(rowid) FROM app_log GROUP BY app) l"
+                       " USING (app)";
     const char *log =
         "SELECT total(length(CAST(app || coalesce(record, '') AS BLOB))) FROM app_log";
     const char *facts = "SELECT name, value, updated_ms, expires_ms FROM facts";

@@ -73,8 +73,8 @@ static bool merge_log_if_large(struct database *database, struct error *error)
     database->log_bytes = 0;
     return database_execute(
         database,
-        "REPLACE INTO apps SELECT app, record, checksum FROM " APP_LOG_LATEST
-        " WHERE record IS NOT NULL;"
+        "REPLACE INTO apps SELECT app, record, checksum FROM app_log WHERE record IS NOT NULL"
+        " AND rowid IN (SELECT max(rowid) FROM app_log GROUP BY app) ORDER BY app;"
         "PRAGMA secure_delete = FAST; DELETE FROM app_log; PRAGMA secure_delete = ON",
         error);
 }
