@@ -136,8 +136,10 @@ local function as_rule(written) return type(written) == "table" and written or {
 
 ---@param rules table<string, damper.Rule|damper.OptionType>
 ---@param prefix string
+---@param seen table<table, boolean> since a rule may be among its own fields
 ---@return string?
-local function find_mistake(rules, prefix)
+local function find_mistake(rules, prefix, seen)
+  seen[rules] = true
   for name, written in pairs(rules) do
     local rule, path = as_rule(written), prefix .. name
     for key in pairs(rule) do
@@ -148,7 +150,7 @@ local function find_mistake(rules, prefix)
     if not (rule.fields or rule.one_of or readers[rule.type] or type(rule.type) == "function") then
       return ("the rule for %s has the unknown type %s"):format(path, show(rule.type))
     end
-    local mistake = rule.fields and find_mistake(rule.fields, path .. ".")
+    local mistake = rule.fields and not seen[rule.fields] and find_mistake(rule.fields, path .. ".", seen)
     if mistake then return mistake end
   end
 end
@@ -189,7 +191,7 @@ end
 ---@param rules table<string, damper.Rule|damper.OptionType>
 ---@return table
 local function read_options(given, rules)
-  local mistake = find_mistake(rules, "")
+  local mistake = find_mistake(rules, "", {})
   if mistake then error(mistake, 2) end -- it is the policy's own, and not the config's
   return read_fields(given, rules, "")
 end

@@ -94,6 +94,14 @@ def check_names_the_line_of_a_mistake_in_a_policy():
 
 
 @test
+def a_rule_may_be_among_its_own_fields():
+    mine = """local rules = { n = "count" }
+        rules.more = { fields = rules }
+        return function(options) damper.options(options, rules) return {} end"""
+    refused(check("{ './mine.lua', more = { more = { n = -1 } } }", mine), "more.more.n: expected")
+
+
+@test
 def check_puts_the_queues_to_the_engine():
     config = "return { capacity = { cpu = 4 }, queues = { etl = { guaranteed = { cpu = 5 } } } }"
     refused(run({"other.lua": config}, "check", "other.lua"), "other.lua")
