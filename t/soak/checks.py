@@ -125,7 +125,8 @@ def measure(pair):
     """The rows leave out usage's total for each quarter hour, which is kept for a month. etcd's
     keys and bytes leave out Events, which come in bursts and which the API server expires."""
     cluster = pair.site.cluster
-    etcd, contents = cluster.etcd_metrics(), cluster.etcd_contents()
+    in_use = float(cluster.etcd_metrics()["etcd_mvcc_db_total_size_in_use_in_bytes"])
+    contents = cluster.etcd_contents()
     lasting = [size for key, size in contents.items() if not key.startswith("/registry/events/")]
     secrets = {name_of(item): item for item in cluster.get(journal.secrets_of(pair.site))["items"]}
     stored = [journal.data(secret, key) for secret in secrets.values() for key in secret["data"]]
@@ -138,7 +139,7 @@ def measure(pair):
         "store's bytes": sum(map(len, stored)),
         "etcd's keys": len(lasting),
         "etcd's bytes": sum(lasting),
-        "etcd with its history": float(etcd["etcd_mvcc_db_total_size_in_use_in_bytes"]),
+        "etcd's history": in_use - sum(contents.values()),
     }
 
 
@@ -148,7 +149,7 @@ def level(samples, figure):
 
 def check_history(samples):
     """It stays within the half MiB a second that docs/performance.md allows."""
-    history = level(samples, "etcd with its history") - level(samples, "etcd's bytes")
+    history = level(samples, "etcd's history")
     assert history <= ETCD_HISTORY_MAX, f"etcd has {history:.0f} bytes of history"
 
 
