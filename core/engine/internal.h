@@ -158,7 +158,7 @@ struct engine {
     } meter;
 
     struct changes changes;
-    struct list acting; /* executors */
+    struct list acting; /* the details of executors */
 };
 
 #define BY_DAMPER "damper"

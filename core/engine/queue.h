@@ -7,7 +7,7 @@
 #include "engine/index.h"
 #include "engine/settings.h"
 
-/* The heads under an account (heads.c). */
+/* The heads under an account (heads.c, head_rules.c). */
 struct account_heads {
     int count;         /* that are admitted */
     struct room size;  /* of those together */

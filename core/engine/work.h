@@ -157,7 +157,7 @@ enum suspension {
     SUSPENSION_UNREACHABLE, /* its executors can be neither seen, started nor removed */
 };
 
-/* An app's part of its accounts' heads (heads.c). */
+/* An app's part of its accounts' heads (heads.c, head_rules.c). */
 struct head_work {
     bool is_counted;
     struct room size, need;
