@@ -427,7 +427,7 @@ def must_fail(check, *arguments):
 
 
 def plant_a_charge_without_a_pod(soak):
-    soak.admin.register("phantom", queue="etl")
+    soak.admin.register("phantom", queue="etl", labels={TEAM: "red"})
     soak.admin.demand("phantom", 1)
     equal(soak.admin.report("phantom", [1])["profiles"]["0"]["live"], 1)
     must_fail(soak.check_ledger)
