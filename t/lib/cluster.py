@@ -27,6 +27,7 @@ import time
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+from lib.kubeconfig import kubeconfig_text
 from lib.tap import CACHE, ROOT, Skip, chosen_cases, free_port, main, need, wait_for
 
 IMAGE = "localhost/base:1"  # busybox, under /busybox
@@ -209,16 +210,7 @@ class Cluster:
 
     def write_kubeconfig(self, path, user, url=None):
         """`user` is the kubeconfig's entry, such as {"token": ...}."""
-        cluster = {"server": url or self.url, "certificate-authority": str(self.ca_file)}
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": "test", "user": user}],
-        }
-        Path(path).write_text(json.dumps(config))
+        Path(path).write_text(kubeconfig_text(url or self.url, user, self.ca_file))
         return path
 
 

@@ -233,6 +233,11 @@ class Server(Client):
     def configure(self, config):
         self.write("damper.lua", self.config_text(config))
 
+    def edit_config(self, old, new):
+        text = self.config_file.read_text()
+        assert old in text, f"the config has no {old!r}"
+        self.write("damper.lua", text.replace(old, new))
+
     def reload(self):
         return self.post("/v1/reload")
 
