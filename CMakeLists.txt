@@ -25,7 +25,7 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmiss
 
 # The layers, from the top. Each can include only those that it uses, and those that they use.
 include(core/layer.cmake)
-layer(base core/base ONLY_TOP USES PkgConfig::glib m)
+layer(base core/base ONLY_TOP USES PkgConfig::glib PkgConfig::sodium m)
 layer(engine core/engine USES base) # and so it has no I/O, Lua or JSON
 layer(json core/base/json USES base PkgConfig::libraries)
 layer(os core/base/os USES json)

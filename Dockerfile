@@ -11,7 +11,7 @@ FROM debian:12-slim
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates tzdata libcurl4 libjansson4 \
     libarchive13 libglib2.0-0 libjemalloc2 liblua5.4-0 libmunge2 libsqlite3-0 libssl3 \
-    libsystemd0 libuv1 libyaml-0-2 libzstd1 \
+    libsodium23 libsystemd0 libuv1 libyaml-0-2 libzstd1 \
  && rm -rf /var/lib/apt/lists/* \
  && install -d -o 65532 -g 0 -m 0770 /var/lib/damper
 COPY --from=build /build/damper /usr/local/bin/

@@ -1,7 +1,8 @@
-# Finds the system's libraries: the targets PkgConfig::glib, PkgConfig::libraries and llhttp, and
-# PkgConfig::munge if it is there.
+# Finds the system's libraries: the targets PkgConfig::glib, PkgConfig::sodium, PkgConfig::libraries
+# and llhttp, and PkgConfig::munge if it is there.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(glib REQUIRED IMPORTED_TARGET glib-2.0>=2.74)
+pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 pkg_search_module(lua REQUIRED lua5.4 lua-5.4 lua54 lua>=5.4)
 pkg_check_modules(libraries REQUIRED IMPORTED_TARGET ${lua_MODULE_NAME}
                   libuv jansson libcurl sqlite3 openssl yaml-0.1 libzstd libarchive libsystemd)

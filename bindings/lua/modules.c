@@ -6,6 +6,7 @@
 
 #include "base/os/file.h"
 #include "base/text.h"
+#include "base/text_table.h"
 
 enum {
     MODULES_MAX = 64,
@@ -24,7 +25,7 @@ static void free_text(void *text)
 
 GHashTable *modules_create(void)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_text);
+    return text_table_create(g_free, free_text);
 }
 
 /* ---- Reading ---- */

@@ -8,6 +8,7 @@
 
 #include "base/os/log.h"
 #include "base/text.h"
+#include "base/text_table.h"
 #include "base/units.h"
 #include "bindings/lua/modules.h"
 
@@ -148,8 +149,8 @@ struct policy *policy_create(const struct policy_spec *spec, const char *name, G
     policy->text = text;
     policy->modules = modules_create();
     policy->options = json_deep_copy(spec->options);
-    policy->tenants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    policy->history.notes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_notes);
+    policy->tenants = text_table_create(g_free, g_free);
+    policy->history.notes = text_table_create(g_free, free_notes);
     policy->history.standings = standings_create();
     return policy;
 }

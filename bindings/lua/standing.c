@@ -1,8 +1,10 @@
 #include "bindings/lua/standing.h"
 
+#include "base/text_table.h"
+
 GHashTable *standings_create(void)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    return text_table_create(g_free, g_free);
 }
 
 static bool is_blank(const struct standing *standing)

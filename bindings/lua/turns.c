@@ -1,6 +1,7 @@
 #include "bindings/lua/turns.h"
 
 #include "base/text.h"
+#include "base/text_table.h"
 #include "base/units.h"
 #include "bindings/lua/sandbox/state.h"
 
@@ -73,7 +74,7 @@ static struct tenant_turns *open_tenant(struct turns *turns, const struct engine
     if (tenant)
         return tenant;
     tenant = g_new0(struct tenant_turns, 1);
-    tenant->tickets = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_ticket);
+    tenant->tickets = text_table_create(NULL, free_ticket);
     if (app->tenant) {
         tenant->policy_ms =
             MAX(settings_limits(engine_settings(engine), app->tenant)->policy_ms, 1);
@@ -84,7 +85,7 @@ static struct tenant_turns *open_tenant(struct turns *turns, const struct engine
         tenant->limit_reason = g_intern_string(reason);
     }
     if (!turns->tenants)
-        turns->tenants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_tenant);
+        turns->tenants = text_table_create(g_free, free_tenant);
     g_hash_table_insert(turns->tenants, g_strdup(text_or_empty(app->tenant)), tenant);
     return tenant;
 }

@@ -1,6 +1,7 @@
 /* Lists who may call with a token. The token files are read here only so that a mistake in one is
  * reported with its line in the config; the tokens in force are in the host's keyring. */
 #include "base/os/file.h"
+#include "base/text_table.h"
 #include "config/internal.h"
 
 static const char *const sections[] = {
@@ -38,7 +39,7 @@ bool load_credentials(const struct loader *loader)
     for (enum role role = ROLE_TENANT; role <= ROLE_FACT_WRITER; role++)
         count += json_object_size(config_value(config, sections[role], NULL));
     config->credentials = g_new0(struct credential, count);
-    g_autoptr(GHashTable) owners = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) owners = text_table_create(g_free, NULL);
 
     json_t *file = config_value(config, "admin_token_file", NULL);
     if (!file)

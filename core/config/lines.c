@@ -2,6 +2,7 @@
  *
  * A Lua table does not remember its lines, so the text is scanned for table constructors and
  * assignments. For a table that code built, the answer is the key whose parents match best. */
+#include "base/text_table.h"
 #include "config/internal.h"
 
 enum { NESTING_MAX = 256 }; /* more than Lua's parser allows */
@@ -176,7 +177,7 @@ bool lines_scan(struct loader *loader, const char *text)
 {
     loader->lines = g_array_set_size(g_array_new(false, true, sizeof(struct key_site)), 1);
     struct scanner scanner = {text, 1};
-    g_autoptr(GHashTable) keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) keys = text_table_create(g_free, NULL);
     struct bracket brackets[NESTING_MAX] = {0}, *bracket = brackets;
     for (struct lua_token token, before = {0}; (token = next_token(&scanner)).kind;
          before = token) {

@@ -1,4 +1,5 @@
 /* Creating, configuring and loading the engine, and the order of the steps in a pass. */
+#include "base/text_table.h"
 #include "engine/internal.h"
 
 enum { TURNS_PER_PASS = 8 }; /* of planning and granting */
@@ -8,7 +9,7 @@ struct engine *engine_create(int64_t now_ms)
     struct engine *engine = g_new0(struct engine, 1);
     engine->now_ms = now_ms;
     engine->facts_due_ms = NEVER;
-    engine->apps_by_id = g_hash_table_new(g_str_hash, g_str_equal);
+    engine->apps_by_id = text_table_create(NULL, NULL);
     return engine;
 }
 

@@ -1,6 +1,7 @@
 /* Builds the queue trees from the settings, and gives each limited resource its slot in a room. A
  * reload builds a new layout beside the old one, so that settings which are refused change nothing.
  */
+#include "base/text_table.h"
 #include "engine/planner.h"
 
 /* Its slot, or else the first free one, or else RESOURCES_MAX. */
@@ -210,7 +211,7 @@ bool layout_build(struct layout *layout, const struct settings *settings, struct
                               .resources = {"cpu", "memory", "gpu"},
                               .queue_count = MAX(settings->queue_count, 1) + 1};
     layout->queues = g_new0(struct queue, layout->queue_count * (settings->pool_count + 1));
-    layout->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    layout->by_name = text_table_create(g_free, NULL);
     bool ok = add_overall_tree(layout, error);
     for (size_t i = 0; ok && i < settings->pool_count; i++)
         ok = add_pool_tree(layout, &settings->pools[i], error);

@@ -7,6 +7,7 @@
  * judge_all() then sorts every pod that runs under at most one finding. The policies come first.
  * What they allow gets room in the order of arrival, first within the guarantees and then within
  * the limits, beside what the enforced apps are charged. The meter sums each finding over time. */
+#include "base/text_table.h"
 #include "engine/internal.h"
 #include "engine/node_selection.h"
 
@@ -489,7 +490,7 @@ static void count_in_queues(struct engine *engine, const struct app *app)
 
 static void judge_all(struct engine *engine)
 {
-    g_autoptr(GHashTable) tallies = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    g_autoptr(GHashTable) tallies = text_table_create(g_free, g_free);
     g_autoptr(GHashTable) findings =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
     g_autoptr(GArray) claimants = g_array_new(false, false, sizeof(struct claimant));

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/json/writer.h"
+#include "base/text_table.h"
 #include "codec/answer.h"
 #include "host/internal.h"
 
@@ -261,7 +262,7 @@ void event_log_restore(struct event_log *log, struct past_event *const *events, 
     /* This server may have started long before the last leader did. */
     log->ids.first = log->ids.next = log->next_id = MAX(log->next_id, host_now_ms() * 1000);
 
-    g_autoptr(GHashTable) counts = g_hash_table_new(g_str_hash, g_str_equal); /* by tenant */
+    g_autoptr(GHashTable) counts = text_table_create(NULL, NULL); /* by tenant */
     g_autoptr(GPtrArray) latest = g_ptr_array_new();
     for (size_t i = count; i-- > 0;) {
         char *tenant = (char *)text_or_empty(events[i]->timeline->app->tenant);

@@ -3,6 +3,7 @@
  *
  * An event is added as it is decided. Nobody sees it before it is stored, because reads wait for
  * the commit, and a commit that fails drops the engine. */
+#include "base/text_table.h"
 #include "codec/answer.h"
 #include "host/internal.h"
 
@@ -206,7 +207,7 @@ void history_start(struct host *host)
                      .app_stored = on_app_stored,
                      .state_dropped = on_state_dropped},
         .timelines = g_hash_table_new_full(NULL, NULL, NULL, timeline_free),
-        .tenants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .tenants = text_table_create(g_free, g_free),
         .rows = g_ptr_array_new_with_free_func(g_free),
         .store_rows = g_ptr_array_new_with_free_func(g_free),
     };

@@ -6,6 +6,7 @@
  * and are skipped, until half of the block is given up. */
 #include <zstd.h>
 
+#include "base/text_table.h"
 #include "host/internal.h"
 
 enum { BLOCK_BYTES = 32 << 10, COMPRESSION_LEVEL = 1 };
@@ -293,7 +294,7 @@ void kept_events_start(struct event_log *log)
     *cursor = (struct event_cursor){.log = log, .text = g_string_new("")};
     log->kept = (struct kept_events){
         .open = g_string_new(""),
-        .tenants = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free),
+        .tenants = text_table_create(NULL, g_free),
         .compressor = ZSTD_createCCtx(),
         .cursor = cursor,
     };

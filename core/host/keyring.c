@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text_table.h"
 #include "host/internal.h"
 
 /* A token outlives its file by the grace period, because an editor's save or the update of a
@@ -156,7 +157,7 @@ static char *read_token(const struct credential *credential, struct error *error
 /* Finds the first credential whose token an earlier one has too, and that earlier one. */
 static bool find_duplicate(const struct keyring *keyring, size_t pair[2])
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) seen = text_table_create(NULL, NULL);
     for (size_t i = 0; i < keyring->count; i++) {
         struct keyring_token *token = &keyring->tokens[i];
         if (!token->text)
@@ -255,9 +256,9 @@ static struct keyring *load(const struct config *config, const struct keyring *b
     struct keyring *keyring = g_new0(struct keyring, 1);
     keyring->count = config->credential_count;
     keyring->tokens = g_new0(struct keyring_token, keyring->count);
-    keyring->by_file = g_hash_table_new(g_str_hash, g_str_equal);
+    keyring->by_file = text_table_create(NULL, NULL);
     keyring->by_digest = g_hash_table_new(hash_digest, digests_equal);
-    keyring->locked_out = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    keyring->locked_out = text_table_create(g_free, NULL);
     for (size_t i = 0; i < keyring->count; i++)
         names_add(&keyring->watched.files, config->credentials[i].file);
     if (config->cert_file) {

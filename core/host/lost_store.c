@@ -4,6 +4,7 @@
  * finds, and charge nobody for those under the lost store's name. So when there is no store, it
  * looks for what an earlier one left: in the store's own place, in the allocators' folders, among
  * the batch jobs and among the pods. Only if it finds nothing may the store be made. */
+#include "base/text_table.h"
 #include "host/internal.h"
 #include "net/kube/kube.h"
 
@@ -121,7 +122,7 @@ void lost_store_check(struct host *host)
         conclude(host);
         return;
     }
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) seen = text_table_create(NULL, NULL);
     for (size_t i = 0; i < config->settings.tenant_count; i++) {
         char *user = config->settings.tenants[i].run_as;
         if (user && g_hash_table_add(seen, user))

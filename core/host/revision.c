@@ -3,6 +3,7 @@
  * their own. */
 #include <stdlib.h>
 
+#include "base/text_table.h"
 #include "host/internal.h"
 
 enum { FILE_BYTES_MAX = 16 << 20 }; /* above what any of them may have */
@@ -10,7 +11,7 @@ enum { FILE_BYTES_MAX = 16 << 20 }; /* above what any of them may have */
 /* A set that borrows the paths. */
 static GHashTable *keyring_files(const struct config *config)
 {
-    GHashTable *files = g_hash_table_new(g_str_hash, g_str_equal);
+    GHashTable *files = text_table_create(NULL, NULL);
     for (size_t i = 0; i < config->credential_count; i++)
         g_hash_table_add(files, config->credentials[i].file);
     if (config->cert_file) {

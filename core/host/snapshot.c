@@ -4,6 +4,7 @@
 
 #include "base/json/fields.h"
 #include "base/text.h"
+#include "base/text_table.h"
 #include "codec/record.h"
 #include "engine/copy.h"
 
@@ -53,10 +54,10 @@ struct snapshot *snapshot_create(int64_t now_ms)
 {
     struct snapshot *snapshot = g_new0(struct snapshot, 1);
     snapshot->now_ms = now_ms;
-    snapshot->apps = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_app);
-    snapshot->offers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    snapshot->series = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_series);
-    snapshot->facts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_fact);
+    snapshot->apps = text_table_create(g_free, free_app);
+    snapshot->offers = text_table_create(g_free, g_free);
+    snapshot->series = text_table_create(g_free, free_series);
+    snapshot->facts = text_table_create(g_free, free_fact);
     return snapshot;
 }
 

@@ -1,8 +1,10 @@
 /* Runs the host on a loop, and turns signals into a stop or a reload. */
 #include "server/server.h"
 
+#include <openssl/rand.h>
 #include <signal.h>
 
+#include "base/text_table.h"
 #include "host/host.h"
 #include "offline/trial/trial.h"
 #include "server/service.h"
@@ -32,6 +34,11 @@ static void on_signal(uv_signal_t *handle, int number)
 bool server_run_service(const struct config_source *source, const char *reload_socket,
                         struct error *error)
 {
+    unsigned char key[TEXT_HASH_KEY_SIZE];
+    if (RAND_bytes(key, sizeof key) != 1)
+        return fail(error, ERROR_UNAVAILABLE, "the system gave no random bytes");
+    text_hash_set_key(key);
+
     uv_loop_t loop;
     uv_signal_t signals[G_N_ELEMENTS(signal_numbers)];
     int status = uv_loop_init(&loop);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/text_table.h"
 #include "base/tree.h"
 #include "base/units.h"
 #include "tap.h"
@@ -147,6 +148,25 @@ static void the_tree_keeps_every_summary_true(void)
     CHECK_INT(wrong, 0);
 }
 
+/* GLib's hash takes "az" and "c8" for the same, and so all names that are made of them. */
+static void names_that_were_chosen_to_collide_do_not(void)
+{
+    enum { PAIRS = 10, NAMES = 1 << PAIRS };
+    g_autoptr(GHashTable) hashes = g_hash_table_new(NULL, NULL);
+    for (int n = 0; n < NAMES; n++) {
+        g_autoptr(GString) name = g_string_new("");
+        for (int pair = 0; pair < PAIRS; pair++)
+            g_string_append(name, n >> pair & 1 ? "az" : "c8");
+        CHECK_INT(g_str_hash(name->str), g_str_hash("azazazazazazazazazaz"));
+        g_hash_table_add(hashes, GUINT_TO_POINTER(text_hash(name->str)));
+    }
+    CHECK_INT(g_hash_table_size(hashes), NAMES);
+
+    guint without_key = text_hash("az");
+    text_hash_set_key((const unsigned char[TEXT_HASH_KEY_SIZE]){1});
+    CHECK(text_hash("az") != without_key);
+}
+
 int main(void)
 {
     RUN(quantities_are_read_exactly);
@@ -155,5 +175,6 @@ int main(void)
     RUN(text_stays_valid_and_typos_find_their_word);
     RUN(the_tree_keeps_its_order_through_moves_and_removals);
     RUN(the_tree_keeps_every_summary_true);
+    RUN(names_that_were_chosen_to_collide_do_not);
     return tap_done();
 }

@@ -3,6 +3,7 @@
 #include "bindings/lua/views/census.h"
 
 #include "base/text.h"
+#include "base/text_table.h"
 
 /* Beyond so many, the tally that was used longest ago makes way. */
 enum { TALLIES_MAX = 32 };
@@ -138,7 +139,7 @@ static struct tally *tally_create(const struct engine *engine, const struct cens
         .by_user = query->user != NULL,
         .by_queue = query->queue != NULL,
         .label = g_strdup(query->label),
-        .cells = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_cell),
+        .cells = text_table_create(NULL, free_cell),
         .entries = g_hash_table_new_full(NULL, NULL, NULL, g_free),
     };
     for (const struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))

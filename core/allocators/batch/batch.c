@@ -8,6 +8,7 @@
 #include "allocators/batch/internal.h"
 #include "base/os/log.h"
 #include "base/text.h"
+#include "base/text_table.h"
 #include "base/units.h"
 
 #define BATCH_OF(pointer, member) container_of(pointer, struct batch, member)
@@ -325,7 +326,7 @@ static struct allocator *batch_create(struct host *host, const char *name, json_
                                .label = "allocator"};
     batch->tag =
         g_strconcat(g_str_has_prefix(instance, "damper-") ? "" : "damper-", instance, suffix, NULL);
-    batch->drivers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    batch->drivers = text_table_create(g_free, g_free);
     batch->common = (struct launch_allocator){
         .options = json_incref(options),
         .root = g_strdup_printf("%s/%s-%s%s", shared_dir, scheduler->name, instance, suffix),

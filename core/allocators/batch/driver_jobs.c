@@ -4,6 +4,7 @@
 #include "allocators/batch/internal.h"
 #include "base/os/log.h"
 #include "base/text.h"
+#include "base/text_table.h"
 
 /* A federation's jobs have their cluster in the top bits. Older squeues refuse a larger number. */
 enum { SLURM_NUMBER_MAX = INT32_MAX };
@@ -139,6 +140,6 @@ void driver_jobs_poll(struct batch *batch, int64_t interval_ms)
                                    .batch = batch,
                                    .options = json_incref(batch->common.options),
                                    .numbers = numbers};
-    query->running = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    query->running = text_table_create(g_free, NULL);
     tasks_add_first(&batch->tasks, NULL, &query->task);
 }

@@ -3,6 +3,7 @@
 
 #include "allocators/batch/scheduler.h"
 #include "base/text.h"
+#include "base/text_table.h"
 #include "base/units.h"
 
 /* A command's exit status is the low byte of PBS's error number. */
@@ -218,7 +219,7 @@ static bool pbs_list(const struct session *session, const struct names *known,
     add_server(&servers, option_text(session->options, "gpu_queue", NULL));
     for (size_t i = 0; session->queues && i < session->queues->count; i++)
         add_server(&servers, session->queues->items[i]);
-    g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) ids = text_table_create(g_free, NULL);
     bool ok = true;
     for (size_t i = 0; ok && i < servers.count; i++)
         ok = select_jobs(session, servers.items[i], ids, error);

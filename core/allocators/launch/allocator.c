@@ -5,6 +5,7 @@
 
 #include "base/os/log.h"
 #include "base/text.h"
+#include "base/text_table.h"
 #include "base/units.h"
 
 #define SELF_OF(pointer, member) container_of(pointer, struct launch_allocator, member)
@@ -16,7 +17,7 @@ char *launch_allocator_suffix(const char *name, const char *type)
 
 static GHashTable *text_table(void)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    return text_table_create(g_free, g_free);
 }
 
 static bool begin_reading(struct task *task)

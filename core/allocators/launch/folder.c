@@ -8,6 +8,7 @@
 
 #include "base/os/file.h"
 #include "base/text.h"
+#include "base/text_table.h"
 
 enum { LOG_END_SIZE = 16384, KEPT_LOGS_DEFAULT = 200 };
 
@@ -203,7 +204,7 @@ static int compare_keeping_order(const void *a, const void *b)
 /* The entries are in order of age, the newest first. */
 static void count_newer(const char *root, struct folder_entry *entries, size_t count)
 {
-    g_autoptr(GHashTable) counts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) counts = text_table_create(g_free, NULL);
     for (struct folder_entry *entry = entries; entry < entries + count; entry++) {
         json_auto_t *record = NULL;
         struct error ignored;

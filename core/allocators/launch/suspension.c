@@ -7,6 +7,7 @@
 #include "allocators/launch/owner.h"
 #include "base/os/log.h"
 #include "base/text.h"
+#include "base/text_table.h"
 #include "base/units.h"
 #include "host/keyring.h"
 
@@ -163,7 +164,7 @@ struct launch_owner *launch_owner(struct launch_allocator *self, const struct ap
         owner->name = g_steal_pointer(&name);
         owner->tenant = g_strdup(app->tenant);
         owner->user = g_strdup(app->run_as);
-        owner->apps = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        owner->apps = text_table_create(g_free, NULL);
         g_hash_table_insert(self->owners, owner->name, owner);
         start_check(self, owner);
     }
@@ -233,8 +234,8 @@ static void owner_free(void *value)
 
 void suspension_open(struct launch_allocator *self, struct host *host)
 {
-    self->owners = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, owner_free);
-    self->suspended = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    self->owners = text_table_create(NULL, owner_free);
+    self->suspended = text_table_create(g_free, g_free);
     self->observer = (struct observer){.keyring_changed = on_keyring_changed};
     host_observe(host, &self->observer);
     uv_timer_init(host_loop(host), &self->recheck);

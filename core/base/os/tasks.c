@@ -4,6 +4,8 @@
 
 #include <signal.h>
 
+#include "base/text_table.h"
+
 struct task_flow {
     char *name;
     struct list urgent, waiting; /* tasks that have not begun */
@@ -101,7 +103,7 @@ bool tasks_open(struct tasks *tasks, uv_loop_t *loop, size_t threads, struct err
     }
     tasks->thread_count = tasks->shared_threads = threads;
     tasks->done = g_async_queue_new();
-    tasks->flows = g_hash_table_new(g_str_hash, g_str_equal);
+    tasks->flows = text_table_create(NULL, NULL);
     return true;
 }
 

@@ -7,6 +7,7 @@
 #include "net/kube/review.h"
 
 #include "base/text.h"
+#include "base/text_table.h"
 #include "base/units.h"
 #include "net/kube/flows.h"
 #include "net/kube/sign_in.h"
@@ -65,7 +66,7 @@ struct reviews *reviews_create(uv_loop_t *loop, struct kube *kube)
 {
     struct reviews *reviews = g_new(struct reviews, 1);
     *reviews = (struct reviews){.loop = loop, .kube = kube};
-    reviews->by_hash = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, review_free);
+    reviews->by_hash = text_table_create(NULL, review_free);
     return reviews;
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/json/fields.h"
 #include "base/text.h"
+#include "base/text_table.h"
 #include "offline/simulate/internal.h"
 
 enum { NAME_SIZE_MAX = 1024, TEXT_SIZE_MAX = 4096, ENTRIES_MAX = 1024, FACT_CHANGES_MAX = 1000000 };
@@ -426,7 +427,7 @@ bool decision_logs_read(const GPtrArray *inputs, struct sim_workload *workload, 
     }
     g_array_sort(files, compare_files);
 
-    g_autoptr(GHashTable) apps = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    g_autoptr(GHashTable) apps = text_table_create(g_free, g_free);
     struct recording recording = {.workload = workload, .apps = apps};
     if (!read_files(files, &recording, error))
         return false;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/text_table.h"
 #include "offline/simulate/internal.h"
 
 enum { FOLDER_DEPTH_MAX = 8, FILES_MAX = 2 * JOBS_MAX };
@@ -169,7 +170,7 @@ GPtrArray *trace_files_find(const struct names *paths, struct sim_workload *work
         g_regex_new("^eventlog(-[0-9]{4}-[0-9]{2}-[0-9]{2}--[0-9]{2}-[0-9]{2})?(\\.(zstd?|gz))?$",
                     G_REGEX_RAW, 0, NULL);
     g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
-    g_autoptr(GHashTable) logs = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) logs = text_table_create(NULL, NULL);
     struct search search = {workload, spark_part, databricks_part, groups, .logs = logs};
     for (size_t i = 0; i < paths->count; i++) {
         const char *path = paths->items[i];

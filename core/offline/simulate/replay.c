@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "base/text.h"
+#include "base/text_table.h"
 #include "offline/host.h"
 #include "offline/simulate/internal.h"
 
@@ -364,7 +365,7 @@ bool replay_run(const struct sim_workload *workload, const struct config *config
     replay.host = offline_host_create(config, &host_options, first->arrival_ms, error);
     if (!replay.host)
         return false;
-    replay.drivers = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, driver_destroy);
+    replay.drivers = text_table_create(NULL, driver_destroy);
 
     outcome_open(outcome, replay.host->engine, workload->jobs->len);
     text_set(&outcome->name, config->file ? config->file : "the default config");

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "base/text_table.h"
 #include "engine/copy.h"
 
 /* The stem of an id has a DNS label's 63 characters, less room for a suffix. */
@@ -76,8 +77,8 @@ struct sim_workload *sim_workload_create(void)
     workload->jobs = g_ptr_array_new_with_free_func(free_job);
     workload->facts = g_array_new(false, false, sizeof(struct fact_change));
     g_array_set_clear_func(workload->facts, clear_fact);
-    workload->ids = g_hash_table_new(g_str_hash, g_str_equal);
-    workload->originals = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_original);
+    workload->ids = text_table_create(NULL, NULL);
+    workload->originals = text_table_create(g_free, free_original);
     return workload;
 }
 

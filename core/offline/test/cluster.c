@@ -2,6 +2,8 @@
  * executor says what is to happen to it next. */
 #include "offline/test/cluster.h"
 
+#include "base/text_table.h"
+
 /* A cluster that is still changing after this many passes at one moment never settles. */
 enum { PASSES_MAX = 1000 };
 
@@ -139,7 +141,7 @@ struct test_cluster *cluster_create(const struct config_source *source, int64_t 
     struct test_cluster *cluster = g_new0(struct test_cluster, 1);
     cluster->config = config;
     cluster->host = host;
-    cluster->busy = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    cluster->busy = text_table_create(g_free, NULL);
     return cluster;
 }
 

@@ -1,5 +1,6 @@
 /* Turns the decisions of a trial into one row for each profile that changes. */
 #include "base/json/writer.h"
+#include "base/text_table.h"
 #include "offline/trial/internal.h"
 
 /* The decisions about a whole app that a row shows, the gravest first. */
@@ -50,7 +51,7 @@ static void free_app_change(void *item)
 struct change_list *change_list_create(const struct engine *engine)
 {
     struct change_list *list = g_new(struct change_list, 1);
-    list->apps = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_app_change);
+    list->apps = text_table_create(g_free, free_app_change);
     for (const struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app)) {
         if (app_has_ended(app))
             continue;

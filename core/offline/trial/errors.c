@@ -1,6 +1,7 @@
 /* A hook's error is new unless the set in force raises the same one for the same app. A hook blocks
  * the reload if it has a new error for every tenant that it was asked about: one tenant's odd app
  * must not keep an operator from reloading. */
+#include "base/text_table.h"
 #include "offline/trial/internal.h"
 
 struct hook_tally {
@@ -18,7 +19,7 @@ struct error_tally {
 
 static GHashTable *set_create(void)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    return text_table_create(g_free, NULL);
 }
 
 static void set_add(GHashTable *set, const char *name)

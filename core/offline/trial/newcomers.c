@@ -1,5 +1,6 @@
 /* Apps that run do not meet admission again, but the next ones will be like them. So each is
  * evaluated as it was registered, once under each set. */
+#include "base/text_table.h"
 #include "engine/copy.h"
 #include "offline/trial/internal.h"
 
@@ -19,7 +20,7 @@ struct asking {
 struct newcomers *newcomers_create(void)
 {
     struct newcomers *newcomers = g_new0(struct newcomers, 1);
-    newcomers->admitted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    newcomers->admitted = text_table_create(g_free, NULL);
     return newcomers;
 }
 

@@ -1,5 +1,6 @@
 /* The course of a trial. The set in force runs first, so that the new one is blamed neither for
  * what was about to happen anyway nor for errors that are old. */
+#include "base/text_table.h"
 #include "base/units.h"
 #include "offline/trial/internal.h"
 
@@ -132,8 +133,8 @@ bool trial_run(struct trial *trial, struct error *error)
         .errors = error_tally_create(),
         .newcomers = newcomers_create(),
         .admins_app = app_create("trial"),
-        .spent_us = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
-        .unasked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .spent_us = text_table_create(g_free, g_free),
+        .unasked = text_table_create(g_free, NULL),
     };
     this_run = &run;
     bool ok = run_both_sets(&run, error);

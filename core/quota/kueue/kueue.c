@@ -1,5 +1,6 @@
 /* Kueue as the host's quota system: its table of claims, its watches, and the port. It runs while
  * an engine is loaded and a queue names it. */
+#include "base/text_table.h"
 #include "quota/kueue/internal.h"
 
 enum {
@@ -340,7 +341,7 @@ static struct kueue *kueue_create(struct host *host, const struct engine *engine
     kueue->host = host;
     kueue->engine = engine;
     kueue->flavors = json_object();
-    kueue->surplus = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    kueue->surplus = text_table_create(g_free, g_free);
     for (int watch = 0; watch < KUEUE_WATCHES; watch++)
         kueue->unreachable[watch] = json_object();
     kueue->review_all = true;

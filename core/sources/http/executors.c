@@ -1,5 +1,6 @@
 /* The routes of an app's executors: report, release, list and resize. The reports of one request
  * are checked together, so a refusal changes nothing. */
+#include "base/text_table.h"
 #include "codec/answer.h"
 #include "codec/request.h"
 #include "sources/http/apps.h"
@@ -123,15 +124,13 @@ bool apply_report(struct api_call *call, struct engine *engine, struct error *er
 static bool read_reports(const struct fields *fields, size_t count, struct report *reports,
                          struct pairs *addresses)
 {
-    /* Not a hash table: a caller could choose ids that collide, and hold up the parser's thread. */
-    g_autoptr(GTree) seen = g_tree_new((GCompareFunc)strcmp);
+    g_autoptr(GHashTable) seen = text_table_create(NULL, NULL);
     for (size_t i = 0; i < count; i++) {
         struct fields item;
         if (!fields_enter_item(fields, "executors", i, REPORT_KEYS, &item) ||
             !field_required(&item, "id") || !read_report(&item, &reports[i], &addresses[i]))
             return false;
-        g_tree_insert(seen, (char *)reports[i].id, NULL);
-        if ((size_t)g_tree_nnodes(seen) == i)
+        if (!g_hash_table_add(seen, (char *)reports[i].id))
             return field_fail(&item, "id", ERROR_INVALID, "%s is reported twice", reports[i].id);
     }
     return true;

@@ -1,4 +1,5 @@
 /* What each caller has in use at the front door, and how often its limits have refused it. */
+#include "base/text_table.h"
 #include "sources/http/internal.h"
 
 const char *const limit_names[] = {"apps",        "executors", "launches",        "bytes",
@@ -26,7 +27,7 @@ static struct party *party_of_person(struct api *api, const struct caller *perso
     whole.is_person = false;
     struct party *tenant = party_in(api->parties, &whole);
     if (!tenant->people)
-        tenant->people = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, party_free);
+        tenant->people = text_table_create(NULL, party_free);
     struct party *party = party_in(tenant->people, person);
     party->of_tenant = tenant;
     return party;

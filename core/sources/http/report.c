@@ -1,6 +1,7 @@
 /* GET /v1/report: what observed apps used, and what the config would have done to them. The meter
  * has a series for each such app and for each of its findings, and this sums them. It walks them in
  * pieces, and writes the sums with the last. */
+#include "base/text_table.h"
 #include "base/units.h"
 #include "host/pod_cache.h"
 #include "sources/http/internal.h"
@@ -98,10 +99,9 @@ static int compare_rows(const void *a, const void *b)
 static struct report_sums *sums_create(void)
 {
     struct report_sums *sums = g_new0(struct report_sums, 1);
-    sums->use = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, row_free);
-    sums->findings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, row_free);
-    sums->teams =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_hash_table_unref);
+    sums->use = text_table_create(g_free, row_free);
+    sums->findings = text_table_create(g_free, row_free);
+    sums->teams = text_table_create(g_free, (GDestroyNotify)g_hash_table_unref);
     sums->apps = g_ptr_array_new_with_free_func(row_free);
     return sums;
 }
@@ -122,7 +122,7 @@ static const char *team_of(struct report_sums *sums, const struct series *use)
         return NULL;
     GHashTable *teams = g_hash_table_lookup(sums->teams, text_or_empty(use->tenant));
     if (!teams) {
-        teams = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        teams = text_table_create(g_free, NULL);
         g_hash_table_insert(sums->teams, g_strdup(text_or_empty(use->tenant)), teams);
     }
     if (g_hash_table_size(teams) < TENANT_TEAMS_MAX)
@@ -318,7 +318,11 @@ static void put_row(void *item, void *out)
 
 static void put_rows(GString *out, const char *key, GHashTable *rows)
 {
-    g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_values(rows), compare_rows);
+    /* The sort is stable, so rows with equal hours stay in the order of their keys. */
+    g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(rows), (GCompareFunc)strcmp);
+    for (GList *item = sorted; item; item = item->next)
+        item->data = g_hash_table_lookup(rows, item->data);
+    sorted = g_list_sort(sorted, compare_rows);
     put_array(out, key);
     g_list_foreach(sorted, put_row, out);
     end_array(out);

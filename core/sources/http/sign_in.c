@@ -10,6 +10,7 @@
 #include "base/os/munge.h"
 #include "base/os/tasks.h"
 #include "base/os/user.h"
+#include "base/text_table.h"
 #include "base/units.h"
 #include "sources/http/internal.h"
 
@@ -316,7 +317,7 @@ static bool sign_ins_open(struct api *api, struct error *error)
     if (!tasks_open(&all->tasks, host_loop(api->host), THREADS, error))
         return false;
     all->api = api;
-    all->waiting = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    all->waiting = text_table_create(g_free, NULL);
     api->open_handles++;
     api->sign_ins = g_steal_pointer(&all);
     return true;

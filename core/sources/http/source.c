@@ -1,5 +1,6 @@
 /* The HTTP API as a source: it listens, and starts and stops the parts that keep requests waiting.
  * docs/api.md is its manual. */
+#include "base/text_table.h"
 #include "net/kube/transfer.h"
 #include "sources/http/internal.h"
 
@@ -58,8 +59,8 @@ static struct source *api_open(struct host *host, struct error *error)
                                       .pass_stored = on_pass_stored,
                                       .keyring_changed = on_keyring_changed};
     host_observe(host, &api->observer);
-    api->parties = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, party_free);
-    api->throttles_by_key = g_hash_table_new(g_str_hash, g_str_equal);
+    api->parties = text_table_create(NULL, party_free);
+    api->throttles_by_key = text_table_create(NULL, NULL);
     open_timer(api, &api->poll_timer);
     open_timer(api, &api->heartbeat_timer);
     open_timer(api, &api->throttle_timer);

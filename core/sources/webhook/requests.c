@@ -4,6 +4,7 @@
  * work is followed by a pause as long, and namespaces share the time by start-time fair queuing:
  * the one that has used least goes next. What cannot be served in time passes as it is. */
 #include "base/json/writer.h"
+#include "base/text_table.h"
 #include "net/kube/parse.h"
 #include "sources/webhook/internal.h"
 
@@ -44,7 +45,7 @@ void requests_init(struct requests *requests)
                                    .help = "Pods that the webhook was asked about.",
                                    .label = "outcome",
                                    .label_value = names[i]};
-    requests->namespaces = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    requests->namespaces = text_table_create(g_free, g_free);
 }
 
 /* ---- Answering ---- */

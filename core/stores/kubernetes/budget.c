@@ -4,6 +4,7 @@
  * second. All tenants share each commit, so a commit that waits makes all of them wait. Therefore
  * most of the burst is a reserve. As the balance falls, others give way in the order of the levels
  * below, and only an empty bucket stops a commit. */
+#include "base/text_table.h"
 #include "stores/kubernetes/internal.h"
 
 enum {
@@ -39,7 +40,7 @@ static int64_t now_ms(const struct budget *budget)
 void budget_init(struct budget *budget, uv_loop_t *loop)
 {
     *budget = (struct budget){.loop = loop, .balance = BURST, .at_ms = (int64_t)uv_now(loop)};
-    budget->tenants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    budget->tenants = text_table_create(g_free, g_free);
 }
 
 void budget_clear(struct budget *budget)

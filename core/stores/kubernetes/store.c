@@ -1,4 +1,5 @@
 /* The Kubernetes store as the host sees it. Each load begins a term, with a journal of its own. */
+#include "base/text_table.h"
 #include "stores/kubernetes/internal.h"
 
 enum {
@@ -198,7 +199,7 @@ static struct store *kube_store_open(struct host *host, G_GNUC_UNUSED struct err
     store->host = host;
     store->kube = host_kube(host);
     store->chunk_size = (size_t)chunk_size;
-    store->shares = g_hash_table_new(g_str_hash, g_str_equal);
+    store->shares = text_table_create(NULL, NULL);
     budget_init(&store->budget, host_loop(host));
     return &store->base;
 }

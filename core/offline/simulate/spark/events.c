@@ -4,14 +4,14 @@
 
 #include "base/json/fields.h"
 #include "base/text.h"
+#include "base/text_table.h"
 #include "offline/simulate/spark/internal.h"
 
 enum { STAGES_MAX = PHASES_MAX / 2, TEXT_SIZE_MAX = 65536 };
 
 struct spark_run spark_run_make(void)
 {
-    return (struct spark_run){.added_ms =
-                                  g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
+    return (struct spark_run){.added_ms = text_table_create(g_free, g_free)};
 }
 
 void spark_run_clear(struct spark_run *run)
