@@ -30,7 +30,6 @@ static void set_core_price(int pool, double price)
 static void reload(void)
 {
     CHECK(configure());
-    settle();
 }
 
 /* Its executors have a core and 2 GiB. */
@@ -216,7 +215,7 @@ static void a_reload_with_the_same_prices_stores_nothing(void)
     set_core_price(0, 1);
     reload();
     start("app", 0, 0, 1);
-    CHECK(configure());
+    CHECK(engine_configure(engine, settings, &error));
     CHECK_INT(settle(), 0);
     tear_down();
 }
