@@ -40,9 +40,9 @@ static void an_app_whose_queue_is_gone_is_charged_to_the_nearest(void)
     CHECK(why.unkillable_count == 1 && why.unkillable[0] == old);
     finish(other);
 
-    CHECK(configure());
+    configure();
     add_queue(settings, "ml.a");
-    CHECK(configure());
+    configure();
     CHECK_INT(app_state(old), APP_RUNNING);
     CHECK_INT(cores_in("ml.a"), 8);
     tear_down();
@@ -55,7 +55,7 @@ static void an_app_whose_tenant_is_gone_is_not_lost_for_a_day(void)
     configure();
     struct app *app = SUBMIT("app", 2, .tenant = "a");
     text_set(&settings->tenants[0].name, "b");
-    CHECK(configure());
+    configure();
     engine_set_time(engine, engine_now(engine) + DAY_MS - 1);
     settle();
     CHECK_CONTAINS(app_reason(app), "tenant a is no longer in the config");

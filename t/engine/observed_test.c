@@ -67,7 +67,7 @@ static void begin(int cores)
 static void start(void)
 {
     add_tenant(settings, "team", "*");
-    CHECK(configure());
+    configure();
     bind_policies();
 }
 

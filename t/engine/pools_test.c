@@ -28,7 +28,7 @@ static void begin(int cores)
     add_queue(settings, "a");
     add_queue(settings, "b");
     add_queue(settings, "c");
-    CHECK(configure());
+    configure();
 }
 
 static void end(void)
@@ -67,7 +67,7 @@ static void a_profile_gets_the_first_pool_that_suits_it(void)
     amounts_set(&add_pool(settings, "a100", 16)->capacity, "gpu", 4);
     text_set(&add_pool(settings, "spot", 8)->queue, "short");
     add_pool(settings, "steady", 12);
-    CHECK(configure());
+    configure();
     CHECK_TEXT(pool_of(SUBMIT("plain", 0, .cores = 1)), "spot");
     CHECK_TEXT(pool_of(SUBMIT("large", 0, .cores = 10)), "steady");
     CHECK_TEXT(pool_of(submit_selecting("choosy", "steady", (struct spec){0})), "steady");
@@ -97,7 +97,7 @@ static void a_required_node_affinity_rules_pools_out_or_names_one(void)
     pairs_set(&add_pool(settings, "old", 8)->nodes, "generation", "3");
     pairs_set(&add_pool(settings, "spot", 8)->nodes, "generation", "5");
     add_pool(settings, "steady", 8);
-    CHECK(configure());
+    configure();
     CHECK_TEXT(pool_for_affinity("zone In a"), "old");
     CHECK_TEXT(pool_for_affinity("kind In older,spot"), "spot");
     CHECK_TEXT(pool_for_affinity("kind Exists & kind NotIn old,spot"), "steady");
@@ -188,7 +188,7 @@ static void a_queue_has_its_guarantee_and_max_in_a_pool(void)
     struct queue_pool_settings *own = queue_a_in("spot");
     amounts_set(&own->guaranteed, "cpu", CORES(6));
     amounts_set(&own->max, "cpu", CORES(7));
-    CHECK(configure());
+    configure();
     struct app *borrower = SUBMIT("borrower", 8, .queue = "b", .pool = "spot");
     struct app *other = SUBMIT("other", 8, .queue = "b", .pool = "steady");
     struct app *owner = SUBMIT("owner", 20, .queue = "a", .pool = "spot");
@@ -207,7 +207,7 @@ static void a_guarantee_without_a_pool_covers_its_part_of_each(void)
 {
     begin(16);
     amounts_set(&settings->queues[0].guaranteed, "cpu", CORES(12));
-    CHECK(configure());
+    configure();
     struct app *borrower = SUBMIT("borrower", 8, .queue = "b", .pool = "spot");
     SUBMIT("owner", 20, .queue = "a", .pool = "spot");
     CHECK_INT(with_deadline(borrower), 6);
@@ -218,7 +218,7 @@ static void limits_without_a_pool_count_across_all(void)
 {
     begin(12);
     amounts_set(&settings->queues[0].max, "cpu", CORES(10));
-    CHECK(configure());
+    configure();
     struct app *spot = SUBMIT("spot", 20, .queue = "a", .pool = "spot");
     struct app *steady = SUBMIT("steady", 20, .queue = "a", .pool = "steady");
     let_drain();
@@ -237,7 +237,7 @@ static void a_shortage_across_pools_spares_a_guarantee_in_one(void)
     begin(10);
     amounts_set(&queue_a_in("spot")->guaranteed, "cpu", CORES(5));
     settings->queues[0].reclaim.has_reasons = true; /* so that its own two apps do not even out */
-    CHECK(configure());
+    configure();
     struct app *spot = SUBMIT("spot", 6, .queue = "a", .pool = "spot");
     struct app *steady = SUBMIT("steady", 4, .queue = "a", .pool = "steady");
     struct app *late = SUBMIT("late", 8, .queue = "b", .pool = "steady");
@@ -252,7 +252,7 @@ static void pools_share_the_cluster_fairly_without_reclaim(void)
 {
     begin(8);
     settings->reclaim.has_reasons = true;
-    CHECK(configure());
+    configure();
     struct app *first = SUBMIT("first", 8, .queue = "c", .pool = "spot");
     struct app *spot = SUBMIT("spot", 8, .queue = "a", .pool = "spot");
     struct app *steady = SUBMIT("steady", 8, .queue = "b", .pool = "steady");
@@ -267,7 +267,7 @@ static void heads_leave_room_in_a_pool_for_apps_whose_heads_are_elsewhere(void)
 {
     begin(100);
     settings->head_share = 1;
-    CHECK(configure());
+    configure();
     pick(HEAD_ID, "steady");
     struct app *visitor = SUBMIT("visitor", 0, .queue = "a", .pool = "spot", .head = 1, .cores = 5);
     pairs_clear(&picks);
@@ -289,7 +289,7 @@ static void growth_in_place_and_an_estimate_stay_within_the_pool(void)
 {
     begin(16);
     amounts_set(&settings->pools[0].capacity, "memory", GIB(8));
-    CHECK(configure());
+    configure();
     struct app *app = SUBMIT("app", 3, .queue = "a", .pool = "spot", .gib = 2);
     CHECK(!engine_resize(engine, app_executor(app, "1"), GIB(5), "ann", &error));
     CHECK_CONTAINS(error.message, "pool spot has no room");
@@ -364,7 +364,7 @@ static void a_pool_in_use_survives_a_reload_and_its_absence_at_a_start(void)
     CHECK_CONTAINS(reason(app), "suspended: pool steady is no longer in the config: put it back");
     CHECK_TEXT(counts(app), "granted 3, running 3, draining 0");
     settings = with;
-    CHECK(configure());
+    configure();
     free_settings(without);
     settle();
     CHECK_INT(cores_in("steady"), 5);
@@ -374,10 +374,10 @@ static void a_pool_in_use_survives_a_reload_and_its_absence_at_a_start(void)
 static void apps_that_ran_before_the_first_pools_stay_outside_them(void)
 {
     set_up(16);
-    CHECK(configure());
+    configure();
     struct app *old = SUBMIT("old", 10, .cores = 1);
     add_pool(settings, "spot", 4);
-    CHECK(configure());
+    configure();
     struct app *new = SUBMIT("new", 10, .cores = 1);
     CHECK_TEXT(counts(old), "granted 10, running 10, draining 0");
     CHECK_TEXT(pool_of(old), "");
@@ -391,7 +391,7 @@ static void a_pool_whose_nodes_now_contradict_an_app_suspends_it(void)
     struct app *app = submit_selecting("app", "spot", (struct spec){.queue = "a"});
     ask(app, SOURCE_INFERRED, 2);
     pairs_set(&settings->pools[0].nodes, "kind", "cheap");
-    CHECK(configure());
+    configure();
     ask(app, SOURCE_INFERRED, 4);
     CHECK_CONTAINS(reason(app), "pool spot has the nodes with kind=cheap");
     CHECK_TEXT(counts(app), "granted 2, running 2, draining 0");
@@ -404,7 +404,7 @@ static void an_observed_app_is_judged_by_the_pool_that_it_would_run_in(void)
     add_pool(settings, "spot", 8);
     add_tenant(settings, "lab", "default");
     settings->allocators[3].can.is_passive = true;
-    CHECK(configure());
+    configure();
     struct app *app = SUBMIT("seen", 0, .allocator = "gated", .tenant = "lab");
     pass_ungated(app, 10, DEPARTURE_GRACEFUL);
     CHECK_TEXT(app->reason, "only observed; capacity of pool spot would limit it: at most 8 cpu");
@@ -436,7 +436,7 @@ static void a_planned_profile_follows_the_selector_of_pods_that_run_unasked(void
         add_pool(settings, "steady", 8);
         add_tenant(settings, "lab", "default");
         settings->allocators[3].can.is_passive = is_observed;
-        CHECK(configure());
+        configure();
         struct app *app = SUBMIT("app", 0, .allocator = "gated", .tenant = "lab");
         CHECK_TEXT(pool_of(app), "spot");
         show_pod_selecting(app, "steady");
@@ -454,7 +454,7 @@ static void a_profile_that_its_pool_refuses_is_blamed_on_no_policy(void)
     add_pool(settings, "spot", 8);
     add_tenant(settings, "lab", "default");
     settings->allocators[3].can.is_passive = true;
-    CHECK(configure());
+    configure();
     pick("0", "spot");
     struct app *app = SUBMIT("app", 0, .allocator = "gated", .tenant = "lab");
     show_pod_selecting(app, "steady");

@@ -27,11 +27,6 @@ static void set_core_price(int pool, double price)
     settings->pools[pool].price.of[RESOURCE_CPU] = price;
 }
 
-static void reload(void)
-{
-    CHECK(configure());
-}
-
 /* Its executors have a core and 2 GiB. */
 static struct app *start(const char *id, int pool, int team, int executors)
 {
@@ -64,7 +59,7 @@ static void cost_by_team_and_pool_equals_a_sum_of_the_tests_own(void)
     double cost[TEAMS][POOLS] = {0}, halfway[TEAMS] = {0};
     int64_t halfway_ms = 0;
     set_up_pools();
-    reload();
+    configure();
     for (int step = 0; step < STEPS; step++) {
         int a = g_rand_int_range(dice, 0, APPS), action = g_rand_int_range(dice, 0, 4);
         if (*apps[a].id)
@@ -91,7 +86,7 @@ static void cost_by_team_and_pool_equals_a_sum_of_the_tests_own(void)
             restart(engine_now(engine) + ms);
         } else {
             pass_time(ms);
-            reload();
+            configure();
         }
         for (int t = 0; step == STEPS / 2 && t < TEAMS; t++) {
             halfway[t] = cost[t][0] + cost[t][1];
@@ -118,11 +113,11 @@ static void a_change_within_a_quarter_hour_leaves_the_minutes_before_it(void)
 {
     set_up_pools();
     set_core_price(0, 60);
-    reload();
+    configure();
     start("app", 0, 0, 1);
     pass_time(5 * MINUTE_MS);
     set_core_price(0, 600);
-    reload();
+    configure();
     pass_time(HOUR_MS);
     start("other", 0, 0, 1);
     const struct series *series = engine_find_series(engine, team_key(0));
@@ -143,7 +138,7 @@ static void what_ended_while_the_server_was_away_is_billed_at_the_price_of_then(
 {
     set_up_pools();
     set_core_price(0, 1);
-    reload();
+    configure();
     start("app", 0, 0, 2);
     set_core_price(0, 100);
     restart(START_MS + 10 * HOUR_MS);
@@ -158,7 +153,7 @@ static void so_is_what_both_started_and_ended_then(void)
 {
     set_up_pools();
     set_core_price(0, 1);
-    reload();
+    configure();
     launches_hang = true;
     start("app", 0, 0, 1);
     set_core_price(0, 100);
@@ -176,7 +171,7 @@ static void a_paused_executor_keeps_its_room_and_costs_nothing(void)
 {
     set_up_pools();
     set_core_price(0, 1);
-    reload();
+    configure();
     struct app *app = start("app", 0, 0, 1);
     pass_time(HOUR_MS);
     ask(app, SOURCE_INFERRED, 0); /* or another would take its place */
@@ -195,14 +190,14 @@ static void a_label_counts_from_when_it_is_listed(void)
     set_up_pools();
     set_core_price(0, 1);
     names_clear(&settings->usage_labels);
-    reload();
+    configure();
     start("app", 0, 0, 1);
     pass_time(HOUR_MS);
     names_add(&settings->usage_labels, "team");
-    reload();
+    configure();
     pass_time(2 * HOUR_MS);
     names_clear(&settings->usage_labels);
-    reload();
+    configure();
     pass_time(4 * HOUR_MS);
     CHECK_INT(cents_since(team_key(0), 0), 200);
     CHECK_INT(cents_since((struct usage_key){.app = "app"}, 0), 700);
@@ -213,7 +208,7 @@ static void a_reload_with_the_same_prices_stores_nothing(void)
 {
     set_up_pools();
     set_core_price(0, 1);
-    reload();
+    configure();
     start("app", 0, 0, 1);
     CHECK(engine_configure(engine, settings, &error));
     CHECK_INT(settle(), 0);

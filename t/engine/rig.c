@@ -23,12 +23,11 @@ void set_up(int cores)
     engine_start(engine);
 }
 
-bool configure(void)
+void configure(void)
 {
     if (!engine_configure(engine, settings, &error))
-        return false;
+        g_error("%s", error.message);
     settle();
-    return true;
 }
 
 void guarantee(const char *queue, int cores)

@@ -11,8 +11,10 @@ extern struct error error; /* of the last call that failed */
 
 /* Begins a test with so many cores. Add queues to `settings`, then call configure(). */
 void set_up(int cores);
-bool configure(void);
 void tear_down(void);
+
+/* Gives `settings` to the engine, and settles. Ends the program if they are refused. */
+void configure(void);
 
 /* Loads all that a store would keep into a new engine, with `settings` as they are now. */
 void restart(int64_t now_ms);

@@ -361,13 +361,13 @@ static void settings_that_cannot_be_kept_are_refused(void)
     set_up(4);
     guarantee("a", 3);
     guarantee("b", 2);
-    CHECK(!configure());
+    CHECK(!engine_configure(engine, settings, &error));
     CHECK_CONTAINS(error.message, "the guarantees in the cluster come to 5 cpu, but it has only 4");
     tear_down();
 
     set_up(4);
     amounts_set(&add_queue(settings, "ml")->guaranteed, "gpu", 4);
-    CHECK(!configure());
+    CHECK(!engine_configure(engine, settings, &error));
     CHECK_CONTAINS(error.message, "queue ml is guaranteed gpu, which nothing limits");
     tear_down();
 }
