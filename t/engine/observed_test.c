@@ -171,6 +171,8 @@ static void limits_fall_on_borrowers_and_then_on_the_newest(void)
     CHECK_INT(core_minutes("second", FINDING_LIMITED, "per_user of queue adhoc"), 60);
     CHECK_INT(core_minutes("third", FINDING_DELAYED, "per_user.apps of queue adhoc"), 60);
     CHECK_INT(core_minutes("bob", FINDING_LIMITED, "capacity"), 3 * 60);
+    CHECK_INT(decisions[DECISION_WOULD_LIMIT], 2);
+    CHECK_INT(decisions[DECISION_OBSERVED], 5);
     CHECK_INT(queue_used(engine_queue(engine, "")).of[RESOURCE_CPU], CORES(15));
     tear_down();
 }
