@@ -225,8 +225,7 @@ void cluster_list(struct world *world)
     for (size_t i = world->message_count; i-- > 0;)
         if (world->messages[i].type <= MESSAGE_OBSERVATION)
             world->messages[i] = world->messages[--world->message_count];
-    for (const struct app *app = engine_app_after(world->engine, ""); app;
-         app = engine_next_app(app)) {
+    each_app (app, world->engine) {
         if (!is_out_of_reach(world, app))
             cluster_list_app(world, app->id);
         else if (text_equal(app->id, world->unreachable) && !app->work.lacks_allocator)

@@ -358,7 +358,7 @@ static bool finish_what_is_in_flight(struct world *world)
     bool busy = world->message_count > 0;
     while (world->message_count)
         deliver(world, 0);
-    for (struct app *app = engine_app_after(world->engine, ""); app; app = engine_next_app(app)) {
+    each_app (app, world->engine) {
         struct slot *slot = slot_of(world, app->id);
         app_each_executor (executor, app)
             busy |= advance(world, executor);
@@ -421,7 +421,7 @@ static void keep_still(struct world *world)
                 world->is_still = false;
     }
     /* So it is when room comes free that nobody could count on. */
-    for (struct app *app = engine_app_after(world->engine, ""); app; app = engine_next_app(app))
+    each_app (app, world->engine)
         app_each_executor (executor, app) {
             const struct pod *pod = cluster_find(world, app->id, executor->id);
             if (executor->work.stranded && !(pod && pod->stuck) && !is_out_of_reach(world, app))

@@ -1,13 +1,6 @@
 /* Reasons that must not send an operator the wrong way. */
-#include "engine/explain.h"
 #include "rig.h"
 #include "tap.h"
-
-static const char *reason_of(const struct app *app)
-{
-    static char text[EXPLAIN_TEXT_SIZE];
-    return engine_profile_reason(engine, app->profiles[0], text);
-}
 
 static void say_pending(const char *app, enum observation_kind kind, const char *message)
 {
@@ -26,12 +19,12 @@ static void an_app_whose_pods_are_all_unschedulable_is_told_so(void)
     launches_hang = true;
     struct app *a = SUBMIT("a", 9, .queue = "a");
     say_pending("a", OBSERVED_PENDING, "Unschedulable: no nodes");
-    CHECK_TEXT(reason_of(a), "none of its executors has started: Unschedulable: no nodes");
+    CHECK_TEXT(reason(a), "none of its executors has started: Unschedulable: no nodes");
     say_pending("a", OBSERVED_QUEUED, "it waits its turn");
-    CHECK_CONTAINS(reason_of(a), "at its share");
+    CHECK_CONTAINS(reason(a), "at its share");
     say_pending("a", OBSERVED_PENDING, "Unschedulable: no nodes");
     observe(a, "2", OBSERVED_STARTED, 0);
-    CHECK_CONTAINS(reason_of(a), "at its share");
+    CHECK_CONTAINS(reason(a), "at its share");
     tear_down();
 }
 
@@ -42,8 +35,8 @@ static void a_limit_is_still_named_beside_pods_that_do_not_start(void)
     launches_hang = true;
     struct app *a = SUBMIT("a", 9, .cores = 1);
     say_pending("a", OBSERVED_PENDING, "Unschedulable");
-    CHECK_TEXT(reason_of(a), "none of its executors has started: Unschedulable; also, the cluster "
-                             "is at its capacity of 4 cpu");
+    CHECK_TEXT(reason(a), "none of its executors has started: Unschedulable; also, the cluster "
+                          "is at its capacity of 4 cpu");
     tear_down();
 }
 
@@ -55,10 +48,10 @@ static void a_reclaimed_app_is_not_told_that_others_hold_what_it_still_drains(vo
     configure();
     struct app *a = SUBMIT("a", 4, .queue = "a");
     SUBMIT("b", 4, .queue = "b");
-    CHECK_TEXT(reason_of(a),
+    CHECK_TEXT(reason(a),
                "the cpu that its 4 draining executors hold in the cluster goes to other apps");
     let_drain();
-    CHECK_CONTAINS(reason_of(a), "taken by apps that cannot be made to give it up");
+    CHECK_CONTAINS(reason(a), "taken by apps that cannot be made to give it up");
     tear_down();
 }
 
@@ -69,7 +62,7 @@ static void an_app_that_is_owed_room_is_told_the_one_thing_that_keeps_it(void)
     settings->reclaim.has_min_runtime = true;
     configure();
     SUBMIT("young", 4, .cores = 1);
-    CHECK_TEXT(reason_of(SUBMIT("a", 2, .cores = 1)),
+    CHECK_TEXT(reason(SUBMIT("a", 2, .cores = 1)),
                "it is owed more cpu, which is held in queue default by executors that have not "
                "yet run for min_runtime");
     tear_down();
@@ -78,7 +71,7 @@ static void an_app_that_is_owed_room_is_told_the_one_thing_that_keeps_it(void)
     configure();
     SUBMIT("rigid", 4, .cannot_drain = true);
     CHECK_TEXT(
-        reason_of(SUBMIT("a", 2, .cores = 1)),
+        reason(SUBMIT("a", 2, .cores = 1)),
         "it is owed more cpu, which is held in queue default by executors that cannot drain");
     tear_down();
 }

@@ -7,6 +7,11 @@
 #define GIB(count) ((int64_t)(count) << 30)
 #define START_MS INT64_C(1767225600000) /* 2026-01-01T00:00Z */
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define each_app(item, engine)                                                                     \
+    for (struct app *item = engine_app_after(engine, ""); item; item = engine_next_app(item))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* So many cores, and the allocators direct, external and deployment. */
 struct settings *make_settings(int cores);
 void free_settings(struct settings *settings);

@@ -39,11 +39,6 @@ static void set_cap(int cap)
     set_policy((struct admit_advice){0}, cap, 0);
 }
 
-static int64_t cores_in(const char *queue)
-{
-    return engine_queue(engine, queue)->account.charged.of[RESOURCE_CPU] / 1000;
-}
-
 static const char *warning(const struct app *app)
 {
     static struct explanation explanation;

@@ -6,11 +6,6 @@
 
 #define DRIVER(id, ...) SUBMIT(id, 0, .allocator = "gated", __VA_ARGS__)
 
-static int64_t cores_in(const char *queue)
-{
-    return engine_queue(engine, queue)->account.charged.of[RESOURCE_CPU] / 1000;
-}
-
 static void end_head(struct app *app)
 {
     engine_observe(engine, "gated",

@@ -5,11 +5,6 @@
 #include "rig.h"
 #include "tap.h"
 
-static int64_t cores_in(const char *queue)
-{
-    return engine_queue(engine, queue)->account.charged.of[RESOURCE_CPU] / 1000;
-}
-
 static void tell(struct app *app, enum observation_kind kind)
 {
     observe(app, NULL, kind, 0);

@@ -42,7 +42,7 @@ static struct queue_pool_settings *queue_a_in(const char *pool)
     return add_queue_pool(&settings->queues[0], pool);
 }
 
-static int64_t cores_in(const char *pool)
+static int64_t cores_in_pool(const char *pool)
 {
     return queue_in_pool(engine_queue(engine, ""), pool)->account.charged.of[RESOURCE_CPU] / 1000;
 }
@@ -114,8 +114,8 @@ static void a_policys_pool_wins_over_the_one_asked_for(void)
     pick("0", "steady");
     struct app *app = SUBMIT("app", 2, .queue = "a", .pool = "spot", .head = 1);
     CHECK_TEXT(pool_of(app), "steady");
-    CHECK_INT(cores_in("steady"), 2);
-    CHECK_INT(cores_in("spot"), 1);
+    CHECK_INT(cores_in_pool("steady"), 2);
+    CHECK_INT(cores_in_pool("spot"), 1);
     CHECK_INT(app->admitted_ms, engine_now(engine));
 
     struct app *repeat = describe("app", (struct spec){.queue = "a", .pool = "spot"});
@@ -126,7 +126,7 @@ static void a_policys_pool_wins_over_the_one_asked_for(void)
         &(struct demand){SOURCE_INFERRED, {{"1", 9}}, 1, .active_jobs = NO_COUNT, .seq = -1},
         &error);
     settle();
-    CHECK_INT(cores_in("spot"), 1 + 3 * 2);
+    CHECK_INT(cores_in_pool("spot"), 1 + 3 * 2);
     end();
 }
 
@@ -308,7 +308,7 @@ static void pods_that_pass_ungated_pay_for_their_own_pools_limit(void)
     struct app *gated = engine_register(
         engine, describe("gated", (struct spec){.queue = "a", .allocator = "gated"}), &error);
     pass_ungated(gated, 5, DEPARTURE_GRACEFUL);
-    CHECK_INT(cores_in("spot"), 10);
+    CHECK_INT(cores_in_pool("spot"), 10);
     CHECK_INT(gated->profiles[0]->draining, 2);
     CHECK_TEXT(counts(neighbour), "granted 5, running 5, draining 0");
     end();
@@ -320,8 +320,8 @@ static void a_head_stays_in_its_pool_when_its_connector_registers(void)
     SUBMIT("gate", 0, .queue = "a", .allocator = "gated", .head = 2, .pod = "uid");
     struct app *app = SUBMIT("connector", 3, .queue = "a", .pool = "steady", .pod = "uid");
     CHECK_TEXT(app->head->pool, "spot");
-    CHECK_INT(cores_in("spot"), 2);
-    CHECK_INT(cores_in("steady"), 3);
+    CHECK_INT(cores_in_pool("spot"), 2);
+    CHECK_INT(cores_in_pool("steady"), 3);
     end();
 }
 
@@ -340,8 +340,8 @@ static void a_head_that_joins_its_connectors_app_counts_in_the_pool_that_its_pod
                        &(struct profile_pod){.pod = "{}", .asked_pool = "steady"});
         CHECK(engine_adopt(engine, app, &(struct worker){HEAD_ID, .has_started = true}, &error));
         settle();
-        CHECK_INT(cores_in("steady"), 2);
-        CHECK_INT(cores_in("spot"), 0);
+        CHECK_INT(cores_in_pool("steady"), 2);
+        CHECK_INT(cores_in_pool("spot"), 0);
         end();
     }
 }
@@ -367,7 +367,7 @@ static void a_pool_in_use_survives_a_reload_and_its_absence_at_a_start(void)
     configure();
     free_settings(without);
     settle();
-    CHECK_INT(cores_in("steady"), 5);
+    CHECK_INT(cores_in_pool("steady"), 5);
     end();
 }
 

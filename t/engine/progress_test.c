@@ -150,7 +150,7 @@ static void holds_that_end_by_the_clock_share_the_room_from_the_start(void)
     pass_time(START_MS + HOUR_MS - MINUTE_MS - engine_now(engine));
     while (engine_now(engine) < START_MS + HOUR_MS + MINUTE_MS)
         pass_time(engine_next_due(engine) - engine_now(engine));
-    for (const struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
+    each_app (app, engine)
         CHECK_INT(app->last_executor, 4);
     tear_down();
 }

@@ -377,7 +377,7 @@ static void set_running(struct app *app, int from, int to)
 static void set_lost(const struct app *silent)
 {
     engine_set_time(engine, engine_now(engine) + 2 * MINUTE_MS);
-    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
+    each_app (app, engine)
         if (app != silent)
             engine_contact(engine, app);
     settle();

@@ -1,5 +1,7 @@
 #include "recount.h"
 
+#include "fixture.h"
+
 const char *const resources[KINDS] = {"cpu", "memory", "gpu"};
 
 static int64_t amount_of(const struct amounts *real, const struct profile *profile, int r)
@@ -61,8 +63,7 @@ struct room charge_of(const struct app *app)
 void open_books(const struct world *world, struct books *books)
 {
     books->count = 0;
-    for (const struct app *app = engine_app_after(world->engine, ""); app;
-         app = engine_next_app(app)) {
+    each_app (app, world->engine) {
         books->apps[books->count] = app;
         struct room sum = {0}, *charge = books->of_profiles[books->count];
         app_each_with_head (profile, app) {

@@ -45,7 +45,7 @@ void tear_down(void)
 static bool move_on(enum executor_state state, enum observation_kind outcome)
 {
     bool any = false;
-    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app)) {
+    each_app (app, engine) {
         app_each_executor (executor, app) {
             if (executor->state != state || !executor->profile->work.can.observes)
                 continue;
@@ -64,7 +64,7 @@ void restart(int64_t now_ms)
     engine = engine_create(now_ms);
     if (!engine_configure(engine, settings, &error))
         g_error("%s", error.message);
-    for (struct app *app = engine_app_after(old, ""); app; app = engine_next_app(app))
+    each_app (app, old)
         engine_restore(engine, app_copy(app), &error);
     tree_each (series, engine_series(old), struct series, by_key)
         engine_copy_series(engine, series);
@@ -95,7 +95,7 @@ int settle(void)
 void pass_time(int64_t ms)
 {
     engine_set_time(engine, engine_now(engine) + ms);
-    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
+    each_app (app, engine)
         engine_contact(engine, app);
     settle();
 }
@@ -220,7 +220,7 @@ void observe(struct app *app, const char *executor, enum observation_kind kind, 
 
 void let_die(void)
 {
-    for (struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app))
+    each_app (app, engine)
         app_each_executor (executor, app)
             if (executor->removing)
                 observe(app, executor->id, OBSERVED_EXITED, 0);
@@ -240,6 +240,11 @@ int killed(const struct app *app)
     app_each_executor (executor, app)
         count += executor->state == EXECUTOR_DRAINING && executor->removing;
     return count;
+}
+
+int64_t cores_in(const char *queue)
+{
+    return engine_queue(engine, queue)->account.charged.of[RESOURCE_CPU] / 1000;
 }
 
 int granted(const struct app *app)

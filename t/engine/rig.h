@@ -73,6 +73,9 @@ int killed(const struct app *app);
 int64_t core_minutes_of(struct usage_key key, int64_t since_ms);
 int granted(const struct app *app);
 
+/* How many cores the queue is charged for. "" is the whole cluster. */
+int64_t cores_in(const char *queue);
+
 /* "granted 4, running 4, draining 5" */
 const char *counts(const struct app *app);
 

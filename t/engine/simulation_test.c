@@ -2,7 +2,6 @@
  * SEED=N runs that seed alone; SEEDS=N runs more of them. */
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "tap.h"
 #include "world.h"
@@ -48,15 +47,9 @@ static void run_seed(uint64_t seed)
     world_destroy(world);
 }
 
-static uint64_t number_in(const char *variable, uint64_t otherwise)
-{
-    const char *text = getenv(variable);
-    return text ? strtoull(text, NULL, 10) : otherwise;
-}
-
 static void invariants_hold_whatever_happens(void)
 {
-    uint64_t only = number_in("SEED", 0), last = only ? only : number_in("SEEDS", SEEDS);
+    uint64_t only = tap_env_number("SEED", 0), last = only ? only : tap_env_number("SEEDS", SEEDS);
     for (uint64_t seed = only ? only : 1; seed <= last; seed++)
         run_seed(seed);
     printf("# %" PRId64 " steps, %" PRId64 " restarts, %" PRId64 " reclaims, %" PRId64

@@ -8,10 +8,6 @@
 #include "fixture.h"
 #include "recount.h"
 
-#define each_app(item, world)                                                                      \
-    for (const struct app *(item) = engine_app_after((world)->engine, ""); (item);                 \
-         (item) = engine_next_app(item))
-
 /* ---- Making trouble ---- */
 
 static void reach_again(struct world *world)
@@ -41,7 +37,7 @@ static void cut_off(struct world *world, const struct app *app)
 static int64_t sum_intervals(const struct world *world)
 {
     int64_t sum = 0, now_ms = engine_now(world->engine);
-    each_app (app, world) {
+    each_app (app, world->engine) {
         sum += now_ms - app->created_ms + now_ms - app->work.contact_ms;
         app_each_profile (profile, app)
             sum += profile->retry_ms ? now_ms - profile->retry_ms : 0;
@@ -132,7 +128,7 @@ void check_isolated_decision(struct world *world, const struct decision *decisio
 void check_isolation(struct world *world)
 {
     int apps = 0, executors = 0, launches = 0;
-    each_app (app, world) {
+    each_app (app, world->engine) {
         bool is_suspended = app_state(app) == APP_SUSPENDED;
         MUST(app_has_ended(app) || is_suspended == should_be_suspended(world, app),
              "isolation: %s is %s", app->id, app_state_names[app_state(app)]);
@@ -168,7 +164,7 @@ void check_meter(struct world *world)
     MUST(fabs(metered - world->core_hours) < 1e-6, "truth: %g core-hours are metered, and %g used",
          metered, world->core_hours);
     world->millicores = 0;
-    each_app (app, world)
+    each_app (app, world->engine)
         app_each_executor (executor, app)
             if (executor->started_ms && executor->state != EXECUTOR_GONE &&
                 !executor->details->stuck)
@@ -178,7 +174,7 @@ void check_meter(struct world *world)
 void check_times(struct world *world)
 {
     int64_t now_ms = world->now_ms, longest_ms = world->settings->timing.drain_timeout_ms;
-    each_app (app, world) {
+    each_app (app, world->engine) {
         MUST(app->created_ms <= now_ms && app->lost_ms <= now_ms, "truth: %s is from the future",
              app->id);
         app_each_executor (executor, app)

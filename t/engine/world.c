@@ -49,7 +49,7 @@ static void print_state(const struct engine *engine)
         for (const struct queue *each = queue; each; each = each->next_pool)
             print_queue(each);
     char reason[EXPLAIN_TEXT_SIZE];
-    for (const struct app *app = engine_app_after(engine, ""); app; app = engine_next_app(app)) {
+    each_app (app, engine) {
         app_each_with_head (profile, app) {
             const int64_t *size = profile->work.size.of;
             fprintf(stderr,

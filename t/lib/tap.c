@@ -62,3 +62,9 @@ int tap_done(void)
     fprintf(stderr, "error: no case has \"%s\" in its name\n", word ? word : "");
     return 1;
 }
+
+uint64_t tap_env_number(const char *variable, uint64_t otherwise)
+{
+    const char *text = getenv(variable);
+    return text ? strtoull(text, NULL, 10) : otherwise;
+}

@@ -19,3 +19,6 @@ bool tap_check_text(const char *actual, const char *expected, bool whole, const 
 
 /* Prints the plan and returns the exit status for main. */
 int tap_done(void);
+
+/* The number in an environment variable, or `otherwise` if it is not set. */
+uint64_t tap_env_number(const char *variable, uint64_t otherwise);

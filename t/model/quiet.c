@@ -1,5 +1,6 @@
 /* What must come about once the troubles end. These are asked again and again, until nothing is
  * amiss or too much time has passed. */
+#include "../engine/fixture.h"
 #include "../engine/recount.h"
 #include "model.h"
 
@@ -14,11 +15,6 @@ static const char *amiss(const char *format, ...)
     va_end(arguments);
     return text;
 }
-
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define each_app(item, engine)                                                                     \
-    for (const struct app *item = engine_app_after(engine, ""); item; item = engine_next_app(item))
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* NULL unless a leader has just what is stored. */
 static const struct engine *resting_engine(void)

@@ -2,7 +2,6 @@
  * SEED=N runs that seed alone; SEEDS=N runs more of them; TRACE=1 prints all that happens. */
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "model.h"
 #include "tap.h"
@@ -87,12 +86,6 @@ static guint run_seed(uint64_t seed, int rounds)
     return sim.digest;
 }
 
-static uint64_t number_in(const char *variable, uint64_t otherwise)
-{
-    const char *text = getenv(variable);
-    return text ? strtoull(text, NULL, 10) : otherwise;
-}
-
 static bool reached_every_corner(void)
 {
     for (int kind = 0; kind < REACHED_KINDS; kind++)
@@ -123,7 +116,7 @@ static void invariants_hold_whatever_happens(void)
         "trespasses",
         "objects that outlived their apps",
     };
-    uint64_t only = number_in("SEED", 0), last = only ? only : number_in("SEEDS", SEEDS);
+    uint64_t only = tap_env_number("SEED", 0), last = only ? only : tap_env_number("SEEDS", SEEDS);
     bool is_full = !only && last >= 10;
     for (uint64_t seed = only ? only : 1;
          seed <= last || (is_full && seed <= SEEDS_TO_REACH_ALL && !reached_every_corner()); seed++)
@@ -137,7 +130,7 @@ static void invariants_hold_whatever_happens(void)
 
 static void a_seed_takes_the_same_course_again(void)
 {
-    uint64_t seed = number_in("SEED", 1);
+    uint64_t seed = tap_env_number("SEED", 1);
     guint first = run_seed(seed, 1);
     CHECK_INT(run_seed(seed, 1), first);
 }
