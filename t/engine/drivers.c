@@ -1,6 +1,5 @@
 /* The simulation's drivers, operators and policy authors, each acting at random. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/units.h"
 #include "fixture.h"
@@ -130,8 +129,8 @@ static void receive_demand(struct world *world, struct app *app, const struct me
     }
 }
 
-static bool report(struct world *world, struct app *app, const char *id, int profile,
-                   enum executor_state state)
+bool report_executor(struct world *world, struct app *app, const char *id, int profile,
+                     enum executor_state state)
 {
     struct error error;
     struct report said = {
@@ -152,7 +151,8 @@ void driver_receive(struct world *world, const struct message *message)
     if (app && message->type == MESSAGE_DEMAND)
         receive_demand(world, app, message);
     else if (app)
-        report(world, app, message->executor, message->profile, (enum executor_state)message->kind);
+        report_executor(world, app, message->executor, message->profile,
+                        (enum executor_state)message->kind);
 }
 
 static int profile_index(const struct profile *profile)
@@ -169,18 +169,18 @@ static void send_report(struct world *world, const struct executor *executor,
     post(world, from(executor->app, message));
 }
 
-static bool claim(struct world *world, struct slot *slot, struct profile *profile)
+bool claim_executor(struct world *world, struct slot *slot, struct profile *profile)
 {
     char id[ID_SIZE];
     bool has_room = profile->launching + profile->running < profile->granted;
     text_format(id, sizeof id, "%d", ++slot->next_executor);
-    bool taken = report(world, profile->app, id, profile_index(profile), EXECUTOR_LAUNCHING);
+    bool taken =
+        report_executor(world, profile->app, id, profile_index(profile), EXECUTOR_LAUNCHING);
     MUST(has_room || !taken, "ledger: %s claimed more than its grant", profile->app->id);
     return taken;
 }
 
-/* Moves the executor along as a healthy cluster and driver would. Says whether there was a step. */
-static bool advance(struct world *world, const struct executor *executor)
+bool advance_executor(struct world *world, const struct executor *executor)
 {
     bool external = text_equal(executor->app->allocator, "external");
     struct pod *pod = external ? NULL : cluster_find(world, executor->app->id, executor->id);
@@ -238,8 +238,8 @@ static void disturb(struct world *world, struct executor *executor)
 static void tend_executors(struct world *world, struct slot *slot, struct app *app)
 {
     app_each_executor (executor, app) {
-        if (executor->state != EXECUTOR_GONE && chance(world, 40) && !advance(world, executor) &&
-            chance(world, 30))
+        if (executor->state != EXECUTOR_GONE && chance(world, 40) &&
+            !advance_executor(world, executor) && chance(world, 30))
             disturb(world, executor);
     }
     if (is_gated(app))
@@ -247,12 +247,12 @@ static void tend_executors(struct world *world, struct slot *slot, struct app *a
     if (!text_equal(app->allocator, "external"))
         return;
     struct profile *profile = app->profiles[roll(world, (int)app->profile_count)];
-    while (chance(world, 80) && claim(world, slot, profile))
+    while (chance(world, 80) && claim_executor(world, slot, profile))
         continue;
     char id[ID_SIZE];
     if (chance(world, 3)) /* one that was never claimed */
-        report(world, app, text_format(id, sizeof id, "%d", ++slot->next_executor),
-               profile_index(profile), EXECUTOR_RUNNING);
+        report_executor(world, app, text_format(id, sizeof id, "%d", ++slot->next_executor),
+                        profile_index(profile), EXECUTOR_RUNNING);
 }
 
 static void hold_or_resume(struct world *world, struct slot *slot, struct app *app)
@@ -298,7 +298,7 @@ static void change_advice(struct world *world, struct slot *slot)
           slot->rank.priority, slot->scale.cap, slot->scale.floor, slot->hold.hold);
 }
 
-static void let_time_pass(struct world *world, int64_t ms)
+void let_time_pass(struct world *world, int64_t ms)
 {
     world->now_ms += ms;
     world->steady_ms += ms;
@@ -351,121 +351,4 @@ void make_a_move(struct world *world)
         world_reload(world);
     else
         world_restart(world);
-}
-
-static bool finish_what_is_in_flight(struct world *world)
-{
-    bool busy = world->message_count > 0;
-    while (world->message_count)
-        deliver(world, 0);
-    each_app (app, world->engine) {
-        struct slot *slot = slot_of(world, app->id);
-        app_each_executor (executor, app)
-            busy |= advance(world, executor);
-        if (slot && is_gated(app) && !world->is_still)
-            busy |= make_pods_of(world, slot, app);
-        app_each_profile (profile, app)
-            while (slot && text_equal(app->allocator, "external") && claim(world, slot, profile))
-                busy = true;
-    }
-    return busy;
-}
-
-static void run_until_quiet(struct world *world)
-{
-    enum { ROUNDS_MAX = 200 };
-    for (int round = 0;; round++) {
-        MUST(round < ROUNDS_MAX, "reclaim does not settle");
-        bool busy = finish_what_is_in_flight(world);
-        if (!world_pass(world) && !busy && !world->message_count &&
-            engine_next_due(world->engine) > world->now_ms)
-            return;
-    }
-}
-
-/* No task ever ends, so a guarantee gets its room only from those that are killed. */
-static void wait_out_drain_timeout(struct world *world)
-{
-    trace(world, "tasks never end");
-    world->tasks_never_end = true;
-    run_until_quiet(world);
-    note_what_is_owed(world);
-    let_time_pass(world, world->settings->timing.drain_timeout_ms);
-    run_until_quiet(world);
-    check_debts_are_paid(world);
-    world->tasks_never_end = false;
-}
-
-/* The engine hears all that was sent, and then nothing new happens while it comes to rest. */
-static void keep_still(struct world *world)
-{
-    while (world->message_count)
-        deliver(world, 0);
-    world_ask_policies(world);
-    world->is_still = true;
-    for (struct slot *slot = world->slots; slot < world->slots + SLOTS; slot++) {
-        const struct app *app = engine_app(world->engine, slot->id);
-        slot->last_before_stillness = app ? app->last_executor : 0;
-        for (const struct executor *each = app && is_gated(app) ? app_executor_after(app, NULL)
-                                                                : NULL;
-             each; each = app_executor_after(app, each->id))
-            slot->last_before_stillness =
-                MAX(slot->last_before_stillness, strtoll(each->id, NULL, 10));
-        /* It is news when an app whose launches failed turns out to work, when one gives up what it
-         * started beyond its grant, and when the size of its pods changes. */
-        for (size_t i = 0; app && i < app->profile_count; i++)
-            if ((app->profiles[i]->failures && app->profiles[i]->launching) ||
-                app->profiles[i]->work.overrun.executors ||
-                size_of(app->profiles[i], RESOURCE_CPU) !=
-                    amounts_get(&app->profiles[i]->resources, "cpu", 0) + CORES(slot->surcharge))
-                world->is_still = false;
-    }
-    /* So it is when room comes free that nobody could count on. */
-    each_app (app, world->engine)
-        app_each_executor (executor, app) {
-            const struct pod *pod = cluster_find(world, app->id, executor->id);
-            if (executor->work.stranded && !(pod && pod->stuck) && !is_out_of_reach(world, app))
-                world->is_still = false;
-            if (app_has_ended(app) && executor->state < EXECUTOR_DRAINING) /* it is left to end */
-                world->is_still = false;
-        }
-    run_until_quiet(world);
-    world->is_still = false;
-}
-
-static void overrun(struct world *world, struct slot *slot)
-{
-    char id[ID_SIZE];
-    struct app *app = engine_app(world->engine, slot->id);
-    if (!app || !text_equal(app->allocator, "external") || app->phase != PHASE_ADMITTED)
-        return;
-
-    /* An overrun ends its claim, and the others may then share that room anew among themselves. */
-    world->overrunner_claimed = false;
-    app_each_profile (profile, app)
-        world->overrunner_claimed |= profile->target > count(profile).active;
-    world->overrunner = app;
-    world->overruns++;
-    for (int i = 0; i < 12; i++)
-        report(world, app, text_format(id, sizeof id, "%d", ++slot->next_executor), 0,
-               EXECUTOR_RUNNING);
-    world_pass(world);
-    world->overrunner = NULL;
-}
-
-void world_settle(struct world *world)
-{
-    trace(world, "all goes quiet");
-    world->calm = true;
-    if (chance(world, 50))
-        end_troubles(world);
-    if (chance(world, 50))
-        wait_out_drain_timeout(world);
-    keep_still(world);
-    check_settled(world);
-    check_no_deadlock(world);
-    check_real_sizes(world);
-    overrun(world, &world->slots[roll(world, SLOTS)]);
-    world->calm = false;
-    world->settlings++;
 }

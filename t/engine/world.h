@@ -153,6 +153,17 @@ void check_no_deadlock(struct world *world);                 /* once settled */
 /* drivers.c */
 void make_a_move(struct world *world);
 void driver_receive(struct world *world, const struct message *message);
+void let_time_pass(struct world *world, int64_t ms);
+
+/* A driver reports on an executor, or claims a new one. Each says whether the engine took it. */
+bool report_executor(struct world *world, struct app *app, const char *id, int profile,
+                     enum executor_state state);
+bool claim_executor(struct world *world, struct slot *slot, struct profile *profile);
+
+/* Moves the executor along as a healthy cluster and driver would. Says whether there was a step. */
+bool advance_executor(struct world *world, const struct executor *executor);
+
+/* quiet.c */
 
 /* Lets everything in flight finish, with no new requests, until the engine has nothing to store. */
 void world_settle(struct world *world);
