@@ -1,6 +1,7 @@
 #include "fixture.h"
 
 #include "base/text.h"
+#include "engine/copy.h"
 
 static void add_allocator(struct settings *settings, const char *name, struct capabilities can)
 {
@@ -68,4 +69,38 @@ struct tenant_settings *add_tenant(struct settings *settings, const char *name, 
     names_add(&tenant->queues, queue);
     names_add(&tenant->allocators, "*");
     return tenant;
+}
+
+static bool same_stored(const struct schema_field *schema, const void *a, const void *b)
+{
+    return !schema_difference(schema, PARTS_STORED, a, b);
+}
+
+struct app *app_copy(const struct app *app)
+{
+    struct app *copy = app_create(app->id);
+    app_copy_fields(copy, app, PARTS_STORED);
+    app_each_executor (executor, app)
+        app_copy_executor(copy, executor, PARTS_STORED);
+    return copy;
+}
+
+bool apps_match(const struct app *a, const struct app *b)
+{
+    bool same = same_stored(app_schema, a, b) && a->profile_count == b->profile_count &&
+                a->executors.count == b->executors.count;
+    if (a->head || b->head)
+        same = same && a->head && b->head && same_stored(profile_schema, a->head, b->head);
+    for (int owner = 0; same && owner < HOLD_OWNERS; owner++)
+        same = same_stored(hold_schema, &a->holds[owner], &b->holds[owner]);
+    for (size_t i = 0; same && i < a->profile_count; i++)
+        same = same_stored(profile_schema, a->profiles[i], b->profiles[i]);
+    const struct node *x = tree_first(&a->executors), *y = tree_first(&b->executors);
+    for (; same && x; x = tree_next(x), y = tree_next(y)) {
+        const struct executor *ours = container_of(x, struct executor, work.by_id);
+        const struct executor *theirs = container_of(y, struct executor, work.by_id);
+        same = same_stored(executor_schema, ours, theirs) &&
+               same_stored(executor_details_schema, ours->details, theirs->details);
+    }
+    return same;
 }

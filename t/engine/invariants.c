@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "fixture.h"
 #include "recount.h"
 
 /* Whether a hold should have taken this executor. */

@@ -5,7 +5,6 @@
 
 #include "base/text.h"
 #include "engine/explain.h"
-#include "world.h"
 
 struct engine *engine;
 struct settings *settings;

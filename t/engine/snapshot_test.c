@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "rig.h"
 #include "tap.h"
-#include "world.h"
 
 enum { APPS = 8, SEEDS = 200 };
 

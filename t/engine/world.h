@@ -116,8 +116,6 @@ _Noreturn void world_fail(struct world *world, const char *format, ...) PRINTF_L
 
 /* store.c */
 struct app *stored_app(const struct world *world, const char *id);
-struct app *app_copy(const struct app *app);
-bool apps_match(const struct app *a, const struct app *b);
 void store_commit(struct world *world);
 
 /* cluster.c */
