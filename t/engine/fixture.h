@@ -13,7 +13,7 @@
     for (struct app *item = engine_app_after(engine, ""); item; item = engine_next_app(item))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* So many cores, and the allocators direct, external and deployment. */
+/* So many cores, and the allocators direct, deployment, external and gated. */
 struct settings *make_settings(int cores);
 void free_settings(struct settings *settings);
 

@@ -1,4 +1,4 @@
-/* The simulation's heads and gated apps, and the last promise of invariant 9 (progress): admitted
+/* The simulation's heads and gated apps, and the last promise of the invariant Progress: admitted
  * drivers never leave too little room for any one of them to start its executors. */
 #include "engine/explain.h"
 #include "fixture.h"

@@ -1,5 +1,6 @@
-/* The first six invariants, and what must hold of a settled cluster. promises.c and troubles.c have
- * the rest. */
+/* The invariants Hold generation, Targets, Capabilities, Ledger, Durability and Scope of
+ * docs/architecture.md, and what must hold of a settled cluster. promises.c, troubles.c and gates.c
+ * have the rest. */
 #include <inttypes.h>
 #include <string.h>
 

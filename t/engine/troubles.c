@@ -1,5 +1,5 @@
-/* What goes wrong around the engine, and invariants 7 (isolation) and 8 (truth), which must hold
- * all the same: things leave the config, apps cannot be reached, pods are larger than registered or
+/* What goes wrong around the engine, and the invariants Isolation and Truth, which must hold all
+ * the same: things leave the config, apps cannot be reached, pods are larger than registered or
  * never go, the clock steps, and a tenant runs into its limits. */
 #include <inttypes.h>
 #include <math.h>
