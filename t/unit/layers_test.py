@@ -4,7 +4,7 @@ import json
 import shlex
 import subprocess
 
-from lib.tap import BUILD, contains, main, test
+from lib.tap import BUILD, ROOT, contains, main, test
 
 COMMANDS = json.loads((BUILD / "compile_commands.json").read_text())
 
@@ -50,6 +50,7 @@ def a_wrong_include_fails_the_build():
         ("core/config", "allocators/launch/launch.h"),
         ("core/offline", "server/server.h"),
     ]:
+        assert (ROOT / "core" / header).is_file(), f"there is no core/{header}"
         contains(include(folder, header).stderr, f"{header}: No such file")
 
 
