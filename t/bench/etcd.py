@@ -12,15 +12,13 @@ import base64
 import itertools
 import os
 import random
-import signal
 import statistics
-import sys
 import threading
 import time
 
 from lib.bench import change_demand, contended_config, populate, verdict
 from lib.chart import Site
-from lib.cluster import control_plane
+from lib.kube_bench import start_cluster
 from lib.server import PROFILE
 
 APPS = 2000
@@ -86,7 +84,7 @@ def churn(title, server, cluster, share):
 
 
 def measure():
-    cluster = control_plane()
+    cluster = start_cluster()
     site = Site(cluster)
     tenant = "%s = { token_file = '%s', queues = { '*' }, allocators = { 'external' } },"
     tenants = site.tenants("".join(tenant % (name, name) for name in TENANTS))
@@ -117,5 +115,4 @@ def measure():
     verdict(f"{average:.0f} KiB/s over {SECONDS} s, against 0.5 MiB/s", average / 512, at_most=1)
 
 
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the cluster is stopped
 measure()

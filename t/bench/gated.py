@@ -12,8 +12,6 @@ import time
 import uuid
 from pathlib import Path
 
-from pauses import measure
-
 from lib import bench
 from lib.chart import Site
 from lib.gated import GATE, Gated, Namespace, driver_pod, gates
@@ -213,7 +211,7 @@ def measure_watching(cluster):
         print(f"{pods} in {APPS} apps; without them Damper has {empty:.0f} MB")
         for start in ("a start that finds them", "a start that has them stored"):
             server.start(until="/healthz")
-            measure(server, start, lambda: await_listing(site), times=1)
+            bench.measure_pause(server, start, lambda: await_listing(site), times=1)
             eventually(lambda: check_ledger(server))
             pid = server.process.pid
             added, peak = bench.resident_mb(pid) - empty, peak_mb(pid) - empty

@@ -38,10 +38,7 @@ def is_admitted(workload):
 
 
 def all_apps(server):
-    apps = []
-    while page := server.get(f"/v1/apps?limit=1000&after={apps[-1]['id'] if apps else ''}")["apps"]:
-        apps += page
-    return apps
+    return bench.all_pages(server, "/v1/apps?limit=1000", "apps")
 
 
 # ---- Room is freed, until the one that waits for it knows ----

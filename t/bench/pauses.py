@@ -5,16 +5,15 @@ With words as arguments, it runs only the scenes that have one of them in their 
 
 import functools
 import json
-import multiprocessing
 import sys
 import time
-from pathlib import Path
 
 from lib import bench
+from lib.bench import measure_pause as measure
 from lib.server import PROFILE, Server
 
 APPS, EXECUTORS, QUEUES = 10_000, 100_000, 9_999
-TARGET_MS, TRIAL_TARGET_MS = 50, 20
+TRIAL_TARGET_MS = 20
 POLICIES = """tick = "1s", policies = {
   { "require_labels", labels = { "team" } }, { "budget", cpu_hours = 1e9 },
   { "price", above = 0.4, cap = 5 }, "aging", "idle_hold", "freeze" },"""
@@ -22,39 +21,6 @@ PLAIN = 'allocators = { external = {} }, driver_timeout = "1h",'
 TENANT = """tenants = { t = { token_file = "t.token", queues = { "*" }, allocators = { "*" } } },"""
 FILES = {"t.token": "of-the-tenant\n"}
 LARGE_LABELS = {f"l{n}": "x" * 4096 for n in range(256)}
-
-
-def loop_seconds(pid):
-    """The processor time of the server's first thread."""
-    return int(Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]) / 1e9
-
-
-def probe(server, stop, longest):
-    connection, pid = server.connect(), server.process.pid
-    while not stop.is_set():
-        began, worked = time.perf_counter(), loop_seconds(pid)
-        connection.request("GET", "/healthz")
-        connection.getresponse().read()
-        longest[0] = max(longest[0], time.perf_counter() - began)
-        longest[1] = max(longest[1], loop_seconds(pid) - worked)
-        time.sleep(0.001)
-
-
-def measure(server, title, work, times=3, target_ms=TARGET_MS):
-    """A wait far above the loop's own work means that something else had the core."""
-    stop, longest = multiprocessing.Event(), multiprocessing.Array("d", 2)
-    prober = multiprocessing.get_context("fork").Process(target=probe, args=[server, stop, longest])
-    prober.start()
-    try:
-        for _ in range(times):
-            time.sleep(0.1)
-            work()
-    finally:
-        stop.set()
-        prober.join()
-    ms, work_ms = (seconds * 1000 for seconds in longest)
-    missed = f" (target at most {target_ms}: MISSED)" if ms > target_ms else ""
-    print(f"longest pause during {title}: {ms:.1f} ms, work {work_ms:.1f} ms{missed}", flush=True)
 
 
 def fetch(client, method, path, body=None, status=200):
@@ -67,11 +33,7 @@ def fetch(client, method, path, body=None, status=200):
 
 
 def count_all(client, path, key):
-    page, count = {"next": ""}, 0
-    while page["next"] is not None:
-        page = client.get(f"{path}&after={page['next']}")
-        count += len(page[key])
-    return count
+    return sum(1 for _ in bench.all_pages(client, path, key))
 
 
 def flip_price(server):

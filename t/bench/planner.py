@@ -14,7 +14,6 @@ import json
 import statistics
 import sys
 from collections import namedtuple
-from pathlib import Path
 
 from lib import bench
 from lib.server import FEATURES, Server, counts
@@ -161,15 +160,9 @@ def populate(server, shape):
     server.finish("ended")
 
 
-def cpu_us(server):
-    """Finer than bench.cpu_seconds(), for rounds that are short."""
-    threads = Path(f"/proc/{server.process.pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1000
-
-
 def change_demand(server, shape):
     with contextlib.closing(server.connect()) as connection:
-        before, regained = cpu_us(server), 0
+        before, regained = bench.cpu_us(server.process.pid), 0
         for n in range(CHANGES):
             app, count = changing(shape)[n // 2 % CHANGING], n % 2 * WANTED
             body = json.dumps({"source": "inferred", "executors": {"0": count}}).encode()
@@ -181,7 +174,7 @@ def change_demand(server, shape):
             assert profile["inferred"] == count and profile["granted"] <= count, profile
             regained += profile["granted"] > 0
         assert regained or not shape.reclaims, "no app got room back"
-        return bench.Load(0, 0, (cpu_us(server) - before) / CHANGES)
+        return bench.Load(0, 0, (bench.cpu_us(server.process.pid) - before) / CHANGES)
 
 
 def finish_and_replace(server, numbers):
@@ -190,11 +183,11 @@ def finish_and_replace(server, numbers):
     for _ in range(ENDS // 100):
         running = server.get("/v1/apps?state=running")["apps"]
         assert len(running) == 100, len(running)
-        before = cpu_us(server)
+        before = bench.cpu_us(server.process.pid)
         for app in running:
             server.finish(app["id"])
             server.put(f"/v1/apps/b{next(numbers)}", registration())
-        spent += cpu_us(server) - before
+        spent += bench.cpu_us(server.process.pid) - before
     return bench.Load(0, 0, spent / ENDS)
 
 

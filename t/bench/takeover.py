@@ -7,12 +7,11 @@ standby has the Lease is shown too, since only that grows with the number of app
 import os
 import signal
 import statistics
-import sys
 import time
 
 from lib.bench import contended_config, populate, verdict
 from lib.chart import Site
-from lib.cluster import control_plane
+from lib.kube_bench import start_cluster
 from lib.replicas import Replicas
 from lib.tap import wait_for
 
@@ -36,7 +35,7 @@ def take_over(pair, number):
 
 def measure(apps):
     config = contended_config(apps, allocators="")
-    with Replicas(Site(control_plane()), config, lease_duration="15s") as pair:
+    with Replicas(Site(start_cluster()), config, lease_duration="15s") as pair:
         populate(pair.leader, apps)
         rounds = [take_over(pair, number) for number in range(ROUNDS)]
     whole, loading = (statistics.median(times) for times in zip(*rounds, strict=True))
@@ -44,7 +43,6 @@ def measure(apps):
     return whole, loading
 
 
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the cluster is stopped
 few, many = measure(200), measure(2000)
 verdict("a takeover with 2,000 apps against 200", many[0] / few[0], at_most=3)
 print(f"  the same from the Lease: {many[1] / few[1]:.2f} times")

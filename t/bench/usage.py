@@ -7,7 +7,6 @@ import resource
 import statistics
 import subprocess
 import tempfile
-from pathlib import Path
 
 from lib import bench
 from lib.server import Server
@@ -36,11 +35,6 @@ end)"""
 EXECUTOR_IDS = itertools.count(1)
 
 
-def cpu_us(pid):
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1000
-
-
 def populate(server, with_pools):
     def requests(n):
         pool = {"pool": f"p{n % POOLS}"} if with_pools else {}
@@ -54,9 +48,9 @@ def start_and_end(server):
     """Microseconds of the server's CPU for each report."""
     id = str(next(EXECUTOR_IDS))
     reports = [{"executors": [{"id": id, "state": state}]} for state in ("running", "gone")]
-    before = cpu_us(server.process.pid)
+    before = bench.cpu_us(server.process.pid)
     bench.for_each_app(server, APPS, lambda _: [("/executors", one) for one in reports], threads=4)
-    return (cpu_us(server.process.pid) - before) / APPS / len(reports)
+    return (bench.cpu_us(server.process.pid) - before) / APPS / len(reports)
 
 
 def measure_reports():

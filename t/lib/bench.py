@@ -1,11 +1,13 @@
-"""What the benchmarks share: wrk, readings from /proc, a populated server, and the report."""
+"""What the benchmarks share: wrk, readings from /proc, pauses, a populated server, the report."""
 
 import http.client
 import json
+import multiprocessing
 import os
 import signal
 import statistics
 import subprocess
+import time
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +21,7 @@ ROUNDS = 9
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, CLIENT_CORE = CORES[0], CORES[-1]
 QUEUES = 100
+PAUSE_TARGET_MS = 50
 
 Load = namedtuple("Load", "rate p99_ms cpu_us")
 
@@ -31,6 +34,12 @@ def pin(pid, core=SERVER_CORE):
 def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def cpu_us(pid):
+    """Finer than cpu_seconds(), for rounds that are short. It leaves out threads that ended."""
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1000
 
 
 def resident_mb(pid):
@@ -77,6 +86,40 @@ def median_ratio(ours, theirs, figure):
     return statistics.median(getattr(a, figure) / getattr(b, figure) for a, b in pairs)
 
 
+def _loop_seconds(pid):
+    """The processor time of the server's first thread."""
+    return int(Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def _probe(server, stop, longest):
+    connection, pid = server.connect(), server.process.pid
+    while not stop.is_set():
+        began, worked = time.perf_counter(), _loop_seconds(pid)
+        connection.request("GET", "/healthz")
+        connection.getresponse().read()
+        longest[0] = max(longest[0], time.perf_counter() - began)
+        longest[1] = max(longest[1], _loop_seconds(pid) - worked)
+        time.sleep(0.001)
+
+
+def measure_pause(server, title, work, times=3, target_ms=PAUSE_TARGET_MS):
+    """Prints the longest wait for /healthz during work(). A wait far above the loop's own work
+    means that something else had the core."""
+    stop, longest = multiprocessing.Event(), multiprocessing.Array("d", 2)
+    prober = multiprocessing.get_context("fork").Process(target=_probe, args=[server, stop, longest])
+    prober.start()
+    try:
+        for _ in range(times):
+            time.sleep(0.1)
+            work()
+    finally:
+        stop.set()
+        prober.join()
+    ms, work_ms = (seconds * 1000 for seconds in longest)
+    missed = f" (target at most {target_ms}: MISSED)" if ms > target_ms else ""
+    print(f"longest pause during {title}: {ms:.1f} ms, work {work_ms:.1f} ms{missed}", flush=True)
+
+
 def contended_config(apps, allocators="allocators = { external = {} },"):
     """100 queues, with room for about a quarter of what so many apps ask for."""
     queues = ", ".join(f"q{n} = {{ weight = {1 + n % 3} }}" for n in range(QUEUES))
@@ -105,6 +148,15 @@ def for_each_app(server, apps, requests, threads=32, method="PUT", token_of=None
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(send_share, range(threads)))
     return last
+
+
+def all_pages(client, path, key):
+    """Yields the items under `key` of each page of a listing. The path must have a query."""
+    after = ""
+    while after is not None:
+        page = client.get(f"{path}&after={after}")
+        yield from page[key]
+        after = page["next"]
 
 
 def registration(n):
