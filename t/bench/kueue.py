@@ -4,7 +4,6 @@ With words as arguments, it runs only those of PARTS.
 """
 
 import json
-import sys
 import time
 from collections import namedtuple
 
@@ -24,7 +23,7 @@ from lib.kueue import Quota, running_kueue
 from lib.server import counts
 from lib.tap import equal, wait_for
 
-PARTS = sys.argv[1:] or ["handovers", "admissions", "demand", "memory"]
+PARTS = bench.chosen(["handovers", "admissions", "demand", "memory"])
 HANDOVERS = 21
 ADMISSIONS, QUEUES, ROUNDS = 500, 10, 3
 APPS, EXECUTORS_EACH = 10_000, 10

@@ -5,7 +5,6 @@ With words as arguments, it runs only the scenes that have one of them in their 
 
 import functools
 import json
-import sys
 import time
 
 from lib import bench
@@ -179,6 +178,7 @@ def large_bodies():
 
 
 if __name__ == "__main__":
-    for scene in [many_apps, many_apps_in_a_trial, many_executors, many_queues, large_bodies]:
-        if not sys.argv[1:] or any(word in scene.__name__ for word in sys.argv[1:]):
-            scene()
+    scenes = [many_apps, many_apps_in_a_trial, many_executors, many_queues, large_bodies]
+    by_name = {scene.__name__: scene for scene in scenes}
+    for name in bench.chosen(by_name):
+        by_name[name]()

@@ -12,7 +12,6 @@ import functools
 import itertools
 import json
 import statistics
-import sys
 from collections import namedtuple
 
 from lib import bench
@@ -220,6 +219,6 @@ def all_parts():
 
 
 if __name__ == "__main__":
-    for what, shapes in all_parts():
-        if not sys.argv[1:] or any(word in what for word in sys.argv[1:]):
-            measure(what, shapes)
+    parts = dict(all_parts())
+    for what in bench.chosen(parts):
+        measure(what, parts[what])

@@ -8,8 +8,8 @@ import json
 import math
 import random
 import resource
-import sys
 
+from lib import bench
 from lib.simulate import Scratch, swf_job
 
 APPS, DAYS, SEED = 20_000, 30, 1
@@ -106,7 +106,7 @@ def measure_growth(load, policy, kind):
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["month", "growth"]
+    parts = bench.chosen(["month", "growth"])
     if "month" in parts:
         measure_month("no policies", QUEUES)
         measure_month("shipped policies", QUEUES + POLICIES)

@@ -4,7 +4,6 @@ the bound that docs/config.md states. With words as arguments, it runs only thos
 import itertools
 import resource
 import socket
-import sys
 import time
 from contextlib import ExitStack
 
@@ -50,6 +49,7 @@ def peak_growth_mb(server, path, readers):
 
 
 if __name__ == "__main__":
+    titles = bench.chosen(PATHS)
     ids = itertools.count()
     _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
@@ -58,14 +58,12 @@ if __name__ == "__main__":
             client = running.client(f"of-{name}")
             client.register(name, labels=LABELS)
             client.report(name, range(EXECUTORS))
-        for title, pattern in PATHS.items():
-            if sys.argv[1:] and not any(word in title for word in sys.argv[1:]):
-                continue
+        for title in titles:
             for count in [100, 1000, min(8000, files // 2)]:
                 running.restart()  # or memory that an earlier round has freed would hide the growth
                 for name in TENANTS:  # an event of 1 MiB for each
                     running.client(f"of-{name}").register(f"{name}-{next(ids)}", labels=LABELS)
-                grown = peak_growth_mb(running, pattern, count)
+                grown = peak_growth_mb(running, PATHS[title], count)
                 print(f"{count} stalled readers of {title}: {grown:.0f} MB more", flush=True)
                 bench.verdict(
                     "of the bound", grown / (UNSENT_MB + count * CONNECTION_MB), at_most=1

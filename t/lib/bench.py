@@ -7,6 +7,7 @@ import os
 import signal
 import statistics
 import subprocess
+import sys
 import time
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,17 @@ QUEUES = 100
 PAUSE_TARGET_MS = 50
 
 Load = namedtuple("Load", "rate p99_ms cpu_us")
+
+
+def chosen(names):
+    """The names that contain a word of the command line, or all if it has none. Exits if a word is
+    in no name."""
+    words = sys.argv[1:]
+    for word in words:
+        if not any(word in name for name in names):
+            listed = "".join(f"\n  {name}" for name in names)
+            sys.exit(f'error: no part of {sys.argv[0]} has "{word}" in its name. It has:{listed}')
+    return [name for name in names if not words or any(word in name for word in words)]
 
 
 def pin(pid, core=SERVER_CORE):
