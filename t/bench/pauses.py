@@ -10,6 +10,7 @@ import time
 from lib import bench
 from lib.bench import measure_pause as measure
 from lib.server import PROFILE, Server
+from lib.tap import equal, wait_for
 
 APPS, EXECUTORS, QUEUES = 10_000, 100_000, 9_999
 TRIAL_TARGET_MS = 20
@@ -22,17 +23,24 @@ FILES = {"t.token": "of-the-tenant\n"}
 LARGE_LABELS = {f"l{n}": "x" * 4096 for n in range(256)}
 
 
-def fetch(client, method, path, body=None, status=200):
-    """Takes the answer without parsing it, which would keep the prober from its core."""
-    connection = client.send(method, path, body)
+def take_answer(connection, status=200):
+    """Does not parse it, which would keep the prober from its core."""
     response = connection.getresponse()
     text = response.read()
     connection.close()
     assert response.status == status, (response.status, text[:500])
 
 
+def fetch(client, method, path, body=None, status=200):
+    take_answer(client.send(method, path, body), status)
+
+
 def count_all(client, path, key):
     return sum(1 for _ in bench.all_pages(client, path, key))
+
+
+def search_in_vain(server, word):
+    equal(server.get(f"/v1/apps?search={word}")["apps"], [])
 
 
 def flip_price(server):
@@ -81,13 +89,16 @@ def many_apps():
         def list_all():
             assert count_all(server, "/v1/apps?limit=1000", "apps") == APPS
 
+        def list_usage():
+            equal(count_all(server, "/v1/usage?by=app", "usage"), APPS)
+
         measure(server, "ticks of six policies on 10,000 apps", lambda: time.sleep(1))
         measure(server, "reloads of the policies", lambda: edit_and_reload(server))
         measure(server, "reloads that change a queue", lambda: swap_weight(server))
         measure(server, "listing every app", list_all)
-        measure(server, "a search that finds none", lambda: server.get("/v1/apps?search=zzz"))
+        measure(server, "a search that finds none", lambda: search_in_vain(server, "zzz"))
         measure(server, "a tenant's listing", tenant.apps)
-        measure(server, "usage by app", lambda: count_all(server, "/v1/usage?by=app", "usage"))
+        measure(server, "usage by app", list_usage)
         measure(server, "explain", lambda: server.get(f"/v1/apps/a{APPS - 1}/explain"))
         measure(server, "metrics", server.metrics)
         measure(server, "a fact that caps every app", lambda: flip_price(server))
@@ -160,16 +171,17 @@ def large_bodies():
 
         measure(server, "the largest registrations", register, 20)
         measure(server, "listing those", lambda: fetch(server, "GET", "/v1/apps"))
-        measure(server, "searching their labels", lambda: server.get("/v1/apps?search=xxxy"))
+        measure(server, "searching their labels", lambda: search_in_vain(server, "xxxy"))
         demand = {"source": "explicit", "executors": dict.fromkeys(profiles, EXECUTORS)}
         measure(server, "the largest demand", put("/v1/apps/a0/demand", demand, 200), 1)
 
         polls = [server.send("GET", "/v1/apps/a1?wait=1m") for _ in range(50)]
+        wait_for("the long polls", lambda: server.metrics()["damper_long_polls"] == len(polls))
 
         def wake_polls():
             server.demand("a1", 1)
             for poll in polls:
-                poll.getresponse().read()
+                take_answer(poll)
 
         measure(server, "50 long polls of one of them", wake_polls, 1)
         for number in range(1024):

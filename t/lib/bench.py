@@ -108,7 +108,9 @@ def _probe(server, stop, longest):
     while not stop.is_set():
         began, worked = time.perf_counter(), _loop_seconds(pid)
         connection.request("GET", "/healthz")
-        connection.getresponse().read()
+        answer = connection.getresponse()
+        text = answer.read()
+        assert answer.status == 200, (answer.status, text)
         longest[0] = max(longest[0], time.perf_counter() - began)
         longest[1] = max(longest[1], _loop_seconds(pid) - worked)
         time.sleep(0.001)
@@ -118,7 +120,8 @@ def measure_pause(server, title, work, times=3, target_ms=PAUSE_TARGET_MS):
     """Prints the longest wait for /healthz during work(). A wait far above the loop's own work
     means that something else had the core."""
     stop, longest = multiprocessing.Event(), multiprocessing.Array("d", 2)
-    prober = multiprocessing.get_context("fork").Process(target=_probe, args=[server, stop, longest])
+    forking = multiprocessing.get_context("fork")
+    prober = forking.Process(target=_probe, args=[server, stop, longest])
     prober.start()
     try:
         for _ in range(times):
@@ -127,6 +130,8 @@ def measure_pause(server, title, work, times=3, target_ms=PAUSE_TARGET_MS):
     finally:
         stop.set()
         prober.join()
+    assert prober.exitcode == 0, f"the prober ended with {prober.exitcode} during {title}"
+    assert longest[0] > 0, f"the prober got no answer during {title}"
     ms, work_ms = (seconds * 1000 for seconds in longest)
     missed = f" (target at most {target_ms}: MISSED)" if ms > target_ms else ""
     print(f"longest pause during {title}: {ms:.1f} ms, work {work_ms:.1f} ms{missed}", flush=True)
