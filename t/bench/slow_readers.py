@@ -5,6 +5,7 @@ import itertools
 import resource
 import socket
 import time
+from collections import Counter
 from contextlib import ExitStack
 
 from lib import bench
@@ -30,20 +31,34 @@ def stall(server, stack, tenant, path):
     client.connect(("127.0.0.1", server.port))
     head = f"GET {path} HTTP/1.1\r\nHost: d\r\nAuthorization: Bearer of-{tenant}\r\n\r\n"
     client.sendall(head.encode())
+    return client
+
+
+def status_of(client):
+    """The status of its answer, which stays untaken. None if the server has cut it off."""
+    client.settimeout(60)
+    try:
+        start = client.recv(len("HTTP/1.1 200"), socket.MSG_PEEK)
+    except ConnectionResetError:
+        return None
+    return int(start.split()[1]) if start else None
 
 
 def peak_growth_mb(server, path, readers):
     pid = server.process.pid
     before = peak = bench.resident_mb(pid)
     with ExitStack() as stack:
+        clients = []
         for number in range(readers):
             tenant = TENANTS[number % len(TENANTS)]
-            stall(server, stack, tenant, path.format(tenant))
+            clients.append(stall(server, stack, tenant, path.format(tenant)))
             peak = max(peak, bench.resident_mb(pid))
         busy = None
         while busy != (busy := bench.cpu_seconds(pid)):
             time.sleep(0.1)
             peak = max(peak, bench.resident_mb(pid))
+        statuses = Counter(map(status_of, clients))
+        assert statuses.keys() - {None} == {200}, f"the readers of {path} got {statuses}"
         assert server.client("of-a").app("a")["labels"] == LABELS, "a healthy reader is served"
     return peak - before
 
