@@ -15,6 +15,7 @@ import random
 import statistics
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from lib.bench import change_demand, contended_config, populate, verdict
 from lib.chart import Site
@@ -54,28 +55,31 @@ def flood(client, name, stop, statuses):
             return
 
 
-def probe(client, stop, latencies):
+def probe(client, stop):
+    """Returns the seconds that each write took."""
+    latencies = []
     for number in itertools.count():
         began = time.monotonic()
         answer = client.request(
             "PUT", "/v1/apps/quiet/demand", {"source": "explicit", "executors": {"0": number % 9}}
         )
-        latencies.append(time.monotonic() - began if answer.status == 200 else float("inf"))
+        latencies.append(time.monotonic() - began)
+        assert answer.status == 200, f"the quiet tenant's write: {answer.status} {answer.body}"
         if stop.wait(0.1):
-            return
+            return latencies
 
 
 def churn(title, server, cluster, share):
     """For that share of the whole time."""
-    stop, latencies = threading.Event(), []
-    quiet = threading.Thread(target=probe, args=[server.client(TENANTS["quiet"]), stop, latencies])
-    quiet.start()
-    before, began = etcd_sizes(cluster), time.monotonic()
-    try:
-        load = change_demand(server, APPS, round(share * SECONDS))
-    finally:
-        stop.set()
-        quiet.join()
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        quiet = pool.submit(probe, server.client(TENANTS["quiet"]), stop)
+        try:
+            before, began = etcd_sizes(cluster), time.monotonic()
+            load = change_demand(server, APPS, round(share * SECONDS))
+        finally:
+            stop.set()
+    latencies = quiet.result()
     rates = growth(cluster, before, began)
     grown = ", ".join(f"{name} {rate:.0f} KiB/s" for name, rate in rates.items())
     print(f"{title}: {load.rate:.0f} changes a second; etcd: {grown}")
@@ -111,6 +115,7 @@ def measure():
             for thread in floods:
                 thread.join()
     print(f"the flood: {statuses.count(200)} stored, {statuses.count(429)} refused")
+    assert 200 in statuses, f"none of the flood was stored: it got {set(statuses)}"
     assert 429 in statuses, "the machine is too busy for the flood to use up the reserve"
     verdict(f"{average:.0f} KiB/s over {SECONDS} s, against 0.5 MiB/s", average / 512, at_most=1)
 
