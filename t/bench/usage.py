@@ -27,10 +27,13 @@ POLICIES = {
 }
 TICKING = """test("ticks", function()
   local cluster = damper.cluster { tick = "5s", price = { cpu = 1 }, policies = { %s } }
+  local app
   for n = 1, %d do
-    cluster:register { user = "u" .. n %% 100, labels = { team = "t" .. n %% 50 }, demand = 1 }
+    local labels = { team = "t" .. n %% 50 }
+    app = cluster:register { user = "u" .. n %% 100, labels = labels, demand = 1 }
   end
   cluster:advance(5 * %d .. "s")
+  app:expect { granted = 1 }
 end)"""
 EXECUTOR_IDS = itertools.count(1)
 
