@@ -1,6 +1,7 @@
 """The build keeps the layers apart: a folder compiles only against those above it."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -52,6 +53,15 @@ def a_wrong_include_fails_the_build():
     ]:
         assert (ROOT / "core" / header).is_file(), f"there is no core/{header}"
         contains(include(folder, header).stderr, f"{header}: No such file")
+
+
+@test
+def no_table_of_texts_has_a_hash_that_a_tenant_can_predict():
+    sources = [*(ROOT / "core").rglob("*.c"), *(ROOT / "bindings").rglob("*.c")]
+    weak = re.compile(r"g_hash_table_new\w*\(\s*g_str_hash")
+    assert sources
+    found = [str(source) for source in sources if weak.search(source.read_text())]
+    assert not found, f"use text_table_create() in {found}"
 
 
 main()
