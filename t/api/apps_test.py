@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from support import TENANTS, TOKENS, Server, has, profile
 
-from lib.server import PROFILE, counts
+from lib.server import LONG_POLLS, PROFILE, counts
 from lib.tap import DAMPER, contains, equal, main, test, wait_for
 
 POLICY = """
@@ -169,25 +169,25 @@ def executors_are_reported_released_and_resynchronised():
 
 @test
 def a_long_poll_answers_when_its_app_changes():
-    with Server() as server:
+    with Server(LONG_POLLS + "capacity = { cpu = 10 }") as server:
         version = server.register("a")["version"]
         server.register("aa")
-        polls = [server.send("GET", f"/v1/apps/a?after={version}&wait=1m") for _ in range(3)]
+        polls = [server.send("GET", f"/v1/apps/a?after={version}&wait=5m") for _ in range(3)]
         server.wait_metric("damper_long_polls", 3)
         server.demand("aa", 1)
         polls.pop().close()
         server.wait_metric("damper_long_polls", 2)
         changed = server.demand("a", 4)
         equal([server.receive(poll).body for poll in polls], [changed] * 2)
-        equal(server.get(f"/v1/apps/a?after={version}&wait=1m"), changed)
+        equal(server.get(f"/v1/apps/a?after={version}&wait=5m"), changed)
         equal(server.get(f"/v1/apps/a?after={changed['version']}&wait=20ms"), changed)
 
 
 @test
 def a_stop_answers_the_long_polls():
-    with Server() as server:
+    with Server(LONG_POLLS) as server:
         app = server.register("a")
-        poll = server.send("GET", "/v1/apps/a?wait=1m")
+        poll = server.send("GET", "/v1/apps/a?wait=5m")
         server.wait_metric("damper_long_polls", 1)
         server.stop()
         equal(server.receive(poll).body, app)

@@ -84,9 +84,6 @@ class Server(plain.Server):
     def as_(self, name):
         return self.client(TOKENS[f"{name}.token"].strip())
 
-    def wait_metric(self, name, value):
-        plain.wait_for(f"{name} to be {value}", lambda: self.metrics()[name] == value)
-
     @contextmanager
     def database(self):
         only_sqlite()

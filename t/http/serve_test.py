@@ -7,7 +7,7 @@ import socket
 import ssl
 
 from lib.certificate import make_certificate
-from lib.server import Client, Server
+from lib.server import LONG_POLLS, Client, Server
 from lib.tap import contains, equal, main, test, wait_for
 
 TLS = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }, capacity = { cpu = 8 }"
@@ -15,7 +15,7 @@ TLS = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }, capacity = { cpu =
 
 def tls_server(certificate):
     files = {"tls.crt": certificate.cert, "tls.key": certificate.key}
-    return Server(TLS, files, tls=certificate.trust)
+    return Server(LONG_POLLS + TLS, files, tls=certificate.trust)
 
 
 def ask(connection, path="/healthz"):
@@ -31,7 +31,8 @@ def large_bodies_and_long_polls_pass_through_tls():
         labels = {f"k{n}": "v" * 4000 for n in range(200)}
         app = server.register("a", labels=labels)
         equal(app["labels"], labels)
-        poll = server.send("GET", f"/v1/apps/a?after={app['version']}&wait=30s")
+        poll = server.send("GET", f"/v1/apps/a?after={app['version']}&wait=5m")
+        server.wait_metric("damper_long_polls", 1)
         server.demand("a", 2)
         assert server.receive(poll).body["version"] > app["version"]
 
@@ -91,7 +92,7 @@ def head_of_a_stream_ends_with_its_headers_and_files_name_their_methods():
 
 def open_polls(server, stack, count):
     version = server.register("a")["version"]
-    request = f"GET /v1/apps/a?after={version}&wait=60s HTTP/1.1\r\nHost: d\r\n"
+    request = f"GET /v1/apps/a?after={version}&wait=5m HTTP/1.1\r\nHost: d\r\n"
     request += f"Authorization: Bearer {server.token}\r\n\r\n"
     polls = []
     for _ in range(count):
@@ -105,8 +106,9 @@ def open_polls(server, stack, count):
 def thousands_of_long_polls_are_all_answered():
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    with Server("capacity = { cpu = 8 }") as server, contextlib.ExitStack() as stack:
+    with Server(LONG_POLLS + "capacity = { cpu = 8 }") as server, contextlib.ExitStack() as stack:
         polls = open_polls(server, stack, min(3000, hard // 3))
+        server.wait_metric("damper_long_polls", len(polls))
         server.demand("a", 1)
         equal({poll.recv(12) for poll in polls}, {b"HTTP/1.1 200"})
 

@@ -28,6 +28,9 @@ Answer = namedtuple("Answer", "status body headers")
 
 PROFILE = {"resources": {"cpu": 1, "memory": "1Gi"}}
 FEATURES = {"decommission": True, "shuffle": "service"}
+# A long poll that expires also answers 200. With this config, one with wait=5m outlasts the
+# client's timeout, so only a change can answer it.
+LONG_POLLS = 'driver_timeout = "1h",'
 ERROR_LINE = re.compile(r'^\S+Z error |"level":"error"|Sanitizer|runtime error:|Assertion ')
 
 STORE = os.environ.get("DAMPER_TEST_STORE", "sqlite")
@@ -170,6 +173,9 @@ class Client:
         """From 'name{label="value"}' to its number."""
         lines = [line for line in self.get("/metrics").splitlines() if not line.startswith("#")]
         return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines)}
+
+    def wait_metric(self, name, value):
+        wait_for(f"{name} to be {value}", lambda: self.metrics()[name] == value)
 
 
 class Server(Client):
