@@ -7,7 +7,7 @@ from support import SPEC, TENANTS, TOKENS, Server, events, has
 
 from lib.executors import DRIVER_URL
 from lib.server import PROFILE, counts
-from lib.tap import equal, main, test
+from lib.tap import contains, equal, main, test
 
 DEMAND = {"source": "inferred", "executors": {"0": 1}}
 APP_ROUTES = [
@@ -124,7 +124,8 @@ def a_policy_cannot_move_an_app_out_of_its_tenants_queues():
     policy = {"move.lua": 'return { admit = function() return { queue = "ml.research" } end }'}
     with Server(TENANTS + 'policies = { "./move.lua" }', policy) as server:
         app = server.as_("data").register("a", queue="etl")
-        assert app["state"] in ("waiting", "rejected") and app["queue"] != "ml.research", app
+        has(app, state="rejected", queue="etl")
+        contains(app["reason"], "tenant data may not use queue ml.research")
         has(server.as_("hub").register("b", queue="shared"), state="running", queue="ml.research")
 
 

@@ -58,8 +58,8 @@ def queues_and_tenants_list_them_by_name():
         data = server.as_("data")
         data.refused(403, "PUT", "/v1/apps/a", app(allocator="east"), "may not use allocator east")
         has(data.register("a", allocator="west", queue="default"), state="running")
-        answer = server.request("PUT", "/v1/apps/b", app(allocator="west", queue="eastern"))
-        assert answer.status != 200 and "west" in answer.body["error"]["message"], answer
+        western = app(allocator="west", queue="eastern")
+        server.refused(403, "PUT", "/v1/apps/b", western, "does not take allocator west")
         has(server.register("b", allocator="east", queue="eastern"), state="running")
 
         both = {"east": "external", "west": "external"}

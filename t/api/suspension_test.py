@@ -4,7 +4,7 @@ concerned are suspended."""
 from support import Server, events, has
 
 from lib.cli import Shell
-from lib.server import counts
+from lib.server import FEATURES, PROFILE, counts
 from lib.tap import contains, equal, main, test
 
 ALLOCATOR = 'spare = { type = "external" },'
@@ -18,7 +18,8 @@ CONFIG = f"""capacity = {{ cpu = 10 }},
     }}"""
 
 
-def check_gone(part, named):
+def check_gone(part, named, status):
+    """`status` answers the driver that registers its suspended app again."""
     with Server(CONFIG) as server:
         data, hub = server.as_("data"), server.as_("hub")
         data.register("good", queue="etl")
@@ -27,7 +28,7 @@ def check_gone(part, named):
             hub.demand(app, 2)
             hub.report(app, [1, 2])
         server.stop()
-        server.configure(CONFIG.replace(part, ""))
+        server.edit_config(part, "")
         server.start()
 
         app = server.app("a")
@@ -38,8 +39,9 @@ def check_gone(part, named):
         has(server.metrics(), **{'damper_queue_withheld{resource="cpu",queue="ml"}': 4})
         contains(Shell(server)("apps"), "suspended")
         has(counts(server.demand("a", 5)), running=2, granted=2)
-        again = {"allocator": "spare", "queue": "ml.research", "profiles": {"1": {"resources": {}}}}
-        assert server.request("PUT", "/v1/apps/a", again).status < 500
+        again = {"allocator": "spare", "queue": "ml.research", "features": FEATURES}
+        equal(hub.request("PUT", "/v1/apps/a", again | {"profiles": {"0": PROFILE}}).status, status)
+        has(server.app("a"), state="suspended")
 
         equal(counts(data.demand("good", 10))["granted"], 6)
         contains(Shell(server)("finish", "b", "--force"), "finished")
@@ -53,17 +55,17 @@ def check_gone(part, named):
 
 @test
 def a_queue_that_has_gone_suspends_only_its_apps():
-    check_gone(QUEUE, "ml.research")
+    check_gone(QUEUE, "ml.research", 200)
 
 
 @test
 def a_tenant_that_has_gone_suspends_only_its_apps():
-    check_gone(TENANT, "hub")
+    check_gone(TENANT, "hub", 401)
 
 
 @test
 def an_allocator_that_has_gone_suspends_only_its_apps():
-    check_gone(ALLOCATOR, "spare")
+    check_gone(ALLOCATOR, "spare", 422)
 
 
 @test

@@ -269,7 +269,9 @@ def check_loads_the_adapters():
     refused(check_workloads("{ 'job', 'ray' }"), "expected one adapter's name or path")
     refused(check_workloads(""), "name from 1 to 32 adapters")
     refused(check_workloads("'job'", more="two = { type = 'gated' }"), "only one allocator")
-    assert "workloads/" not in check("'spark'")[1]
+    as_policy = check("'spark'")
+    refused(as_policy, 'no shipped policy is named "spark"')
+    assert "workloads/" not in as_policy[1]
 
 
 @test

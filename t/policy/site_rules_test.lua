@@ -67,13 +67,14 @@ test("ctx.count agrees with a walk over the apps, whatever happens to them", fun
   end
   local cluster = with("counter", { queues = QUEUES, tenants = tenants,
     policies = { { "freeze", running = "ignore", match = { name = "late" } } } })
-  local seed = 7
+  local seed = 4
   local function pick(list)
     seed = (seed * 1103515245 + 12345) % 2147483648
     return list[seed // 65536 % #list + 1] or nil
   end
   local observer = cluster:register { tenant = "one", queue = "default" }
-  local apps = { observer }
+  local apps, seen, counted = { observer }, {}, {}
+  cluster:set_fact("freeze", true)
   local function matches(app, query)
     local state, tenant = app.state, query.tenant or (query.user or query.label) and "one"
     return (query.state == state or not query.state and state ~= "waiting" and state ~= "finished")
@@ -92,7 +93,7 @@ test("ctx.count agrees with a walk over the apps, whatever happens to them", fun
       cluster:set_fact("freeze", pick { true, false })
     elseif move ~= "new" and app ~= observer and app.state ~= "finished" then
       app:set_busy(step % 2 == 0)
-      pcall(app[move], app)
+      app[move](app)
     end
     local query = { queue = pick { false, "ml", "ml.a" }, user = pick { false, false, "ann" },
       label = pick { false, false, "p=x", "p=" }, tenant = pick { false, "two", "*" },
@@ -101,10 +102,15 @@ test("ctx.count agrees with a walk over the apps, whatever happens to them", fun
     cluster:advance("5s")
     local count = 0
     for _, other in ipairs(apps) do
-      count = count + (matches(other, query) and 1 or 0)
+      seen[other.state] = true
+      if matches(other, query) then
+        count, counted[other.state] = count + 1, true
+      end
     end
     expect({ step, query, observer.memos.counter.count }, { step, query, count })
   end
+  expect(counted, { waiting = true, running = true, held = true, draining = true })
+  expect(seen, { finished = true })
 end)
 
 test("ctx.count stays right past the labels that it keeps tallies for, and names a mistake", function()

@@ -243,7 +243,8 @@ def a_job_outlives_a_restore_and_a_suspension():
             server.put(f"/v1/apps/{spark.id}/override", {"executors": {"0": 1}})
             spark.await_app(server, state="running")
             spark.run(tasks=1).finish()
-            assert all(int(id) > 1000 for id in spark.executors())
+            (only,) = spark.executors()
+            assert int(only) > 1000, only
             equal(spark.log().count("the app is suspended"), 1)
 
 

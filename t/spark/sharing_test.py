@@ -55,7 +55,7 @@ def a_local_checkpoint_outlives_a_rival_a_drain_of_its_last_holder_and_an_idle_h
 
     with Server(config) as server, Spark(server.url, server.token_file, conf) as spark:
         equal(spark.call("checkpoint", "first"), 1000)
-        spark.wait_for("blocks on both", lambda: all(each["cached"] for each in live()))
+        spark.wait_for("blocks on both", lambda: sum(bool(each["cached"]) for each in live()) == 2)
         holder = await_pinned()
 
         server.register("rival")
