@@ -6,6 +6,7 @@ import random
 import signal
 import threading
 import time
+import traceback
 
 from lib.journal import History
 from lib.server import counts
@@ -108,8 +109,8 @@ class Churn:
     def _run(self, number):
         try:
             self._drive(f"churn-{number}", random.Random(number))
-        except AssertionError as failure:
-            self._failures.append(failure)
+        except Exception:
+            self._failures.append(traceback.format_exc())
 
     def _drive(self, app, dice):
         path = f"/v1/apps/{app}"
@@ -117,7 +118,10 @@ class Churn:
         possible, serial = {counts(known)["requested"]}, 0
         while True:
             last = self._stopping.is_set()
-            seen = self._request("GET", path)
+            if last:
+                seen = wait_for(f"a leader to show {app}", lambda: self._request("GET", path))
+            else:
+                seen = self._request("GET", path)
             assert not seen or counts(seen)["requested"] in possible, f"{seen} lost {possible}"
             if last:
                 return
