@@ -3,16 +3,14 @@
 import contextlib
 import http.server
 import json
-import os
 import shutil
 import socket
-import subprocess
 import threading
 
 from lib.certificate import make_certificate, own_address
 from lib.cli import Shell
 from lib.server import Server
-from lib.tap import DAMPER, contains, equal, main, test
+from lib.tap import contains, equal, main, test
 
 VIEWER = "viewers = { wall = { token_file = 'wall.token' } }", {"wall.token": "looking"}
 
@@ -145,21 +143,17 @@ def following_events_outlasts_a_new_token_and_a_new_authority():
     config = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }"
     with Server(config, files, tls=old.trust) as server:
         server.register("before")
-        env = os.environ | server.client_env() | {"DAMPER_CA_FILE": str(server.folder / "tls.crt")}
-        words = ["timeout", "60", DAMPER, "events", "--follow", "--all"]
-        with subprocess.Popen(words, env=env, stdout=subprocess.PIPE, text=True) as follower:
-            try:
-                assert any("before" in line for line in follower.stdout)
-                server.stop()
-                renewed = {"tls.crt": new.cert, "tls.key": new.key, server.token_file: "renewed"}
-                for name, text in renewed.items():
-                    server.write(name, text)
-                server.tls = new.trust
-                server.start()
-                server.register("after")
-                assert any("after" in line for line in follower.stdout)
-            finally:
-                follower.terminate()
+        damper = Shell(server, DAMPER_CA_FILE=server.folder / "tls.crt")
+        with damper.running("events", "--follow", "--all") as follower:
+            assert any("before" in line for line in follower.stdout)
+            server.stop()
+            renewed = {"tls.crt": new.cert, "tls.key": new.key, server.token_file: "renewed"}
+            for name, text in renewed.items():
+                server.write(name, text)
+            server.tls = new.trust
+            server.start()
+            server.register("after")
+            assert any("after" in line for line in follower.stdout)
 
 
 main()

@@ -197,15 +197,12 @@ def hold_waits_for_the_drain_and_shows_its_progress():
         contains(damper.fails(1, "hold", "a", "--timeout", "1ms"), "the hold stays")
         eventually(lambda: contains(damper("apps"), "2 draining"))
         contains(damper.on_terminal("hold", "a", "--timeout", "1ms"), "2 of 2 executors left\r")
-        with damper.start("hold", "a", "--wait") as hold:
-            try:
-                contains(hold.stderr.readline(), "2 of 2")
-                server.release("a", [1])
-                contains(hold.stderr.readline(), "1 of 2")
-                server.release("a", [2])
-                contains(hold.communicate(timeout=60)[0], "a is held")
-            finally:
-                hold.kill()
+        with damper.running("hold", "a", "--wait") as hold:
+            contains(hold.stderr.readline(), "2 of 2")
+            server.release("a", [1])
+            contains(hold.stderr.readline(), "1 of 2")
+            server.release("a", [2])
+            contains(hold.communicate()[0], "a is held")
         equal(hold.returncode, 0)
 
 
@@ -307,18 +304,15 @@ def events_are_listed_and_followed_across_a_restart():
         start(server, "b", name="bee")
         assert re.search(r"grant +b +0 -> 2", damper("events", "bee"))
         assert " a " not in damper("events", "bee")
-        with damper.start("events", "a", "--follow", "--all", "-o", "json") as follower:
+        with damper.running("events", "a", "--follow", "--all", "-o", "json") as follower:
 
             def await_kind(kind):
                 return next(e for e in map(json.loads, follower.stdout) if e["kind"] == kind)
 
-            try:
-                equal(await_kind("grant")["to"], 2)
-                server.restart()
-                server.hold("a", reason="after the restart")
-                equal(await_kind("hold")["reason"], "after the restart")
-            finally:
-                follower.kill()
+            equal(await_kind("grant")["to"], 2)
+            server.restart()
+            server.hold("a", reason="after the restart")
+            equal(await_kind("hold")["reason"], "after the restart")
 
 
 @test

@@ -7,7 +7,9 @@ import pty
 import struct
 import subprocess
 import termios
+import threading
 from collections import namedtuple
+from contextlib import contextmanager
 
 from lib.tap import DAMPER
 
@@ -28,6 +30,19 @@ class Shell:
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
         command = [DAMPER, *map(str, words)]
         return subprocess.Popen(command, env=self.env, cwd=self.cwd, text=True, **streams)
+
+    @contextmanager
+    def running(self, *words, **streams):
+        """Yields the process. It is killed when the block ends, or after a minute, so that a read
+        of its output cannot hang."""
+        with self.start(*words, **streams) as process:
+            deadline = threading.Timer(60, process.kill)
+            deadline.start()
+            try:
+                yield process
+            finally:
+                deadline.cancel()
+                process.kill()
 
     def run(self, *words, status=0):
         with self.start(*words) as process:
@@ -58,7 +73,7 @@ class Shell:
         master, slave = pty.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", 24, columns, 0, 0))
         shown = b""
-        with self.start(*words, stdout=slave, stderr=slave):
+        with self.running(*words, stdout=slave, stderr=slave):
             os.close(slave)
             try:
                 while piece := os.read(master, 65536):

@@ -121,8 +121,12 @@ def executors_run_on_through_a_full_disk_and_none_starts_unrecorded():
         )
         equal((first.is_running(), site.launched("a")), (True, 2))
         errors = site.metrics()["damper_store_errors_total"]
-        while site.metrics()["damper_store_errors_total"] < errors + 2:
+
+        def has_failed_twice_more():
             check_reads(site, "a")
+            return site.metrics()["damper_store_errors_total"] >= errors + 2
+
+        wait_for("two more tries, with reads between them", has_failed_twice_more, interval=0)
         ballast.unlink()
         eventually(lambda: equal((site.launched("a"), counts(site.app("a"))["live"]), (3, 2)))
         site.finish("a")
@@ -196,6 +200,7 @@ def a_damaged_database_is_refused_and_left_alone_or_lacks_nothing():
                 assert path.read_bytes() == damaged, "the evidence was changed"
                 refused += 1
         note(f"{DAMAGES} damaged files: {refused} refused, the others read in full")
+        assert refused, "no damage was found, so no refusal was checked"
 
 
 if "HAS_OWN_MOUNTS" not in os.environ and subprocess.call([*OWN_MOUNTS, "true"]) == 0:
