@@ -97,13 +97,16 @@ def a_runaway_at_load_ends_and_the_old_policy_stays():
 
 @test
 def a_reload_ends_the_wait_of_apps_that_ran_away():
-    with serve(scale("while ctx.facts.spin do end")) as server:
-        for number in range(20):
-            server.register(f"a{number}")
+    # The wait starts at a second, so "mended" is asked again at once only if the reload ends it.
+    # A policy looks for waits only once it has run away itself, which "bad" sees to.
+    with serve(scale("while ctx.facts.spin do end"), CONFIG + "tick = '1h'") as server:
+        for app in "bad", "mended":
+            server.register(app)
         server.put("/v1/facts/spin", True)
-        wait_for("the runaway", lambda: "stopped after" in str(server.demand("a19", 1)))
-        server.write("mine.lua", "return {}")
-        server.wait_app("a19", granted=1)
+        contains(counts(server.demand("mended", 1))["reason"], "stopped after")
+        replace(server, scale("while app.id == 'bad' do end"))
+        contains(counts(server.demand("bad", 1))["reason"], "stopped after")
+        equal(counts(server.demand("mended", 2))["granted"], 2)
 
 
 @test
