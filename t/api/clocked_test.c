@@ -1,5 +1,6 @@
 /* What takes hours or hundreds of executors to show, on an engine with a clock of the test's own:
- * that the database keeps and drops usage and executors as the engine does, and a long history. */
+ * that the database keeps and drops usage and executors as the engine does, a long downtime, and a
+ * long history. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -263,6 +264,28 @@ static void past_cost_is_stored_and_a_start_knows_the_old_price(void)
     end();
 }
 
+static void the_servers_downtime_does_not_count_against_a_driver(void)
+{
+    begin();
+    struct app *driven = describe("b");
+    driven->unattended = false;
+    CHECK(engine_register(engine, driven, &error));
+    commit();
+    restart(DAY_MS);
+    const struct app *app = engine_app(engine, "b");
+    int64_t due_ms = MIDNIGHT_MS + DAY_MS + settings.timing.driver_timeout_ms;
+    engine_set_time(engine, due_ms - 1);
+    commit();
+    CHECK_INT(app_state(app), APP_RUNNING);
+    engine_set_time(engine, due_ms);
+    commit();
+    CHECK_INT(app_state(app), APP_LOST);
+    engine_set_time(engine, due_ms + settings.timing.lost_timeout_ms);
+    commit();
+    CHECK_INT(app_state(app), APP_FINISHED);
+    end();
+}
+
 static void a_long_history_keeps_its_start_and_its_recent_past(void)
 {
     static struct host host;
@@ -297,6 +320,7 @@ int main(void)
     RUN(an_id_that_is_forgotten_and_taken_in_one_pass_keeps_its_new_executors);
     RUN(a_true_end_and_a_step_back_rewrite_the_stored_usage);
     RUN(past_cost_is_stored_and_a_start_knows_the_old_price);
+    RUN(the_servers_downtime_does_not_count_against_a_driver);
     RUN(a_long_history_keeps_its_start_and_its_recent_past);
     return tap_done();
 }

@@ -5,14 +5,13 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.client import HTTPException
 
 from support import TENANTS, Server, events, has, only_sqlite
 
-from lib.server import PROFILE, Client, counts
+from lib.server import LONG_POLLS, PROFILE, Client, counts
 from lib.tap import DAMPER, contains, equal, free_port, main, test, wait_for
 
 POLICY = """
@@ -143,28 +142,12 @@ def no_answered_write_is_lost_to_a_kill_under_load():
 
 
 @test
-def the_servers_downtime_does_not_count_against_a_driver():
-    with Server() as server:
-        server.register("a")
-        server.demand("a", 2)
-        server.report("a", [1, 2])
-        server.kill()
-        server.configure('capacity = { cpu = 10 }, driver_timeout = "2s", lost_timeout = "100ms"')
-        time.sleep(2.3)
-        started = time.time()
-        server.start()
-        server.wait_app("a", state="finished")
-        (lost,) = [event for _, event in events(server) if event["kind"] == "lost"]
-        assert lost["time"] >= started + 2, (lost, started)
-
-
-@test
 def a_failed_commit_answers_503_and_leaves_no_trace():
-    with Server() as server, server.database() as store:
+    with Server(LONG_POLLS + "capacity = { cpu = 10 }") as server, server.database() as store:
         server.expect_error("the store failed.*disk on fire")
         server.register("a")
         before = server.demand("a", 2)
-        poll = server.send("GET", f"/v1/apps/a?after={before['version']}&wait=1m")
+        poll = server.send("GET", f"/v1/apps/a?after={before['version']}&wait=5m")
         server.wait_metric("damper_long_polls", 1)
         store.execute(
             "CREATE TRIGGER fault BEFORE INSERT ON apps"

@@ -93,16 +93,20 @@ def a_job_that_also_started_while_the_server_was_away_is_billed_for_its_run():
         site.ask_for("a", 1)
         site.wait_explained("a", "ncpus")
         site.kill()
-        time.sleep(1)  # which must not be billed
-        began, pbs.has["ncpus"] = time.time(), cores
-        Executor(site, "a", 1).order("sleep 1; exit 0")
+        before_start, pbs.has["ncpus"] = site.file_time(), cores
+        executor = Executor(site, "a", 1)
+        after_start = time.time()
+        executor.ask("sleep 0.05")  # so that the run has a length
+        before_end = site.file_time()
+        executor.order("exit 0")
         wait_for("its end", lambda: not pbs.live())
-        ended, pbs.has["ncpus"] = time.time(), 0
-        time.sleep(1)  # nor this
+        after_end, pbs.has["ncpus"] = time.time(), 0
         site.start()
         wait_for("the end to be seen", lambda: site.executor("a", 1)["state"] == "gone")
-        (row,) = site.get("/v1/usage?by=app")["usage"]
-        assert 0.9 < row["cpu_hours"] * 3600 <= ended - began + 0.1, row
+        found = site.executor("a", 1)
+        times = [before_start, found["started"], after_start, before_end, found["ended"], after_end]
+        equal(times, sorted(times))
+        site.check_billed_for_its_run(found)
 
 
 main()

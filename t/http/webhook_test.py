@@ -206,12 +206,21 @@ def a_reload_brings_moves_and_ends_it():
 
 @test
 def it_serves_on_after_the_rest_has_stopped():
-    hook = Endpoint(shutdown_delay="'3s'")
+    hook = Endpoint(shutdown_delay="'1h'")
     with serving(hook) as server:
         server.process.send_signal(signal.SIGTERM)
-        wait_for("the API to close", lambda: not listens(server.port))
-        answer = hook.ask(review(EXECUTOR))
-        equal([patch_of(answer), answer.headers["Connection"]], [[ADD_GATE], "close"])
+        try:
+            wait_for("the API to close", lambda: not listens(server.port))
+            answer = hook.ask(review(EXECUTOR))
+            equal([patch_of(answer), answer.headers["Connection"]], [[ADD_GATE], "close"])
+        finally:
+            server.kill()
+
+
+@test
+def the_server_exits_cleanly_once_the_shutdown_delay_is_over():
+    with serving(Endpoint(shutdown_delay="'50ms'")) as server:
+        server.process.send_signal(signal.SIGTERM)
         equal(server.wait(), 0)
 
 

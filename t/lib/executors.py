@@ -6,6 +6,7 @@ with Site("process") as site:
 """
 
 import json
+import math
 import os
 import pwd
 import shutil
@@ -190,21 +191,31 @@ class Site(Server):
             )
             assert path.exists() and (reading.returncode == 0) == (path not in files), path
 
+    def file_time(self):
+        """Now, by the clock and in the milliseconds that an executor's start and end are noted in.
+        That is the file system's clock, which runs up to a tick behind time.time()."""
+        return self.write("now", "").stat().st_mtime_ns // 1_000_000 / 1000
+
+    def check_billed_for_its_run(self, executor):
+        """For the only executor that the site has had, of one core."""
+        (row,) = self.get("/v1/usage?by=app")["usage"]
+        billed, ran = row["cpu_hours"] * 3600, executor["ended"] - executor["started"]
+        assert ran > 0 and math.isclose(billed, ran, abs_tol=0.005), (row, executor)
+
     def check_true_end(self, has_ended):
         """An executor that ends while the server is away is not billed for the time after that."""
-        began = time.time()
         (executor,) = self.run("a", 1)
         self.demand("a", 0, "explicit")
         self.kill()
-        executor.order("exit 0")
+        before_end = self.file_time()
+        executor.order("sleep 0.05; exit 0")
         wait_for("its end to be recorded", has_ended)
-        ended = time.time()
-        time.sleep(2)  # which must not be billed
+        after_end = time.time()
         self.start()
         self.wait_app("a", live=0)
-        assert began < self.executor("a", 1)["ended"] <= ended + 0.5
-        (row,) = self.get("/v1/usage?by=app")["usage"]
-        assert 0 < row["cpu_hours"] * 3600 <= ended - began + 0.5, row
+        found = self.executor("a", 1)
+        assert before_end <= found["ended"] <= after_end, (before_end, found, after_end)
+        self.check_billed_for_its_run(found)
 
     def check_unreadable_folder(self, root):
         """It suspends its own app, whose executor is neither given up nor launched again."""

@@ -29,6 +29,7 @@ end
 return { admit = hook('admit'), rank = hook('rank'), scale = hook('scale'), hold = hook('hold') }
 """
 EVALUATION = {"allocator": "external", "features": FEATURES, "profiles": {"0": PROFILE}}
+AMPLE_TIME = "policy_time = '1s'"  # of each second, so the tenant's apps never wait for more
 
 
 def serve(policy="'./mine.lua'", limits="", config=""):
@@ -54,20 +55,20 @@ def calls(server):
 
 @test
 def only_the_apps_with_a_slow_label_wait():
-    with serve("{ 'require_labels', labels = { 'owner' }, pattern = '%w+@%w+' }") as server:
+    policy = "{ 'require_labels', labels = { 'owner' }, pattern = '%w+@%w+' }"
+    with serve(policy, AMPLE_TIME) as server:
         a, b = tenants(server)
         for number in range(100):
             a.register(f"bad{number}", labels={"owner": "x" * 4000})
         check_served_at_once(b, "other", labels={"owner": "bo@b"})
-        a.register("good", labels={"owner": "al@a"})
-        a.wait_app("good", state="running", timeout=10)
+        check_served_at_once(a, "good", labels={"owner": "al@a"})
         wait_for("the reason", lambda: "stopped after" in a.app("bad99")["reason"])
         equal(a.app("bad99")["state"], "waiting")
 
 
 @test
 def every_kind_of_runaway_in_every_hook_stays_with_its_app():
-    with serve() as server:
+    with serve(limits=AMPLE_TIME) as server:
         a, b = tenants(server)
         for hook in "admit", "rank", "scale", "hold":
             for act in "spin", "slow", "greedy", "glutton":
@@ -76,9 +77,7 @@ def every_kind_of_runaway_in_every_hook_stays_with_its_app():
                 contains(bad["reason"], "stopped a")
                 equal(bad["granted"], 0)
             check_served_at_once(b, f"other-{hook}")
-            a.register(f"good-{hook}")
-            a.demand(f"good-{hook}", 3)
-            a.wait_app(f"good-{hook}", granted=3, timeout=10)
+            check_served_at_once(a, f"good-{hook}")
 
 
 @test
@@ -138,7 +137,7 @@ def evaluations_leave_time_for_the_tenants_real_apps():
 
 @test
 def slow_calls_for_many_profiles_count_as_one_runaway():
-    with serve() as server:
+    with serve(config="tick = '1h',") as server:
         a, _ = tenants(server)
         profiles = {str(number): PROFILE for number in range(64)}
         a.register("wide", labels={"scale": "sluggish"}, profiles=profiles)
