@@ -1,13 +1,12 @@
 """An app's life: registration, demand, executors, long polls, listing and losing a driver."""
 
-import os
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from support import TENANTS, TOKENS, Server, has, profile
 
+from lib.cli import Shell
 from lib.server import LONG_POLLS, PROFILE, counts
-from lib.tap import DAMPER, contains, equal, main, test, wait_for
+from lib.tap import contains, equal, main, test, wait_for
 
 POLICY = """
 return {
@@ -126,8 +125,7 @@ def an_app_ends_with_its_drivers_outcome_or_is_cancelled_by_somebody_else():
             has(data.call("DELETE", path, {"outcome": "failed"}), outcome=outcome, reason=reason)
 
         server.register("own", queue="etl")
-        env = os.environ | server.client_env()
-        subprocess.run([DAMPER, "finish", "own"], env=env, check=True, capture_output=True)
+        Shell(server)("finish", "own")
         server.restart()
         has(server.app("own"), outcome="cancelled", reason="admin ended it")
 

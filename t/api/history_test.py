@@ -1,10 +1,9 @@
 """An app's history: what is in it, its bounds, and what of it outlasts a stop or a crash."""
 
-import subprocess
-
 from support import TENANTS, Server, events, has
 
-from lib.tap import DAMPER, contains, equal, main, test, wait_for
+from lib.cli import Shell
+from lib.tap import contains, equal, main, test, wait_for
 
 POLICIES = {
     "site.lua": """return {
@@ -27,11 +26,6 @@ def acts(client, app="a"):
     ]
 
 
-def shown(server, *words):
-    command = [DAMPER, "events", *words]
-    return subprocess.check_output(command, env=server.client_env(), text=True, timeout=60)
-
-
 @test
 def all_of_it_outlasts_a_clean_stop():
     with Server(TENANTS) as server:
@@ -51,7 +45,7 @@ def all_of_it_outlasts_a_clean_stop():
         equal([event for _, event in events(data)], before["events"])
         equal(events(data, "after=0&app=a"), events(data))
         for words in [], ["a"]:
-            contains(shown(server, *words), "a  by admin as operator: zoë's\\ttab")
+            contains(Shell(server)("events", *words), "a  by admin as operator: zoë's\\ttab")
 
         hub = server.as_("hub")
         hub.refused(404, "GET", "/v1/apps/a/history")
@@ -82,8 +76,8 @@ def who_did_what_outlasts_a_crash_and_a_flood():
         equal(len(acts(server)), 4 + 16)
         kinds = [event["kind"] for event in history(server)["events"]]
         equal(sum(kind in ("demand", "target", "grant") for kind in kinds), 24 + 2)
-        assert "maintenance" not in shown(server)
-        contains(shown(server, "a"), "maintenance")
+        assert "maintenance" not in Shell(server)("events")
+        contains(Shell(server)("events", "a"), "maintenance")
 
         server.call("DELETE", "/v1/apps/a", {"reason": "enough"})
         server.register("b", labels={"banned": "y"})
@@ -151,7 +145,7 @@ def damper_events_says_what_each_kind_of_event_holds():
         server.delete("/v1/facts/price")
         server.write("trial.lua", POLICIES["trial.lua"] + "\n")
         server.reload()
-        text = shown(server)
+        text = Shell(server)("events")
         for part in (
             "registered a  name nightly",
             "admitted  a  queue default",

@@ -8,8 +8,9 @@ from importlib.util import find_spec
 
 from support import SPEC, TENANTS, Server, events, has, validate_event
 
+from lib.cli import Shell
 from lib.server import PROFILE, Client, counts
-from lib.tap import CACHE, DAMPER, ROOT, contains, equal, main, need, test, wait_for
+from lib.tap import CACHE, ROOT, contains, equal, main, need, test, wait_for
 
 PROMTOOL = CACHE / "promtool/usr/bin/promtool"
 TRIAL = {"trial.lua": "return { scale = function() return { cap = 1, reason = 'try' } end }"}
@@ -150,10 +151,7 @@ def simulate_replays_the_decision_log():
         server.finish("a")
         server.stop()
         log = server.state_dir / "decisions.jsonl"
-        command = [DAMPER, "simulate", "--config", server.config_file, "-o", "json", log]
-        run = subprocess.run(command, capture_output=True, text=True, timeout=60)
-        assert run.returncode == 0, run.stderr
-        report = json.loads(run.stdout)
+        report = Shell().json("simulate", "--config", server.config_file, log)
         equal(report["notes"], [])
         has(report["runs"][0]["total"], apps=1, finished=1)
 

@@ -1,12 +1,10 @@
 """Pools over the API: a policy sends teams to them, and people see how full each is."""
 
-import os
-import subprocess
 import tempfile
 
 from support import Server, has
 
-from lib.server import DAMPER
+from lib.cli import Shell
 from lib.tap import equal, main, test
 
 POOLS = """pools = {
@@ -20,11 +18,6 @@ POLICY = """return {
         return { pool = app.labels.team == "web" and "steady" or "spot" }
     end,
 }"""
-
-
-def cli(server, *words):
-    env = os.environ | server.client_env()
-    return subprocess.check_output([DAMPER, *words], env=env, text=True, timeout=60)
 
 
 def fill(server, app, queue, team):
@@ -59,9 +52,9 @@ def each_team_is_bounded_by_its_pool_and_reclaim_stays_there():
         metrics = server.metrics()
         equal(metrics['damper_pool_capacity{resource="cpu",pool="steady"}'], 6)
         equal(metrics['damper_pool_queue_used{resource="cpu",pool="spot",queue="ml"}'], 3)
-        rows = [line.split() for line in cli(server, "queues").splitlines()]
+        rows = [line.split() for line in Shell(server)("queues").splitlines()]
         assert ["(pool", "spot)", "cpu", "4", "8", "3", "4"] in [row[:7] for row in rows], rows
-        assert "pool steady is at its capacity of 6 cpu" in cli(server, "explain", "site")
+        assert "pool steady is at its capacity of 6 cpu" in Shell(server)("explain", "site")
 
 
 @test
@@ -99,7 +92,7 @@ def check_names_a_pool_in_which_a_queue_has_no_room_for_a_driver():
             file=config,
             flush=True,
         )
-        said = subprocess.check_output([DAMPER, "check", "--offline", config.name], text=True)
+        said = Shell()("check", "--offline", config.name)
     (warning,) = [line for line in said.splitlines() if line.startswith("warning")]
     assert "leave queue etl no room for a driver in pool spot" in warning, warning
 

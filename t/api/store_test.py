@@ -11,6 +11,7 @@ from http.client import HTTPException
 
 from support import TENANTS, Server, events, has, only_sqlite
 
+from lib.cli import Shell
 from lib.server import LONG_POLLS, PROFILE, Client, counts
 from lib.tap import DAMPER, contains, equal, free_port, main, test, wait_for
 
@@ -284,8 +285,9 @@ def a_store_that_cannot_be_trusted_is_refused_and_left_alone():
             refuses("restore a backup")
 
 
-def backup(*words):
-    return subprocess.run([DAMPER, "backup", *words], capture_output=True, text=True, timeout=60)
+def backup(state_dir, copy, status=0):
+    """What it says on standard error."""
+    return Shell().run("backup", "--state-dir", state_dir, copy, status=status).err
 
 
 @test
@@ -294,11 +296,11 @@ def a_backup_of_a_running_server_restores():
         only_sqlite()
         before = fill(server)
         copy = server.folder / "copy's.db"
-        equal(backup("--state-dir", server.state_dir, copy).returncode, 0)
+        backup(server.state_dir, copy)
         equal(copy.stat().st_mode & 0o777, 0o600)
-        contains(backup("--state-dir", server.state_dir, copy).stderr, "exists already")
-        contains(backup("--state-dir", server.folder, f"{copy}2").stderr, "cannot read")
-        contains(backup("--state-dir", server.state_dir, copy / "x").stderr, "cannot write")
+        contains(backup(server.state_dir, copy, status=1), "exists already")
+        contains(backup(server.folder, f"{copy}2", status=1), "cannot read")
+        contains(backup(server.state_dir, copy / "x", status=1), "cannot write")
         server.finish("a")
         server.register("later", queue="etl")
         server.kill()
@@ -324,12 +326,9 @@ def a_backup_removes_what_a_killed_one_left():
         equal(killed.returncode, -signal.SIGXFSZ)
         assert list(folder.glob("*.partial"))
 
-        def back_up(name):
-            return backup("--state-dir", server.state_dir, folder / name).returncode
-
         names = ["friday.db", "thursday.db", "tuesday.db"]
         with ThreadPoolExecutor() as pool:
-            equal(list(pool.map(back_up, names)), [0, 0, 0])
+            list(pool.map(lambda name: backup(server.state_dir, folder / name), names))
         equal(sorted(file.name for file in folder.iterdir()), names)
 
 

@@ -2,14 +2,14 @@
 
 import os
 import random
-import subprocess
 from collections import Counter
 from pathlib import Path
 
 from support import TENANTS, Server, events, has, only_sqlite
 
+from lib.cli import Shell
 from lib.server import counts
-from lib.tap import DAMPER, contains, equal, main, test, wait_for
+from lib.tap import contains, equal, main, test, wait_for
 
 QUIET = 'driver_timeout = "1h", tick = "1h",'
 MANUAL = QUIET + 'reload = "manual", policies = { "./mine.lua" },'
@@ -41,11 +41,6 @@ def of_kind(server, kind):
     return [event for _, event in events(server) if event["kind"] == kind]
 
 
-def damper(server, *words):
-    env = os.environ | server.client_env()
-    return subprocess.run([DAMPER, *words], env=env, capture_output=True, text=True, timeout=90)
-
-
 @test
 def half_a_deployment_drains_nothing_and_the_whole_goes_live():
     config = QUIET + 'reload_settle = "1h", policies = { { "./mine.lua", %s } }'
@@ -56,7 +51,7 @@ def half_a_deployment_drains_nothing_and_the_whole_goes_live():
         server.write("mine.lua", cap % "limit")
         waiting = wait_for("the wait", lambda: server.get("/v1/policies")["reload"]["waiting"])
         contains(waiting, "quiet for 1h, since it changes 1 app, with 9 drains")
-        contains(damper(server, "policies").stdout, waiting)
+        contains(Shell(server)("policies"), waiting)
         equal(revision(server), first)
 
         server.configure(config % "limit = 10")
@@ -96,9 +91,7 @@ def a_typo_in_any_hook_is_refused_with_apps_without_and_by_check():
                 if hook != "resize":  # which the external allocator's executors never meet
                     contains(message, f"fails for {whom}:")
                 if whom == "app a":
-                    checked = damper(server, "check", server.config_file)
-                    equal(checked.returncode, 1)
-                    contains(checked.stderr, saying)
+                    contains(Shell(server).fails(1, "check", server.config_file), saying)
             run(server, "a", 2, queue="etl")
         has(server.register("b", queue="etl"), state="running")
 
@@ -115,9 +108,9 @@ def check_finds_the_mistakes_that_no_app_is_the_cause_of():
     with serve() as server:
         for body, saying in mistakes.items():
             server.write("mine.lua", policy("admit", body))
-            contains(damper(server, "check", server.config_file).stderr, saying)
+            contains(Shell(server).fails(1, "check", server.config_file), saying)
         server.write("mine.lua", policy("admit", "local by_name = {} by_name[app.name]()"))
-        equal(damper(server, "check", server.config_file).returncode, 0)
+        Shell(server)("check", server.config_file)
 
 
 @test
@@ -133,7 +126,7 @@ def a_set_that_keeps_new_apps_out_says_so_and_waits_and_a_misspelt_queue_is_refu
         waiting = wait_for("the wait", lambda: server.get("/v1/policies")["reload"]["waiting"])
         contains(waiting, "keeps out new apps like b")
         has(server.register("d", queue="etl"), state="running")
-        shown = damper(server, "reload", "--dry-run").stdout
+        shown = Shell(server)("reload", "--dry-run")
         contains(
             shown, "3 running apps would not be admitted now. A new one like b would be rejected"
         )
@@ -157,7 +150,7 @@ def a_sample_fits_a_match_and_raises_no_false_alarm():
         server.refused(422, "POST", "/v1/reload", saying="rejcet")
         server.write("mine.lua", policy("admit", "local _ = #app.labels.site + ctx.facts.price"))
         has(server.reload()["reload"], errors=[])
-        equal(damper(server, "check", server.config_file).returncode, 0)
+        Shell(server)("check", server.config_file)
 
 
 @test
@@ -175,12 +168,11 @@ def only_a_new_error_for_every_tenant_needs_force():
         broken = policy("scale", "error('broken')")
         server.write("mine.lua", broken)
         has(preview(server)["totals"], errors=2)
-        shown = damper(server, "reload", "--dry-run")
-        equal(shown.returncode, 1)
-        contains(shown.stdout, "fails for app d and 1 more: mine.lua:2: broken")
-        contains(damper(server, "reload").stderr, "--force")
+        shown = Shell(server).run("reload", "--dry-run", status=1).out
+        contains(shown, "fails for app d and 1 more: mine.lua:2: broken")
+        contains(Shell(server).fails(1, "reload"), "--force")
         equal(counts(server.demand("d", 3))["granted"], 3)
-        equal(damper(server, "reload", "--force").returncode, 0)
+        Shell(server)("reload", "--force")
         equal(counts(server.demand("d", 4))["granted"], 3)
 
         server.write("mine.lua", "-- the same error, one line down\n" + broken)
@@ -267,7 +259,7 @@ def the_trial_sees_facts_memos_usage_and_time_and_leaves_no_trace():
         has(found, errors=[], refusal=None, omitted=0, files=["mine.lua"])
         (change,) = found["changes"]
         has(change, app="a", profile="0", target=[10, 3], drains=7, by="policy mine", reason="less")
-        lines = [line.split() for line in damper(server, "reload", "--dry-run").stdout.splitlines()]
+        lines = [line.split() for line in Shell(server)("reload", "--dry-run").splitlines()]
         assert "a 10 -> 3 10 -> 3 7 policy mine: less".split() in lines, lines
         equal(server.app("a")["version"], version)
         assert "tried" not in server.log() and revision(server) != found["revision"]

@@ -1,13 +1,12 @@
 """Accounts, pools, walltimes, and jobs that are paused or cannot be deleted, on the stand-in."""
 
-import subprocess
-
 from pbs_site import cluster, wait_polls
 from stand_in import Refusal
 
+from lib.cli import Shell
 from lib.executors import NO_RETRY, Site, profile
 from lib.server import counts
-from lib.tap import DAMPER, contains, equal, main, test, wait_for
+from lib.tap import contains, equal, main, test, wait_for
 
 
 def refused(site, status, saying, **fields):
@@ -17,9 +16,7 @@ def refused(site, status, saying, **fields):
 
 def shown(site, *words):
     """What the command prints, with one space between words."""
-    run = subprocess.run([DAMPER, *words], env=site.client_env(), capture_output=True, text=True)
-    equal(run.returncode, 0)
-    return " ".join(run.stdout.split())
+    return " ".join(Shell(site)(*words).split())
 
 
 def terms(job):

@@ -50,7 +50,8 @@ class Shell:
                 out, err = process.communicate(timeout=60)
             finally:
                 process.kill()
-        assert process.returncode == status and "Sanitizer" not in err, (
+        is_clean = "Sanitizer" not in err and "runtime error:" not in err
+        assert process.returncode == status and is_clean, (
             f"damper {words} gave {process.returncode}, not {status}:\n{out}{err}"
         )
         return Result(out, err)

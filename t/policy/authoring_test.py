@@ -1,33 +1,28 @@
 """What the author of a policy works with: modules, tracebacks, print, explain and the types."""
 
-import os
 import re
 import subprocess
 import tempfile
 from pathlib import Path
 
+from support import folder_of, printed
+
 from lib.cli import Shell
 from lib.server import Server, counts
-from lib.tap import DAMPER, contains, equal, main, need, test
+from lib.tap import CACHE, contains, equal, main, need, test
 
 CONFIG = "return { capacity = { cpu = 100 }, policies = { './mine.lua' } }"
-CACHE = Path(os.environ.get("DAMPER_CACHE", Path.home() / ".cache/damper"))
 REGISTER = "test('t', function() damper.cluster('damper.lua'):register { demand = 1 } end)"
 
 
-def run(files, command, links=None):
+def run(files, command, links=None, status=0):
     """Runs damper on a config's folder, beside which is outside.lua. Returns all it printed."""
-    with tempfile.TemporaryDirectory() as parent:
-        folder = Path(parent, "conf")
-        Path(parent, "outside.lua").write_text("return {}")
-        for name, text in ({"damper.lua": CONFIG, "a_test.lua": REGISTER} | files).items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_text(text)
+    files = {"damper.lua": CONFIG, "a_test.lua": REGISTER} | files
+    inside = {f"conf/{name}": text for name, text in files.items()}
+    with folder_of(inside | {"outside.lua": "return {}"}) as parent:
         for name, target in (links or {}).items():
-            Path(folder, name).symlink_to(target)
-        done = subprocess.run([DAMPER, command], cwd=folder, capture_output=True, text=True)
-    assert done.returncode in (0, 1) and "Sanitizer" not in done.stderr, done
-    return done.stdout + done.stderr
+            (parent / "conf" / name).symlink_to(target)
+        return printed(parent / "conf", command, status=status)
 
 
 @test
@@ -41,7 +36,7 @@ def a_module_runs_once_and_may_hold_the_hooks():
     }
     links = {"alias.lua": "..data/alias.lua"}  # as in a mounted ConfigMap
     contains(run(files, "check", links), "policy mine: scale")
-    contains(run(files, "test", links), "lib/all.lua:2: scale returned cap = a table")
+    contains(run(files, "test", links, status=1), "lib/all.lua:2: scale returned cap = a table")
 
 
 @test
@@ -67,9 +62,10 @@ def require_stays_in_the_folder_and_names_each_mistake():
         "for n = 0, 64 do require('m' .. n) end": "may have 64 modules",
     }.items():
         links = {"link.lua": "../outside.lua", "up": ".."}
-        contains(run(files | {"mine.lua": f"{call} return {{}}"}, "check", links), message)
+        mine = {"mine.lua": f"{call} return {{}}"}
+        contains(run(files | mine, "check", links, status=1), message)
     late = {"mine.lua": "return { hold = function() require('m') end }", "m.lua": "return 1"}
-    contains(run(late, "test"), "mine.lua:1: require reads a file: call it at the top")
+    contains(run(late, "test", status=1), "mine.lua:1: require reads a file: call it at the top")
 
 
 @test
@@ -103,10 +99,10 @@ def an_error_names_its_line_and_then_its_callers():
         ("error('no')", "return rules.check(app)", "from the function at mine.lua:2)"),
         ("team(app) team(app)", "rules.check(app)", "from rules.lua:2, ...)"),
     ]:
-        output = run({"rules.lua": helpers % fault, "mine.lua": calls % call}, "test")
+        output = run({"rules.lua": helpers % fault, "mine.lua": calls % call}, "test", status=1)
         assert re.search(r"# +rules\.lua:2: .*" + re.escape(message), output), output
     in_test = "local function check()\nexpect(1, 2) end\ntest('t', function()\ncheck() end)"
-    output = run({"a_test.lua": in_test}, "test")
+    output = run({"a_test.lua": in_test}, "test", status=1)
     contains(output, ":2: expected 2, got 1 (in check, called from ")
     contains(output, "a_test.lua:4)")
 
@@ -153,9 +149,8 @@ def the_language_server_passes_the_starter_and_refuses_what_the_sandbox_lacks():
     wrong = ["os.getenv('HOME')", "io.open('x')", "math.random()", "damper.cluster():regster()"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "site")
-        subprocess.run([DAMPER, "init", folder], check=True, capture_output=True)
-        types = subprocess.run([DAMPER, "types"], check=True, capture_output=True, text=True)
-        equal((folder / "damper.d.lua").read_text(), types.stdout)
+        Shell()("init", folder)
+        equal((folder / "damper.d.lua").read_text(), Shell()("types"))
         lines = [f"print({call})" for call in wrong] + ["print(math.floor(1), require('policy'))"]
         (folder / "wrong.lua").write_text("\n".join(lines))
         paths = ["--logpath", scratch, "--metapath", f"{scratch}/meta"]

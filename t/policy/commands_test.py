@@ -1,36 +1,33 @@
 """damper check, damper test and damper types."""
 
 import random
-import subprocess
 import tempfile
 from datetime import datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from lib.tap import DAMPER, ROOT, contains, equal, main, test
+from support import folder_of, printed
+
+from lib.tap import ROOT, contains, equal, main, test
 
 
-def run(files, *words):
-    """Runs damper in a folder that has these files, and returns its status and all it printed."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, text in files.items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_text(text)
-        done = subprocess.run([DAMPER, *words], cwd=folder, capture_output=True, text=True)
-    assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
-    return done.returncode, done.stdout + done.stderr
+def run(files, *words, status=0):
+    """Runs damper in a folder that has these files, and returns all it printed."""
+    with folder_of(files) as folder:
+        return printed(folder, *words, status=status)
 
 
-def check(policies, mine="return {}"):
-    """The list of policies starts on line 3."""
-    return run(
-        {"damper.lua": f"return {{\npolicies = {{\n{policies}\n}} }}", "mine.lua": mine}, "check"
-    )
+def refused(files, *words):
+    return run(files, *words, status=1)
 
 
-def refused(result, message):
-    equal(result[0], 1)
-    contains(result[1], message)
+def with_policies(policies, mine="return {}"):
+    """The files of a config whose list of policies starts on line 3."""
+    return {"damper.lua": f"return {{\npolicies = {{\n{policies}\n}} }}", "mine.lua": mine}
+
+
+def check_refuses(files, message):
+    contains(refused(files, "check"), message)
 
 
 @test
@@ -38,7 +35,8 @@ def check_lists_each_policy_with_its_hooks():
     policies = """'freeze', { 'budget', cpu_hours = 1 },
         { 'budget', gpu_hours = 1, dry_run = true }, 'mine.lua'"""
     listing = "policy freeze: admit, scale\npolicy budget: hold\npolicy budget-2 (dry run): hold\n"
-    equal(check(policies), (0, listing + "policy mine: no hooks\ndamper.lua is valid\n"))
+    listing += "policy mine: no hooks\ndamper.lua is valid\n"
+    equal(run(with_policies(policies), "check"), listing)
 
 
 @test
@@ -46,7 +44,7 @@ def check_warns_of_a_queue_with_no_room_for_a_gated_driver():
     def output(allocator, guaranteed):
         config = f"""return {{ capacity = {{ cpu = 8 }}, allocators = {{ {allocator} = {{}} }},
             queues = {{ prod = {{ guaranteed = {{ cpu = {guaranteed} }} }}, adhoc = {{}} }} }}"""
-        return run({"damper.lua": config}, "check", "--offline")[1]
+        return run({"damper.lua": config}, "check", "--offline")
 
     contains(output("gated", 8), "leave queue adhoc no room for a driver")
     equal([output("gated", 7), output("external", 8)], ["damper.lua is valid\n"] * 2)
@@ -70,7 +68,7 @@ def check_names_the_line_of_a_mistake_in_the_config():
         "{ 'freeze', name = 'x' },\n{ 'protect', name = 'x' }": "damper.lua:4: two policies are",
     }
     for policies, message in mistakes.items():
-        refused(check(policies), message)
+        check_refuses(with_policies(policies), message)
 
 
 @test
@@ -90,7 +88,7 @@ def check_names_the_line_of_a_mistake_in_a_policy():
         "\ndamper.zone('Europe')": 'mine.lua:2: "Europe" is not a time zone',
     }
     for mine, message in mistakes.items():
-        refused(check("'./mine.lua'", mine), message)
+        check_refuses(with_policies("'./mine.lua'", mine), message)
 
 
 @test
@@ -98,13 +96,16 @@ def a_rule_may_be_among_its_own_fields():
     mine = """local rules = { n = "count" }
         rules.more = { fields = rules }
         return function(options) damper.options(options, rules) return {} end"""
-    refused(check("{ './mine.lua', more = { more = { n = -1 } } }", mine), "more.more.n: expected")
+    check_refuses(
+        with_policies("{ './mine.lua', more = { more = { n = -1 } } }", mine),
+        "more.more.n: expected",
+    )
 
 
 @test
 def check_puts_the_queues_to_the_engine():
     config = "return { capacity = { cpu = 4 }, queues = { etl = { guaranteed = { cpu = 5 } } } }"
-    refused(run({"other.lua": config}, "check", "other.lua"), "other.lua")
+    contains(refused({"other.lua": config}, "check", "other.lua"), "other.lua")
 
 
 @test
@@ -120,10 +121,12 @@ def check_refuses_a_name_that_would_turn_a_rule_off():
         "{ 'price', above = 1, cap = 1, drain = flase }": 'damper.lua:3: "flase" is not defined',
     }
     for policies, message in mistakes.items():
-        refused(check(policies), message)
-    equal(check("{ 'freeze', match = { queue = 'def*', allocator = 'external' } }")[0], 0)
+        check_refuses(with_policies(policies), message)
+    run(with_policies("{ 'freeze', match = { queue = 'def*', allocator = 'external' } }"), "check")
     mine = "return function(o)\nlocal _ = damper.options(o, { limit = 'count' }).limt\nend"
-    refused(check("'./mine.lua'", mine), 'mine.lua:2: the policy has no option "limt" (did you')
+    check_refuses(
+        with_policies("'./mine.lua'", mine), 'mine.lua:2: the policy has no option "limt" (did you'
+    )
 
 
 FAILING = """test('passes', function() expect({ a = 1, b = 2 }, { a = 1 }) end)
@@ -168,18 +171,16 @@ def test_prints_tap_with_expected_and_actual():
         "sub/damper.lua": "return { policies = { './mine.lua' } }",
         "sub/mine.lua": "return { hold = function() error('boom') end }",
     }
-    equal(run(files, "test"), (1, FAILING_TAP))
-    equal(
-        run(files, "test", "sub", "--only", "goes"), (0, "ok 1 - sub/a_test.lua: goes on\n1..1\n")
-    )
+    equal(refused(files, "test"), FAILING_TAP)
+    equal(run(files, "test", "sub", "--only", "goes"), "ok 1 - sub/a_test.lua: goes on\n1..1\n")
 
 
 @test
 def test_fails_when_nothing_was_tested():
-    refused(run({}, "test"), "no tests were found")
-    refused(run({}, "test", "gone_test.lua"), "not ok 1 - gone_test.lua: loads")
-    refused(run({"a_test.lua": ""}, "test"), "a_test.lua has no tests")
-    refused(run({"a_test.lua": "\ntest('x', function()"}, "test"), "a_test.lua:2: ")
+    contains(refused({}, "test"), "no tests were found")
+    contains(refused({}, "test", "gone_test.lua"), "not ok 1 - gone_test.lua: loads")
+    contains(refused({"a_test.lua": ""}, "test"), "a_test.lua has no tests")
+    contains(refused({"a_test.lua": "\ntest('x', function()"}, "test"), "a_test.lua:2: ")
 
 
 def zone_cases(name, chance):
@@ -219,8 +220,7 @@ def local_time_agrees_with_python():
     chance = random.Random(1)
     for name in names:
         lines += zone_cases(name, chance)
-    status, output = run({"zones_test.lua": "\n".join(lines)}, "test")
-    assert status == 0 and f"1..{len(names)}" in output, output
+    contains(run({"zones_test.lua": "\n".join(lines)}, "test"), f"1..{len(names)}")
 
 
 @test
@@ -229,10 +229,15 @@ def a_zone_is_only_a_zone_file_of_the_database():
         outside = Path(folder, "Berlin")
         outside.write_bytes(Path("/usr/share/zoneinfo/Europe/Berlin").read_bytes())
         for name in outside, f"../../..{outside}", "leapseconds", "CET1", "+02:00", "":
-            refused(check("'./mine.lua'", f"damper.zone('{name}')"), "is not a time zone such as")
+            check_refuses(
+                with_policies("'./mine.lua'", f"damper.zone('{name}')"),
+                "is not a time zone such as",
+            )
     many = "for i = 1, %d do damper.zone('Europe' .. ('/'):rep(i) .. 'Berlin') end return {}"
-    equal(check("'./mine.lua'", many % 256)[0], 0)
-    refused(check("'./mine.lua'", many % 257), "mine.lua:1: the file names more than 256 time")
+    run(with_policies("'./mine.lua'", many % 256), "check")
+    check_refuses(
+        with_policies("'./mine.lua'", many % 257), "mine.lua:1: the file names more than 256 time"
+    )
 
 
 @test
@@ -247,39 +252,42 @@ def a_match_takes_an_allocator_by_its_name_and_not_its_type():
       expect_error('there is no allocator "external"', function() cluster('external') end)
     end)"""
     mine = "return { scale = function(a) return { cap = 2, reason = 'on ' .. a.allocator } end }"
-    status, output = run({"a_test.lua": tests, "mine.lua": mine}, "test")
-    assert status == 0, output
+    run({"a_test.lua": tests, "mine.lua": mine}, "test")
 
 
-def check_workloads(entries, mine="return {}", more=""):
-    """The list of workloads starts on line 2."""
+def with_workloads(entries, mine="return {}", more=""):
+    """The files of a config whose list of workloads starts on line 2."""
     config = f"return {{ allocators = {{ gated = {{ workloads = {{\n{entries} }} }}, {more} }} }}"
-    return run({"damper.lua": config, "mine.lua": mine}, "check")
+    return {"damper.lua": config, "mine.lua": mine}
 
 
 @test
 def check_loads_the_adapters():
-    equal(check_workloads("'spark', { 'job' }, 'mine.lua'", "return { pod = print }")[0], 0)
-    refused(check_workloads("'sparc'"), 'damper.lua:2: no shipped adapter is named "sparc" (did')
-    refused(check_workloads("'budget'"), "name one of job, ray, spark, or a file")
-    refused(check_workloads("'./mine.lua'", "\nreturn {"), "mine.lua:2: ")
-    refused(check_workloads("'./none.lua'"), "damper.lua:2: ")
-    refused(check_workloads("{ 'job',\ncap = 1 }"), "damper.lua:3: adapter job: unknown option")
-    refused(check_workloads("'job',\n'job'"), "damper.lua:3: two adapters are named job")
-    refused(check_workloads("{ 'job', 'ray' }"), "expected one adapter's name or path")
-    refused(check_workloads(""), "name from 1 to 32 adapters")
-    refused(check_workloads("'job'", more="two = { type = 'gated' }"), "only one allocator")
-    as_policy = check("'spark'")
-    refused(as_policy, 'no shipped policy is named "spark"')
-    assert "workloads/" not in as_policy[1]
+    run(with_workloads("'spark', { 'job' }, 'mine.lua'", "return { pod = print }"), "check")
+    check_refuses(
+        with_workloads("'sparc'"), 'damper.lua:2: no shipped adapter is named "sparc" (did'
+    )
+    check_refuses(with_workloads("'budget'"), "name one of job, ray, spark, or a file")
+    check_refuses(with_workloads("'./mine.lua'", "\nreturn {"), "mine.lua:2: ")
+    check_refuses(with_workloads("'./none.lua'"), "damper.lua:2: ")
+    check_refuses(
+        with_workloads("{ 'job',\ncap = 1 }"), "damper.lua:3: adapter job: unknown option"
+    )
+    check_refuses(with_workloads("'job',\n'job'"), "damper.lua:3: two adapters are named job")
+    check_refuses(with_workloads("{ 'job', 'ray' }"), "expected one adapter's name or path")
+    check_refuses(with_workloads(""), "name from 1 to 32 adapters")
+    check_refuses(with_workloads("'job'", more="two = { type = 'gated' }"), "only one allocator")
+    as_policy = refused(with_policies("'spark'"), "check")
+    contains(as_policy, 'no shipped policy is named "spark"')
+    assert "workloads/" not in as_policy
 
 
 @test
 def types_prints_the_definitions():
-    status, printed = run({}, "types")
-    equal([status, printed.count("---@meta")], [0, 1])
+    types = run({}, "types")
+    equal(types.count("---@meta"), 1)
     for path in (ROOT / "bindings/lua/types").iterdir():
-        contains(printed, path.read_text().removeprefix("---@meta"))
+        contains(types, path.read_text().removeprefix("---@meta"))
 
 
 main()

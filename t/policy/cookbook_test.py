@@ -2,9 +2,8 @@
 
 import re
 import subprocess
-import tempfile
-from contextlib import contextmanager
-from pathlib import Path
+
+from support import folder_of
 
 from lib.cli import Shell
 from lib.pages import cookbook, example, select
@@ -13,14 +12,6 @@ from lib.tap import BUILD, ROOT, contains, equal, main, test
 
 FILES = cookbook()
 RULES = FILES.keys() - {"groups.lua"}
-
-
-@contextmanager
-def folder_of(files):
-    with tempfile.TemporaryDirectory() as folder:
-        for name, text in files.items():
-            Path(folder, name).write_text(text)
-        yield folder
 
 
 @test

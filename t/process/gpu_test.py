@@ -5,9 +5,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from lib.cli import Shell
 from lib.executors import NO_RETRY, Site, profile
 from lib.server import counts
-from lib.tap import DAMPER, ROOT, contains, equal, main, test, wait_for
+from lib.tap import ROOT, contains, equal, main, test, wait_for
 
 SCRIPT = ROOT / "conf/discover-gpus.sh"
 FOUR = {"resources": {"gpu": {"addresses": ["0", "1", "2", "3"]}}}
@@ -67,10 +68,7 @@ def policies_and_the_command_line_see_the_addresses():
         site.ask_for("a", 2, profile({"gpu": 2}))
         site.join("a", 1)
         wait_for("the policy's reason", lambda: "on 0+1" in counts(site.app("a"))["reason"])
-        shown = subprocess.check_output(
-            [DAMPER, "executors", "a"], env=site.client_env(), text=True
-        )
-        contains(shown, "0,1")
+        contains(Shell(site)("executors", "a"), "0,1")
 
 
 @test

@@ -2,18 +2,14 @@
 
 import shutil
 import sqlite3
-import subprocess
 from contextlib import closing
 
 from support import STORES
 
+from lib.cli import Shell
 from lib.executors import Site
 from lib.server import Server
-from lib.tap import DAMPER, contains, equal, main, test
-
-
-def damper(*words):
-    return subprocess.run([DAMPER, *words], capture_output=True, text=True, timeout=60)
+from lib.tap import contains, equal, main, test
 
 
 def delete(server, *patterns):
@@ -28,16 +24,18 @@ def a_lost_store_ends_no_executor_until_the_operator_chooses():
         (executor,) = site.run("a", 1)
         site.put("/v1/facts/freeze", True)
         path, copy = site.state_dir / "damper.db", site.folder / "copy.db"
-        equal(damper("backup", "--state-dir", site.state_dir, copy).returncode, 0)
-        contains(damper("new-store", "--state-dir", site.state_dir).stderr, "another server")
+        Shell()("backup", "--state-dir", site.state_dir, copy)
+        contains(Shell().fails(1, "new-store", "--state-dir", site.state_dir), "another server")
         site.kill()
-        contains(damper("new-store", "--state-dir", site.state_dir).stderr, "move it away first")
+        contains(Shell().fails(1, "new-store", "--state-dir", site.state_dir), "move it away first")
 
         log = (site.state_dir / "damper.db-wal").read_bytes()
         path.write_bytes(b"")
         contains(site.fails_to_start(), "missing or empty")
         equal((site.state_dir / "damper.db-wal").read_bytes() == log, True)
-        contains(damper("backup", "--state-dir", site.state_dir, f"{copy}2").stderr, "was emptied")
+        contains(
+            Shell().fails(1, "backup", "--state-dir", site.state_dir, f"{copy}2"), "was emptied"
+        )
 
         # Each sign is enough without those before it.
         for gone, sign in [
@@ -117,8 +115,10 @@ def a_changed_digit_in_any_table_is_refused_and_left_alone():
         def refuses(table):
             damaged = path.read_bytes()
             assert damaged != sound, table
-            copying = damper("backup", "--state-dir", server.state_dir, server.folder / "copy")
-            for message in [server.fails_to_start(), copying.stderr]:
+            copying = Shell().fails(
+                1, "backup", "--state-dir", server.state_dir, server.folder / "copy"
+            )
+            for message in [server.fails_to_start(), copying]:
                 contains(message, f"in the table {table} fails its checksum")
             equal(path.read_bytes() == damaged, True)
             path.write_bytes(sound)
@@ -135,7 +135,7 @@ def a_changed_digit_in_any_table_is_refused_and_left_alone():
         path.write_bytes(sound.replace(b"1234567", b"1234568"))
         contains(server.fails_to_start(), 'move it away and run "damper new-store"')
         path.rename(server.folder / "damaged.db")
-        equal(damper("new-store", "--state-dir", server.state_dir).returncode, 0)
+        Shell()("new-store", "--state-dir", server.state_dir)
         server.start()
         equal(server.apps(), [])
 
