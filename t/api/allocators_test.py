@@ -67,7 +67,7 @@ def queues_and_tenants_list_them_by_name():
         found = [caller.get("/v1/whoami")["allocators"] for caller in callers]
         equal(found, [both, both, {"west": "external"}, {}])
 
-        server.configure(SCOPED.replace("{ 'west' }", "{ 'east' }"))
+        server.edit_config("{ 'west' }", "{ 'east' }")
         server.reload()
         equal(data.get("/v1/whoami")["allocators"], {"east": "external"})
         has(data.register("c", allocator="east", queue="eastern"), state="running")

@@ -90,16 +90,19 @@ def groups_choose_the_tenant_and_root_and_outsiders_are_refused():
         check_refused(munged.try_sign_in(server, "root"), 403, "root may not sign in")
 
         bob.apps()
-        server.configure(config(munged).replace('"spark"', '"guests"'))
+        server.configure(config(munged))
+        server.edit_config('"spark"', '"guests"')
         server.reload()
         bob.refused(401, "GET", "/v1/apps")
 
-        server.configure(config(munged).replace("socket =", 'token_lifetime = "50ms", socket ='))
+        server.edit_config("socket =", 'token_lifetime = "50ms", socket =')
+        server.edit_config('"guests"', '"spark"')
         server.reload()
         ada = munged.sign_in(server, "ada")
         wait_for("the token's end", lambda: ada.request("GET", "/v1/whoami").status == 401)
 
-        server.configure(config(munged, 'token_file = "data.token"').replace("hpc =", "ada ="))
+        server.configure(config(munged, 'token_file = "data.token"'))
+        server.edit_config("hpc =", "ada =")
         server.reload()
         check_refused(munged.try_sign_in(server, "ada"), 403, "have the tenant renamed")
 

@@ -37,7 +37,7 @@ def the_route_a_signal_and_an_edit_each_reload():
         wait_for("another reload", lambda: server.metrics()[name] > reloads)
         (server.folder / "rules/cap.lua").write_text(cap(40))
         server.wait_app("a", granted=10)
-        server.configure(CONFIG.replace("10", "20"))
+        server.edit_config("cpu = 10", "cpu = 20")
         server.wait_app("a", granted=20)
 
 
@@ -64,7 +64,7 @@ def a_half_written_file_leaves_the_last_good_set_and_shows_everywhere():
         contains(reload["error"], "cap.lua:1")
         equal(reload["loaded"], loaded)
         equal(server.metrics()["damper_last_reload_ok"], 0)
-        server.configure(CONFIG.replace("10", "1"))
+        server.edit_config("cpu = 10", "cpu = 1")
         server.refused(422, "POST", "/v1/reload", saying="cap.lua:1")
         has(counts(server.demand("a", 49)), cap=2, granted=2)
         server.write("rules/cap.lua", cap(3))

@@ -2,13 +2,13 @@
 
 import contextlib
 import http.server
-import json
 import shutil
 import socket
 import threading
 
 from lib.certificate import make_certificate, own_address
 from lib.cli import Shell
+from lib.kubeconfig import kubeconfig_text
 from lib.server import Server
 from lib.tap import contains, equal, main, test
 
@@ -90,19 +90,14 @@ def a_missing_server_and_a_bad_url_have_their_own_statuses():
 @test
 def a_kubeconfig_is_taken_unasked_only_by_somebody_with_no_other_server():
     with Server() as server, other_web_server() as (cluster, seen):
-        config = {
-            "current-context": "here",
-            "contexts": [{"name": "here", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": cluster}}],
-            "users": [{"name": "u", "user": {"token": "the-cluster's"}}],
-        }
-        kubeconfig = server.write("kubeconfig", json.dumps(config))
+        config = kubeconfig_text(cluster, {"token": "the-cluster's"})
+        kubeconfig = server.write("kubeconfig", config)
         Shell(server, KUBECONFIG=kubeconfig, DAMPER_NAMESPACE="damper")("apps")
         local = Shell(KUBECONFIG=kubeconfig, HOME=home_with_token(server))
         equal(local("dashboard"), "http://127.0.0.1:7411/\n")  # which calls nobody
         equal(seen, [])
         contains(Shell(KUBECONFIG=kubeconfig).fails(3, "apps"), "not as Kubernetes does")
-        contains(Shell(server).fails(3, "apps", "--kubeconfig", kubeconfig), "context here")
+        contains(Shell(server).fails(3, "apps", "--kubeconfig", kubeconfig), "context test")
         equal([headers["Authorization"] for headers in seen], [None, None])  # it has no TLS
         contains(Shell().fails(2, "apps", "--namespace", "damper"), "there is no kubeconfig")
         contains(Shell(server).fails(1, "token"), "admin.token")

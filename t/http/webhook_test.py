@@ -8,6 +8,7 @@ import ssl
 import time
 
 from lib.certificate import make_certificate
+from lib.kubeconfig import kubeconfig_text
 from lib.server import Server
 from lib.tap import contains, equal, free_port, main, test, wait_for
 from lib.webhook import GATE, UID, Endpoint, patch_of, review, spark_pod
@@ -30,13 +31,8 @@ def config(allocator):
 
 
 def server_for(hook, allocator=None):
-    kubeconfig = {
-        "current-context": "none",
-        "contexts": [{"name": "none", "context": {"cluster": "none", "user": "none"}}],
-        "clusters": [{"name": "none", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}],
-        "users": [{"name": "none", "user": {"token": "none"}}],
-    }
-    files = hook.files | {"kubeconfig": json.dumps(kubeconfig), "odd.lua": ODD}
+    kubeconfig = kubeconfig_text(f"https://127.0.0.1:{free_port()}", {"token": "none"})
+    files = hook.files | {"kubeconfig": kubeconfig, "odd.lua": ODD}
     return Server(config(hook.config if allocator is None else allocator), files)
 
 
@@ -195,7 +191,7 @@ def a_reload_brings_moves_and_ends_it():
         assert not listens(hook.port)
         server.configure(config(hook.config))
         wait_for("the webhook", lambda: listens(hook.port))
-        server.configure(config(hook.config.replace(str(hook.port), str(moved))))
+        server.edit_config(f"port = {hook.port}", f"port = {moved}")
         wait_for("the move", lambda: listens(moved) and not listens(hook.port))
         hook.port = moved
         equal(hook.patch(EXECUTOR), [ADD_GATE])

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 from lib.cli import Shell
+from lib.kubeconfig import kubeconfig_text
 from lib.server import FEATURES, PROFILE, Server, counts
 from lib.tap import ROOT, contains, equal, main, test, wait_for
 
@@ -355,19 +356,12 @@ class EmptyCluster(BaseHTTPRequestHandler):
 def adapters_reload_with_the_policies_all_or_nothing():
     api = ThreadingHTTPServer(("127.0.0.1", 0), EmptyCluster)
     Thread(target=api.serve_forever, daemon=True).start()
-    cluster = {"server": f"http://127.0.0.1:{api.server_port}"}
-    kubeconfig = {
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "clusters": [{"name": "c", "cluster": cluster}],
-        "users": [{"name": "u", "user": {"token": "t"}}],
-    }
     config = """kubernetes = { kubeconfig = './kubeconfig' },
         allocators = { external = {}, gated = { workloads = { './pods.lua' } } },"""
     files = {
         "mine.lua": scale("return { cap = 1 }"),
         "pods.lua": "return { pod = function() end }",
-        "kubeconfig": json.dumps(kubeconfig),
+        "kubeconfig": kubeconfig_text(f"http://127.0.0.1:{api.server_port}", {"token": "t"}),
     }
     with Server(CONFIG + config, files) as server:
         server.register("a")

@@ -117,7 +117,7 @@ def a_tenant_past_its_policy_time_keeps_its_answers_and_does_not_grow():
         check_served_at_once(b, "other")
         equal(b.post("/v1/evaluate", EVALUATION)["state"], "running")
 
-        server.write("damper.lua", server.config_file.read_text().replace("'1ms'", "'1s'"))
+        server.edit_config("'1ms'", "'1s'")
         server.reload()
         a.wait_app("old", granted=5)
         a.wait_app("new", state="running")
@@ -152,8 +152,7 @@ def a_start_at_which_many_apps_run_away_does_not_hold_the_loop():
         for number in range(100):
             a.register(f"bad{number}", labels={"rank": "slow"})
         server.stop()
-        config = server.config_file.read_text()
-        server.write("damper.lua", config.replace("policies = {", "policies = { './mine.lua'"))
+        server.edit_config("policies = {", "policies = { './mine.lua'")
         server.start()
         check_served_at_once(b, "other")
         assert server.get("/v1/policies")["policies"][0]["errors"] < 50

@@ -1,7 +1,6 @@
 """A server with a gated allocator whose API server is out of reach."""
 
-import json
-
+from lib.kubeconfig import kubeconfig_text
 from lib.server import Server, counts
 from lib.tap import equal, free_port, main, test
 
@@ -10,13 +9,8 @@ CONFIG = """kubernetes = { kubeconfig = "kubeconfig", namespace = "damper" },
 
 
 def server_without_cluster():
-    kubeconfig = {
-        "current-context": "none",
-        "contexts": [{"name": "none", "context": {"cluster": "none", "user": "none"}}],
-        "clusters": [{"name": "none", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}],
-        "users": [{"name": "none", "user": {"token": "none"}}],
-    }
-    return Server(CONFIG, {"kubeconfig": json.dumps(kubeconfig)})
+    kubeconfig = kubeconfig_text(f"https://127.0.0.1:{free_port()}", {"token": "none"})
+    return Server(CONFIG, {"kubeconfig": kubeconfig})
 
 
 @test
