@@ -1,13 +1,10 @@
 """Each token file and the certificate are followed, whatever state the other files are in."""
 
-import contextlib
 import re
-import ssl
 
 from support import TENANTS, Server
 
-from lib.certificate import make_certificate
-from lib.server import Client
+from lib.certificate import TLS, await_certificate, make_certificate
 from lib.tap import contains, equal, main, test, wait_for
 
 
@@ -105,13 +102,13 @@ def a_token_file_that_a_reload_gives_to_two_more_callers_is_nobodys():
 @test
 def each_file_is_followed_while_others_are_broken():
     old, new = make_certificate(), make_certificate()
-    config = TENANTS + "tls = { cert_file = 'crt', key_file = 'key' }, policies = { './p.lua' }"
-    files = {"crt": old.cert, "key": old.key, "p.lua": "return {}"}
+    config = TENANTS + TLS + "policies = { './p.lua' }"
+    files = old.files | {"p.lua": "return {}"}
     with Server(config, files, tls=old.trust) as server:
         server.expect_error("the reload failed|the last good")
         server.write("p.lua", "retrun {}")
         server.write("hub.token", "")
-        server.write("key", new.key)
+        server.write("tls.key", new.key)
         server.write("data.token", "data-2")
         server.write("prices.token", "oncall-secret-token")
         server.refused(422, "POST", "/v1/reload")
@@ -126,14 +123,10 @@ def each_file_is_followed_while_others_are_broken():
         for trouble in ["hub.token must hold one token", "the same token", "good certificate"]:
             server.wait_log(trouble)
 
-        def serves_the_new_one():
-            with contextlib.suppress(ssl.SSLCertVerificationError):
-                return Client(server.port, tls=new.trust).get("/healthz")
-
         server.write("damper.lua", "retrun {}")
         server.wait_log("damper.lua:1")
-        server.write("crt", new.cert)
-        wait_for("the new certificate", serves_the_new_one)
+        server.write("tls.crt", new.cert)
+        await_certificate(server, new)
         server.tls = new.trust
         server.write("hub.token", "hub-2")
         await_user(server, "hub-2", "hub")

@@ -8,7 +8,7 @@ import socket
 
 from support import SPEC, Server
 
-from lib.certificate import make_certificate
+from lib.certificate import TLS, make_certificate
 from lib.executors import profile
 from lib.people import (
     Login,
@@ -23,7 +23,6 @@ from lib.server import PROFILE, STORE
 from lib.tap import ROOT, Skip, contains, equal, need, test, wait_for
 
 SCOPE = 'queues = { "*" }, allocators = { "external" }'
-TLS = 'tls = { cert_file = "tls.crt", key_file = "tls.key" },'
 
 
 def config(munged, more="", others=""):
@@ -204,9 +203,8 @@ def a_munged_that_hangs_or_is_down_holds_up_only_sign_ins():
 
 @test
 def the_command_line_needs_only_the_sites_file():
-    certificate = make_certificate()
-    files = {"tls.crt": certificate.cert, "tls.key": certificate.key}
-    with Munged() as munged, Server(config(munged) + TLS, files, tls=certificate.trust) as server:
+    own = make_certificate()
+    with Munged() as munged, Server(config(munged) + TLS, own.files, tls=own.trust) as server:
         for name in "ada", "bob":
             munged.sign_in(server, name).register(f"{name}s")
         plain = f"damper port {server.port} from {socket.gethostname()}"
@@ -294,9 +292,8 @@ def a_server_that_is_not_root_starts_and_suspends_only_the_apps_that_need_root()
 @test
 def the_sample_files_for_a_site_are_valid():
     with Munged() as munged:
-        certificate = make_certificate()
-        (munged.folder / "tls.crt").write_text(certificate.cert)
-        (munged.folder / "tls.key").write_text(certificate.key)
+        for name, text in make_certificate().files.items():
+            (munged.folder / name).write_text(text)
         text = (ROOT / "conf/hpc/damper.lua").read_text().replace('"users"', '"spark"')
         (munged.folder / "damper.lua").write_text(re.sub('"/(shared|var)/[^"]*"', '"."', text))
         Login("root")("check", munged.folder / "damper.lua")

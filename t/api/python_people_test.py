@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from support import Server, has
 
-from lib.certificate import make_certificate
+from lib.certificate import TLS, make_certificate
 from lib.people import UIDS, Munged, main_with_people, programs
 from lib.python_client import damper
 from lib.tap import contains, test
@@ -15,7 +15,6 @@ from lib.tap import contains, test
 TENANT = (
     'tenants = { hpc = { unix_groups = { "spark" }, queues = { "*" }, allocators = { "*" } } },'
 )
-TLS = 'tls = { cert_file = "tls.crt", key_file = "tls.key" },'
 
 # The test is root, whom the server refuses, so the real munge runs as somebody else.
 MUNGE_AS = """#!{python}
@@ -47,8 +46,8 @@ def failure(client):
 @test
 def it_finds_the_sites_server_and_signs_in_again_after_a_restart():
     own = make_certificate()
-    files = {"tls.crt": own.cert, "tls.key": own.key}
-    with Munged() as munged, Server(munged.config + TENANT + TLS, files, tls=own.trust) as server:
+    config = TENANT + TLS
+    with Munged() as munged, Server(munged.config + config, own.files, tls=own.trust) as server:
         site = munged.site_file(url=f"127.0.0.1:{server.port}", ca_file=server.folder / "tls.crt")
         with login(server, "ada", site):
             client = damper.Client()

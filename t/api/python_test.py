@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from support import TENANTS, TOKENS, Server, has
 
-from lib.certificate import make_certificate
+from lib.certificate import TLS, make_certificate
 from lib.pages import example
 from lib.python_client import SOURCE, damper
 from lib.server import FEATURES, PROFILE, counts
@@ -150,8 +150,7 @@ def the_sites_file_gives_way_and_its_authority_is_for_its_own_server():
 @test
 def tls_is_checked_against_the_ca_file_as_it_is_now():
     own = make_certificate()
-    config = "capacity = { cpu = 2 }, tls = { cert_file = 'tls.crt', key_file = 'tls.key' }"
-    with Server(config, {"tls.crt": own.cert, "tls.key": own.key}, tls=own.trust) as server:
+    with Server(TLS + "capacity = { cpu = 2 }", own.files, tls=own.trust) as server:
         ca_file = server.write("ca.crt", make_certificate().cert)
         client = damper.Client(f"127.0.0.1:{server.port}", token=server.token, ca_file=ca_file)
         with raises(damper.DamperError, "cannot trust"):

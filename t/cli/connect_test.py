@@ -6,7 +6,7 @@ import shutil
 import socket
 import threading
 
-from lib.certificate import make_certificate, own_address
+from lib.certificate import TLS, make_certificate, own_address
 from lib.cli import Shell
 from lib.kubeconfig import kubeconfig_text
 from lib.server import Server
@@ -106,9 +106,7 @@ def a_kubeconfig_is_taken_unasked_only_by_somebody_with_no_other_server():
 @test
 def over_tls_the_server_must_prove_itself():
     own, other = make_certificate(), make_certificate()
-    files = {"tls.crt": own.cert, "tls.key": own.key, "other.crt": other.cert}
-    config = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }"
-    with Server(config, files, tls=own.trust) as server:
+    with Server(TLS, own.files | {"other.crt": other.cert}, tls=own.trust) as server:
         damper = Shell(server, cwd=server.folder)
         damper("queues", "--ca-file", "tls.crt")
         contains(damper.fails(3, "queues"), "--ca-file")
@@ -120,9 +118,7 @@ def over_tls_the_server_must_prove_itself():
 def a_bare_address_beyond_loopback_means_https():
     host = own_address()
     own = make_certificate(host)
-    config = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }"
-    files = {"tls.crt": own.cert, "tls.key": own.key}
-    with Server(config, files, host="0.0.0.0", tls=own.trust) as server:
+    with Server(TLS, own.files, host="0.0.0.0", tls=own.trust) as server:
         damper = Shell(server, cwd=server.folder, no_proxy="*")
         damper("queues", "--url", f"{host}:{server.port}", "--ca-file", "tls.crt")
     with Server("insecure = true", host="0.0.0.0") as server:
@@ -134,15 +130,13 @@ def a_bare_address_beyond_loopback_means_https():
 @test
 def following_events_outlasts_a_new_token_and_a_new_authority():
     old, new = make_certificate(), make_certificate()
-    files = {"tls.crt": old.cert, "tls.key": old.key}
-    config = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }"
-    with Server(config, files, tls=old.trust) as server:
+    with Server(TLS, old.files, tls=old.trust) as server:
         server.register("before")
         damper = Shell(server, DAMPER_CA_FILE=server.folder / "tls.crt")
         with damper.running("events", "--follow", "--all") as follower:
             assert any("before" in line for line in follower.stdout)
             server.stop()
-            renewed = {"tls.crt": new.cert, "tls.key": new.key, server.token_file: "renewed"}
+            renewed = new.files | {server.token_file: "renewed"}
             for name, text in renewed.items():
                 server.write(name, text)
             server.tls = new.trust

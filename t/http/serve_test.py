@@ -4,18 +4,15 @@ import contextlib
 import json
 import resource
 import socket
-import ssl
 
-from lib.certificate import make_certificate
-from lib.server import LONG_POLLS, Client, Server
+from lib.certificate import TLS, await_certificate, make_certificate
+from lib.server import LONG_POLLS, Server
 from lib.tap import contains, equal, main, test, wait_for
-
-TLS = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }, capacity = { cpu = 8 }"
 
 
 def tls_server(certificate):
-    files = {"tls.crt": certificate.cert, "tls.key": certificate.key}
-    return Server(LONG_POLLS + TLS, files, tls=certificate.trust)
+    config = LONG_POLLS + TLS + "capacity = { cpu = 8 }"
+    return Server(config, certificate.files, tls=certificate.trust)
 
 
 def ask(connection, path="/healthz"):
@@ -47,12 +44,8 @@ def a_new_certificate_serves_new_connections_and_a_bad_one_changes_nothing():
         server.refused(422, "POST", "/v1/reload", saying="tls.key")
         equal(server.get("/healthz")["status"], "ok")
 
-        def serves_the_new_one():
-            with contextlib.suppress(ssl.SSLCertVerificationError):
-                return Client(server.port, tls=new.trust).get("/healthz")
-
         server.write("tls.crt", new.cert)
-        wait_for("the new certificate", serves_the_new_one)
+        await_certificate(server, new)
         equal(ask(kept), 200)
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lib.certificate import make_certificate
+from lib.certificate import TLS, make_certificate
 from lib.executors import config_of
 from lib.people import (
     IN_NAMESPACE,
@@ -112,13 +112,11 @@ def two_users_run_pyspark_at_once_each_as_itself_and_under_its_own_account():
     options = {"spark_home": spark_home, "shared_dir": shared, "poll_interval": "200ms"}
     options["walltime"] = "50m"
     config = config_of(
-        tls={"cert_file": "tls.crt", "key_file": "tls.key"},
         tenants={"hpc": TENANT},
         pools={"any": {"capacity": {"cpu": 4}}, "quick": {"queue": "urgent"}},
         allocators={"slurm": launch_options() | options | {"accounts": ["physics", "chem*"]}},
     )
-    files = {"tls.crt": certificate.cert, "tls.key": certificate.key}
-    with Server(config, files, tls=certificate.trust) as server:
+    with Server(TLS + config, certificate.files, tls=certificate.trust) as server:
         install_site_file(server, spark_home)
         submits, logs = {}, {}
         for name, account in ACCOUNTS.items():

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from lib.certificate import make_certificate
+from lib.certificate import TLS, make_certificate
 from lib.server import Server, counts
 from lib.spark import (
     DYNAMIC,
@@ -168,9 +168,9 @@ def a_floor_outlasts_the_idle_timeout():
 
 @test
 def an_app_runs_on_while_the_server_is_away_and_follows_its_new_credentials():
-    config = ROOM + process_allocator() + 'tls = { cert_file = "tls.crt", key_file = "tls.key" }'
+    config = ROOM + process_allocator() + TLS
     old, new = make_certificate(), make_certificate()
-    files = {"tls.crt": old.cert, "tls.key": old.key, "ca.crt": old.cert}
+    files = old.files | {"ca.crt": old.cert}
     with Server(config, files, tls=old.trust) as server:
         conf = {
             "spark.executor.instances": 2,
@@ -192,7 +192,7 @@ def an_app_runs_on_while_the_server_is_away_and_follows_its_new_credentials():
             spark.await_log(f"Cannot follow Damper at {server.url}")
             first.finish()
             assert spark.call("request_more", 1)
-            for name, text in ("ca.crt", new.cert), ("tls.crt", new.cert), ("tls.key", new.key):
+            for name, text in (new.files | {"ca.crt": new.cert}).items():
                 server.write(name, text)
             server.tls = new.trust
             server.token_file.unlink()  # so the server makes another

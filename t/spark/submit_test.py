@@ -1,11 +1,9 @@
 """How a submit begins: what it registers, why it waits, and how it fails. No executor starts."""
 
 import socket
-import ssl
 import subprocess
-import tempfile
-from pathlib import Path
 
+from lib.certificate import TLS, make_certificate
 from lib.server import Server, counts
 from lib.spark import DYNAMIC, HOLDABLE, SPARK_4, Spark, attempt, process_allocator
 from lib.tap import ROOT, contains, equal, free_port, main, test
@@ -19,15 +17,6 @@ FILES = {
         end
     end }"""
 }
-
-
-def self_signed(folder, name):
-    certificate, key = Path(folder, f"{name}.crt"), Path(folder, f"{name}.key")
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
-    names = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-    files = ["-keyout", key, "-out", certificate]
-    subprocess.run([*command.split(), *names, *files], check=True, capture_output=True)
-    return certificate, key
 
 
 @test
@@ -179,29 +168,24 @@ def each_mistake_is_named_and_no_token_is_logged():
 
 @test
 def tls_trusts_the_ca_file_and_the_local_token_is_found():
-    with tempfile.TemporaryDirectory() as folder:
-        certificate, key = self_signed(folder, "damper")
-        other, _ = self_signed(folder, "other")
-        tls = f'tls = {{ cert_file = "{certificate}", key_file = "{key}" }}'
-        with Server(
-            CONFIG + tls, FILES, tls=ssl.create_default_context(cafile=certificate)
-        ) as server:
-            Path(folder, "damper").symlink_to(server.state_dir)
-            no_scheme = f"spark+damper://127.0.0.1:{server.port}"
-            by_name = f"spark+damper://localhost:{server.port}"
-            attempts = {
-                "trusted": {"spark.damper.caFile": str(certificate)},
-                "no scheme": {"spark.damper.caFile": str(certificate), "spark.master": no_scheme},
-                "another CA": {"spark.damper.caFile": str(other)},
-                "no CA": {},
-                "another name": {"spark.damper.caFile": str(certificate), "spark.master": by_name},
-            }
-            no_token = {"spark.damper.tokenFile": None}
-            outcomes, _ = attempt(server, attempts, no_token, {"XDG_STATE_HOME": folder})
-            admitted = {outcomes[name].get("id") for name in ("trusted", "no scheme")}
-            equal({app["id"] for app in server.apps()}, admitted)
-            for name in ("another CA", "no CA", "another name"):
-                contains(outcomes[name]["error"], "check spark.damper.caFile")
+    own = make_certificate()
+    with Server(CONFIG + TLS, FILES | own.files, tls=own.trust) as server:
+        trusted = {"spark.damper.caFile": str(server.folder / "tls.crt")}
+        other = server.write("other.crt", make_certificate().cert)
+        (server.folder / "damper").symlink_to(server.state_dir)
+        attempts = {
+            "trusted": trusted,
+            "no scheme": trusted | {"spark.master": f"spark+damper://127.0.0.1:{server.port}"},
+            "another CA": {"spark.damper.caFile": str(other)},
+            "no CA": {},
+            "another name": trusted | {"spark.master": f"spark+damper://localhost:{server.port}"},
+        }
+        no_token = {"spark.damper.tokenFile": None}
+        outcomes, _ = attempt(server, attempts, no_token, {"XDG_STATE_HOME": str(server.folder)})
+        admitted = {outcomes[name].get("id") for name in ("trusted", "no scheme")}
+        equal({app["id"] for app in server.apps()}, admitted)
+        for name in ("another CA", "no CA", "another name"):
+            contains(outcomes[name]["error"], "check spark.damper.caFile")
 
 
 main()
