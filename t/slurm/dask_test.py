@@ -1,14 +1,13 @@
 """The plain launcher on a real one-host Slurm, with real Dask."""
 
 import os
-import sys
 import tempfile
+
+from one_host import enter_slurm, need_slurm
 
 from lib.dask_cluster import Dask, dask_allocator
 from lib.server import Server
-from lib.tap import CACHE, ROOT, equal, main, need, test
-
-IS_INSIDE = "--inside" in sys.argv
+from lib.tap import equal, main, test
 
 
 def describe_job():
@@ -17,7 +16,7 @@ def describe_job():
 
 @test
 def dasks_workers_are_jobs_that_reach_the_scheduler_by_its_name_and_leave_when_idle():
-    need(IS_INSIDE, "run tools/setup/slurm, and this test as root")
+    need_slurm()
     with tempfile.TemporaryDirectory() as shared:
         allocator = dask_allocator(type="slurm", shared_dir=shared, poll_interval="200ms")
         config = f"capacity = {{ cpu = 2 }}, allocators = {{ dask = {allocator} }}"
@@ -33,7 +32,5 @@ def dasks_workers_are_jobs_that_reach_the_scheduler_by_its_name_and_leave_when_i
             dask.await_app(live=0, last_error=None)
 
 
-if not IS_INSIDE and os.geteuid() == 0 and (CACHE / "slurm/.ready").exists():
-    one_host = ROOT / "t/slurm/one-host"
-    os.execv(one_host, [one_host, sys.executable, __file__, "--inside"])
+enter_slurm()
 main()

@@ -4,8 +4,9 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
+
+from one_host import enter_slurm, need_slurm
 
 from lib.certificate import TLS, make_certificate
 from lib.executors import config_of
@@ -21,10 +22,8 @@ from lib.people import (
 )
 from lib.server import Server
 from lib.spark import PATIENCE, SMALL, SMALL_JVM, SPARK_4, launch_options
-from lib.tap import CACHE, ROOT, contains, equal, need, test, wait_for
+from lib.tap import contains, equal, test, wait_for
 
-IS_INSIDE = IN_NAMESPACE in sys.argv
-HAS_SLURM = os.geteuid() == 0 and (CACHE / "slurm/.ready").exists()
 ACCOUNTS = {"ada": "physics", "bob": "chem-2"}
 TERMS = {
     "ada": ["--pool", "quick", "--walltime", "00:40:00"],
@@ -104,7 +103,7 @@ def await_task(name, submit, log):
 
 @test
 def two_users_run_pyspark_at_once_each_as_itself_and_under_its_own_account():
-    need(IS_INSIDE and HAS_SLURM, "run tools/setup/slurm, and this test as root")
+    need_slurm()
     need_people()
     os.umask(0o022)
     spark_home, certificate, shared = install_spark(), make_certificate(), Path("/run/shared")
@@ -151,7 +150,5 @@ def two_users_run_pyspark_at_once_each_as_itself_and_under_its_own_account():
             equal(server.wait_app(apps[name], state="finished", live=0)["outcome"], "succeeded")
 
 
-if not IS_INSIDE and HAS_SLURM:
-    one_host = ROOT / "t/slurm/one-host"
-    os.execv(one_host, [one_host, sys.executable, __file__, IN_NAMESPACE])  # Slurm's too
+enter_slurm(IN_NAMESPACE)  # one-host makes the mount namespace
 main_with_people()

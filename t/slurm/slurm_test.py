@@ -6,17 +6,17 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
+
+from one_host import enter_slurm, need_slurm
 
 from lib.executors import NO_RETRY, Site, config_of, other_user, profile
 from lib.server import Server, counts
 from lib.spark import DYNAMIC, HOLDABLE, PATIENCE, Spark, launch_options
-from lib.tap import CACHE, DAMPER, ROOT, contains, equal, main, need, test, wait_for
+from lib.tap import CACHE, DAMPER, ROOT, contains, equal, main, test, wait_for
 
 HERE = Path("/run/slurm")
-IS_INSIDE = "--inside" in sys.argv
 QUICK_POLLS = {"poll_interval": "200ms"}
 
 
@@ -26,10 +26,6 @@ def slurm(*words):
 
 def queue(columns="%T"):
     return slurm("squeue", "--noheader", "--sort=i", f"--format={columns}").splitlines()
-
-
-def need_slurm():
-    need(IS_INSIDE, "run tools/setup/slurm, and this test as root")
 
 
 def site_on_slurm(options=(), **settings):
@@ -353,7 +349,5 @@ def submit_heeds_sbatchs_variables_and_returns_the_status_of_a_driver_that_fails
         contains(Path(run.stdout.decode().split()[-1]).read_text(), "giving up mine None")
 
 
-if not IS_INSIDE and os.geteuid() == 0 and (CACHE / "slurm/.ready").exists():
-    one_host = ROOT / "t/slurm/one-host"
-    os.execv(one_host, [one_host, sys.executable, __file__, "--inside"])
+enter_slurm()
 main()
