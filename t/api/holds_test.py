@@ -7,16 +7,10 @@ from lib.server import counts
 from lib.tap import contains, equal, main, test
 
 
-def running(server, executors, source="inferred", **fields):
-    server.register("a", **fields)
-    server.demand("a", executors, source)
-    return server.report("a", range(1, executors + 1))
-
-
 @test
 def a_hold_drains_and_a_drain_survives_the_resume():
     with Server() as server:
-        running(server, 2)
+        server.run_app("a", 2)
         app = server.hold("a", reason="maintenance")
         has(app, state="draining", drain=["1", "2"], hold_generation=1)
         has(app["holds"][0], owner="operator", by="admin", reason="maintenance", force=False)
@@ -27,7 +21,7 @@ def a_hold_drains_and_a_drain_survives_the_resume():
 @test
 def an_operators_hold_is_replaced_only_by_saying_so():
     with Server() as server:
-        running(server, 1)
+        server.run_app("a", 1)
         server.hold("a")
         server.hold("a", reason="disk swap")
         server.hold("a", force=True)
@@ -64,7 +58,7 @@ def a_hold_or_resume_that_expects_another_hold_is_refused():
 @test
 def a_pinned_executor_refuses_an_unforced_hold_also_after_a_restart():
     with Server() as server:
-        running(server, 2)
+        server.run_app("a", 2)
         server.report("a", [1], pinned=True, cached="2Gi")
         has(server.executors("a")[0], pinned=True, cached=2 << 30)
         server.restart()
@@ -112,7 +106,7 @@ def a_report_delayed_past_the_resume_leaves_the_target():
 def an_explicit_number_comes_back_rather_than_the_live_count():
     for explicit in [2, 0]:
         with Server() as server:
-            running(server, 10)
+            server.run_app("a", 10)
             has(counts(server.demand("a", explicit, "explicit")), running=10, draining=0)
             server.hold("a")
             server.release("a", range(1, 11))
@@ -122,7 +116,7 @@ def an_explicit_number_comes_back_rather_than_the_live_count():
 @test
 def a_static_app_that_killed_one_of_three_comes_back_with_two():
     with Server() as server:
-        running(server, 3, "explicit")
+        server.run_app("a", 3, "explicit")
         server.release("a", [3])
         server.demand("a", 2, "explicit")
         server.demand("a", 0)
@@ -144,7 +138,7 @@ def a_hold_just_after_registration_survives():
 @test
 def a_hold_just_after_the_start_survives():
     with Server() as server:
-        running(server, 2)
+        server.run_app("a", 2)
         server.kill()
         server.start(until="/healthz")
         server.hold("a")
@@ -157,7 +151,7 @@ def a_hold_just_after_the_start_survives():
 @test
 def a_request_during_a_hold_applies_after_it_even_across_a_kill():
     with Server() as server:
-        running(server, 2)
+        server.run_app("a", 2)
         server.hold("a", reason="wait")
         server.release("a", [1, 2])
         held = server.demand("a", 7, "explicit")
@@ -170,7 +164,7 @@ def a_request_during_a_hold_applies_after_it_even_across_a_kill():
 @test
 def an_unsafe_hold_is_refused_with_the_reason():
     with Server() as server:
-        running(server, 1, features={"decommission": True})
+        server.run_app("a", 1, features={"decommission": True})
         server.refused(422, "POST", "/v1/apps/a/hold", saying="force")
         equal(server.hold("a", force=True)["state"], "draining")
         server.register("b", features={})

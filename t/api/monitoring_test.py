@@ -2,17 +2,16 @@
 
 import json
 import socket
-import subprocess
 from importlib import import_module
 from importlib.util import find_spec
 
 from support import SPEC, TENANTS, Server, events, has, validate_event
 
 from lib.cli import Shell
+from lib.prometheus import promtool
 from lib.server import PROFILE, Client, counts
-from lib.tap import CACHE, ROOT, contains, equal, main, need, test, wait_for
+from lib.tap import ROOT, contains, equal, main, need, test, wait_for
 
-PROMTOOL = CACHE / "promtool/usr/bin/promtool"
 TRIAL = {"trial.lua": "return { scale = function() return { cap = 1, reason = 'try' } end }"}
 
 
@@ -154,12 +153,6 @@ def simulate_replays_the_decision_log():
         report = Shell().json("simulate", "--config", server.config_file, log)
         equal(report["notes"], [])
         has(report["runs"][0]["total"], apps=1, finished=1)
-
-
-def promtool(*words, text=None):
-    need(PROMTOOL.exists(), "run tools/setup/api")
-    run = subprocess.run([PROMTOOL, *words], input=text, capture_output=True, text=True, timeout=60)
-    assert run.returncode == 0, run.stdout + run.stderr
 
 
 @test

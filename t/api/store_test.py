@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -304,10 +303,7 @@ def a_backup_of_a_running_server_restores():
         server.finish("a")
         server.register("later", queue="etl")
         server.kill()
-        for file in server.state_dir.glob("damper.db*"):
-            file.unlink()
-        shutil.copy(copy, server.state_dir / "damper.db")
-        server.start()
+        server.restore(copy)
         equal(everything(server), before)
 
 

@@ -24,11 +24,6 @@ def serve(text="return {}", config=MANUAL + TENANTS):
     return Server(config, {"mine.lua": text})
 
 
-def run(client, app, executors, **fields):
-    client.register(app, **fields)
-    client.report(app, range(counts(client.demand(app, executors))["granted"]))
-
-
 def preview(server):
     return server.post("/v1/reload?dry_run=true")
 
@@ -46,7 +41,7 @@ def half_a_deployment_drains_nothing_and_the_whole_goes_live():
     config = QUIET + 'reload_settle = "1h", policies = { { "./mine.lua", %s } }'
     cap = "return function(o) return { scale = function() return { cap = o.%s or 1 } end } end"
     with serve(cap % "most", config % "most = 10") as server:
-        run(server, "nightly", 10)
+        server.run_app("nightly", 10)
         first = revision(server)
         server.write("mine.lua", cap % "limit")
         waiting = wait_for("the wait", lambda: server.get("/v1/policies")["reload"]["waiting"])
@@ -72,7 +67,7 @@ def half_a_deployment_drains_nothing_and_the_whole_goes_live():
 @test
 def a_change_that_drains_goes_live_once_the_files_are_quiet():
     with serve(config=QUIET + 'reload_settle = "1s", policies = { "./mine.lua" }') as server:
-        run(server, "a", 3)
+        server.run_app("a", 3)
         server.write("mine.lua", policy("hold", "return { reason = 'freeze' }"))
         server.wait_app("a", draining=3)
         has(server.get("/v1/policies")["reload"]["totals"], holds=1, drains=3)
@@ -92,7 +87,7 @@ def a_typo_in_any_hook_is_refused_with_apps_without_and_by_check():
                     contains(message, f"fails for {whom}:")
                 if whom == "app a":
                     contains(Shell(server).fails(1, "check", server.config_file), saying)
-            run(server, "a", 2, queue="etl")
+            server.run_app("a", 2, queue="etl")
         has(server.register("b", queue="etl"), state="running")
 
 
@@ -119,7 +114,7 @@ def a_set_that_keeps_new_apps_out_says_so_and_waits_and_a_misspelt_queue_is_refu
     with serve(config=config) as server:
         server.expect_error(REFUSED)
         for app in "a", "b", "c":
-            run(server, app, 1, queue="etl")
+            server.run_app(app, 1, queue="etl")
         server.write(
             "mine.lua", policy("admit", "if app.id > 'a' then return { reject = 'no' } end")
         )
@@ -157,8 +152,8 @@ def a_sample_fits_a_match_and_raises_no_false_alarm():
 def only_a_new_error_for_every_tenant_needs_force():
     with serve() as server:
         server.expect_error(REFUSED)
-        run(server.as_("data"), "d", 2, queue="etl")
-        run(server.as_("hub"), "h", 2, queue="shared")
+        server.as_("data").run_app("d", 2, queue="etl")
+        server.as_("hub").run_app("h", 2, queue="shared")
 
         server.write("mine.lua", policy("scale", "assert(app.tenant ~= 'hub', 'odd')"))
         (error,) = server.reload()["reload"]["errors"]
@@ -182,7 +177,7 @@ def only_a_new_error_for_every_tenant_needs_force():
 @test
 def a_dry_run_policy_that_fails_blocks_nothing():
     with serve(config=MANUAL.replace('"./mine.lua"', '{ "./mine.lua", dry_run = true }')) as server:
-        run(server, "a", 1)
+        server.run_app("a", 1)
         server.write("mine.lua", policy("hold", "error('broken')"))
         has(server.reload()["reload"]["errors"][0], app="a", blocks=False)
 
@@ -190,7 +185,7 @@ def a_dry_run_policy_that_fails_blocks_nothing():
 @test
 def the_first_policy_can_come_and_the_last_can_go():
     with serve(policy("scale", "return { cap = 1 }"), QUIET + 'reload = "manual"') as server:
-        run(server, "a", 2)
+        server.run_app("a", 2)
         server.configure(MANUAL)
         has(server.reload()["reload"]["totals"], drains=1)
         server.configure(QUIET + 'reload = "manual"')
@@ -204,7 +199,7 @@ def the_first_policy_can_come_and_the_last_can_go():
 @test
 def a_preview_counts_the_apps_that_a_policy_would_end():
     with serve(config=MANUAL + 'ended_retention = "0s"') as server:
-        run(server, "a", 2)
+        server.run_app("a", 2)
         server.write("mine.lua", policy("hold", "return { finish = 'too old' }"))
         found = preview(server)
         has(found["totals"], apps=1, ends=1)
@@ -248,7 +243,7 @@ def a_file_has_one_name_however_the_config_was_named():
 def the_trial_sees_facts_memos_usage_and_time_and_leaves_no_trace():
     with serve(policy("scale", "ctx.memo.cap = 2")) as server:
         server.put("/v1/facts/extra", 1)
-        run(server, "a", 10, queue="etl")
+        server.run_app("a", 10, queue="etl")
         wait_for("usage", lambda: server.get("/v1/usage?by=app")["usage"][0]["cpu_hours"] > 0)
         version = server.app("a")["version"]
         body = """print("tried") ctx.memo.tried = true
@@ -274,10 +269,10 @@ def a_preview_is_bounded_and_whole_while_apps_change():
         for number in range(17):
             server.register(f"a{number}", profiles=profiles)
             server.demand(f"a{number}", dict.fromkeys(profiles, 2))
-        run(server, "large", 3000)
+        server.run_app("large", 3000)
         server.write("mine.lua", policy("scale", "return { cap = 1 }"))
         asked = server.send("POST", "/v1/reload?dry_run=true")
-        for number in range(10):  # each pass swaps one executor for another
+        for number in range(1, 11):  # each pass swaps one executor for another
             swap = [{"id": str(number), "state": "gone"}, {"id": f"n{number}", "state": "running"}]
             server.put("/v1/apps/large/executors", {"executors": swap})
         found = server.receive(asked).body
@@ -291,7 +286,7 @@ def slow_hooks_are_cut_short_for_an_app_and_for_its_tenant():
     """Unbounded, each of the slow tenant's apps would take over a second."""
     policies = "policies = { %s }," % ('"./mine.lua", ' * 8)
     with serve(config=QUIET + 'reload = "manual",' + policies + TENANTS) as server:
-        run(server.as_("hub"), "h", 2, queue="shared")
+        server.as_("hub").run_app("h", 2, queue="shared")
         profiles = {str(n): {"resources": {"cpu": "1m"}} for n in range(60)}
         for number in range(20):
             server.as_("data").register(f"d{number}", queue="etl", profiles=profiles)

@@ -20,9 +20,7 @@ pools = { spot = { capacity = { cpu = 1e6 }, price = { cpu = %s } },
 
 def start(client, app, team, pool, queue="shared"):
     labels = {"team": team} if team else {}
-    client.register(app, queue=queue, pool=pool, labels=labels, profiles=profile(cpu=CORES))
-    client.demand(app, 1)
-    client.report(app, [1])
+    client.run_app(app, 1, queue=queue, pool=pool, labels=labels, profiles=profile(cpu=CORES))
 
 
 def rows(client, query, *keys):

@@ -18,12 +18,6 @@ CAP = "return { scale = function() return { cap = 5, reason = 'five will do' } e
 HOSTILE = "a\x1b[2J\nb\u009b\u202e\u00e9"
 
 
-def start(server, app, executors=2, **fields):
-    server.register(app, **fields)
-    server.demand(app, executors)
-    server.report(app, range(1, executors + 1))
-
-
 def let_the_clock_pass(moment):
     wait_for("a later time", lambda: time.time() > moment + 0.01, interval=0.005)
 
@@ -47,7 +41,7 @@ def apps_are_listed_oldest_first_and_filtered():
     with Server(QUEUES) as server:
         damper = Shell(server)
         contains(damper.run("apps").err, "No apps")
-        start(server, "z", name="nightly", queue="etl", labels={"team": "a&b=c"})
+        server.run_app("z", 2, name="nightly", queue="etl", labels={"team": "a&b=c"})
         let_the_clock_pass(server.app("z")["created"])
         server.register("a", name="train", queue="ml.lab", user="ana")
         server.demand("a", 30)
@@ -126,7 +120,7 @@ def explain_and_app_name_the_policy_and_the_limit():
 def executors_and_queues_show_what_is_in_use():
     with Server(QUEUES) as server:
         damper = Shell(server)
-        start(server, "a", 5, queue="etl")
+        server.run_app("a", 5, queue="etl")
         server.report("a", [1], host="n1", idle=True, addresses={"gpu": ["0", "1"]})
         server.release("a", [5])
         first = damper.rows("executors", "a")[0]
@@ -193,7 +187,7 @@ def a_selection_is_held_and_resumed_and_one_refusal_stops_no_other():
 def hold_waits_for_the_drain_and_shows_its_progress():
     with Server("capacity = { cpu = 8 }") as server:
         damper = Shell(server)
-        start(server, "a")
+        server.run_app("a", 2)
         contains(damper.fails(1, "hold", "a", "--timeout", "1ms"), "the hold stays")
         eventually(lambda: contains(damper("apps"), "2 draining"))
         contains(damper.on_terminal("hold", "a", "--timeout", "1ms"), "2 of 2 executors left\r")
@@ -210,7 +204,7 @@ def hold_waits_for_the_drain_and_shows_its_progress():
 def scale_overrides_the_driver_until_auto():
     with Server("capacity = { cpu = 8 }") as server:
         damper = Shell(server)
-        start(server, "a")
+        server.run_app("a", 2)
         contains(damper("scale", "a", "5"), "5 requested by override, 5 granted")
         equal(counts(damper.json("scale", "a", "auto", "--profile", "0"))["override"], None)
         equal(counts(damper.json("scale", "a", "0"))["override"], 0)
@@ -220,7 +214,7 @@ def scale_overrides_the_driver_until_auto():
         damper.fails(1, "scale", "a", "9" * 30)
         contains(damper.fails(1, "resize", "a", "1", "2Gi"), "cannot resize")
 
-        start(server, "rigid", features={"decommission": False})
+        server.run_app("rigid", 2, features={"decommission": False})
         contains(damper.run("scale", "rigid", "1").err, "warning: rigid: the override cannot drain")
         equal(damper.run("scale", "a", "1").err, "")
         contains(damper.fails(4, "resize", "a", "7", "2Gi"), "no executor 7")
@@ -256,7 +250,7 @@ def usage_comes_as_a_table_json_and_csv():
     with Server("capacity = { cpu = 1e6 }") as server:
         damper = Shell(server)
         large = {"0": {"resources": {"cpu": 100000}}}
-        start(server, "a", user='=1+"x",y', profiles=large)
+        server.run_app("a", 2, user='=1+"x",y', profiles=large)
         wait_for(
             "some use", lambda: any(r["cpu_hours"] > 1 for r in server.get("/v1/usage")["usage"])
         )
@@ -300,8 +294,8 @@ def usage_has_the_calendars_periods():
 def events_are_listed_and_followed_across_a_restart():
     with Server("capacity = { cpu = 8 }") as server:
         damper = Shell(server)
-        start(server, "a")
-        start(server, "b", name="bee")
+        server.run_app("a", 2)
+        server.run_app("b", 2, name="bee")
         assert re.search(r"grant +b +0 -> 2", damper("events", "bee"))
         assert " a " not in damper("events", "bee")
         with damper.running("events", "a", "--follow", "--all", "-o", "json") as follower:
@@ -319,7 +313,7 @@ def events_are_listed_and_followed_across_a_restart():
 def control_characters_in_users_text_never_reach_the_terminal():
     with Server("capacity = { cpu = 8 }") as server:
         damper = Shell(server, NO_COLOR=1)
-        start(server, "a", name=HOSTILE, labels={"note": HOSTILE})
+        server.run_app("a", 2, name=HOSTILE, labels={"note": HOSTILE})
         server.hold("a", reason=HOSTILE)
         server.put("/v1/facts/x", HOSTILE)
         for words in ("apps", "app a", "explain a", "executors a", "events", "fact", "hold a"):

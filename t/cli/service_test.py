@@ -31,9 +31,6 @@ class Service(Server):
     def command(self):
         return super().command() + self.words("ExecStart")[1:]
 
-    def fails_to_start(self):
-        return Shell(**self.env).fails(1, *self.command()[1:])
-
     def await_notice(self, part):
         while part not in (notice := self.manager.recv(4096).decode()):
             continue

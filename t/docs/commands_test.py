@@ -27,12 +27,6 @@ def site(config, files=()):
         yield reader, Client(reader.port, (reader.state_dir / "admin.token").read_text().strip())
 
 
-def start(admin, app, demand, running, **fields):
-    admin.register(app, **fields)
-    admin.demand(app, demand)
-    admin.report(app, range(1, running + 1))
-
-
 @test
 def a_new_user_starts_a_server():
     init, serve, apps = example("install.md", "sh", "damper init").splitlines()
@@ -55,8 +49,8 @@ def curl_takes_an_app_from_registration_to_its_end():
 def a_starved_app_is_found_and_explained():
     config = "capacity = { cpu = 40 }, queues = { etl = { weight = 2 }, ml = {} }"
     with site(config) as (reader, admin):
-        start(admin, "spark-9f8e7d", 13, 13, queue="ml", name="train")
-        start(admin, "spark-1a2b3c", 100, 6, queue="etl", name="nightly")
+        admin.run_app("spark-9f8e7d", 13, queue="ml", name="train")
+        admin.run_app("spark-1a2b3c", 100, running=6, queue="etl", name="nightly")
         reader.converse(example("operations.md", "console", "damper explain"), varying=AGE)
 
 
@@ -81,9 +75,9 @@ def last_weeks_bill_has_a_row_for_each_team():
     tokens = {"data.token": "of-data", "ml.token": "of-ml"}
     with site(example("usage.md", "lua", "price =") + tenants, tokens) as (reader, _):
         data, ml = (Client(reader.port, token) for token in tokens.values())
-        start(data, "a", 1, 1)
-        start(data, "b", 1, 1, labels={"team": "ads"})
-        start(ml, "c", 1, 1, labels={"team": "vision"})
+        data.run_app("a", 1)
+        data.run_app("b", 1, labels={"team": "ads"})
+        ml.run_app("c", 1, labels={"team": "vision"})
         bill = example("usage.md", "console", "damper usage")
         contains(reader.run(bill.splitlines()[0].removeprefix("$ ") + " 2>&1"), "00:00:00 UTC")
         so_far = bill.replace("last-week", "this-week")  # this server has no past
@@ -100,8 +94,8 @@ CAP = """return {
 def a_reload_is_previewed():
     config = 'capacity = { cpu = 20 }, policies = { "./cap.lua" }'
     with site(config, {"cap.lua": "return {}"}) as (reader, admin):
-        start(admin, "adhoc", 4, 4)
-        start(admin, "nightly", 10, 10)
+        admin.run_app("adhoc", 4)
+        admin.run_app("nightly", 10)
         reader.write("cap.lua", CAP)
         reader.converse(example("reload.md", "console", "--dry-run"), varying=REVISION)
 
@@ -140,7 +134,7 @@ def the_events_of_a_server_are_a_trace_to_replay():
     with site("capacity = { cpu = 8 }") as (reader, admin):
         reader.start(record)
         wait_for("the reader", lambda: admin.metrics()["damper_event_readers"])
-        start(admin, "nightly", 4, 4)
+        admin.run_app("nightly", 4)
         admin.finish("nightly")
         wait_for("the last event", lambda: '"finished"' in reader.run("cat week.jsonl"))
         reader.write("stricter.lua", "return { capacity = { cpu = 2 } }")

@@ -2,12 +2,12 @@
 
 import json
 import re
-import subprocess
 
 from support import Reader, all_blocks, check_each, is_chart_values, left_for
 
 from lib.pages import example, select
-from lib.tap import CACHE, ROOT, equal, main, need, test
+from lib.prometheus import promtool
+from lib.tap import ROOT, equal, main, need, test
 
 try:
     import jsonschema
@@ -83,13 +83,11 @@ def the_charts_values_fit_its_schema_and_their_config_passes_a_check():
 
 @test
 def prometheus_takes_the_scrape_config():
-    promtool = CACHE / "promtool/usr/bin/promtool"
-    need(promtool.exists(), "run tools/setup/api")
     with Reader() as reader:
         reader.write("damper.token", "token")
         text = example("monitoring.md", "yaml", "scrape_configs").replace("/etc/prometheus/", "")
         config = reader.write("prometheus.yml", text)
-        subprocess.run([promtool, "check", "config", config], check=True, capture_output=True)
+        promtool("check", "config", config)
 
 
 main()

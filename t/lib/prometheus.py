@@ -10,6 +10,7 @@ from lib.server import Client
 from lib.tap import CACHE, ROOT, free_port, need, wait_for
 
 PROMETHEUS = CACHE / "promtool/usr/bin/prometheus"
+PROMTOOL = CACHE / "promtool/usr/bin/promtool"
 ALERTS = ROOT / "conf/monitoring/alerts.yaml"
 SCRAPER = "viewers = { prometheus = { token_file = 'prometheus.token' } },"
 SCRAPER_FILES = {"prometheus.token": "scraping\n"}
@@ -50,6 +51,13 @@ def prometheus_of(server):
             yield lambda path, **query: client.get(f"/api/v1/{path}?{urlencode(query)}")["data"]
         finally:
             process.kill()
+
+
+def promtool(*words, text=None):
+    """It must succeed. `text` is its standard input."""
+    need(PROMTOOL.exists(), "run tools/setup/api")
+    run = subprocess.run([PROMTOOL, *words], input=text, capture_output=True, text=True, timeout=60)
+    assert run.returncode == 0, run.stdout + run.stderr
 
 
 def raised_alerts(ask):

@@ -22,6 +22,7 @@ import threading
 from collections import namedtuple
 from pathlib import Path
 
+from lib.cli import Shell
 from lib.tap import DAMPER, contains, free_port, wait_for
 
 Answer = namedtuple("Answer", "status body headers")
@@ -120,6 +121,12 @@ class Client:
     def report(self, app, ids, state="running", **fields):
         reports = [{"id": str(id), "state": state} | fields for id in ids]
         return self.put(f"/v1/apps/{app}/executors", {"executors": reports})
+
+    def run_app(self, app, executors, source="inferred", running=None, **fields):
+        """Registers it, asks for executors, and reports all or `running` of them, from id 1."""
+        self.register(app, **fields)
+        self.demand(app, executors, source)
+        return self.report(app, range(1, 1 + (executors if running is None else running)))
 
     def release(self, app, ids):
         return self.report(app, ids, "gone")
@@ -317,13 +324,27 @@ class Server(Client):
 
     def fails_to_start(self):
         """What a server prints that must refuse to start."""
-        run = subprocess.run(self.command(), capture_output=True, text=True, timeout=60)
+        env = os.environ | self.env
+        run = subprocess.run(self.command(), env=env, capture_output=True, text=True, timeout=60)
         assert run.returncode == 1 and "Sanitizer" not in run.stderr, run
         return run.stderr
 
     def make_store(self):
         words = [DAMPER, "new-store", "--state-dir", self.state_dir]
         subprocess.run(words, check=True, capture_output=True, timeout=60)
+
+    def back_up(self):
+        """Returns the copy's path."""
+        copy = self.folder / "copy.db"
+        Shell().run("backup", "--state-dir", self.state_dir, copy)
+        return copy
+
+    def restore(self, copy):
+        """Starts a server that has stopped, with the copy in place of its store."""
+        for file in self.state_dir.glob("damper.db*"):
+            file.unlink()
+        shutil.copy(copy, self.state_dir / "damper.db")
+        self.start()
 
     def take_the_way_out(self):
         """Runs the command that the refusal to start on a lost store names, and starts."""

@@ -1,24 +1,15 @@
 """After a restore, no executor id is given out again."""
 
-import shutil
 import sqlite3
-import subprocess
 from contextlib import closing
 
 from lib.executors import Site
-from lib.tap import DAMPER, equal, main, test
-
-
-def back_up(site):
-    copy = site.folder / "copy.db"
-    words = [DAMPER, "backup", "--state-dir", site.state_dir, copy]
-    subprocess.run(words, check=True, capture_output=True, timeout=60)
-    return copy
+from lib.tap import equal, main, test
 
 
 def snapshot(site):
     """As a file system's snapshot of a running server would be: nothing marks it as a copy."""
-    copy = back_up(site)
+    copy = site.back_up()
     with closing(sqlite3.connect(copy)) as store:
         store.execute("PRAGMA journal_mode = WAL")
     return copy
@@ -26,12 +17,9 @@ def snapshot(site):
 
 def restore(site, copy, on_a_new_machine=False):
     site.stop()
-    for file in site.state_dir.glob("damper.db*"):
-        file.unlink()
     if on_a_new_machine:
         (site.state_dir / "launches").unlink()
-    shutil.copy(copy, site.state_dir / "damper.db")
-    site.start()
+    site.restore(copy)
 
 
 def use_one_id(site):
@@ -46,7 +34,7 @@ def use_one_id(site):
 
 @test
 def a_backup_or_a_plain_copy_skips_the_ids_since_however_often_it_is_restored():
-    for take_copy in back_up, snapshot:
+    for take_copy in Site.back_up, snapshot:
         with Site("process") as site:
             site.ask_for("a", 0)
             ids = [use_one_id(site)]
@@ -66,7 +54,7 @@ def a_backup_or_a_plain_copy_skips_the_ids_since_however_often_it_is_restored():
 def a_backup_is_known_on_a_new_machine_too():
     with Site("process") as site:
         site.ask_for("a", 0)
-        copy = back_up(site)
+        copy = site.back_up()
         used = use_one_id(site)
         restore(site, copy, on_a_new_machine=True)
         assert use_one_id(site) > used

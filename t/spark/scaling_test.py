@@ -20,7 +20,7 @@ from lib.spark import (
     process_allocator,
 )
 from lib.spark_scenarios import CAP_FILES, CAP_POLICY, follow_an_edited_cap, hold_mid_stage
-from lib.tap import DAMPER, contains, equal, free_port, main, test, wait_for
+from lib.tap import contains, equal, free_port, main, test, wait_for
 
 ROOM = 'capacity = { cpu = 8, memory = "16Gi" },'
 SECRET = "only-executors-may-know-this"
@@ -223,15 +223,11 @@ def a_job_outlives_a_restore_and_a_suspension():
         conf = {"spark.executor.instances": 1, "spark.damper.queue": "etl"}
         with Spark(server.url, server.token_file, conf) as spark:
             spark.await_executors(1)
-            copy = server.folder / "copy.db"
-            subprocess.run([DAMPER, "backup", "--state-dir", server.state_dir, copy], check=True)
+            copy = server.back_up()
             assert spark.call("kill", "1")
             spark.await_app(server, explicit=0, live=0)
             server.stop()
-            for file in server.state_dir.glob("damper.db*"):
-                file.unlink()
-            copy.rename(server.state_dir / "damper.db")
-            server.start()
+            server.restore(copy)
             server.wait_app(spark.id, timeout=30, explicit=0)  # well before the periodic resync
             spark.await_log("Damper has gone back to an earlier state")
 
