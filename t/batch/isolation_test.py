@@ -4,6 +4,12 @@ import time
 
 from pbs_site import cluster
 
+from lib.executor_scenarios import (
+    check_billed_for_its_run,
+    check_true_end,
+    check_unreadable_folder,
+    file_time,
+)
 from lib.executor_tenants import TenantSite
 from lib.executors import Executor
 from lib.tap import contains, equal, main, test, wait_for
@@ -77,13 +83,13 @@ def a_scheduler_that_is_down_or_missing_at_a_start_suspends_only_its_apps():
 @test
 def an_unreadable_folder_suspends_only_its_app():
     with cluster() as (site, _):
-        site.check_unreadable_folder(site.options["shared_dir"])
+        check_unreadable_folder(site, site.options["shared_dir"])
 
 
 @test
 def a_job_that_ended_while_the_server_was_away_is_billed_to_its_end():
     with cluster() as (site, pbs):
-        site.check_true_end(lambda: not pbs.live())
+        check_true_end(site, lambda: not pbs.live())
 
 
 @test
@@ -93,11 +99,11 @@ def a_job_that_also_started_while_the_server_was_away_is_billed_for_its_run():
         site.ask_for("a", 1)
         site.wait_explained("a", "ncpus")
         site.kill()
-        before_start, pbs.has["ncpus"] = site.file_time(), cores
+        before_start, pbs.has["ncpus"] = file_time(site), cores
         executor = Executor(site, "a", 1)
         after_start = time.time()
         executor.ask("sleep 0.05")  # so that the run has a length
-        before_end = site.file_time()
+        before_end = file_time(site)
         executor.order("exit 0")
         wait_for("its end", lambda: not pbs.live())
         after_end, pbs.has["ncpus"] = time.time(), 0
@@ -106,7 +112,7 @@ def a_job_that_also_started_while_the_server_was_away_is_billed_for_its_run():
         found = site.executor("a", 1)
         times = [before_start, found["started"], after_start, before_end, found["ended"], after_end]
         equal(times, sorted(times))
-        site.check_billed_for_its_run(found)
+        check_billed_for_its_run(site, found)
 
 
 main()

@@ -8,6 +8,7 @@ import signal
 from pbs_site import cluster, wait_polls
 from stand_in import MASTER, RELEASE, submitter
 
+from lib.executor_scenarios import check_private_files
 from lib.executors import NO_RETRY, Executor, other_user, profile
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
@@ -204,7 +205,7 @@ def a_job_that_pbs_takes_away_is_no_failure():
 @test
 def no_other_user_can_read_shuffle_files():
     with cluster() as (site, _):
-        site.check_private_files()
+        check_private_files(site)
 
 
 @test

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from lib.executors import lua
+from lib.lua import lua
 from lib.python_client import SOURCE, damper
 from lib.tap import CACHE, ROOT, equal, need, wait_for
 

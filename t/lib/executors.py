@@ -6,33 +6,18 @@ with Site("process") as site:
 """
 
 import json
-import math
 import os
 import pwd
 import shutil
-import subprocess
-import time
 from pathlib import Path
 
+from lib.lua import config_of
 from lib.server import Server, counts
-from lib.tap import ROOT, contains, equal, need, wait_for
+from lib.tap import ROOT, need, wait_for
 
 DRIVER_URL = "spark://CoarseGrainedScheduler@127.0.0.1:7077"
 QUICK = {"launch_backoff": "20ms", "max_launch_backoff": "200ms"}
 NO_RETRY = {"launch_backoff": "1h", "max_launch_backoff": "1h"}
-
-
-def lua(value):
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"[{lua(k)}] = {lua(v)}" for k, v in value.items()) + " }"
-    if isinstance(value, list):
-        return "{ " + ", ".join(map(lua, value)) + " }"
-    return json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)
-
-
-def config_of(**keys):
-    """For Server(). A key whose value is None is left out."""
-    return ", ".join(f"{key} = {lua(value)}" for key, value in keys.items() if value is not None)
 
 
 def other_user():
@@ -162,78 +147,6 @@ class Site(Server):
 
     def executor(self, app, id):
         return next(found for found in self.executors(app) if found["id"] == str(id))
-
-    def check_private_files(self):
-        """With umask 022, only the executors' user can read what they write as shuffle files."""
-        os.umask(0o022)
-        self.restart()
-        public = self.make_folder("public", 0o1777)
-        (usual,) = self.run("usual", 1, profile(secret="sesame"), features={})
-        (served,) = self.run("served", 1, features={"shuffle": "service"})
-        self.set_options(env=self.options["env"] | {"SPARK_LOCAL_DIRS": public})
-        self.reload()
-        (placed,) = self.run("placed", 1, features={})
-        assert usual.env["SPARK_LOCAL_DIRS"] == usual.ask("pwd") and usual.ask("umask") == "0022"
-        assert "SPARK_LOCAL_DIRS" not in served.env  # its files must outlive it
-        assert placed.env["SPARK_LOCAL_DIRS"] == str(public)
-
-        write = (
-            f"d=${{SPARK_LOCAL_DIRS:-{public}}}/blockmgr-$$; mkdir $d; echo rows >$d/a; echo $d/a"
-        )
-        files = [Path(executor.ask(write)) for executor in (usual, served, placed)]
-        root = self.options.get("shared_dir", self.state_dir)
-        files += [path for path in root.glob("*/usual.1/*") if path.name in ("log", "launch.sh")]
-        assert len(files) > 3
-        other_user()
-        for path in [self.folder / "executor", *files]:
-            reading = subprocess.run(
-                ["cat", path], user="daemon", group="daemon", capture_output=True
-            )
-            assert path.exists() and (reading.returncode == 0) == (path not in files), path
-
-    def file_time(self):
-        """Now, by the clock and in the milliseconds that an executor's start and end are noted in.
-        That is the file system's clock, which runs up to a tick behind time.time()."""
-        return self.write("now", "").stat().st_mtime_ns // 1_000_000 / 1000
-
-    def check_billed_for_its_run(self, executor):
-        """For the only executor that the site has had, of one core."""
-        (row,) = self.get("/v1/usage?by=app")["usage"]
-        billed, ran = row["cpu_hours"] * 3600, executor["ended"] - executor["started"]
-        assert ran > 0 and math.isclose(billed, ran, abs_tol=0.005), (row, executor)
-
-    def check_true_end(self, has_ended):
-        """An executor that ends while the server is away is not billed for the time after that."""
-        (executor,) = self.run("a", 1)
-        self.demand("a", 0, "explicit")
-        self.kill()
-        before_end = self.file_time()
-        executor.order("sleep 0.05; exit 0")
-        wait_for("its end to be recorded", has_ended)
-        after_end = time.time()
-        self.start()
-        self.wait_app("a", live=0)
-        found = self.executor("a", 1)
-        assert before_end <= found["ended"] <= after_end, (before_end, found, after_end)
-        self.check_billed_for_its_run(found)
-
-    def check_unreadable_folder(self, root):
-        """It suspends its own app, whose executor is neither given up nor launched again."""
-        (executor,) = self.run("a", 1)
-        self.run("b", 1)
-        self.stop()
-        (record,) = root.glob("*/a.1/record.json")
-        text = record.read_text()
-        record.write_text("{")
-        self.start()
-        contains(self.wait_app("a", state="suspended", running=1)["reason"], "a.1/record.json")
-        self.demand("b", 2, "explicit")
-        self.wait_app("b", state="running", running=2)
-        record.write_text(text)
-        self.wait_app("a", state="running", running=1)
-        equal(self.launched("a"), 1)
-        self.finish("a")
-        executor.wait_gone()
 
     def launched(self, app):
         """How many times the script was started for the app."""

@@ -18,7 +18,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from lib.executors import lua
+from lib.lua import lua
 from lib.tap import CACHE, ROOT, equal, need, wait_for
 
 PATIENCE = 300  # seconds, for whatever starts a JVM on a busy machine

@@ -2,6 +2,7 @@
 
 import os
 
+from lib.executor_scenarios import check_true_end, check_unreadable_folder
 from lib.executor_tenants import TenantSite
 from lib.executors import Site
 from lib.tap import contains, equal, main, test
@@ -63,13 +64,13 @@ def one_tenants_executors_do_not_push_out_anothers_logs():
 @test
 def an_unreadable_folder_suspends_only_its_app():
     with Site("process") as site:
-        site.check_unreadable_folder(site.state_dir)
+        check_unreadable_folder(site, site.state_dir)
 
 
 @test
 def an_executor_that_ended_while_the_server_was_away_is_billed_to_its_end():
     with Site("process") as site:
-        site.check_true_end((site.state_dir / "executors/a.1/exit").exists)
+        check_true_end(site, (site.state_dir / "executors/a.1/exit").exists)
 
 
 main()

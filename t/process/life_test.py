@@ -6,6 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+from lib.executor_scenarios import check_private_files
 from lib.executors import NO_RETRY, Site, is_running, other_user, profile
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
@@ -180,7 +181,7 @@ def of_signals_from_outside_only_sigkill_is_a_failure_and_none_leaves_files():
 @test
 def no_other_user_can_read_shuffle_files():
     with Site("process") as site:
-        site.check_private_files()
+        check_private_files(site)
 
 
 @test

@@ -14,7 +14,8 @@ from batch.stand_in import Pbs, submitter
 from contents import ABOUT, CONFIG, FILES, add_external_apps_and_facts, run_external
 from support import STORES, answers_to_keep
 
-from lib.executors import config_of, profile
+from lib.executors import profile
+from lib.lua import config_of
 from lib.server import Server
 
 FOR_EVER = CONFIG % ("3650d", "external")

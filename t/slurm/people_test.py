@@ -9,7 +9,7 @@ from pathlib import Path
 from one_host import enter_slurm, need_slurm
 
 from lib.certificate import TLS, make_certificate
-from lib.executors import config_of
+from lib.lua import config_of
 from lib.people import (
     IN_NAMESPACE,
     Login,

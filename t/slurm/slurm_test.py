@@ -11,7 +11,9 @@ from pathlib import Path
 
 from one_host import enter_slurm, need_slurm
 
-from lib.executors import NO_RETRY, Site, config_of, other_user, profile
+from lib.executor_scenarios import check_private_files
+from lib.executors import NO_RETRY, Site, other_user, profile
+from lib.lua import config_of
 from lib.server import Server, counts
 from lib.spark import DYNAMIC, HOLDABLE, PATIENCE, Spark, launch_options
 from lib.tap import CACHE, DAMPER, ROOT, contains, equal, main, test, wait_for
@@ -212,7 +214,7 @@ def a_job_that_slurm_or_an_admin_takes_away_is_no_failure():
 @test
 def no_other_user_can_read_shuffle_files():
     with site_on_slurm() as site:
-        site.check_private_files()
+        check_private_files(site)
 
 
 @test

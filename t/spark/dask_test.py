@@ -1,7 +1,7 @@
 """A real Dask cluster and a real Spark job share one capacity."""
 
 from lib.dask_cluster import Dask, dask_allocator
-from lib.executors import lua
+from lib.lua import lua
 from lib.server import Server, counts
 from lib.spark import HOLDABLE, Spark, launch_options
 from lib.spark_scenarios import only_dynamic, two_queues

@@ -1,6 +1,6 @@
 """Two real applications share one machine's cores, and its made-up GPUs."""
 
-from lib.executors import lua
+from lib.lua import lua
 from lib.server import Server
 from lib.spark import HOLDABLE, Spark, launch_options, process_allocator
 from lib.spark_scenarios import give_back_a_guarantee, only_dynamic, two_queues
