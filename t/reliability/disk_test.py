@@ -2,21 +2,48 @@
 drops nothing silently, and recovers with the disk."""
 
 import contextlib
+import ctypes
 import itertools
+import mmap
 import os
 import random
 import subprocess
 import sys
 
-from support import LONG, SEED, FaultyServer, everything, note, wait_ready
+from support import LONG, SEED, everything, note
 
 from lib.executors import Site, profile
 from lib.server import PROFILE, Server, counts
-from lib.tap import Skip, contains, equal, eventually, main, test, wait_for
+from lib.tap import BUILD, Skip, contains, equal, eventually, main, test, wait_for
 
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 PAGE_SIZE = 4096
 DAMAGES = 300 if LONG else 12
+
+
+class Faults(ctypes.Structure):
+    """struct faults of faults.c."""
+
+    _fields_ = [("syncs_fail", ctypes.c_int64), ("failed_syncs", ctypes.c_int64)]
+
+
+class FaultyServer(Server):
+    """The real program with faults.c preloaded, which `faults` steers while it runs."""
+
+    def __init__(self, config="", files=None):
+        super().__init__(config, files)
+        path = self.write("faults", bytes(ctypes.sizeof(Faults)))
+        with path.open("r+b") as file:
+            self.faults = Faults.from_buffer(mmap.mmap(file.fileno(), 0))
+        self.env = {
+            "LD_PRELOAD": str(BUILD / "t/reliability/libfaults.so"),
+            "FAULTS_FILE": str(path),
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+        }
+
+
+def wait_ready(server):
+    wait_for("readiness", lambda: server.request("GET", "/readyz").status == 200, interval=0.005)
 
 
 @contextlib.contextmanager

@@ -1,16 +1,14 @@
-"""What the reliability tests share: their length and seed, and a server that fails on demand."""
+"""What the reliability tests share: their length and seed, checks of a kept store, and raw HTTP."""
 
-import ctypes
 import json
 import math
-import mmap
 import os
 import socket
 import sys
 import time
 
-from lib.server import Answer, Server
-from lib.tap import BUILD, ROOT, equal, wait_for
+from lib.server import Answer
+from lib.tap import BUILD, ROOT, equal
 
 LONG = os.environ.get("LONG") == "1"  # set by ./run soak
 SEED = int(os.environ.get("SEED", "1"))
@@ -22,10 +20,6 @@ STATES = {"waiting", "running", "draining", "held", "lost", "rejected", "finishe
 
 def note(text):
     print(f"# {text}", file=sys.stderr if LONG else sys.stdout, flush=True)
-
-
-def wait_ready(server):
-    wait_for("readiness", lambda: server.request("GET", "/readyz").status == 200, interval=0.005)
 
 
 def everything(server):
@@ -125,24 +119,3 @@ def request_bytes(token, method, path, body=None):
     text = "" if body is None else json.dumps(body)
     head = f"Authorization: Bearer {token}\r\nContent-Length: {len(text)}"
     return f"{method} {path} HTTP/1.1\r\nHost: d\r\n{head}\r\n\r\n{text}".encode()
-
-
-class Faults(ctypes.Structure):
-    """struct faults of faults.c."""
-
-    _fields_ = [("syncs_fail", ctypes.c_int64), ("failed_syncs", ctypes.c_int64)]
-
-
-class FaultyServer(Server):
-    """The real program with faults.c preloaded, which `faults` steers while it runs."""
-
-    def __init__(self, config="", files=None):
-        super().__init__(config, files)
-        path = self.write("faults", bytes(ctypes.sizeof(Faults)))
-        with path.open("r+b") as file:
-            self.faults = Faults.from_buffer(mmap.mmap(file.fileno(), 0))
-        self.env = {
-            "LD_PRELOAD": str(BUILD / "t/reliability/libfaults.so"),
-            "FAULTS_FILE": str(path),
-            "ASAN_OPTIONS": "verify_asan_link_order=0",
-        }
