@@ -54,7 +54,7 @@ def check_true_end(site, has_ended):
     site.demand("a", 0, "explicit")
     site.kill()
     before_end = file_time(site)
-    executor.order("sleep 0.05; exit 0")
+    executor.order("sleep 0.05; exit 0")  # so that the run has a length
     wait_for("its end to be recorded", has_ended)
     after_end = time.time()
     site.start()
