@@ -10,7 +10,7 @@ local kept = {}
 local acts = {
   spin = function() while true do end end,
   slow = function() local s = ('x'):rep(2e6) while true do local _ = s .. 'y' end end,
-  sluggish = function() local s = ('x'):rep(2e6) for _ = 1, 200 do local _ = s .. 'y' end end,
+  sluggish = function() local s = ('x'):rep(2e6) for _ = 1, 400 do local _ = s .. 'y' end end,
   greedy = function() local s = 'x' while true do s = s .. s end end,
   hoard = function() kept[#kept + 1] = ('x'):rep(200000) .. #kept end,
   glutton = function() while true do kept[#kept + 1] = ('x'):rep(2000) .. #kept end end,
@@ -30,6 +30,7 @@ return { admit = hook('admit'), rank = hook('rank'), scale = hook('scale'), hold
 """
 EVALUATION = {"allocator": "external", "features": FEATURES, "profiles": {"0": PROFILE}}
 AMPLE_TIME = "policy_time = '1s'"  # of each second, so the tenant's apps never wait for more
+NO_RETRIES = "tick = '1h',"  # a runaway is tried again on a tick, and others then wait in line
 
 
 def serve(policy="'./mine.lua'", limits="", config=""):
@@ -56,7 +57,7 @@ def calls(server):
 @test
 def only_the_apps_with_a_slow_label_wait():
     policy = "{ 'require_labels', labels = { 'owner' }, pattern = '%w+@%w+' }"
-    with serve(policy, AMPLE_TIME) as server:
+    with serve(policy, AMPLE_TIME, NO_RETRIES) as server:
         a, b = tenants(server)
         for number in range(100):
             a.register(f"bad{number}", labels={"owner": "x" * 4000})
@@ -68,7 +69,7 @@ def only_the_apps_with_a_slow_label_wait():
 
 @test
 def every_kind_of_runaway_in_every_hook_stays_with_its_app():
-    with serve(limits=AMPLE_TIME) as server:
+    with serve(limits=AMPLE_TIME, config=NO_RETRIES) as server:
         a, b = tenants(server)
         for hook in "admit", "rank", "scale", "hold":
             for act in "spin", "slow", "greedy", "glutton":
@@ -137,7 +138,7 @@ def evaluations_leave_time_for_the_tenants_real_apps():
 
 @test
 def slow_calls_for_many_profiles_count_as_one_runaway():
-    with serve(config="tick = '1h',") as server:
+    with serve(config=NO_RETRIES) as server:
         a, _ = tenants(server)
         profiles = {str(number): PROFILE for number in range(64)}
         a.register("wide", labels={"scale": "sluggish"}, profiles=profiles)
