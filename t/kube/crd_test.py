@@ -8,19 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from lib.chart import API, Site, condition
 from lib.cluster import control_plane, runnable
-from lib.kube_proxy import Gate, Proxy
+from lib.kube_proxy import Gate, proxied
 from lib.pages import example
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
 
 HEAD = {"apiVersion": "damper.dev/v1alpha1", "kind": "ExecutorScaling"}
 SECRET = "hunter2-swordfish"
-
-
-def through(proxy, site):
-    """The options for a server that reaches the API server through the proxy."""
-    path = site.cluster.dir / f"{site.own}.proxied"
-    return {"kubeconfig": site.cluster.write_kubeconfig(path, site.user, proxy.url)}
 
 
 def writes_object(request):
@@ -99,11 +93,10 @@ def objects_are_written_during_a_burst_that_never_ends():
 @test
 def the_schema_has_every_field_that_is_written_and_no_other():
     site = Site(control_plane())
-    proxy = Proxy(site.cluster)
     template = runnable(cpu="1")
     template["spec"]["serviceAccountName"] = "nobody"
     profiles = {"0": {"template": template, "min": 1, "max": 9, "max_memory": "1Gi"}}
-    with site.server(**through(proxy, site)) as server:
+    with proxied(site) as (proxy, kubeconfig), site.server(kubeconfig=kubeconfig) as server:
         site.register(server, "a", name="A", queue="default", labels={"a": "b"}, profiles=profiles)
         server.demand("a", 1)
         server.demand("a", 1, "explicit")
@@ -401,8 +394,10 @@ def what_was_deleted_or_replaced_while_damper_was_away_is_noticed():
 @test
 def objects_go_when_their_apps_are_no_longer_kept_and_do_not_run_again():
     site = Site(control_plane())
-    proxy = Proxy(site.cluster)
-    with site.server("ended_retention = '2s'", **through(proxy, site)) as server:
+    with (
+        proxied(site) as (proxy, kubeconfig),
+        site.server("ended_retention = '2s'", kubeconfig=kubeconfig) as server,
+    ):
         server.register("view", namespace=site.namespace)
         site.declare("authored", executors=0)
         deletions = proxy.on(lambda r: writes_object(r) and r.command == "DELETE", Gate())
@@ -420,9 +415,11 @@ def objects_go_when_their_apps_are_no_longer_kept_and_do_not_run_again():
 @test
 def an_object_that_never_showed_its_app_does_not_run_again_either():
     site = Site(control_plane())
-    proxy = Proxy(site.cluster)
-    proxy.on(writes_object, lambda request: request.answer(503))
-    with site.server("ended_retention = '0s'", **through(proxy, site)) as server:
+    with (
+        proxied(site) as (proxy, kubeconfig),
+        site.server("ended_retention = '0s'", kubeconfig=kubeconfig) as server,
+    ):
+        proxy.on(writes_object, lambda request: request.answer(503))
         site.declare("authored", executors=0)
         wait_for("the app", server.apps)
         server.finish("authored")
@@ -438,8 +435,7 @@ def an_object_that_never_showed_its_app_does_not_run_again_either():
 @test
 def a_new_leader_rewrites_only_what_differs():
     site = Site(control_plane())
-    proxy = Proxy(site.cluster)
-    with site.server(**through(proxy, site)) as server:
+    with proxied(site) as (proxy, kubeconfig), site.server(kubeconfig=kubeconfig) as server:
         server.register("view", namespace=site.namespace)
         site.declare("authored", executors=0)
         site.declare("invalid", 0, queue="nowhere")
@@ -463,8 +459,7 @@ def a_new_leader_rewrites_only_what_differs():
 @test
 def nothing_waits_for_objects_that_cannot_be_listed_or_written():
     site = Site(control_plane())
-    proxy = Proxy(site.cluster)
-    with site.server(**through(proxy, site)) as server:
+    with proxied(site) as (proxy, kubeconfig), site.server(kubeconfig=kubeconfig) as server:
         site.declare("authored", executors=1)
         site.await_status("authored", granted=1)
         server.stop()

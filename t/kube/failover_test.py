@@ -6,8 +6,8 @@ import ssl
 from lib.certificate import make_certificate
 from lib.chart import Site
 from lib.cluster import control_plane
-from lib.journal import SMALL, deletes_chunk, proxied, writes_head
-from lib.kube_proxy import Gate, Request
+from lib.journal import SMALL, deletes_chunk, writes_head
+from lib.kube_proxy import Gate, Request, proxied
 from lib.replicas import Churn, Replicas, lease_of
 from lib.server import Client, counts
 from lib.tap import contains, equal, main, test, wait_for

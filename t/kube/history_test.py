@@ -2,8 +2,8 @@
 
 from lib.chart import Site
 from lib.cluster import control_plane
-from lib.journal import proxied, writes_head
-from lib.kube_proxy import Gate
+from lib.journal import writes_head
+from lib.kube_proxy import Gate, proxied
 from lib.kube_site import unschedulable
 from lib.replicas import Replicas
 from lib.tap import contains, equal, main, test, wait_for

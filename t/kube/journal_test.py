@@ -23,11 +23,10 @@ from lib.journal import (
     deletes_chunk,
     head_of,
     index,
-    proxied,
     writes_chunk,
     writes_head,
 )
-from lib.kube_proxy import Gate, Request, deletes_pod, is_write
+from lib.kube_proxy import Gate, Request, deletes_pod, is_write, proxied
 from lib.server import PROFILE, counts
 from lib.tap import contains, equal, main, test, wait_for
 

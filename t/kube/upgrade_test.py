@@ -9,8 +9,8 @@ from reliability.support import STORES, check_answers, check_states, everything,
 
 from lib.chart import Site, condition
 from lib.cluster import control_plane, runnable
-from lib.journal import await_no_garbage, data, head_of, proxied, writes_chunk, writes_head
-from lib.kube_proxy import Gate, Request, is_write
+from lib.journal import await_no_garbage, data, head_of, writes_chunk, writes_head
+from lib.kube_proxy import Gate, Request, is_write, proxied
 from lib.server import Server, counts
 from lib.tap import contains, equal, main, test, wait_for
 

@@ -7,7 +7,6 @@ import http.client
 import json
 import threading
 
-from lib.kube_proxy import Proxy
 from lib.tap import equal, wait_for
 
 SMALL = {"chunk_size": 600}  # so that a few commits make chunks, merges and snapshots
@@ -135,14 +134,6 @@ class History:
 
 
 # ---- For lib.kube_proxy ----
-
-
-@contextlib.contextmanager
-def proxied(site):
-    """A proxy that can inject faults, and a kubeconfig that leads through it."""
-    with contextlib.closing(Proxy(site.cluster)) as proxy:
-        path = site.cluster.dir / f"{site.own}.proxied"
-        yield proxy, site.cluster.write_kubeconfig(path, site.user, proxy.url)
 
 
 def writes_head(request):

@@ -202,3 +202,11 @@ class Proxy:
         server = Server(("127.0.0.1", 0), Handler)
         server.socket = tls.wrap_socket(server.socket, True, do_handshake_on_connect=False)
         return server
+
+
+@contextlib.contextmanager
+def proxied(site):
+    """A proxy for a lib.chart.Site, and a kubeconfig that leads through it."""
+    with contextlib.closing(Proxy(site.cluster)) as proxy:
+        path = site.cluster.dir / f"{site.own}.proxied"
+        yield proxy, site.cluster.write_kubeconfig(path, site.user, proxy.url)
