@@ -4,7 +4,7 @@ import time
 
 from lib.cluster import control_plane, runnable
 from lib.gated import GATE, Gated, bare_pod, driver_pod, executor_pod, gates, grace, name_of
-from lib.kube_proxy import Gate, Request, is_watch
+from lib.kube_proxy import Gate, Request, is_watch, is_write, proxied
 from lib.tap import contains, equal, eventually, main, test, wait_for
 
 ROOM = 'capacity = {{ cpu = {} }}, drain_timeout = "9m"'.format
@@ -191,10 +191,16 @@ def a_standby_writes_nothing_and_takes_over_with_the_holds():
     with Gated(control_plane(), ROOM(5), **options) as site:
         _, running = site.run("etl", 5, 4)
         site.wait_app("etl", running=4)
+        proxy, kubeconfig = site.enter_context(proxied(site.chart))
+        standby = site.enter_context(site.new_server(kubeconfig=kubeconfig))
         site.server.hold("etl")
         site.await_draining("etl", 4)
-        leader, site.server = site.server, site.enter_context(site.new_server())
-        assert "is governed" not in site.server.log()
+        assert proxy.seen(lambda r: "/leases" in r.route), "the standby does not use its proxy"
+        writes = proxy.seen(lambda r: is_write(r) and "/leases" not in r.route)
+        equal([(request.command, request.route) for request in writes], [])
+        assert "is governed" not in standby.log()
+
+        leader, site.server = site.server, standby
         leader.stop()
         site.end(*running[:3])
         site.server.wait_log("is governed")

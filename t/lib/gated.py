@@ -210,20 +210,20 @@ class Gated(Namespace, contextlib.ExitStack):
         self._settings = {"config": config, "gated": gated, "tenant": tenant, "has_tenant": True}
         self.server = self.new_server()
 
-    def _config(self, config, gated, tenant, has_tenant):
+    def _config(self, config, gated, tenant, has_tenant, **options):
         scope = 'queues = { "*" }, allocators = { "*" }, host_access = true'
         owned = f'"{self.namespace}"' if has_tenant else ""
         tenants = f"team = {{ namespaces = {{ {owned} }}, {scope}, {tenant} }},"
         if self.other:
             tenants += f'rival = {{ namespaces = {{ "{self.other.namespace}" }}, {scope} }}'
-        return f"""{self.chart.config(**self._options)} admin_token_file = "admin.shared",
+        return f"""{self.chart.config(**self._options | options)} admin_token_file = "admin.shared",
             allocators = {{ gated = {{ {gated} }}, {self._allocators} }},
             tenants = {{ {tenants} }}, {config}"""
 
-    def new_server(self):
-        """Another replica, not started yet."""
+    def new_server(self, **options):
+        """Another replica, not started yet. `options` are its own keys of `kubernetes`."""
         server = self.chart.server(files=self._files)
-        server.configure(self._config(**self._settings))
+        server.configure(self._config(**self._settings, **options))
         return server
 
     def reconfigure(self, **settings):
