@@ -94,8 +94,9 @@ def uncounted_claims_lets_them_through_and_its_removal_spares_a_known_profile():
     with ChartSite(control_plane(), options="uncounted_claims = true") as site:
         site.launch("a", 1, claiming)
         site.wait_pods("a", [1])
-        site.write("damper.lua", site.config_file.read_text().replace("= true", "= false"))
+        site.edit_config("uncounted_claims = true", "uncounted_claims = false")
         site.reload()
+        site.refused(422, "PUT", "/v1/apps/b", site.registration(claiming), "nvidia.com/gpu")
         site.launch("a", 1, claiming)
 
 
