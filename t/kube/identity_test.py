@@ -252,9 +252,12 @@ def a_sign_in_ends_when_it_is_denied_or_deleted_whatever_its_finalizers():
                 else:
                     it.cluster.patch(f"{REQUESTS}/{name}", {"metadata": {"finalizers": ["a.b/c"]}})
                     it.cluster.kubectl("delete", "csr", name, "--wait=false")
+        bystander = f"bystander@{it.own}"
+        valid = it.shell(it.certificate_of(bystander, "system:masters"))("token").strip()
         it.leader.restart()  # and so forgets its reviews
         for token in tokens:
             it.leader.client(token).refused(401, "GET", "/v1/whoami")
+        equal(it.leader.client(valid).get("/v1/whoami")["user"], bystander)
 
 
 @test
