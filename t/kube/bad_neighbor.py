@@ -178,7 +178,10 @@ class BadNeighbor(contextlib.ExitStack):
             request = ("PUT", "/v1/facts/f", number) if number % 2 else ("DELETE", "/v1/facts/f")
             return writer.request(*request).status
 
-        assert set(in_parallel(write, range(100))) <= {200, 404}
+        statuses = in_parallel(write, range(100))
+        deletes, puts = set(statuses[0::2]), set(statuses[1::2])
+        equal(puts, {200})
+        assert deletes <= {200, 404}, deletes
 
     def report_9_000_executors_with_8_gpus_each(self):
         dice = random.Random(1)
