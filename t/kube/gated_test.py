@@ -216,12 +216,24 @@ def no_edit_of_a_pod_escapes_the_ledger_or_takes_from_another_tenant():
         site.await_charged(5)
         equal(site.other.draining("rival"), [])
 
-        site.delete(running[0], 3)
+        site.delete(running[0], 600)
         site.delete(running[0], 0)
         (next_one,) = site.executors("etl", 1)
         site.wait_app("etl", draining=1, inferred=2)
         equal([site.read(running[0]), gates(site.read(next_one))], [None, [GATE]])
-        site.await_lifted(next_one)  # once the first deletion's deadline has passed
+
+
+@test
+def a_pod_that_is_force_deleted_is_released_at_its_first_deletions_deadline():
+    with Gated(control_plane(), "capacity = { cpu = 2 }") as site:
+        _, (worker,) = site.run("etl", 1)
+        site.wait_app("etl", running=1)
+        (next_one,) = site.executors("etl", 1)
+        site.delete(worker, 1)
+        site.delete(worker, 0)
+        site.await_lifted(next_one)
+        site.wait_app("etl", draining=0, launching=1)
+        equal(site.charged(), 2)
 
 
 @test
