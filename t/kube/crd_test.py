@@ -3,7 +3,6 @@ as a view of them."""
 
 import itertools
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 from lib.chart import API, Site, condition
@@ -660,18 +659,28 @@ def specs_that_are_not_in_force_have_a_bound_on_their_bytes():
 
 @test
 def a_tenant_with_large_objects_waits_for_etcd_and_another_does_not():
+    """A slow machine cannot break it: the bound on time is a lower one, and the gate keeps the
+    heavy tenant's backlog in place."""
     site, heavy, tenants = two_tenants()
-    names = [f"heavy-{number}" for number in range(12)]
-    with site.server(tenants=tenants) as server:
-        began = time.monotonic()
-        for name in names:
-            heavy.declare(name, 0, profiles={"0": {"template": padded(250_000)}})
-        server.wait_app(names[0], state="running")
-        check_served(site, server, "light")
-        items = site.cluster.get(heavy.objects)["items"]
-        written = sum("state" in item["status"] for item in items)
-        assert 0 < written <= 2 + (time.monotonic() - began) * (85 << 10) / 250_000, written
-        assert written < len(names)
+    size = 250_000
+    rate, burst_seconds, writes_at_once = 85 << 10, 3, 4  # the limits of the server's pacer
+    for number in range(8):
+        heavy.declare(f"heavy-{number}", 0, profiles={"0": {"template": padded(size)}})
+
+    def is_heavy(request):
+        return request.route.startswith(heavy.objects)
+
+    with proxied(site) as (proxy, kubeconfig):
+        gate = proxy.on(lambda r: is_heavy(r) and writes_object(r), Gate())
+        with site.server(tenants=tenants, kubeconfig=kubeconfig, request_timeout="10m") as server:
+            gate.wait_held(writes_at_once)
+            listing, last = proxy.seen(is_heavy)[0], gate.held[writes_at_once - 1]
+            least = (writes_at_once - 1) * size / rate - burst_seconds
+            assert last.at - listing.at >= least, last.at - listing.at
+
+            check_served(site, server, "light")
+            gate.open()
+            heavy.await_status(last.route.split("/")[-2], state="running")
 
 
 main()

@@ -155,7 +155,7 @@ def a_huge_app_is_stored_and_a_change_to_it_is_one_small_put():
 
 
 @test
-def heartbeats_are_not_written_and_demand_is_paced():
+def heartbeats_are_not_written():
     site = Site(control_plane())
     with site.server(demand_interval="500ms") as server:
         register_and_settle(site, server, "a")
@@ -166,11 +166,21 @@ def heartbeats_are_not_written_and_demand_is_paced():
         server.report("a", [1], idle=True, memory_used=5)
         equal(stamp(site), before)
 
-        began = time.monotonic()
-        with ThreadPoolExecutor(4) as pool:
+
+@test
+def demand_that_follows_a_change_waits_for_the_interval_and_shares_a_commit():
+    """The interval is far longer than two commits take. A slow machine only raises the bound."""
+    site, interval = Site(control_plane()), 5
+    with site.server(demand_interval=f"{interval}s") as server:
+        register_and_settle(site, server, "a")
+        before, began = stamp(site), time.monotonic()
+        server.demand("a", 1, seq=1)
+        with ThreadPoolExecutor(16) as pool:
             list(pool.map(lambda n: server.demand("a", n, seq=n), range(2, 18)))
+        took = time.monotonic() - began
         equal(counts(server.app("a"))["requested"], 17)
-        assert stamp(site) - before <= (time.monotonic() - began) / 0.5 + 1
+        commits = stamp(site) - before
+        assert 2 <= commits <= 1 + took / interval, (commits, took)
 
 
 @test
