@@ -1,9 +1,7 @@
 """The deployment and statefulset allocators, with real controllers and a real kubelet."""
 
-import time
-
 from lib.cluster import main_on_node, node, runnable
-from lib.kube_proxy import is_write
+from lib.kube_proxy import Gate, is_watch, is_write
 from lib.kube_site import Site
 from lib.server import counts
 from lib.tap import contains, equal, test, wait_for
@@ -90,12 +88,21 @@ def refuses_a_graceful_hold_and_a_resize_and_touches_nothing(site):
     site.refused(422, "POST", "/v1/apps/a/hold", {}, site.allocator)
     site.refused(422, "POST", "/v1/apps/a/executors/1/resize", {"memory": "1Gi"}, "only direct")
 
-    def lag(request):
-        time.sleep(0.5)  # behind the pods' listing, which must not make the controller look missing
-        request.forward()
+    # A restart would also carry out anything that had been stored. The controllers' listing comes
+    # after the pods', which must not make the controller look missing.
+    site.stop()
+    earlier = len(site.proxy.requests)
 
-    site.proxy.on(lambda r: r.route == controllers_path(site) and r.command == "GET", lag, times=1)
-    site.restart()  # which would also carry out anything that had been stored
+    def has_listed_pods():
+        """Their watch begins once the server has read the listing."""
+        return any(is_watch(r) and r.route == site.pods_path for r in site.proxy.requests[earlier:])
+
+    listing = site.proxy.on(lambda r: r.route == controllers_path(site), Gate(), times=1)
+    site.start(until="/healthz")
+    listing.wait_held()
+    wait_for("the pods' listing", has_listed_pods)
+    listing.open()
+    wait_for("readiness", lambda: site.request("GET", "/readyz").status == 200)
     site.demand("a", 2)
     site.wait_app("a", state="running", holds=[], running=2)
     equal(controllers(site)[0]["metadata"]["generation"], generation + 1)
