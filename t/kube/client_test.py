@@ -14,7 +14,7 @@ from lib.executors import is_running
 from lib.kube_proxy import Gate, creates_pod, is_watch, status_body
 from lib.kube_site import Site, grant, unschedulable
 from lib.server import Server
-from lib.tap import Skip, contains, equal, main, test, wait_for
+from lib.tap import Skip, contains, equal, free_port, main, test, wait_for
 
 EXEC_API = "client.authentication.k8s.io/v1"
 
@@ -73,7 +73,7 @@ def open_watch(site):
 @test
 def a_bad_kubeconfig_stops_the_start_and_names_the_cause():
     head = "current-context: c\ncontexts: [{name: c, context: {cluster: k, user: u}}]\n"
-    cluster = "clusters: [{name: k, cluster: {server: 'https://127.0.0.1:1'}}]\n"
+    cluster = f"clusters: [{{name: k, cluster: {{server: 'https://127.0.0.1:{free_port()}'}}}}]\n"
 
     def with_user(user):
         return f"{head}{cluster}users: [{{name: u, user: {user}}}]\n"
