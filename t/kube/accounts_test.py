@@ -58,7 +58,7 @@ def the_exact_account_outranks_its_namespace_and_a_reload_counts_at_once():
     with site.server(tenants=site.tenants(rest)) as server:
         equal(server.client(spark).get("/v1/whoami")["tenant"], "team")
         equal(server.client(other).get("/v1/whoami")["tenant"], "rest")
-        server.write("damper.lua", server.config_file.read_text().replace(rest, ""))
+        server.edit_config(rest, "")
         server.reload()
         server.client(other).refused(403, "GET", "/v1/whoami", saying=f"{site.namespace}/other")
 

@@ -173,7 +173,7 @@ def an_object_that_names_no_allocator_gets_the_one_of_the_type_direct():
     with site.server(tenants=site.tenants().replace('"direct"', '"*"')) as server:
         server.stop()
         named = "pods = { type = 'direct' }"
-        server.write("damper.lua", server.config_file.read_text().replace("direct = {}", named))
+        server.edit_config("direct = {}", named)
         server.start()
         site.declare("a", executors=1)
         (pod,) = site.await_pods(1)
@@ -269,9 +269,7 @@ def a_namespace_needs_a_tenant():
     with site.server(tenants="tenants = {},") as server:
         site.declare("a", executors=1)
         contains(site.await_status("a", state="invalid")["status"]["reason"], "no tenant has")
-        server.write(
-            "damper.lua", server.config_file.read_text().replace("tenants = {},", site.tenants())
-        )
+        server.edit_config("tenants = {},", site.tenants())
         server.reload()
         site.await_status("a", state="running")
 

@@ -352,8 +352,7 @@ def an_ended_pod_of_another_namespace_is_not_taken_for_a_new_executor():
         pods = f"/api/v1/namespaces/{other}/pods"
         site.cluster.create(pods, unschedulable() | {"metadata": {"name": "old", "labels": labels}})
         site.cluster.patch(f"{pods}/old/status", {"status": {"phase": "Succeeded"}})
-        both = site.config_file.read_text().replace("namespaces = {", f'namespaces = {{ "{other}",')
-        site.write("damper.lua", both)
+        site.edit_config("namespaces = {", f'namespaces = {{ "{other}",')
         site.start()
         site.launch("b", 1)
         site.wait_pods("b", [1])

@@ -83,8 +83,7 @@ def a_pool_decides_the_flavor_and_a_changed_one_is_asked_for_anew():
         wait_for("the third to wait", lambda: asked(quota) == [1, 3])
         quota.await_used(steady="2")
 
-        text = (server.folder / "damper.lua").read_text()
-        server.write("damper.lua", text.replace(pool("steady"), pool("spot")))
+        server.edit_config(pool("steady"), pool("spot"))
         server.reload()
         pods = run(site, server, "a", 3)
         quota.await_used(spot="1", steady="2")
@@ -230,7 +229,7 @@ def direct_allocators_of_any_name_share_the_quota():
     with site.server(config, tenants=site.tenants().replace('"direct"', '"*"')) as server:
         server.stop()
         both = "one = { type = 'direct' }, two = { type = 'direct' }"
-        server.write("damper.lua", server.config_file.read_text().replace("direct = {}", both))
+        server.edit_config("direct = {}", both)
         server.start()
         for app, allocator, count in [("a", "one", 2), ("b", "two", 1)]:
             site.register(server, app, allocator=allocator)
@@ -254,10 +253,10 @@ def what_cannot_be_admitted_says_why():
         server.demand("b", 1)
         wait_for("the reason", lambda: "only the direct" in counts(server.app("b"))["reason"])
 
-        server.write("damper.lua", server.config_file.read_text().replace("'typo'", "'spark'"))
+        server.edit_config("'typo'", "'spark'")
         server.reload()
         quota.await_used(spot="1")
-        server.write("damper.lua", server.config_file.read_text().replace(config, ""))
+        server.edit_config(config, "")
         server.reload()
         quota.await_used()
         server.wait_app("b", granted=1)

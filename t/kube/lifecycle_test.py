@@ -165,10 +165,7 @@ def an_ended_pod_is_charged_nothing_and_is_deleted_later():
 
         site.restart()
         equal((counts(site.app("a"))["live"], len(site.pods("a"))), (0, 2))
-        text = site.config_file.read_text()
-        site.write(
-            "damper.lua", text.replace("direct = {", 'direct = { ended_pod_retention = "1s"')
-        )
+        site.edit_config("direct = {", 'direct = { ended_pod_retention = "1s"')
         site.reload()
         site.wait_pods("a", 0)
 

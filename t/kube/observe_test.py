@@ -167,8 +167,7 @@ def a_switch_ends_no_job_and_names_the_pods_that_it_leaves_at_the_gate():
         equal({grace(site.read(pod)) for pod in [*pods, driver, *meanwhile]}, {None})
 
         site.server.expect_error("mode needs a restart")
-        text = server.config_file.read_text()
-        server.write("damper.lua", text.replace("gated = {", f"gated = {{ {OBSERVE}"))
+        server.edit_config("gated = {", f"gated = {{ {OBSERVE}")
         server.refused(422, "POST", "/v1/reload", saying="mode needs a restart")
         server.restart()
         waiting = site.workers("new")[-1]

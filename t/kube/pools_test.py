@@ -99,8 +99,7 @@ def two_teams_are_placed_bounded_reclaimed_from_and_billed_in_their_own_pools():
         for pod in run("train", 3):
             equal(placement(pod), ({"disk": "ssd", "kind": "spot"}, [OWN, SPOT]))
 
-        config = (server.folder / "damper.lua").read_text()
-        server.write("damper.lua", config.replace(pools(20), pools(500)))
+        server.edit_config(pools(20), pools(500))
         billed_before, before = billed()
         server.reload()
         server.demand("shop", 11)  # a write, so that the reload has been stored
