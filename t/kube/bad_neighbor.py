@@ -9,7 +9,7 @@ import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from lib.kube_site import unschedulable
+from lib.kube_site import idle_pod
 from lib.server import PROFILE, counts
 from lib.tap import contains, equal, wait_for
 
@@ -23,13 +23,6 @@ CONFIG = f"""
   policies = {{ {{ "require_labels", labels = {{ "owner" }}, pattern = "%w+@%w+" }},
                 {{ "budget", by = "user", queue = "shared", cpu_hours = 0.01 }} }},"""
 FILES = {"facts.token": "of-the-fact-writer"}
-
-
-def idle_pod():
-    """It costs neither the scheduler nor the node anything."""
-    pod = unschedulable()
-    pod["spec"]["schedulingGates"] = [{"name": "test/spare-the-scheduler"}]
-    return pod
 
 
 def in_parallel(work, items):
@@ -103,7 +96,7 @@ class BadNeighbor(contextlib.ExitStack):
         self.cluster.delete(f"/api/v1/namespaces/{deleted.namespace}")
         rbac = "/apis/rbac.authorization.k8s.io/v1"
         self.cluster.delete(f"{rbac}/namespaces/{closed.namespace}/rolebindings")
-        self._refuse_updates(frozen.namespace)
+        frozen.refuse_updates()
 
         def is_refused():
             self.client.demand("frozen", next(sizes), "explicit")
@@ -111,19 +104,6 @@ class BadNeighbor(contextlib.ExitStack):
 
         sizes = itertools.cycle([2, 1])
         wait_for("an update to be refused", is_refused, interval=0.3)
-
-    def _refuse_updates(self, namespace):
-        rule = {"apiGroups": ["damper.dev"], "apiVersions": ["*"], "operations": ["UPDATE"]}
-        rule["resources"] = ["executorscalings", "executorscalings/status"]
-        selector = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
-        policy = {
-            "matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector},
-            "validations": [{"expression": "false"}],
-        }
-        binding = {"policyName": namespace, "validationActions": ["Deny"]}
-        for plural, spec in {"policies": policy, "policybindings": binding}.items():
-            path = f"/apis/admissionregistration.k8s.io/v1/validatingadmission{plural}"
-            self.cluster.create(path, {"metadata": {"name": namespace}, "spec": spec})
 
     def declare_objects_that_cannot_be_parsed(self):
         odd = {

@@ -12,7 +12,7 @@ from lib import certificate as self_signed
 from lib.cluster import control_plane
 from lib.executors import is_running
 from lib.kube_proxy import Gate, creates_pod, is_watch, status_body
-from lib.kube_site import Site, grant, unschedulable
+from lib.kube_site import Site, grant, idle_pod, unschedulable
 from lib.server import Server
 from lib.tap import Skip, contains, equal, free_port, main, test, wait_for
 
@@ -44,11 +44,9 @@ def plugin_runs(site):
 def make_certificate(site, user):
     """Signed by the cluster's authority, for a user who has Damper's role."""
     grant(site.cluster, site.namespace, {"kind": "User", "name": user})
-    authority = ["-CA", site.cluster.ca_file, "-CAkey", site.cluster.dir / "ca.key"]
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-    command += f" -subj /CN={user} -addext basicConstraints=CA:FALSE -keyout key -out certificate"
-    subprocess.run([*command.split(), *authority], cwd=site.folder, check=True, capture_output=True)
-    return [(site.folder / name).read_text() for name in ("certificate", "key")]
+    files = [site.folder / "certificate", site.folder / "key"]
+    site.cluster.write_client_certificate(f"/CN={user}", *files)
+    return [file.read_text() for file in files]
 
 
 def encoded(text):
@@ -455,9 +453,7 @@ def a_watch_that_is_cut_a_hundred_times_resumes_where_it_was():
 @test
 def a_long_listing_is_read_in_pages_and_begun_again_when_it_expires():
     with Site(control_plane(), kubernetes="burst = 500") as site:
-        template = unschedulable()
-        template["spec"]["schedulingGates"] = [{"name": "test/spare-the-scheduler"}]
-        site.launch("a", 210, template)
+        site.launch("a", 210, idle_pod())
         site.wait_pods("a", 210)
         site.stop()
         site.proxy.requests.clear()

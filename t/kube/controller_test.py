@@ -1,7 +1,7 @@
 """The deployment and statefulset allocators, with real controllers and a real kubelet."""
 
 from lib.cluster import main_on_node, node, runnable
-from lib.kube_proxy import Gate, is_watch, is_write
+from lib.kube_proxy import Gate, is_watch, is_write, patches_pod
 from lib.kube_site import Site
 from lib.server import counts
 from lib.tap import contains, equal, test, wait_for
@@ -192,12 +192,9 @@ def sends_pods_to_their_pool_and_rolls_none_when_its_nodes_change(site):
 
 @test
 def a_binding_whose_answer_is_lost_gives_one_pod_the_id():
-    def binds(request):
-        return request.command == "PATCH" and "/pods/" in request.route
-
     with Site(node(), allocator="deployment") as site:
-        site.proxy.on(binds, lambda request: request.answer(500), times=5)
-        site.proxy.on(binds, lambda request: request.land(), times=2)
+        site.proxy.on(patches_pod, lambda request: request.answer(500), times=5)
+        site.proxy.on(patches_pod, lambda request: request.land(), times=2)
         start(site, 2)
         site.wait_pods("a", [1, 2])
         wait_replicas(site, 2)

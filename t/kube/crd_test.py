@@ -557,25 +557,9 @@ def a_namespace_whose_role_binding_is_lost_does_not_count_as_empty():
 @test
 def an_admission_policy_that_refuses_updates_only_leaves_its_namespaces_status_stale():
     site, frozen, tenants = two_tenants()
-    admission = "/apis/admissionregistration.k8s.io/v1"
-    rule = {
-        "apiGroups": ["damper.dev"],
-        "apiVersions": ["*"],
-        "operations": ["UPDATE"],
-        "resources": ["executorscalings", "executorscalings/status"],
-    }
-    selector = {"matchLabels": {"kubernetes.io/metadata.name": frozen.namespace}}
-    policy = {
-        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector},
-        "validations": [{"expression": "false"}],
-    }
-    binding = {"policyName": frozen.namespace, "validationActions": ["Deny"]}
-    named = {"metadata": {"name": frozen.namespace}}
     with site.server(tenants=tenants) as server:
         check_served(frozen, server, "frozen")
-        site.cluster.create(f"{admission}/validatingadmissionpolicies", named | {"spec": policy})
-        bindings = f"{admission}/validatingadmissionpolicybindings"
-        site.cluster.create(bindings, named | {"spec": binding})
+        binding = frozen.refuse_updates()
 
         def is_refused():
             patch, merge = {"metadata": {"labels": {"a": "b"}}}, "application/merge-patch+json"
@@ -592,7 +576,7 @@ def an_admission_policy_that_refuses_updates_only_leaves_its_namespaces_status_s
 
         site.cluster.delete(f"{frozen.objects}/frozen")
         equal(frozen.get("frozen"), None)
-        site.cluster.delete(f"{bindings}/{frozen.namespace}")
+        site.cluster.delete(binding)
         frozen.await_status("frozen-view", granted=2)
 
 

@@ -7,7 +7,7 @@ import time
 
 from lib.cluster import control_plane
 from lib.faulty_link import Link
-from lib.kube_site import ChartSite, unschedulable, with_sidecar
+from lib.kube_site import ChartSite, set_default_cpu, unschedulable, with_sidecar
 from lib.server import counts
 from lib.tap import equal, eventually, main, test
 
@@ -83,14 +83,14 @@ def is_full(site):
 def after_churn_over_a_faulty_link_the_ledger_equals_the_pods():
     link = Link(random.Random(SEED), FAULT_RATE)
     with ChartSite(control_plane(), f"capacity = {{ cpu = {CAPACITY} }}", TIMEOUTS) as site:
-        site.set_default_cpu("1")
+        set_default_cpu(site.cluster, site.namespace, "1")
         churn = Churn(site, random.Random(SEED))
         for round in range(ROUNDS):
             site.proxy.on(lambda _: True, link)
             for step in range(STEPS):
                 churn.step()
                 if step == STEPS // 3:
-                    site.set_default_cpu("1" if round % 2 else "2")
+                    set_default_cpu(site.cluster, site.namespace, "1" if round % 2 else "2")
                 if step == STEPS // 2 and round % 2 == 0:
                     site.restart(kill=True)
                 time.sleep(0.03)  # so that the churn spans many of Damper's timeouts

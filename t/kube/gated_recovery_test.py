@@ -4,16 +4,12 @@ import time
 
 from lib.cluster import control_plane, runnable
 from lib.gated import GATE, Gated, bare_pod, driver_pod, executor_pod, gates, grace, name_of
-from lib.kube_proxy import Gate, Request, is_watch, is_write, proxied
+from lib.kube_proxy import Gate, Request, is_watch, is_write, patches_pod, proxied
 from lib.tap import contains, equal, eventually, main, test, wait_for
 
 ROOM = 'capacity = {{ cpu = {} }}, drain_timeout = "9m"'.format
 REJECT = 'return { admit = function(app) if app.labels.no then return { reject = "no" } end end }'
 REJECTING = {"files": {"reject.lua": REJECT}}
-
-
-def patches_pod(request):
-    return request.command == "PATCH" and "/pods/" in request.route
 
 
 @test

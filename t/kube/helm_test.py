@@ -34,6 +34,18 @@ def mounted_files(cluster, own, pod):
     return files
 
 
+def server_on(files, cluster, own, work, kubeconfig):
+    """Not started yet. It runs on a pod's mounted files, whose config names `kubeconfig`."""
+    token = cluster.account_token(own, "damper")
+    await_rights(cluster, token, own, work)
+    cluster.write_kubeconfig(kubeconfig, {"token": token})
+    server = Server(tls=trust(cluster, own))
+    for name, content in files.items():
+        server.write(name, content)
+    server.token_file = server.folder / "admin/token"
+    return server
+
+
 def may(cluster, own, verb, resource, namespace):
     account = f"--as=system:serviceaccount:{own}:damper"
     return (
@@ -116,15 +128,8 @@ def it_installs_and_damper_runs_on_what_its_pods_get():
     pods = wait_for("the pods", lambda: len(cluster.pods(own)) == 2 and cluster.pods(own))
     assert cluster.get(f"/apis/policy/v1/namespaces/{own}/poddisruptionbudgets/damper")
 
-    token = cluster.account_token(own, "damper")
-    await_rights(cluster, token, own, work)
-    cluster.write_kubeconfig(kubeconfig, {"token": token})
     files = mounted_files(cluster, own, pods[0])
-    server = Server(tls=trust(cluster, own))
-    for name, content in files.items():
-        server.write(name, content)
-    server.token_file = server.folder / "admin/token"
-    with server:
+    with server_on(files, cluster, own, work, kubeconfig) as server:
         (container,) = pods[0]["spec"]["containers"]
         for probe in ("livenessProbe", "readinessProbe"):
             server.client(None).get(container[probe]["httpGet"]["path"])
@@ -414,14 +419,7 @@ def gated_mode_installs_keeps_its_certificate_and_only_reads_when_it_observes():
     entry["clientConfig"]["service"]["port"] = port
     cluster.patch(path, {"webhooks": [entry]})
 
-    token = cluster.account_token(own, "damper")
-    await_rights(cluster, token, own, work)
-    cluster.write_kubeconfig(kubeconfig, {"token": token})
-    server = Server(tls=trust(cluster, own))
-    for name, content in files.items():
-        server.write(name, content)
-    server.token_file = server.folder / "admin/token"
-    with server:
+    with server_on(files, cluster, own, work, kubeconfig) as server:
         server.wait_log("the API server reaches the webhook")
 
     install(cluster, own, values | {"gated": gated | {"mode": "observe"}})

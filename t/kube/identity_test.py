@@ -9,7 +9,6 @@ import json
 import re
 import shlex
 import signal
-import subprocess
 import time
 from base64 import b64encode
 from urllib.parse import urlsplit
@@ -82,15 +81,9 @@ class Installation(contextlib.ExitStack):
         return Shell(**{"HOME": self.folder / "home", "DAMPER_NAMESPACE": self.own} | env)
 
     def certificate_of(self, name, group):
-        authority = ["-CA", self.cluster.ca_file, "-CAkey", self.cluster.dir / "ca.key"]
-        words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -utf8"
-        words += f" -subj /CN={name}/O={group} -addext basicConstraints=CA:FALSE"
-        words += f" -keyout {name}.key -out {name}.crt"
-        subprocess.run(
-            [*words.split(), *authority], cwd=self.folder, check=True, capture_output=True
-        )
-        files = {"client-certificate": f"{name}.crt", "client-key": f"{name}.key"}
-        return {key: str(self.folder / file) for key, file in files.items()}
+        certificate, key = self.folder / f"{name}.crt", self.folder / f"{name}.key"
+        self.cluster.write_client_certificate(f"/CN={name}/O={group}", certificate, key)
+        return {"client-certificate": str(certificate), "client-key": str(key)}
 
     def bind(self, role, kind, name):
         """With the command of the docs. Returns the binding's name, once it counts."""

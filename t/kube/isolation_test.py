@@ -2,17 +2,11 @@
 
 from lib.cluster import control_plane
 from lib.kube_proxy import Gate, creates_pod, deletes_pod
-from lib.kube_site import ChartSite, unschedulable
+from lib.kube_site import ChartSite, idle_pod
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
 
 QUICK_WATCHES = 'watch_timeout = "1s"'
-
-
-def gated():
-    pod = unschedulable()
-    pod["spec"]["schedulingGates"] = [{"name": "test/spare-the-scheduler"}]
-    return pod
 
 
 def start_both(site):
@@ -129,7 +123,7 @@ def an_outage_suspends_nobody_and_a_namespace_that_hangs_at_a_start_only_its_own
 
 @test
 def a_pod_that_cannot_be_parsed_is_not_gone_and_stops_no_watch():
-    odd = gated()
+    odd = idle_pod()
     attributes = {"a\u0000b": "c"}
     odd["spec"]["volumes"] = [{"name": "v", "csi": {"driver": "d", "volumeAttributes": attributes}}]
     with ChartSite(control_plane()) as site:
@@ -151,7 +145,7 @@ def a_pod_that_cannot_be_parsed_is_not_gone_and_stops_no_watch():
 
 @test
 def large_pods_are_listed_in_smaller_pages():
-    large = gated()
+    large = idle_pod()
     large["spec"]["containers"][0]["args"] = ["<" * 400_000]  # each is six bytes in an answer
     with ChartSite(control_plane()) as site:
         site.launch("a", 5, large)
@@ -172,7 +166,7 @@ def one_pod_is_not_made_after_anothers_many_nor_held_up_by_a_slow_webhook():
 
     with ChartSite(control_plane(), kubernetes="parallel_requests = 4") as site:
         gate = site.proxy.on(creates_for_a, Gate())
-        site.launch("a", 600, gated())
+        site.launch("a", 600, idle_pod())
         gate.wait_held(3)
         site.launch("b", 1, namespace=site.other)
         wait_for("b's pod", lambda: site.cluster.pods(site.other))

@@ -4,7 +4,7 @@ import json
 
 from lib.chart import Site, condition
 from lib.cluster import control_plane, runnable, use_own_control_plane
-from lib.kube_site import with_sidecar
+from lib.kube_site import set_default_cpu, with_sidecar
 from lib.kueue import API, API_VERSION, Quota, start_kueue
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
@@ -279,9 +279,7 @@ def what_cannot_be_admitted_says_why():
 @test
 def a_workload_asks_for_what_the_pods_really_take():
     site, quota, config = prepare(spot=7)
-    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]}
-    path = f"/api/v1/namespaces/{site.namespace}/limitranges"
-    site.cluster.create(path, {"metadata": {"name": "default"}, "spec": limits})
+    set_default_cpu(site.cluster, site.namespace, "2")
     with site.server(config) as server:
         site.register(server, "a", with_sidecar(runnable(cpu="1")))
         server.demand("a", 5)

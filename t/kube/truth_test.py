@@ -4,8 +4,8 @@ No node runs these pods; the tests write their status as a kubelet would."""
 import time
 
 from lib.cluster import control_plane
-from lib.kube_proxy import creates_pod, tries_pod
-from lib.kube_site import ChartSite, unschedulable, with_sidecar
+from lib.kube_proxy import creates_pod, patches_pod, tries_pod
+from lib.kube_site import ChartSite, set_default_cpu, unschedulable, with_sidecar
 from lib.kube_webhook import HOOK, adding, webhook
 from lib.server import counts
 from lib.tap import contains, equal, main, test, wait_for
@@ -23,7 +23,7 @@ def let_through(site):
     """How many pods Damper has ever created or let past the gate."""
 
     def opens(request):
-        return request.command == "PATCH" and "/pods/" in request.route and request.status == 200
+        return patches_pod(request) and request.status == 200
 
     return len(site.proxy.seen(creates_pod) + site.proxy.seen(opens))
 
@@ -39,7 +39,7 @@ def set_status(site, name, phase, **states):
 def what_a_limit_range_adds_counts_from_the_first_launch_under_every_allocator():
     for allocator in ("direct", "deployment", "statefulset"):
         with ChartSite(control_plane(), "capacity = { cpu = 4 }", allocator=allocator) as site:
-            site.set_default_cpu("1")
+            set_default_cpu(site.cluster, site.namespace, "1")
             site.launch("a", 4, with_sidecar(unschedulable(cpu="1")))
             site.wait_pods("a", 2)
             site.wait_app("a", granted=2, live=2)

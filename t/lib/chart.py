@@ -14,14 +14,14 @@ import ssl
 import subprocess
 
 from lib.cluster import runnable
-from lib.server import Server
+from lib.server import FEATURES, Server
 from lib.tap import CACHE, ROOT, need, wait_for
 
 CHART = ROOT / "conf/helm/damper"
 HELM = CACHE / "helm/bin/helm"
 API = "/apis/damper.dev/v1alpha1"
-FEATURES = {"decommission": True, "shuffle": "service"}
 
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _GATED_MODES = {"gated": "enforce", "observe": "observe"}
@@ -168,6 +168,23 @@ class Site:
     def govern(self, governed=True):
         labels = {"damper.dev/governed": "true" if governed else None}
         self.cluster.patch(f"/api/v1/namespaces/{self.namespace}", {"metadata": {"labels": labels}})
+
+    def refuse_updates(self):
+        """Adds an admission policy that refuses updates of the namespace's ExecutorScalings. It
+        takes effect a moment later. Returns the path of its binding."""
+        rule = {"apiGroups": ["damper.dev"], "apiVersions": ["*"], "operations": ["UPDATE"]}
+        rule["resources"] = ["executorscalings", "executorscalings/status"]
+        selector = {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}}
+        policy = {
+            "matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector},
+            "validations": [{"expression": "false"}],
+        }
+        binding = {"policyName": self.namespace, "validationActions": ["Deny"]}
+        named = {"metadata": {"name": self.namespace}}
+        bindings = f"{_ADMISSION}/validatingadmissionpolicybindings"
+        self.cluster.create(f"{_ADMISSION}/validatingadmissionpolicies", named | {"spec": policy})
+        self.cluster.create(bindings, named | {"spec": binding})
+        return f"{bindings}/{self.namespace}"
 
     def declare(self, name, executors, cpu="1", **spec):
         """Makes an ExecutorScaling as a user would."""

@@ -208,6 +208,15 @@ class Cluster:
         spec = {"expirationSeconds": 30 * 86400}  # the default of an hour would end a long soak
         return self.create(f"{accounts}/{name}/token", {"spec": spec})["status"]["token"]
 
+    def write_client_certificate(self, subject, certificate_file, key_file):
+        """Signed by the cluster's authority. The subject is such as "/CN=user/O=group"."""
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -utf8"
+        names = ["-subj", subject, "-addext", "basicConstraints=CA:FALSE"]
+        authority = ["-CA", self.ca_file, "-CAkey", self.dir / "ca.key"]
+        files = ["-out", certificate_file, "-keyout", key_file]
+        command = ["openssl", *request.split(), *names, *authority, *files]
+        subprocess.run(command, check=True, capture_output=True)
+
     def write_kubeconfig(self, path, user, url=None):
         """`user` is the kubeconfig's entry, such as {"token": ...}."""
         Path(path).write_text(kubeconfig_text(url or self.url, user, self.ca_file))

@@ -17,8 +17,8 @@ import uuid
 from lib import chart
 from lib.kube_proxy import Proxy
 from lib.tap import equal, eventually, wait_for
+from lib.webhook import GATE
 
-GATE = "damper.dev/grant"
 FALLBACK = {
     "spark.decommission.enabled": "true",
     "spark.storage.decommission.enabled": "true",

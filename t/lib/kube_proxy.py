@@ -29,6 +29,10 @@ def tries_pod(request):
     return _posts_pod(request) and "dryRun" in request.query
 
 
+def patches_pod(request):
+    return request.command == "PATCH" and "/pods/" in request.route
+
+
 def deletes_pod(request):
     return request.command == "DELETE" and "/pods/" in request.route
 

@@ -39,10 +39,32 @@ def unschedulable(**sizes):
     return pod
 
 
+def idle_pod():
+    """A pod that costs neither the scheduler nor the node anything."""
+    pod = unschedulable()
+    pod["spec"]["schedulingGates"] = [{"name": "test/spare-the-scheduler"}]
+    return pod
+
+
 def with_sidecar(pod):
     """The pod with a second container, which asks for nothing."""
     pod["spec"]["containers"].append({"name": "sidecar", "image": "none"})
     return pod
+
+
+def set_default_cpu(cluster, namespace, cpu):
+    """Has a LimitRange give so much to each container that asks for none."""
+    path = f"/api/v1/namespaces/{namespace}"
+    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": cpu}}]}
+    cluster.request("DELETE", f"{path}/limitranges/default")
+    cluster.create(f"{path}/limitranges", {"metadata": {"name": "default"}, "spec": limits})
+
+    def is_in_force():
+        probe = with_sidecar(unschedulable()) | {"metadata": {"name": "probe"}}
+        made = cluster.create(f"{path}/pods?dryRun=All", probe)
+        return made["spec"]["containers"][1]["resources"] == {"requests": {"cpu": cpu}}
+
+    wait_for("the LimitRange", is_in_force)
 
 
 class Site(Server):
@@ -143,20 +165,6 @@ class Site(Server):
     def create_pod(self, name, pod, labels=None):
         pod["metadata"] = {"name": name, "labels": labels or {}}
         return self.cluster.create(self.pods_path, pod)
-
-    def set_default_cpu(self, cpu):
-        """Has a LimitRange give so much to each container that asks for none."""
-        path = f"/api/v1/namespaces/{self.namespace}/limitranges"
-        limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": cpu}}]}
-        self.cluster.request("DELETE", f"{path}/default")
-        self.cluster.create(path, {"metadata": {"name": "default"}, "spec": limits})
-
-        def is_in_force():
-            probe = with_sidecar(unschedulable()) | {"metadata": {"name": "probe"}}
-            made = self.cluster.create(f"{self.pods_path}?dryRun=All", probe)
-            return made["spec"]["containers"][1]["resources"] == {"requests": {"cpu": cpu}}
-
-        wait_for("the LimitRange", is_in_force)
 
 
 class ChartSite(Site):
