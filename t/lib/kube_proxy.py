@@ -37,6 +37,10 @@ def deletes_pod(request):
     return request.command == "DELETE" and "/pods/" in request.route
 
 
+def writes_object(request):
+    return request.command != "GET" and "/executorscalings" in request.route
+
+
 def is_watch(request):
     return request.query.get("watch") == "true"
 

@@ -46,6 +46,11 @@ def idle_pod():
     return pod
 
 
+def padded(size):
+    """A pod of one core that is larger by so many bytes."""
+    return runnable(cpu="1") | {"metadata": {"annotations": {"padding": "x" * size}}}
+
+
 def with_sidecar(pod):
     """The pod with a second container, which asks for nothing."""
     pod["spec"]["containers"].append({"name": "sidecar", "image": "none"})
