@@ -5,7 +5,7 @@ import functools
 
 from lib import chart
 from lib.cluster import runnable
-from lib.kube_proxy import Proxy
+from lib.kube_proxy import Proxy, is_watch
 from lib.pages import example
 from lib.server import Server
 from lib.tap import wait_for
@@ -141,6 +141,20 @@ class Site(Server):
             return matches and [pods]
 
         return wait_for(f"{app} to have pods {ids}", found)[0]
+
+    def check_launch(self, app="a"):
+        """A new app gets a pod."""
+        self.launch(app, 1)
+        self.wait_pods(app, 1)
+
+    def open_watch(self):
+        """The newest watch of the executors' pods, once it is streaming."""
+
+        def found():
+            watches = self.proxy.seen(is_watch)
+            return watches and watches[-1].status == 200 and watches[-1]
+
+        return wait_for("a watch", found)
 
     def executor(self, app, id):
         return next(item for item in self.executors(app) if item["id"] == str(id))
