@@ -12,6 +12,7 @@ import json
 import secrets
 import ssl
 import subprocess
+from itertools import product
 
 from lib.cluster import runnable
 from lib.server import FEATURES, Server
@@ -91,6 +92,15 @@ def await_rights(cluster, token, own, namespace):
         wait_for(
             "the rights", lambda path=path: cluster.request("GET", path, token=token)[0] == 200
         )
+
+
+def rights_of(role):
+    """What a Role or ClusterRole allows, as a set of (group, resource, verb)."""
+    return {
+        (group, resource, verb)
+        for rule in role["rules"]
+        for group, resource, verb in product(rule["apiGroups"], rule["resources"], rule["verbs"])
+    }
 
 
 def condition(item, kind):
