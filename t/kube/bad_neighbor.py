@@ -1,4 +1,4 @@
-"""What a tenant can do that once harmed the others. Each act checks that it took effect."""
+"""What a tenant can do that must not harm the others. Each act checks that it took effect."""
 
 import base64
 import contextlib

@@ -108,7 +108,7 @@ class SparkOnNode(Spark):
         )
 
     def _pod_template(self):
-        """No image with Spark can be built here, so pods mount the machine's Java and Python."""
+        """Pods mount the host's Java and Python, so the tests need no image with Spark."""
         java = Path(shutil.which("java")).resolve().parents[1]
         scratch = Path(tempfile.gettempdir())
         borrowed = {

@@ -90,7 +90,7 @@ class RayJob(contextlib.AbstractContextManager):
         self.cluster.delete(f"{self.api}/rayjobs/{self.name}")
 
     def _borrowed(self):
-        """No image with Ray can be built here, so pods mount the machine's Python."""
+        """Pods mount the host's Python, so the tests need no image with Ray."""
         paths = sorted({Path("/usr"), Path("/etc"), Path(sys.base_prefix), VENV, PROGRAMS})
         return [(path, path) for path in [*paths, self.folder]] + [(self.hosts, "/etc/hosts")]
 
