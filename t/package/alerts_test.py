@@ -5,10 +5,9 @@ import re
 import subprocess
 import tempfile
 
-from lib.prometheus import ALERTS
-from lib.tap import CACHE, ROOT, contains, equal, main, need, test
+from lib.prometheus import ALERTS, PROMTOOL
+from lib.tap import ROOT, contains, equal, main, need, test
 
-PROMTOOL = CACHE / "promtool/usr/bin/promtool"
 MINUTES = 60
 
 # Each series has a sample a minute, in promtool's notation. "3+1x60" starts at 3 and rises by 1.

@@ -8,7 +8,7 @@ from pathlib import Path
 from machine import main_on_machine, need_machine
 from support import CHANGELOG, JOB, PREVIOUS, block, need_previous_release, upgrading
 
-from lib.executors import config_of
+from lib.lua import config_of
 from lib.server import FEATURES, PROFILE, Client
 from lib.spark import Spark, launch_options
 from lib.tap import ROOT, contains, equal, test, wait_for
