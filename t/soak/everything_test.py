@@ -45,6 +45,7 @@ from lib.chart import Site
 from lib.cluster import control_plane, main_on_node, node, use_own_control_plane
 from lib.faulty_link import Link
 from lib.gated import Namespace, bare_pod
+from lib.kube_proxy import proxied
 from lib.replicas import Replicas
 from lib.server import counts
 from lib.spark import DYNAMIC, HOLDABLE
@@ -184,7 +185,7 @@ class Soak(contextlib.ExitStack):
     def install(self):
         """Only one replica is behind the webhook, so while that is down pods get no gate."""
         site, hook = self.site, Webhook(self.site)
-        self.proxy, kubeconfig = self.enter_context(journal.proxied(site))
+        self.proxy, kubeconfig = self.enter_context(proxied(site))
         self.blindness = Blindness(self.proxy)
         more = {"etl": "host_access = true", "ml": "", "bad": "limits = { apps = 15 }"}
         tenants = "".join(tenant.config(more[name]) for name, tenant in self.tenants.items())
