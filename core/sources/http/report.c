@@ -316,15 +316,20 @@ static void put_row(void *item, void *out)
     end_object(out);
 }
 
+/* Rows with equal hours go by their keys, so that every server gives the same order. */
+static int compare_row_keys(const void *a, const void *b, void *rows)
+{
+    int order = compare_rows(g_hash_table_lookup(rows, a), g_hash_table_lookup(rows, b));
+    return order ? order : strcmp(a, b);
+}
+
 static void put_rows(GString *out, const char *key, GHashTable *rows)
 {
-    /* The sort is stable, so rows with equal hours stay in the order of their keys. */
-    g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(rows), (GCompareFunc)strcmp);
-    for (GList *item = sorted; item; item = item->next)
-        item->data = g_hash_table_lookup(rows, item->data);
-    sorted = g_list_sort(sorted, compare_rows);
+    g_autoptr(GList) keys =
+        g_list_sort_with_data(g_hash_table_get_keys(rows), compare_row_keys, rows);
     put_array(out, key);
-    g_list_foreach(sorted, put_row, out);
+    for (const GList *item = keys; item; item = item->next)
+        put_row(g_hash_table_lookup(rows, item->data), out);
     end_array(out);
 }
 
