@@ -15,11 +15,6 @@ char *launch_allocator_suffix(const char *name, const char *type)
     return text_equal(name, type) ? g_strdup("") : g_strconcat(".", name, NULL);
 }
 
-static GHashTable *text_table(void)
-{
-    return text_table_create(g_free, g_free);
-}
-
 static bool begin_reading(struct task *task)
 {
     struct launch_allocator *self = SELF_OF(task, listing);
@@ -69,7 +64,7 @@ static void take_listing(struct launch_allocator *self)
     self->adopt(self, !has_news);
     g_hash_table_unref(self->unreadable);
     self->unreadable = g_steal_pointer(&self->failures);
-    self->failures = text_table();
+    self->failures = text_table_create(g_free, g_free);
     self->has_warned = false;
     if (self->reads_all)
         g_hash_table_remove_all(self->suspended); /* a new engine has heard of none */
@@ -116,8 +111,8 @@ void launch_allocator_open(struct launch_allocator *self, struct host *host)
 {
     self->listing =
         (struct task){.begin = begin_reading, .work = read_folders, .end = on_folders_read};
-    self->failures = text_table();
-    self->unreadable = text_table();
+    self->failures = text_table_create(g_free, g_free);
+    self->unreadable = text_table_create(g_free, g_free);
     uv_timer_init(host_loop(host), &self->listing_retry);
     suspension_open(self, host);
 }
