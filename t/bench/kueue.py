@@ -65,7 +65,7 @@ def damper_handover(server, holder, waiter, pause_s):
     waiting = server.demand(waiter, 1, "explicit")
     equal(counts(waiting)["granted"], 0)
     poll = server.send("GET", f"/v1/apps/{waiter}?after={waiting['version']}")
-    wait_for("the long poll", lambda: server.metrics()["damper_long_polls"] == 1)
+    server.wait_metric("damper_long_polls", 1)
     release, headers = server.connect(), {"Authorization": f"Bearer {server.token}"}
     release.connect()
     time.sleep(pause_s)

@@ -10,7 +10,7 @@ import time
 from lib import bench
 from lib.bench import measure_pause as measure
 from lib.server import PROFILE, Server
-from lib.tap import equal, wait_for
+from lib.tap import equal
 
 APPS, EXECUTORS, QUEUES = 10_000, 100_000, 9_999
 TRIAL_TARGET_MS = 20
@@ -69,7 +69,7 @@ def many_apps_in_a_trial():
         bench.populate(server, APPS)
         report = {"executors": [{"id": "1", "state": "running"}]}
         bench.for_each_app(server, APPS, lambda _: [("/executors", report)])
-        server.write("damper.lua", server.config_file.read_text().replace("cap = 5", "cap = 0"))
+        server.edit_config("cap = 5", "cap = 0")
         began = time.perf_counter()
         totals = server.post("/v1/reload?dry_run=true")["totals"]
         print(f"a trial on 10,000 apps takes {time.perf_counter() - began:.2f} s: {totals}")
@@ -176,7 +176,7 @@ def large_bodies():
         measure(server, "the largest demand", put("/v1/apps/a0/demand", demand, 200), 1)
 
         polls = [server.send("GET", "/v1/apps/a1?wait=1m") for _ in range(50)]
-        wait_for("the long polls", lambda: server.metrics()["damper_long_polls"] == len(polls))
+        server.wait_metric("damper_long_polls", len(polls))
 
         def wake_polls():
             server.demand("a1", 1)

@@ -79,7 +79,7 @@ def head_of_a_stream_ends_with_its_headers_and_files_name_their_methods():
             head, _, body = stream.read().partition(b"\r\n\r\n")
         contains(head, b"text/event-stream")
         equal(body, b"")
-        wait_for("its end", lambda: server.metrics()["damper_event_readers"] == 0)
+        server.wait_metric("damper_event_readers", 0)
         equal(server.request("POST", "/").headers["Allow"], "GET, HEAD")
 
 

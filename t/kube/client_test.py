@@ -18,7 +18,7 @@ def a_long_outage_shows_in_readiness_and_the_metrics_until_it_ends():
         site.refused(503, "GET", "/readyz", saying="no answer from the API server")
         assert site.metrics()["damper_kubernetes_outage_seconds"] >= 4
         site.proxy.mend()
-        wait_for("its end", lambda: site.metrics()["damper_kubernetes_outage_seconds"] == 0)
+        site.wait_metric("damper_kubernetes_outage_seconds", 0)
         wait_for("readiness", lambda: site.request("GET", "/readyz").status == 200)
 
 

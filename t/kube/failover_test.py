@@ -3,7 +3,7 @@
 import contextlib
 import ssl
 
-from lib.certificate import make_certificate
+from lib.certificate import TLS, make_certificate
 from lib.chart import Site
 from lib.cluster import control_plane
 from lib.journal import SMALL, deletes_chunk, writes_head
@@ -63,8 +63,8 @@ def with_tls_a_standby_talks_only_to_the_key_in_the_lease():
 @test
 def a_standby_follows_the_leaders_renewed_key_while_a_policy_has_a_typo():
     site, old, new = Site(control_plane()), make_certificate(), make_certificate()
-    config = "tls = { cert_file = 'tls.crt', key_file = 'tls.key' }, policies = { './p.lua' }"
-    files = {"tls.crt": old.cert, "tls.key": old.key, "p.lua": "return {}"}
+    config = TLS + "policies = { './p.lua' }"
+    files = old.files | {"p.lua": "return {}"}
     with Replicas(site, config, files=files, tls=old.trust, lease_duration="1h") as pair:
 
         def published_key():
@@ -72,7 +72,7 @@ def a_standby_follows_the_leaders_renewed_key_while_a_policy_has_a_typo():
 
         before = published_key()
         pair.leader.expect_error("p.lua|tls.key")
-        for name, text in {"p.lua": "retrun {}", "tls.crt": new.cert, "tls.key": new.key}.items():
+        for name, text in ({"p.lua": "retrun {}"} | new.files).items():
             pair.leader.write(name, text)
         wait_for("the new key in the Lease", lambda: published_key() != before)
         Client(pair.leader.port, tls=new.trust).get("/healthz")

@@ -97,7 +97,7 @@ def a_named_pipe_stays_open_and_outlasts_its_reader():
             equal(json.loads(line)["value"], number)
         pipe.close()
         server.put("/v1/facts/n", 2)
-        wait_for("the loss", lambda: server.metrics()["damper_decisions_unlogged_total"] == 1)
+        server.wait_metric("damper_decisions_unlogged_total", 1)
         with open(os.open(server.folder / "pipe", os.O_RDWR)) as again:
             server.put("/v1/facts/n", 3)
             equal(json.loads(again.readline())["value"], 3)
